@@ -1,0 +1,162 @@
+/* Nodes that do nothing, and pairs that one node can stand for. */
+#include "clean_up/rules.h"
+
+#include "analysis/shapes.h"
+
+static bool is_scalar(const Value *value, double number)
+{
+    double own;
+    return scalar_of(value, &own) && own == number;
+}
+
+static bool is_identity(const int64_t *perm, int rank)
+{
+    for (int i = 0; i < rank; i++)
+        if (perm[i] != i)
+            return false;
+    return true;
+}
+
+/* The input that a node's result is, provided that the two have the same type and shape. */
+static Value *passed_through(const Node *node)
+{
+    Value *x = input(node, 0), *y = input(node, 1);
+    int64_t perm[MAX_RANK];
+    Slicing slicing;
+    switch (node->op) {
+    case OP_Mul:
+    case OP_And: return is_scalar(y, 1) ? x : is_scalar(x, 1) ? y : NULL;
+    case OP_Div: return is_scalar(y, 1) ? x : NULL;
+    case OP_Concat: return node->input_count == 1 ? x : NULL;
+    case OP_Transpose:
+        return perm_of((Call){node}, perm) && is_identity(perm, x->type.rank) ? x : NULL;
+    case OP_Slice:
+        if (!slicing_of((Call){node}, &slicing))
+            return NULL;
+        for (int i = 0; i < x->type.rank; i++)
+            if (slicing.step[i] != 1)
+                return NULL;
+        return x;
+    case OP_Expand:
+    case OP_Tile: return x;
+    default: return op_is(node->op, RESHAPES) ? x : NULL;
+    }
+}
+
+static Value *unchanged_input(const Node *node)
+{
+    Value *x = input(node, 0), *result = output(node, 0);
+    switch (node->op) {
+    case OP_Identity: return x;
+    case OP_Cast:
+    case OP_CastLike: return x->type.dtype && x->type.dtype == result->type.dtype ? x : NULL;
+    case OP_Dropout:
+        return !is_used(output(node, 1)) && (!input(node, 2) || is_scalar(input(node, 2), 0))
+                   ? x
+                   : NULL;
+    default: x = passed_through(node);
+    }
+    /* Reshapes that lead back to where they began. */
+    while (x && !same_shape(x, result) && op_is(node->op, RESHAPES) && x->producer &&
+           op_is(x->producer->op, RESHAPES) && node == result->producer)
+        x = input(node = x->producer, 0);
+    return x && same_shape(x, result) ? x : NULL;
+}
+
+bool drop_no_op(Rewriter *rw)
+{
+    Node *node = rw->root;
+    Value *x = op_inputs(node->op) ? unchanged_input(node) : NULL, *result = output(node, 0);
+    if (!x ||
+        (node->op == OP_Identity && is_graph_output(result) && !can_inherit_output(x, result)))
+        return false;
+    return replace(result, x);
+}
+
+bool name_cast_type(Rewriter *rw)
+{
+    Value *result = output(rw->root, 0);
+    if (rw->root->op != OP_CastLike || !dtype_is_number(result->type.dtype))
+        return false;
+    return replace(result, emit_cast(rw, input(rw->root, 0), result->type.dtype));
+}
+
+bool drop_empty_parts(Rewriter *rw)
+{
+    Node *node = rw->root;
+    int axis = node->op == OP_Concat ? axis_of((Call){node}, 0) : -1;
+    for (int i = 0; axis >= 0 && node->input_count > 1 && i < node->input_count; i++) {
+        const Type *part = &input(node, i)->type;
+        if (part->rank > axis && dim_is(part->dims[axis], 0) && !input(node, i)->as_input) {
+            remove_input(node, i);
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Whether a Reshape gives the same from `earlier`: the sizes that it copies must be the same. */
+static bool reshapes_alike(const Node *reshape, const Value *earlier)
+{
+    const Type *target = &input(reshape, 1)->type, *x = &input(reshape, 0)->type;
+    if (attr_int(reshape, "allowzero", 0))
+        return true;
+    for (int i = 0; i < tracked_count(target); i++) {
+        bool is_same =
+            i < x->rank && i < earlier->type.rank && dim_equal(x->dims[i], earlier->type.dims[i]);
+        if (!is_same && (dim_is(target->elements[i], 0) || dim_is_unknown(target->elements[i])))
+            return false;
+    }
+    return target->elements;
+}
+
+static bool widens_exactly(Dtype from, Dtype to)
+{
+    return (from == F16 || from == BF16) && to == F32;
+}
+
+/* Reshape, Transpose or Cast of another of its kind reads that one's input instead. */
+bool shorten_chain(Rewriter *rw)
+{
+    Node *node = rw->root, *inner = input(node, 0) ? input(node, 0)->producer : NULL;
+    if (!inner)
+        return false;
+    Value *x = input(inner, 0);
+    int64_t first[MAX_RANK], second[MAX_RANK];
+    if (node->op == OP_Transpose && inner->op == OP_Transpose && perm_of((Call){inner}, first) &&
+        perm_of((Call){node}, second) && x->type.rank > 0) {
+        for (int i = 0; i < x->type.rank; i++)
+            second[i] = first[second[i]];
+        set_attr(node, (Attr)LIST(perm, ((Int64s){second, (size_t)x->type.rank})));
+    } else if (!(node->op == OP_Reshape && input(node, 1) && op_is(inner->op, RESHAPES) &&
+                 reshapes_alike(node, x)) &&
+               !(node->op == OP_Cast && inner->op == OP_Cast &&
+                 widens_exactly(x->type.dtype, output(inner, 0)->type.dtype))) {
+        return false;
+    }
+    set_input(node, 0, x);
+    erase_if_dead(inner);
+    return true;
+}
+
+/* transpose(norm(transpose(x)))  =>  norm(x), if the norm is over a last axis that neither moves */
+bool cancel_transposes(Rewriter *rw)
+{
+    Node *outer = rw->root, *norm = outer->op == OP_Transpose ? input(outer, 0)->producer : NULL;
+    if (!norm || !op_is(norm->op, NORMALIZES) || *op_domain(norm->op) || norm->output_count > 1 ||
+        sole_reader(output(norm, 0)) != outer)
+        return false;
+    const Node *inner = made_by(input(norm, 0), OP_Transpose);
+    int64_t first[MAX_RANK], second[MAX_RANK];
+    int last = input(norm, 0)->type.rank - 1;
+    if (!inner || last < 0 || !perm_of((Call){inner}, first) || !perm_of((Call){outer}, second) ||
+        axis_of((Call){norm}, -1) != last || first[last] != last ||
+        input(norm, 1)->type.rank != 1 || (input(norm, 2) && input(norm, 2)->type.rank != 1))
+        return false;
+    for (int i = 0; i <= last; i++)
+        if (first[second[i]] != i)
+            return false;
+    return replace(
+        output(outer, 0),
+        emit(rw, norm->op, IN(input(inner, 0), input(norm, 1), input(norm, 2)), norm->attrs));
+}

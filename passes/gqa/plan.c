@@ -1,0 +1,215 @@
+/* Decides, for each attention, whether GroupQueryAttention computes the same on the target. */
+#include "gqa/plan.h"
+
+#include "analysis/mask.h"
+#include "analysis/shapes.h"
+#include "base/text.h"
+#include "passes.h"
+
+#include <inttypes.h>
+
+/* The kernels refuse other sizes, and only when they first run. */
+enum { HEAD_MULTIPLE = 8, ROTARY_MULTIPLE = 16 };
+
+typedef struct Planner {
+    Rewriter *rw;
+    Decoder decoder;
+    MaskChecker masks;
+    TableMaker tables;
+} Planner;
+
+static bool find_feeds(Planner *planner, Plan *plan, unsigned rotation)
+{
+    const Layer *layer = &plan->layer;
+    const Decoder *decoder = &planner->decoder;
+    Arena *arena = planner->rw->arena;
+    return find_feed(decoder, layer->attention->query, layer->query_heads, layer->dtype,
+                     MAY_SCALE | rotation, arena, &plan->query) &&
+           find_feed(decoder, layer->keys.fresh, layer->cache_heads, layer->dtype, rotation, arena,
+                     &plan->key);
+}
+
+/* The tables for the rotation that both feeds have, or NULL with the reason. */
+static const Tables *tables_for(Planner *planner, const Plan *plan, Error *why)
+{
+    const Rotation *query = &plan->query.rotation, *key = &plan->key.rotation;
+    const Target *target = &planner->rw->settings->target;
+    Dtype dtype = plan->layer.dtype;
+    if (!target_can(target, CAN_GQA_ROTARY, dtype)) {
+        error_set(why, "%s does not rotate inside GroupQueryAttention", target->provider->name);
+        return NULL;
+    }
+    if (plan->layer.query_heads.size % ROTARY_MULTIPLE || 2 * query->pairs % ROTARY_MULTIPLE) {
+        error_set(why, "the head size or the rotated width is not a multiple of %d",
+                  ROTARY_MULTIPLE);
+        return NULL;
+    }
+    bool alike = query->pairs == key->pairs && query->interleaved == key->interleaved;
+    const Tables *tables = alike ? make_tables(&planner->tables, query, dtype, why) : NULL;
+    if (!alike || (tables && tables != make_tables(&planner->tables, key, dtype, why))) {
+        error_set(why, "queries and keys are rotated differently");
+        return NULL;
+    }
+    if (tables && target->provider->largest_tensor &&
+        tables->cos->size > target->provider->largest_tensor) {
+        error_set(why, "its table would be too large for %s", target->provider->name);
+        return NULL;
+    }
+    return tables;
+}
+
+static bool plan_feeds(Planner *planner, Plan *plan)
+{
+    const Layer *layer = &plan->layer;
+    Rewriter *rw = planner->rw;
+    bool found = find_feeds(planner, plan, MAY_ROTATE);
+    Error why;
+    if (found && (plan->query.rotation.pairs || plan->key.rotation.pairs) &&
+        !(plan->tables = tables_for(planner, plan, &why))) {
+        add_remark(rw, "the rotation stays outside GroupQueryAttention: %s", why.message);
+        found = find_feeds(planner, plan, 0);
+    }
+    if (!found || !find_feed(&planner->decoder, layer->values.fresh, layer->cache_heads,
+                             layer->dtype, 0, rw->arena, &plan->value))
+        return decline(rw, "the shapes of its new queries, keys and values could not be inferred");
+    return true;
+}
+
+static bool target_takes(Rewriter *rw, const Plan *plan)
+{
+    const Layer *layer = &plan->layer;
+    if (!supports(rw, CAN_GQA, layer->dtype)) {
+        const Refusal *refusal = &rw->tally->left.at[rw->tally->left.count - 1];
+        if (provider_since(rw->settings->target.provider, CAN_GQA, NO_DTYPE) != NEVER)
+            add_warning(rw->ledger, "attention is not fused: %s%s%s", refusal->reason,
+                        refusal->help ? "; try " : "", refusal->help ? refusal->help : "");
+        return false;
+    }
+    if (layer->query_heads.size % HEAD_MULTIPLE)
+        return decline(rw, "the head size %" PRId64 " is not a multiple of %d",
+                       layer->query_heads.size, HEAD_MULTIPLE);
+    return (!plan->window || supports(rw, CAN_GQA_WINDOW, layer->dtype)) &&
+           (!layer->attention->softcap || supports(rw, CAN_GQA_SOFTCAP, layer->dtype)) &&
+           (!layer->sinks || supports(rw, CAN_GQA_SINK, layer->dtype));
+}
+
+static bool plan_layer(Planner *planner, const Attention *attention, Plan *plan)
+{
+    Rewriter *rw = planner->rw;
+    const Decoder *decoder = &planner->decoder;
+    if (attention->node->op == OP_GroupQueryAttention)
+        return already_done(rw);
+    if (attention->node->graph->owner) {
+        decline(rw, "it is inside a branch or loop, whose other paths would not understand the "
+                    "fused cache");
+        return suggest(rw, "an export that is not merged (Optimum: --no-post-process)");
+    }
+    if (attention->obstacle)
+        return decline(rw, "%s", attention->obstacle);
+    if (!decoder->caches.count)
+        return decline(rw, "the model has no key/value cache of shape [batch, heads, past, size] "
+                           "among its inputs");
+    if (!decoder->tokens)
+        return decline(rw,
+                       "no input holds token ids [batch, new] or embeddings [batch, new, width]");
+    if (decoder->mask && dim_is_number(last_dim(decoder->mask)))
+        return decline(rw, "the mask '%s' has a fixed width", decoder->mask->name);
+    Error why;
+    if (!find_layer(decoder, attention, rw->arena, &plan->layer, &why) ||
+        !check_mask(&planner->masks, attention, plan->layer.query_heads.count, &plan->window, &why))
+        return decline(rw, "%s", why.message);
+    return target_takes(rw, plan) && plan_feeds(planner, plan);
+}
+
+static bool function_attends(const Model *model, const Node *node)
+{
+    EACH (function, model->functions)
+        if (function->attends && equals(function->name, node->type) &&
+            equals(function->domain, node->domain))
+            return true;
+    return false;
+}
+
+/* A call may reach attention through other functions, so any call that takes a cache counts. */
+static void decline_functions(Rewriter *rw, const Decoder *decoder)
+{
+    EACH_NODE (node, rw->model->graph) {
+        bool takes_cache = false;
+        for (int i = 0; i < node->input_count; i++)
+            takes_cache |=
+                input(node, i) && input(node, i)->as_input && input(node, i)->type.rank == 4;
+        rw->root = node;
+        if (node->op == OP_UNKNOWN &&
+            (function_attends(rw->model, node) || (takes_cache && !decoder->attentions.count &&
+                                                   model_attends_in_functions(rw->model)))) {
+            decline(rw, "its attention is inside the local function '%s'", node->type);
+            suggest(rw, "inlining first, with onnx.inliner.inline_local_functions");
+        }
+    }
+}
+
+static void note_assumptions(Rewriter *rw, const Decoder *decoder, const Plan *plan)
+{
+    Ledger *ledger = rw->ledger;
+    const Tables *tables = plan->tables;
+    if (decoder->mask && rw->settings->pads_right)
+        add_assumption(ledger, "right-padding", "Rows are padded on the right (--padding right).");
+    if (decoder->mask) {
+        add_assumption(ledger, "padding-first-call",
+                       "The mask is 0 or 1, and only the first call has padding.");
+        add_assumption(ledger, "cache-fed-back",
+                       "The cache is fed back as it came out; its rows are compacted.");
+    }
+    if (tables && decoder->positions)
+        add_assumption(ledger, "consecutive-positions",
+                       "The positions of a row's real tokens are consecutive.");
+    if (!dim_is(decoder->sizes[ROLE_BATCH], 1))
+        add_assumption(
+            ledger, "batch-continuation",
+            "Several new tokens on a non-empty past need batch 1; the runtime refuses more.");
+    if (tables && !tables->stored_cos)
+        add_assumption(ledger, "max-seq-len",
+                       "The context is at most %" PRId64 " tokens (--max-seq-len).",
+                       tables->cos->dims[0]);
+    if (decoder->mask && (plan->window || (tables && tables->follows_slots)))
+        add_assumption(ledger, "mid-row-padding",
+                       "Padding in mid-row no longer counts towards a window, or towards positions "
+                       "that the graph derives.");
+}
+
+bool fuse_attention(Rewriter *rw)
+{
+    Planner planner = {rw, find_decoder(rw->model, rw->arena)};
+    Decoder *decoder = &planner.decoder;
+    planner.masks = (MaskChecker){decoder, {rw->arena}};
+    planner.tables =
+        (TableMaker){decoder, &rw->model->arena, rw->settings->max_seq_len, {rw->arena}};
+    decline_functions(rw, decoder);
+    if (decoder->tokens)
+        assume_calling_convention(rw->model, decoder);
+
+    VEC(Plan) plans = {0};
+    EACH (attention, decoder->attentions) {
+        Plan plan = {0};
+        rw->root = attention->node;
+        rw->layer = (int)(attention - decoder->attentions.at);
+        if (!plan_layer(&planner, attention, &plan))
+            continue;
+        if (plan.tables && !plan.tables->stored_cos && rw->settings->max_seq_len_trouble)
+            return fail(rw->err, "%s; mend it, or give --max-seq-len",
+                        rw->settings->max_seq_len_trouble->message);
+        note_assumptions(rw, decoder, &plan);
+        PUSH(rw->arena, &plans, plan);
+    }
+    /* Last first, since a plan may name the result of an earlier layer. */
+    for (size_t i = plans.count; i--; rw->tally->taken++) {
+        Node *gqa = emit_plan(rw, decoder, &plans.at[i]);
+        if (decoder->mask && !rw->settings->pads_right && !dim_is(decoder->sizes[ROLE_SEQUENCE], 1))
+            PUSH(&rw->model->arena, &rw->maskless.nodes, gqa);
+    }
+    rw->maskless =
+        (Maskless){rw->maskless.nodes, decoder->tokens, decoder->mask, decoder->positions};
+    if (!plans.count)
+        infer_shapes(rw->model);
+    return true;
+}

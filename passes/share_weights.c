@@ -1,0 +1,51 @@
+/* Initializers with the same type, shape and bits become one. Few bytes are read unless there are
+ * such: tensors are told apart by a sample first, and by a digest only if their samples agree. */
+#include "passes.h"
+
+#include "weights/compare.h"
+
+static bool is_visible_from(const Value *value, const Graph *graph)
+{
+    return value->graph == graph || (graph->owner && is_visible_from(value, graph->owner->graph));
+}
+
+/* Merges `value` with the one under `key` if they are equal, or else puts it there if that is free.
+ */
+static bool share_under(Rewriter *rw, Map *seen, uint64_t key, Value *value, bool *is_settled)
+{
+    void **slot = map_slot(seen, &key, sizeof key);
+    Value *known = *slot;
+    *is_settled = !known || !is_visible_from(known, value->graph);
+    if (*is_settled) {
+        *slot = value;
+        return true;
+    }
+    if (!tensors_equal(known->tensor, value->tensor, &rw->settings->workers, is_settled, rw->err))
+        return false;
+    if (*is_settled) {
+        replace_value(value, known);
+        rw->tally->taken++;
+    }
+    return true;
+}
+
+bool share_weights(Rewriter *rw)
+{
+    Map by_sample = {rw->arena}, by_digest = {rw->arena};
+    EACH_GRAPH (graph, rw->model) {
+        EACH (value, graph->initializers) {
+            const Tensor *tensor = constant_of(*value);
+            if (!tensor || !dtype_bits(tensor->dtype) || !(*value)->uses || is_graph_output(*value))
+                continue;
+            uint64_t sample, digest;
+            bool is_settled;
+            if (!tensor_fingerprint(tensor, &sample, rw->err) ||
+                !share_under(rw, &by_sample, sample, *value, &is_settled))
+                return false;
+            if (!is_settled && (!tensor_digest(tensor, &digest, rw->err) ||
+                                !share_under(rw, &by_digest, sample ^ digest, *value, &is_settled)))
+                return false;
+        }
+    }
+    return true;
+}

@@ -1,0 +1,43 @@
+/* The evaluator's values: dense arrays on the heap, one Number to an element. */
+#pragma once
+
+#include "ir/ir.h"
+
+enum { MAX_ARRAY = 1 << 23 }; /* elements */
+
+typedef struct Array {
+    Dtype dtype;
+    int rank;
+    int64_t dims[MAX_RANK];
+    int64_t count;
+    Number *at;
+} Array;
+
+/* INVALID is what a runtime would refuse too, or a form that the evaluator does not cover. */
+typedef enum Outcome { EVALUATED, INVALID, TOO_LARGE } Outcome;
+
+/* Allocates the elements for the rank and dims that are set, if they are at most `limit`. */
+Outcome array_allocate(Array *array, int64_t limit);
+void array_free(Array *array);
+
+/* The tensor must be of a number type, and have at most MAX_ARRAY elements and MAX_RANK axes. */
+MUST_CHECK bool array_load(Array *array, const Tensor *tensor, Error *err);
+const Tensor *array_to_tensor(Arena *arena, const Array *array);
+
+/* The shape of a type, given a size for each role; no elements. */
+bool array_of_shape(Array *array, const Type *type, const int64_t sizes[ROLE_COUNT]);
+/* The same with the elements that the type tracks. */
+bool array_of_elements(Array *array, const Type *type, const int64_t sizes[ROLE_COUNT]);
+
+static inline double array_real(const Array *array, int64_t index)
+{
+    return dtype_is_float(array->dtype) ? array->at[index].f : (double)array->at[index].i;
+}
+
+void dense_strides(const Array *array, int64_t strides[MAX_RANK]);
+/* The strides that read `from` as if it had the shape of `to`. False if it does not broadcast. */
+bool broadcast_strides(const Array *from, const Array *to, int64_t strides[MAX_RANK]);
+/* The offset under `strides` of the element at a dense `index`. */
+int64_t strided_offset(const Array *shape, const int64_t *strides, int64_t index);
+/* Fills `out` from elements that lie at the given strides. */
+void copy_strided(Array *out, const Number *first, const int64_t *strides);

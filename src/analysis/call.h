@@ -1,0 +1,52 @@
+/* An operator applied to operands of known types: a node of the graph, or a step of the evaluator.
+ * These functions hide where an opset keeps each parameter. */
+#pragma once
+
+#include "ir/ir.h"
+
+/* The longest vector whose elements a Type tracks. */
+enum { MAX_TRACKED = 64 };
+
+typedef struct Call {
+    const Node *node;
+    const Type *const *types; /* of the operands; NULL to take those of the node's inputs */
+} Call;
+
+typedef struct Ints {
+    int count;
+    int64_t at[MAX_TRACKED];
+} Ints;
+
+/* NULL if omitted. */
+const Type *operand(Call call, int index);
+/* How many elements a type tracks, or -1. */
+int tracked_count(const Type *type);
+
+/* Wraps a negative axis. False if it is out of range. */
+bool wrap_axis(int64_t *axis, int rank);
+/* The `axis` attribute, wrapped by the rank of operand 0; -1 if that is not possible. */
+int axis_of(Call call, int64_t fallback);
+
+/* A list that is the attribute `name` in old opsets and operand `index` in new ones. It is empty
+ * if absent. False if it is not constant. */
+bool list_of(Call call, const char *name, int index, Ints *list);
+/* A list of distinct axes, as a bit set. */
+bool axes_of(Call call, int index, int rank, unsigned *axes);
+/* The axes that a Reduce operator removes. */
+bool reduced_axes(Call call, unsigned *axes);
+/* A Transpose's permutation; by default it reverses all axes. */
+bool perm_of(Call call, int64_t perm[MAX_RANK]);
+/* The range of axes that a Shape reads. */
+void measured_axes(Call call, int *first, int *count);
+
+typedef struct Slicing {
+    unsigned axes; /* those that the node names */
+    Dim start[MAX_RANK], count[MAX_RANK];
+    int64_t step[MAX_RANK];
+} Slicing;
+
+/* What a Slice takes on every axis. */
+bool slicing_of(Call call, Slicing *slicing);
+
+/* The one element of a constant. */
+bool scalar_of(const Value *value, double *scalar);

@@ -1,0 +1,243 @@
+#include "analysis/program.h"
+
+#include "analysis/evaluate.h"
+#include "analysis/shapes.h"
+#include "ir/key.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Compilation recurses along a chain of nodes. No mask or angle has one this long. */
+enum { DEEPEST_CHAIN = 512 };
+
+typedef enum Opcode { RUN_NODE, LOAD_TENSOR, LOAD_SIZES, LOAD_MASK, LOAD_POSITIONS } Opcode;
+
+typedef struct Instruction {
+    Opcode opcode;
+    Type type;
+    const Tensor *tensor;
+    const Node *node;
+    int result;
+    int *operands;   /* instructions; -1 where omitted */
+    size_t last_use; /* the instruction after which its array is freed */
+} Instruction;
+
+typedef struct Compiler {
+    const Decoder *decoder;
+    Arena *arena;
+    Program *program;
+    Map compiled; /* from a value's id to its instruction's index */
+    Error *why;
+} Compiler;
+
+static void add_landmark(Compiler *compiler, double number)
+{
+    number = fabs(number);
+    if (number < 2 || number >= INT32_MAX || number != floor(number))
+        return;
+    EACH (landmark, compiler->program->landmarks)
+        if (*landmark == (int64_t)number)
+            return;
+    PUSH(compiler->arena, &compiler->program->landmarks, (int64_t)number);
+}
+
+static bool has_roles_only(const Type *type)
+{
+    int64_t ignored;
+    for (int i = 0; i < tracked_count(type); i++)
+        if (!dim_evaluate(type->elements[i], (const int64_t[ROLE_COUNT]){0}, &ignored))
+            return false;
+    return type->elements;
+}
+
+static bool compile_tensor(Compiler *compiler, const Value *value)
+{
+    const Tensor *tensor = value->tensor;
+    if (!dtype_is_number(tensor->dtype) || tensor->rank > MAX_RANK ||
+        tensor_count(tensor) > MAX_ARRAY)
+        return fail(compiler->why, "depends on '%s', which is too large to evaluate", value->name);
+    double number;
+    /* Large floats are what a mask is filled with, not lengths. */
+    if (scalar_of(value, &number) && (!dtype_is_float(tensor->dtype) || fabs(number) <= 1 << 20))
+        add_landmark(compiler, number);
+    for (int i = 0; tensor->size >= 1024 && i < tensor->rank; i++) {
+        compiler->program->largest_table = MAX(compiler->program->largest_table, tensor->dims[i]);
+        add_landmark(compiler, (double)tensor->dims[i]);
+    }
+    return true;
+}
+
+static bool compile_value(Compiler *compiler, Value *value, int depth, int *index);
+
+static bool compile_node(Compiler *compiler, const Value *value, int depth,
+                         Instruction *instruction)
+{
+    const Node *node = instruction->node = value->producer;
+    if (!node)
+        return fail(compiler->why, "depends on input '%s'", value->name);
+    if (!can_evaluate(node->op) || depth > DEEPEST_CHAIN)
+        return fail(compiler->why, "is computed with %s '%s', which cannot be evaluated",
+                    node->type, node_label(node));
+    while (output(node, instruction->result) != value)
+        instruction->result++;
+    instruction->operands = NEW(compiler->arena, int, (size_t)node->input_count);
+    for (int i = 0; i < node->input_count; i++) {
+        Value *operand = input(node, i);
+        int *index = &instruction->operands[i];
+        *index = -1;
+        if (node->op == OP_CastLike && i == 1) { /* only its type matters */
+            *index = (int)compiler->program->instructions.count;
+            const Tensor *empty =
+                tensor_in_memory(compiler->arena, operand->type.dtype, 1, (int64_t[]){0}, "");
+            PUSH(compiler->arena, &compiler->program->instructions,
+                 (Instruction){LOAD_TENSOR, .tensor = empty});
+        } else if (operand && !compile_value(compiler, operand, depth + 1, index)) {
+            return false;
+        }
+    }
+    for (int i = 0; i < node->input_count; i++)
+        if (instruction->operands[i] >= 0)
+            compiler->program->instructions.at[instruction->operands[i]].last_use =
+                compiler->program->instructions.count;
+    return true;
+}
+
+static bool compile_value(Compiler *compiler, Value *value, int depth, int *index)
+{
+    Program *program = compiler->program;
+    const int *known = map_get(&compiler->compiled, &value->id, sizeof value->id);
+    if (known) {
+        *index = *known;
+        return true;
+    }
+    Instruction instruction = {RUN_NODE, value->type};
+    if (has_roles_only(&value->type)) {
+        instruction.opcode = LOAD_SIZES;
+        for (int i = 0; i < tracked_count(&value->type); i++)
+            add_landmark(compiler, (double)value->type.elements[i].constant);
+    } else if (constant_of(value)) {
+        instruction = (Instruction){LOAD_TENSOR, .tensor = value->tensor};
+        if (!compile_tensor(compiler, value))
+            return false;
+    } else if (value == compiler->decoder->mask && dtype_is_number(value->type.dtype)) {
+        instruction.opcode = LOAD_MASK;
+        program->reads_mask = true;
+    } else if (value == compiler->decoder->positions) {
+        instruction.opcode = LOAD_POSITIONS;
+        program->reads_positions = true;
+    } else if (!compile_node(compiler, value, depth, &instruction)) {
+        return false;
+    }
+    *index = (int)program->instructions.count;
+    PUSH(compiler->arena, &program->instructions, instruction);
+    *map_slot(&compiler->compiled, &value->id, sizeof value->id) =
+        arena_copy(compiler->compiled.arena, index, 1, sizeof *index);
+    return true;
+}
+
+const Program *compile_program(const Decoder *decoder, Value *value, Arena *arena, Error *why)
+{
+    /* Name the input, rather than some operator on the way to it. */
+    Sources foreign = is_activation(decoder, value) ? sources_of(&decoder->flow, value) : 0;
+    EACH (other, value->graph->model->graph->inputs) {
+        if (foreign & sources_of(&decoder->flow, *other) && is_activation(decoder, *other)) {
+            error_set(why, "depends on input '%s'", (*other)->name);
+            return NULL;
+        }
+    }
+    Arena scratch = {0};
+    Compiler compiler = {decoder, arena, NEW(arena, Program, 1), {&scratch}, why};
+    int index;
+    bool ok = compile_value(&compiler, value, 0, &index);
+    arena_free(&scratch);
+    return ok ? compiler.program : NULL;
+}
+
+void program_append_key(Buffer *key, const Program *program)
+{
+    APPEND(key, program->instructions.count);
+    EACH (instruction, program->instructions) {
+        APPEND(key, instruction->opcode);
+        if (instruction->opcode == LOAD_TENSOR)
+            append_tensor_key(key, instruction->tensor);
+        if (instruction->opcode == LOAD_SIZES)
+            append_elements_key(key, &instruction->type);
+        if (instruction->opcode == RUN_NODE) {
+            append_operator_key(key, instruction->node);
+            APPEND(key, instruction->result);
+            buffer_append(key, instruction->operands,
+                          (size_t)instruction->node->input_count * sizeof(int));
+        }
+    }
+}
+
+int64_t tokens_before(const Probe *probe, int64_t row, int64_t slot)
+{
+    int64_t count = slot;
+    for (int64_t earlier = 0; probe->is_padding && earlier < slot; earlier++)
+        count -= probe->is_padding(probe, row, earlier);
+    return count;
+}
+
+static Outcome load_input(const Instruction *instruction, const Probe *probe, Array *out)
+{
+    if (!array_of_shape(out, &instruction->type, probe->sizes))
+        return INVALID;
+    if (array_allocate(out, MAX_ARRAY) != EVALUATED)
+        return TOO_LARGE;
+    for (int64_t i = 0; i < out->count; i++) {
+        int64_t row = i / out->dims[1], column = i % out->dims[1];
+        int64_t slot = probe->sizes[ROLE_PAST] + column;
+        int64_t number = instruction->opcode == LOAD_MASK ? !probe_pads(probe, row, column)
+                         : probe->position                ? probe->position(probe, row, slot)
+                                                          : slot;
+        out->at[i] = dtype_is_float(out->dtype) ? (Number){.f = (double)number} : (Number){number};
+    }
+    return EVALUATED;
+}
+
+static Outcome run_node(const Program *program, size_t index, Array *arrays)
+{
+    const Instruction *instruction = &program->instructions.at[index];
+    size_t count = (size_t)instruction->node->input_count;
+    const Array **operands = reallocate(NULL, count, sizeof(const Array *));
+    for (size_t i = 0; i < count; i++)
+        operands[i] = instruction->operands[i] < 0 ? NULL : &arrays[instruction->operands[i]];
+    Outcome outcome =
+        evaluate(instruction->node, operands, instruction->result, MAX_ARRAY, &arrays[index]);
+    for (size_t i = 0; i < count; i++)
+        if (operands[i] && program->instructions.at[instruction->operands[i]].last_use == index)
+            array_free(&arrays[instruction->operands[i]]);
+    free(operands);
+    return outcome;
+}
+
+static Outcome run_instruction(const Program *program, size_t index, const Probe *probe,
+                               Array *arrays)
+{
+    const Instruction *instruction = &program->instructions.at[index];
+    Array *out = &arrays[index];
+    switch (instruction->opcode) {
+    case RUN_NODE: return run_node(program, index, arrays);
+    case LOAD_TENSOR:
+        return array_load(out, instruction->tensor, &(Error){""}) ? EVALUATED : INVALID;
+    case LOAD_SIZES:
+        return array_of_elements(out, &instruction->type, probe->sizes) ? EVALUATED : INVALID;
+    default: return load_input(instruction, probe, out);
+    }
+}
+
+Outcome run_program(const Program *program, const Probe *probe, Array *result)
+{
+    size_t count = program->instructions.count;
+    Array *arrays = memset(reallocate(NULL, count, sizeof *arrays), 0, count * sizeof *arrays);
+    Outcome outcome = EVALUATED;
+    for (size_t i = 0; i < count && outcome == EVALUATED; i++)
+        outcome = run_instruction(program, i, probe, arrays);
+    *result = arrays[count - 1];
+    for (size_t i = 0; i + 1 < count; i++)
+        array_free(&arrays[i]);
+    free(arrays);
+    return outcome;
+}

@@ -1,0 +1,15 @@
+/* The element type and shape of each operator's results, from those of its operands. The same rules
+ * serve symbolic inference and the evaluator. What they cannot tell stays unknown. */
+#pragma once
+
+#include "analysis/call.h"
+
+typedef struct Shape {
+    Dtype dtype;
+    int rank;
+    Dim dims[MAX_RANK];
+} Shape;
+
+/* When two different symbolic sizes are broadcast together, either might be 1. A `hopeful` rule
+ * takes the one that comes from the graph's inputs; the caller must check that on real sizes. */
+Shape result_shape(Call call, int result, bool hopeful);

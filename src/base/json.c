@@ -1,0 +1,112 @@
+#include "base/json.h"
+
+#include "base/text.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+static int line_at(const Json *json, const char *at)
+{
+    int line = 1;
+    for (const char *c = json->text; c < at; c++)
+        line += *c == '\n';
+    return line;
+}
+
+bool json_read(Json *json, const char *path, Error *err)
+{
+    *json = (Json){path};
+    FILE *file = fopen(path, "rb");
+    if (!file)
+        return fail(err, "%s: %s", path, strerror(errno));
+    json->text = reallocate(NULL, MAX_JSON_SIZE + 1, 1);
+    size_t size = fread(json->text, 1, MAX_JSON_SIZE + 1, file);
+    int cause = ferror(file) ? errno : 0;
+    fclose(file);
+    if (cause || size > MAX_JSON_SIZE)
+        return fail(err, "%s: %s", path,
+                    cause ? strerror(cause) : "is larger than the limit of 16 MiB");
+    json->text[size] = '\0';
+    if (strlen(json->text) < size)
+        return fail(err, "%s: is not UTF-8 text; if it is UTF-16, save it as UTF-8", path);
+    const char *end = json->text;
+    json->root = cJSON_ParseWithOpts(json->text, &end, true);
+    return json->root || fail(err,
+                              "%s:%d: is not valid JSON at '%.*s' (comments, trailing commas and "
+                              "single quotes are not JSON)",
+                              path, line_at(json, end), (int)MIN(strcspn(end, "\r\n"), 24), end);
+}
+
+void json_free(Json *json)
+{
+    cJSON_Delete(json->root);
+    free(json->text);
+}
+
+/* cJSON keeps no places. But its items are in the order of the text, where each but the root
+ * follows an opening bracket or a comma. This finds an item's number in that order. */
+static bool find_item(const cJSON *at, const cJSON *wanted, size_t *number, const char **key)
+{
+    if (at == wanted)
+        return true;
+    for (const cJSON *child = at->child; child; child = child->next) {
+        ++*number;
+        if (find_item(child, wanted, number, key)) {
+            *key = *key ? *key : child->string;
+            return true;
+        }
+    }
+    return false;
+}
+
+static const char *start_of_item(const char *text, size_t number)
+{
+    for (bool quoted = false; number && *text;) {
+        char c = *text++;
+        text += quoted && c == '\\';
+        quoted ^= c == '"';
+        text += quoted ? 0 : strspn(text, " \t\r\n");
+        number -= !quoted && strchr("[{,", c) && !strchr("]}", *text);
+    }
+    return text;
+}
+
+bool json_fail(const Json *json, const cJSON *item, Error *err, const char *format, ...)
+{
+    size_t number = 0;
+    const char *key = NULL;
+    find_item(json->root, item, &number, &key);
+    Arena arena = {0};
+    va_list args;
+    va_start(args, format);
+    error_set(err, "%s:%d: %s %s", json->path, line_at(json, start_of_item(json->text, number)),
+              key ? arena_printf(&arena, "'%s'", key) : "the document",
+              arena_vprintf(&arena, format, args));
+    va_end(args);
+    arena_free(&arena);
+    return false;
+}
+
+static bool is_listed(const char *key, const char *keys)
+{
+    for (size_t length; *keys; keys += length + strspn(keys + length, ", ")) {
+        length = strcspn(keys, ",");
+        if (strlen(key) == length && strncmp(key, keys, length) == 0)
+            return true;
+    }
+    return false;
+}
+
+bool json_check_keys(const Json *json, const cJSON *object, const char *keys, Error *err)
+{
+    if (!cJSON_IsObject(object))
+        return json_fail(json, object, err, "must hold an object with the keys %s", keys);
+    for (const cJSON *item = object->child; item; item = item->next) {
+        if (!is_listed(item->string, keys))
+            return json_fail(json, item, err, "is not one of the keys here: %s", keys);
+        if (json_get(object, item->string) != item)
+            return json_fail(json, item, err, "is given twice");
+    }
+    return true;
+}

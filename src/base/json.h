@@ -1,0 +1,33 @@
+/* JSON files that people write. */
+#pragma once
+
+#include "base/error.h"
+
+#include <cJSON.h>
+
+enum { MAX_JSON_SIZE = 16 << 20 };
+
+typedef struct Json {
+    const char *path;
+    char *text;
+    cJSON *root;
+} Json;
+
+/* Call json_free() whatever the outcome. */
+MUST_CHECK bool json_read(Json *json, const char *path, Error *err);
+void json_free(Json *json);
+
+/* Sets "FILE:LINE: 'key' ..." for an item of the document, or for an item of the list under that
+ * key. Always false. */
+bool json_fail(const Json *json, const cJSON *item, Error *err, const char *format, ...)
+    PRINTF(4, 5);
+
+/* Fails if `object` is not one, or has a key twice or a key that is not in `keys`, which are
+ * separated by ", ". */
+MUST_CHECK bool json_check_keys(const Json *json, const cJSON *object, const char *keys,
+                                Error *err);
+
+static inline const cJSON *json_get(const cJSON *object, const char *key)
+{
+    return cJSON_GetObjectItemCaseSensitive(object, key);
+}

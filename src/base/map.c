@@ -1,0 +1,62 @@
+#include "base/map.h"
+
+#include <stdint.h>
+#include <string.h>
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+typedef struct MapEntry {
+    const void *key; /* NULL in a free entry */
+    uint32_t size, hash;
+    void *value;
+} MapEntry;
+
+static MapEntry *find(const Map *map, const void *key, size_t size, uint32_t hash)
+{
+    for (size_t i = hash;; i++) {
+        MapEntry *entry = &map->entries[i & (map->capacity - 1)];
+        if (!entry->key ||
+            (entry->hash == hash && entry->size == size && memcmp(entry->key, key, size) == 0))
+            return entry;
+    }
+}
+
+static void grow(Map *map)
+{
+    Map old = *map;
+    map->capacity = MAX(2 * old.capacity, 16);
+    map->entries = NEW(map->arena, MapEntry, map->capacity);
+    for (size_t i = 0; i < old.capacity; i++) {
+        const MapEntry *entry = &old.entries[i];
+        if (entry->key)
+            *find(map, entry->key, entry->size, entry->hash) = *entry;
+    }
+}
+
+void *map_get(const Map *map, const void *key, size_t size)
+{
+    return map->count ? find(map, key, size, (uint32_t)XXH3_64bits(key, size))->value : NULL;
+}
+
+void **map_slot(Map *map, const void *key, size_t size)
+{
+    if (4 * map->count >= 3 * map->capacity)
+        grow(map);
+    uint32_t hash = (uint32_t)XXH3_64bits(key, size);
+    MapEntry *entry = find(map, key, size, hash);
+    if (!entry->key) {
+        *entry = (MapEntry){arena_copy(map->arena, key, size, 1), (uint32_t)size, hash, NULL};
+        map->count++;
+    }
+    return &entry->value;
+}
+
+void *map_get_name(const Map *map, const char *name)
+{
+    return map_get(map, name, strlen(name));
+}
+
+void **map_name_slot(Map *map, const char *name)
+{
+    return map_slot(map, name, strlen(name));
+}

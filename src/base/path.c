@@ -1,0 +1,37 @@
+#include "base/path.h"
+
+#include "base/text.h"
+
+#include <libgen.h>
+#include <limits.h>
+#include <stdlib.h>
+
+const char *path_folder(Arena *arena, const char *path)
+{
+    return dirname(arena_printf(arena, "%s", path));
+}
+
+const char *path_name(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
+const char *path_join(Arena *arena, const char *folder, const char *name)
+{
+    return equals(folder, ".") ? name : arena_printf(arena, "%s/%s", folder, name);
+}
+
+const char *path_real(Arena *arena, const char *path)
+{
+    char real[PATH_MAX];
+    return realpath(path, real) ? arena_printf(arena, "%s", real) : NULL;
+}
+
+const char *path_under(const char *path, const char *folder)
+{
+    if (!folder)
+        return NULL;
+    size_t length = equals(folder, "/") ? 0 : strlen(folder);
+    return strncmp(path, folder, length) == 0 && path[length] == '/' ? path + length + 1 : NULL;
+}

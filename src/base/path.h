@@ -1,0 +1,13 @@
+/* File names. */
+#pragma once
+
+#include "base/arena.h"
+
+/* "." if the path names no folder. */
+const char *path_folder(Arena *arena, const char *path);
+const char *path_name(const char *path);
+const char *path_join(Arena *arena, const char *folder, const char *name);
+/* Absolute and without links. NULL, with errno set, if there is no such file. */
+const char *path_real(Arena *arena, const char *path);
+/* For real paths: what follows `folder` in `path`, or NULL if it is not under that folder. */
+const char *path_under(const char *path, const char *folder);

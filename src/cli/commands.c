@@ -1,0 +1,50 @@
+#include "cli/commands.h"
+
+#include "base/os.h"
+#include "cli/console.h"
+#include "io/read.h"
+#include "io/write.h"
+#include "target/file.h"
+
+#include <unistd.h>
+
+Model *open_model(const char *path, Error *err)
+{
+    int lock = lock_against_commits(path);
+    Model *model = read_model(path, err);
+    if (lock >= 0)
+        close(lock);
+    return model;
+}
+
+Workers workers_for(const Options *options)
+{
+    return (Workers){options->threads ? (int)options->threads : os_processors()};
+}
+
+static Status dispatch(const Options *options, Arena *arena, Error *err)
+{
+    static CommandFunction *const functions[] = {[REWRITE] = run_rewrite, [LIST] = run_list};
+    if (options->command == HELP || options->command == SHOW_VERSION) {
+        Buffer text = {0};
+        buffer_printf(&text, "%s",
+                      options->command == HELP ? usage : "rewrite " PROJECT_VERSION "\n");
+        return print_result(&text, err) ? DONE : TROUBLE;
+    }
+    Table table = builtin_table(arena);
+    EACH (path, options->ep_files)
+        if (!read_table_file(&table, *path, err))
+            return TROUBLE;
+    return functions[options->command](options, &table, err);
+}
+
+Status run_command(int argc, char **argv, Error *err)
+{
+    Arena arena = {0};
+    Options options;
+    Status status = parse_options(argc, argv, &arena, &options, err)
+                        ? dispatch(&options, &arena, err)
+                        : TROUBLE;
+    arena_free(&arena);
+    return status;
+}

@@ -1,0 +1,15 @@
+/* The commands. Each returns the exit status, and fills `err` only for TROUBLE. */
+#pragma once
+
+#include "cli/options.h"
+
+typedef enum Status { DONE, CHECK_FAILED, TROUBLE } Status;
+
+Status run_command(int argc, char **argv, Error *err);
+
+typedef Status CommandFunction(const Options *options, const Table *table, Error *err);
+CommandFunction run_rewrite, run_list;
+
+/* Reads a model while no other run is replacing it. */
+Model *open_model(const char *path, Error *err);
+Workers workers_for(const Options *options);

@@ -1,0 +1,49 @@
+#include "cli/config.h"
+
+#include "base/json.h"
+#include "base/path.h"
+
+#include <math.h>
+#include <unistd.h>
+
+static const struct {
+    const char *file, *section, *key;
+} places[] = {
+    {"config.json", NULL, "max_position_embeddings"},
+    {"config.json", "text_config", "max_position_embeddings"},
+    {"config.json", NULL, "n_positions"},
+    {"genai_config.json", "model", "context_length"},
+};
+
+/* Leaves *length at 0 if the key is not there. */
+static bool read_length(const char *path, const char *section, const char *key, int64_t *length,
+                        Error *err)
+{
+    Json json;
+    bool ok = json_read(&json, path, err);
+    const cJSON *item =
+        ok ? json_get(section ? json_get(json.root, section) : json.root, key) : NULL;
+    if (item && !cJSON_IsNull(item)) {
+        double number = cJSON_GetNumberValue(item);
+        ok = (number >= 1 && number <= LONGEST_CONTEXT && number == floor(number)) ||
+             json_fail(&json, item, err, "must be a whole number from 1 to %d", LONGEST_CONTEXT);
+        *length = ok ? (int64_t)number : 0;
+    }
+    json_free(&json);
+    return ok;
+}
+
+bool read_context_length(const char *model_path, int64_t *length, Error *err)
+{
+    Arena arena = {0};
+    bool ok = true;
+    *length = 0;
+    for (size_t i = 0; ok && !*length && i < COUNT(places); i++) {
+        const char *path = path_join(&arena, path_folder(&arena, model_path), places[i].file);
+        ok = access(path, F_OK) != 0 ||
+             read_length(path, places[i].section, places[i].key, length, err);
+    }
+    *length = *length ? *length : DEFAULT_CONTEXT;
+    arena_free(&arena);
+    return ok;
+}

@@ -1,0 +1,21 @@
+/* The command line. */
+#pragma once
+
+#include "engine/pipeline.h"
+
+typedef enum Command { REWRITE, LIST, HELP, SHOW_VERSION } Command;
+
+typedef struct Options {
+    Command command;
+    Strings operands;
+    const char *output, *ep;
+    Strings ep_files, require;
+    Selection selection;
+    Version ort_version; /* 0 if not given, like the next */
+    int64_t max_seq_len, threads;
+    bool pads_right, link_weights, dry_run, explain, strict, quiet, json;
+} Options;
+
+MUST_CHECK bool parse_options(int argc, char **argv, Arena *arena, Options *options, Error *err);
+
+extern const char usage[];

@@ -1,0 +1,167 @@
+/* rewrite [OPTIONS] MODEL.onnx */
+#include "cli/commands.h"
+
+#include "base/path.h"
+#include "base/text.h"
+#include "cli/config.h"
+#include "cli/console.h"
+#include "cli/targeting.h"
+#include "io/write.h"
+#include "passes.h"
+#include "report/summary.h"
+#include "target/needs.h"
+
+#include <strings.h>
+
+typedef struct Job {
+    const Options *options;
+    Model *model;
+    Settings settings;
+    Error config_trouble;
+    Ledger ledger;
+    Writer writer;
+    Run run;
+    Error *err;
+} Job;
+
+static const char *default_output(Arena *arena, const char *input)
+{
+    size_t length = strlen(input);
+    if (length > 5 && strcasecmp(input + length - 5, ".onnx") == 0)
+        length -= 5;
+    return arena_printf(arena, "%.*s.rewritten.onnx", (int)length, input);
+}
+
+static bool transform(Job *job)
+{
+    const Options *options = job->options;
+    Settings *settings = &job->settings;
+    *settings = (Settings){job->run.target, workers_for(options), options->pads_right,
+                           options->max_seq_len};
+    if (!settings->max_seq_len &&
+        !read_context_length(job->model->path, &settings->max_seq_len, &job->config_trouble))
+        settings->max_seq_len_trouble = &job->config_trouble;
+    if (settings->target.version < OLDEST_RUNTIME)
+        add_warning(&job->ledger,
+                    "nothing is known to work before ONNX Runtime %s, so little is fused",
+                    format_version(&job->ledger.arena, OLDEST_RUNTIME));
+
+    job->run.nodes_before = model_live_nodes(job->model);
+    EACH (source, job->model->sources)
+        job->run.bytes_before += (uint64_t)(*source)->status.st_size;
+    if (!run_pipeline(pipeline(), &options->selection, job->model, settings, &job->ledger,
+                      job->err))
+        return false;
+    job->run.nodes_after = model_live_nodes(job->model);
+    job->run.minimum_version = minimum_version(job->model, settings->target.provider);
+    return true;
+}
+
+static bool plan_files(Job *job)
+{
+    Arena *arena = &job->ledger.arena;
+    const Writer *writer = &job->writer;
+    const char *path =
+        job->options->output ? job->options->output : default_output(arena, job->model->path);
+    if (!writer_plan(&job->writer, job->model, path, job->options->link_weights, job->err))
+        return false;
+    Run *run = &job->run;
+    PUSH(arena, &run->outputs, (FileSize){path, writer->layout.model.size});
+    if (writer->data_path)
+        PUSH(arena, &run->outputs, (FileSize){writer->data_path, writer->layout.data.size});
+    EACH (location, writer->layout.linked)
+        PUSH(arena, &run->linked, path_join(arena, path_folder(arena, path), *location));
+    run->bytes_after =
+        writer->layout.model.size + writer->layout.data.size + writer->layout.linked_size;
+    return true;
+}
+
+PRINTF(2, 3) static void add_failure(Job *job, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    const char *text = arena_vprintf(&job->ledger.arena, format, args);
+    va_end(args);
+    PUSH(&job->ledger.arena, &job->run.failures, text);
+    print_problem("failed", text);
+}
+
+static void check_gates(Job *job)
+{
+    const Ledger *ledger = &job->ledger;
+    EACH (warning, ledger->warnings)
+        print_problem("warning", *warning);
+    if (job->options->strict && ledger->warnings.count)
+        add_failure(job, "--strict: %zu warning%s", ledger->warnings.count,
+                    plural(ledger->warnings.count));
+    EACH (each, ledger->tallies) {
+        const Tally *tally = *each;
+        size_t done = tally->taken + tally->already;
+        if (!is_among(job->options->require, tally->pass) || (done && !tally->left.count))
+            continue;
+        if (tally->idle)
+            add_failure(job, "--require %s: the pass did not run: %s", tally->pass, tally->idle);
+        else if (!tally->left.count)
+            add_failure(job, "--require %s: the model has nothing for it to take", tally->pass);
+        else
+            add_failure(job, "--require %s: took %zu of %zu %s", tally->pass, done,
+                        done + tally->left.count, tally->unit);
+        Buffer reasons = {0};
+        print_explanation(&reasons, tally);
+        fputs(reasons.size ? reasons.bytes : "", stderr);
+        buffer_free(&reasons);
+    }
+}
+
+static bool stage(Job *job)
+{
+    ProgressBar bar = {0};
+    Workers workers = {job->settings.workers.threads, job->options->quiet ? NULL : show_progress,
+                       &bar};
+    bool ok = writer_stage(&job->writer, &workers, job->err);
+    clear_progress(&bar);
+    return ok;
+}
+
+static bool print_results(Job *job)
+{
+    Buffer out = {0};
+    if (!job->options->quiet && !job->run.failures.count)
+        print_summary(&out, &job->run);
+    Buffer reasons = {0};
+    EACH (tally, job->ledger.tallies)
+        if (job->options->explain)
+            print_explanation(&reasons, *tally);
+    if (job->options->explain)
+        buffer_printf(&out, "%s%s", out.size ? "\n" : "",
+                      reasons.size ? reasons.bytes : "No candidate was left.\n");
+    buffer_free(&reasons);
+    return print_result(&out, job->err);
+}
+
+/* The commit comes last, so that no status but 0 leaves a model behind. */
+static Status run_job(Job *job)
+{
+    if (!transform(job) || !plan_files(job))
+        return TROUBLE;
+    check_gates(job);
+    bool writes = !job->options->dry_run && !job->run.failures.count;
+    job->run.is_dry = !writes;
+    if ((writes && !stage(job)) || !print_results(job) ||
+        (writes && !writer_commit(&job->writer, job->err)))
+        return TROUBLE;
+    return job->run.failures.count ? CHECK_FAILED : DONE;
+}
+
+Status run_rewrite(const Options *options, const Table *table, Error *err)
+{
+    Job job = {options, .run = {&job.ledger, options->operands.at[0]}, .err = err};
+    if (!choose_target(options, table, &job.run.target, &job.run.target_reason, err) ||
+        !(job.model = open_model(job.run.input, err)))
+        return TROUBLE;
+    Status status = run_job(&job);
+    writer_free(&job.writer);
+    arena_free(&job.ledger.arena);
+    model_free(job.model);
+    return status;
+}

@@ -1,0 +1,8 @@
+/* The provider and runtime version that options name or imply. */
+#pragma once
+
+#include "cli/options.h"
+
+/* *reason says why it is that provider. */
+MUST_CHECK bool choose_target(const Options *options, const Table *table, Target *target,
+                              const char **reason, Error *err);

@@ -1,0 +1,236 @@
+#include "engine/build.h"
+
+#include "analysis/shapes.h"
+#include "ir/key.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+static void **slot_for(Rewriter *rw, Buffer *key, const Graph *graph)
+{
+    buffer_append(key, &graph, sizeof(const Graph *));
+    void **slot = map_slot(&rw->shared, key->bytes, key->size);
+    buffer_free(key);
+    return slot;
+}
+
+Node *shared_node(Rewriter *rw, Node *node)
+{
+    Buffer key = {0};
+    buffer_append(&key, "node", 4);
+    append_operator_key(&key, node);
+    for (int i = 0; i < node->input_count; i++)
+        buffer_append(&key, &node->inputs[i].value, sizeof(Value *));
+    for (int i = 0; i < node->output_count; i++)
+        buffer_append(&key, output(node, i) ? "+" : "-", 1);
+    void **slot = slot_for(rw, &key, node->graph);
+
+    Node *known = *slot;
+    bool is_current = known && !known->erased && known->input_count == node->input_count;
+    for (int i = 0; is_current && i < node->input_count; i++)
+        is_current = input(known, i) == input(node, i);
+    return is_current ? known : (*slot = node);
+}
+
+static void **constant_slot(Rewriter *rw, const Graph *graph, const Tensor *tensor)
+{
+    Buffer key = {0};
+    buffer_append(&key, "data", 4);
+    append_tensor_key(&key, tensor);
+    return slot_for(rw, &key, graph);
+}
+
+Value *shared_constant(Rewriter *rw, Value *constant)
+{
+    void **slot = constant_slot(rw, constant->graph, constant->tensor);
+    return *slot ? *slot : (*slot = constant);
+}
+
+/* New nodes are named within the scope of the one that they replace: "/layers.0/mlp/Gelu". */
+static void name_node(Rewriter *rw, Node *node)
+{
+    const char *root = rw->root->name, *slash = strrchr(root, '/');
+    int scope = slash ? (int)(slash + 1 - root) : 0;
+    node->name = fresh_name(rw->model, arena_printf(rw->arena, "%.*s%s", scope, root, node->type));
+    for (int i = 0; i < node->output_count; i++)
+        if (output(node, i))
+            output(node, i)->name =
+                fresh_name(rw->model, arena_printf(rw->arena, "%s_out", node->name));
+    if (*node->domain)
+        import_opset(rw->model, node->domain, 1);
+    infer_node(node, false);
+}
+
+static Node *unnamed_node(Rewriter *rw, Op op, Values inputs, Attrs attrs, unsigned outputs)
+{
+    while (inputs.count && !inputs.at[inputs.count - 1])
+        inputs.count--;
+    int output_count = 0;
+    while (outputs >> output_count)
+        output_count++;
+    Node *node = add_node(rw->root->graph, rw->root, op, (int)inputs.count, output_count);
+    for (int i = 0; i < node->input_count; i++)
+        set_input(node, i, inputs.at[i]);
+    for (int i = 0; i < output_count; i++)
+        if (outputs >> i & 1)
+            set_output(node, i, add_value(node->graph, NULL));
+    EACH (attr, attrs)
+        set_attr(node, *attr);
+    return node;
+}
+
+Node *emit_node(Rewriter *rw, Op op, Values inputs, Attrs attrs, unsigned outputs)
+{
+    Node *node = unnamed_node(rw, op, inputs, attrs, outputs);
+    name_node(rw, node);
+    return node;
+}
+
+Value *emit(Rewriter *rw, Op op, Values inputs, Attrs attrs)
+{
+    Node *node = unnamed_node(rw, op, inputs, attrs, 1), *known = shared_node(rw, node);
+    if (known == node)
+        name_node(rw, node);
+    else
+        erase_if_dead(node);
+    return output(known, 0);
+}
+
+Value *emit_weight(Rewriter *rw, const char *name, const Tensor *tensor)
+{
+    Value *value = add_value(rw->root->graph, fresh_name(rw->model, name));
+    add_initializer(value, tensor);
+    infer_constant(value);
+    return value;
+}
+
+static Value *emit_small(Rewriter *rw, const char *name, Dtype dtype, int rank, int64_t count,
+                         const void *bytes)
+{
+    const Tensor *tensor = tensor_in_memory(rw->arena, dtype, rank, &count, bytes);
+    Value *known = *constant_slot(rw, rw->root->graph, tensor);
+    if (known && tensor->size < 1024)
+        return known;
+    Arena *arena = &rw->model->arena;
+    tensor =
+        tensor_in_memory(arena, dtype, rank, &count, arena_copy(arena, bytes, tensor->size, 1));
+    return shared_constant(rw, emit_weight(rw, name, tensor));
+}
+
+Value *emit_ints(Rewriter *rw, Int64s list)
+{
+    return emit_small(rw, "ints", I64, 1, (int64_t)list.count, list.at);
+}
+
+Value *emit_scalar(Rewriter *rw, Dtype dtype, double number)
+{
+    Number bytes;
+    number_store(dtype, &bytes, 0,
+                 dtype_is_float(dtype) ? (Number){.f = number} : (Number){(int64_t)number});
+    return emit_small(rw, "scalar", dtype, 0, 1, &bytes);
+}
+
+Value *emit_cast(Rewriter *rw, Value *x, Dtype dtype)
+{
+    return x->type.dtype == dtype ? x : emit(rw, OP_Cast, IN(x), ATTRS(INT(to, dtype)));
+}
+
+Value *emit_transpose(Rewriter *rw, Value *x, Int64s perm)
+{
+    for (size_t i = 0; i < perm.count; i++)
+        if (perm.at[i] != (int64_t)i)
+            return emit(rw, OP_Transpose, IN(x), ATTRS(LIST(perm, perm)));
+    return x;
+}
+
+Value *emit_slice(Rewriter *rw, Value *x, int axis, int64_t start, int64_t end)
+{
+    if (start == 0 && axis < x->type.rank && dim_is(x->type.dims[axis], end))
+        return x;
+    Value *starts = emit_ints(rw, INTS(start));
+    Value *ends = emit_ints(rw, INTS(end));
+    Value *axes = emit_ints(rw, INTS(axis));
+    return emit(rw, OP_Slice, IN(x, starts, ends, axes), NO_ATTRS);
+}
+
+Value *emit_reshape(Rewriter *rw, Value *x, Dims dims)
+{
+    if (has_shape(x, (int)dims.count, dims.at))
+        return x;
+    Dim *target = arena_copy(rw->arena, dims.at, dims.count, sizeof *dims.at);
+    for (int i = 0; i < MIN((int)dims.count, x->type.rank); i++)
+        if (!dim_is_number(target[i]) && dim_equal(target[i], x->type.dims[i]))
+            target[i] = dim_of(0);
+    Value *shape = emit_sizes(rw, (Dims){target, dims.count});
+    return emit(rw, OP_Reshape, IN(x, shape), NO_ATTRS);
+}
+
+Value *emit_on_axes(Rewriter *rw, Op op, Value *x, Int64s axes, Attrs attrs)
+{
+    if (opset_of(rw) >= (op_is(op, REDUCES) && op != OP_ReduceSum ? 18 : 13)) {
+        Value *list = emit_ints(rw, axes);
+        return emit(rw, op, IN(x, list), attrs);
+    }
+    PUSH(rw->arena, &attrs, (Attr)LIST(axes, axes));
+    return emit(rw, op, IN(x), attrs);
+}
+
+Node *emit_split(Rewriter *rw, Value *x, int axis, Int64s sizes)
+{
+    unsigned outputs = (1U << sizes.count) - 1;
+    if (opset_of(rw) < 13)
+        return emit_node(rw, OP_Split, IN(x), ATTRS(INT(axis, axis), LIST(split, sizes)), outputs);
+    Value *list = emit_ints(rw, sizes);
+    return emit_node(rw, OP_Split, IN(x, list), ATTRS(INT(axis, axis)), outputs);
+}
+
+static Value *emit_symbol(Rewriter *rw, const Symbol *symbol)
+{
+    if (opset_of(rw) >= 15)
+        return emit(rw, OP_Shape, IN(symbol->input),
+                    ATTRS(INT(start, symbol->axis), INT(end, symbol->axis + 1)));
+    Value *shape = emit(rw, OP_Shape, IN(symbol->input), NO_ATTRS);
+    Value *index = emit_ints(rw, INTS(symbol->axis));
+    return emit(rw, OP_Gather, IN(shape, index), NO_ATTRS);
+}
+
+static Value *combined(Rewriter *rw, Op op, Value *so_far, Value *next)
+{
+    return so_far ? emit(rw, op, IN(so_far, next), NO_ATTRS) : next;
+}
+
+/* Each partial result is spelt as it would be on its own, so that rebuilding changes nothing. */
+static Value *emit_polynomial(Rewriter *rw, Dim dim)
+{
+    Value *sum = NULL;
+    for (const Term *term = dim.terms->at; term < dim.terms->at + dim.terms->count; term++) {
+        Value *product = NULL;
+        for (int i = 0; i < MAX_FACTORS && term->factors[i]; i++)
+            product = combined(rw, OP_Mul, product, emit_symbol(rw, term->factors[i]));
+        if (term->coefficient != 1)
+            product = combined(rw, OP_Mul, product, emit_ints(rw, INTS(term->coefficient)));
+        sum = combined(rw, OP_Add, sum, product);
+    }
+    return dim.constant ? combined(rw, OP_Add, sum, emit_ints(rw, INTS(dim.constant))) : sum;
+}
+
+Value *emit_sizes(Rewriter *rw, Dims dims)
+{
+    Values pieces = {0};
+    for (size_t i = 0; i < dims.count || !pieces.count;) {
+        Int64s numbers = {0};
+        for (; i < dims.count && dim_is_number(dims.at[i]); i++)
+            PUSH(rw->arena, &numbers, dims.at[i].constant);
+        Value *piece = numbers.count || !dims.count ? emit_ints(rw, numbers)
+                                                    : emit_polynomial(rw, dims.at[i++]);
+        PUSH(rw->arena, &pieces, piece);
+    }
+    return pieces.count == 1 ? pieces.at[0] : emit(rw, OP_Concat, pieces, ATTRS(INT(axis, 0)));
+}
+
+Value *emit_size(Rewriter *rw, Dim dim)
+{
+    if (dim_is_number(dim))
+        return emit_small(rw, "scalar", I64, 0, 1, &dim.constant);
+    return emit_on_axes(rw, OP_Squeeze, emit_polynomial(rw, dim), INTS(0), NO_ATTRS);
+}

@@ -1,0 +1,63 @@
+/* Makes nodes, in the form that the model's opset wants. They go before rw->root, and come typed.
+ * Within a pass, asking twice for the same node or small constant gives the same value. */
+#pragma once
+
+#include "analysis/call.h"
+#include "engine/rewriter.h"
+
+#define LIST_OF(List, Item, ...)                                                                   \
+    ((List){(Item[]){__VA_ARGS__}, sizeof((Item[]){__VA_ARGS__}) / sizeof(Item)})
+typedef VEC(int64_t) Int64s;
+typedef VEC(Dim) Dims;
+
+#define IN(...) LIST_OF(Values, Value *, __VA_ARGS__)
+#define INTS(...) LIST_OF(Int64s, int64_t, __VA_ARGS__)
+#define DIMS(...) LIST_OF(Dims, Dim, __VA_ARGS__)
+#define ATTRS(...) LIST_OF(Attrs, Attr, __VA_ARGS__)
+#define NO_ATTRS ((Attrs){0})
+#define INT(name, value)                                                                           \
+    {                                                                                              \
+#name, ATTR_INT, .i = (value)                                                              \
+    }
+#define FLOAT(name, value)                                                                         \
+    {                                                                                              \
+#name, ATTR_FLOAT, .f = (float)(value)                                                     \
+    }
+#define TEXT(name, value)                                                                          \
+    {                                                                                              \
+#name, ATTR_STRING, strlen(value), .s = (value)                                            \
+    }
+#define LIST(name, list)                                                                           \
+    {                                                                                              \
+#name, ATTR_INTS, (list).count, .ints = (list).at                                          \
+    }
+
+/* Omitted inputs are NULL. */
+Value *emit(Rewriter *rw, Op op, Values inputs, Attrs attrs);
+/* `outputs` has a bit for each output that is wanted. The node is always a new one. */
+Node *emit_node(Rewriter *rw, Op op, Values inputs, Attrs attrs, unsigned outputs);
+
+/* An earlier node or small constant of this pass that gives the same; else the argument itself,
+ * which is then remembered. */
+Node *shared_node(Rewriter *rw, Node *node);
+Value *shared_constant(Rewriter *rw, Value *constant);
+
+/* A new initializer. */
+Value *emit_weight(Rewriter *rw, const char *name, const Tensor *tensor);
+Value *emit_ints(Rewriter *rw, Int64s list);
+Value *emit_scalar(Rewriter *rw, Dtype dtype, double number);
+
+/* These do nothing where nothing needs doing. */
+Value *emit_cast(Rewriter *rw, Value *x, Dtype dtype);
+Value *emit_transpose(Rewriter *rw, Value *x, Int64s perm);
+Value *emit_slice(Rewriter *rw, Value *x, int axis, int64_t start, int64_t end);
+/* Each size must be a number, -1, or one that comes from the graph's inputs. */
+Value *emit_reshape(Rewriter *rw, Value *x, Dims dims);
+
+/* An operator whose axes (or split sizes) moved from an attribute to input 1. */
+Value *emit_on_axes(Rewriter *rw, Op op, Value *x, Int64s axes, Attrs attrs);
+Node *emit_split(Rewriter *rw, Value *x, int axis, Int64s sizes);
+
+/* Sizes that come from the graph's inputs, as an int64 vector or scalar. Needs opset 7. */
+Value *emit_sizes(Rewriter *rw, Dims dims);
+Value *emit_size(Rewriter *rw, Dim dim);

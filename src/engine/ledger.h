@@ -1,0 +1,40 @@
+/* What the passes did, what they left and why. Everything in it outlives the passes. */
+#pragma once
+
+#include "base/arena.h"
+
+#include <stdbool.h>
+
+enum { NO_LAYER = -1 };
+
+typedef struct Refusal {
+    const char *node, *reason;
+    const char *help; /* an option that would change the outcome, or NULL */
+    int layer;
+} Refusal;
+typedef VEC(Refusal) Refusals;
+
+typedef struct Tally {
+    const char *pass, *unit;
+    const char *idle; /* why the pass did not run, or NULL */
+    size_t taken, already;
+    Refusals left;
+    Refusals remarks; /* about candidates that were taken in part */
+} Tally;
+
+/* An input that the rewritten model no longer accepts. */
+typedef struct Assumption {
+    const char *id, *text;
+} Assumption;
+
+typedef struct Ledger {
+    Arena arena;
+    VEC(Tally *) tallies;
+    VEC(Assumption) assumptions;
+    Strings warnings;
+} Ledger;
+
+Tally *find_tally(const Ledger *ledger, const char *pass);
+/* Both ignore repeats. */
+void add_warning(Ledger *ledger, const char *format, ...) PRINTF(2, 3);
+void add_assumption(Ledger *ledger, const char *id, const char *format, ...) PRINTF(3, 4);

@@ -1,0 +1,98 @@
+#include "engine/pipeline.h"
+
+#include "analysis/decoder.h"
+#include "base/text.h"
+
+#include <inttypes.h>
+
+bool is_among(Strings names, const char *name)
+{
+    EACH (each, names)
+        if (equals(*each, name))
+            return true;
+    return false;
+}
+
+static const char *model_obstacle(Arena *arena, const Pass *pass, const Model *model)
+{
+    if (model->is_trainable)
+        return "the model has training information, which refers to its values by name";
+    if (model->ir_version < 4)
+        return "before IR version 4 every weight is a graph input";
+    if (model_opset(model, "") < pass->min_opset)
+        return arena_printf(arena, "it needs opset %" PRId64 " or later", pass->min_opset);
+    return NULL;
+}
+
+/* Why a pass is not to run, or NULL. */
+static const char *why_idle(const Pass *pass, const Selection *selection, const Rewriter *rw)
+{
+    Arena *arena = &rw->ledger->arena;
+    const Target *target = &rw->settings->target;
+    if (pass->is_feature && !is_among(selection->features, pass->name)) {
+        if (is_among(selection->only, pass->name))
+            add_warning(rw->ledger, "%s runs only with --features %s", pass->name, pass->name);
+        return arena_printf(arena, "it runs only with --features %s", pass->name);
+    }
+    if (is_among(selection->skip, pass->name))
+        return "it is named in --skip";
+    if (selection->only.count && !is_among(selection->only, pass->name))
+        return "it is not named in --only";
+    const char *obstacle = model_obstacle(arena, pass, rw->model);
+    if (pass->is_feature &&
+        provider_since(target->provider, pass->needs, NO_DTYPE) > target->version)
+        obstacle = arena_printf(arena, "%s on ONNX Runtime %s does not have it",
+                                target->provider->name, format_version(arena, target->version));
+    if (obstacle && pass->is_feature)
+        add_warning(rw->ledger, "%s is ignored: %s", pass->name, obstacle);
+    return obstacle;
+}
+
+static Tally *tally_for(const Pass *pass, const Selection *selection, const Rewriter *rw)
+{
+    Ledger *ledger = rw->ledger;
+    Tally *tally = find_tally(ledger, pass->name);
+    if (!tally) {
+        tally = NEW(&ledger->arena, Tally, 1);
+        *tally = (Tally){pass->name, pass->unit, why_idle(pass, selection, rw)};
+        PUSH(&ledger->arena, &ledger->tallies, tally);
+    }
+    return tally;
+}
+
+static bool run_stage(const Stage *stage, Rewriter *rw)
+{
+    Model *model = rw->model;
+    Arena arena = {0};
+    rw->arena = &arena;
+    rw->shared = (Map){&arena};
+    rw->layer = NO_LAYER;
+    size_t taken = rw->tally->taken;
+    uint32_t values = model->value_count;
+    bool ok = stage->run(rw);
+    arena_free(&arena);
+    if (rw->tally->taken == taken && model->value_count == values)
+        return ok;
+    erase_dead(model);
+    EACH_GRAPH (graph, model)
+        ok = ok && sort_graph(graph, rw->err);
+    if (ok)
+        infer_shapes(model);
+    return ok;
+}
+
+bool run_pipeline(Stages stages, const Selection *selection, Model *model, const Settings *settings,
+                  Ledger *ledger, Error *err)
+{
+    Rewriter rw = {model, settings, ledger, .err = err};
+    infer_shapes(model);
+    EACH (stage, stages) {
+        rw.tally = tally_for(stage->pass, selection, &rw);
+        rw.is_insisted_on = is_among(selection->only, stage->pass->name);
+        if (!rw.tally->idle && !run_stage(stage, &rw))
+            return false;
+        if (selection->checks_model)
+            check_model(model);
+    }
+    return true;
+}

@@ -1,0 +1,31 @@
+/* Runs a table of passes. */
+#pragma once
+
+#include "engine/rewriter.h"
+
+typedef struct Pass {
+    const char *name;
+    const char *unit; /* what it counts */
+    const char *summary;
+    int64_t min_opset;
+    bool is_feature;  /* it runs only if asked for */
+    Capability needs; /* if it is a feature */
+} Pass;
+
+/* A pass may have several stages. */
+typedef struct Stage {
+    const Pass *pass;
+    PassFunction *run;
+} Stage;
+typedef VEC(const Stage) Stages;
+
+typedef struct Selection {
+    Strings features, skip, only;
+    bool checks_model; /* assert the model's invariants after every stage */
+} Selection;
+
+bool is_among(Strings names, const char *name);
+
+/* Leaves the model sorted and typed, and a tally for each pass in the ledger. */
+MUST_CHECK bool run_pipeline(Stages stages, const Selection *selection, Model *model,
+                             const Settings *settings, Ledger *ledger, Error *err);

@@ -1,0 +1,99 @@
+#include "engine/rewriter.h"
+
+#include "base/text.h"
+
+void apply_rule(Rewriter *rw, Rule *rule)
+{
+    EACH_GRAPH (graph, rw->model) {
+        EACH_NODE (node, graph) {
+            rw->root = node;
+            rw->tally->taken += rule(rw);
+        }
+    }
+}
+
+PRINTF(3, 0) static void record(Rewriter *rw, Refusals *list, const char *format, va_list args)
+{
+    Arena *arena = &rw->ledger->arena;
+    const char *node = arena_printf(arena, "%s", node_label(rw->root));
+    PUSH(arena, list, (Refusal){node, arena_vprintf(arena, format, args), .layer = rw->layer});
+}
+
+bool decline(Rewriter *rw, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    record(rw, &rw->tally->left, format, args);
+    va_end(args);
+    return false;
+}
+
+void add_remark(Rewriter *rw, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    record(rw, &rw->tally->remarks, format, args);
+    va_end(args);
+}
+
+bool suggest(Rewriter *rw, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    rw->tally->left.at[rw->tally->left.count - 1].help =
+        arena_vprintf(&rw->ledger->arena, format, args);
+    va_end(args);
+    return false;
+}
+
+bool already_done(Rewriter *rw)
+{
+    rw->tally->already++;
+    return false;
+}
+
+bool supports(Rewriter *rw, Capability capability, Dtype dtype)
+{
+    const Target *target = &rw->settings->target;
+    if (target_can(target, capability, dtype))
+        return true;
+    const char *name = target->provider->name, *meaning = capability_meaning(capability);
+    Version since = dtype ? provider_since(target->provider, capability, dtype) : NEVER;
+    if (since != NEVER) {
+        const char *version = format_version(rw->arena, since);
+        decline(rw, "%s has %s for %s only from ONNX Runtime %s", name, meaning, dtype_name(dtype),
+                version);
+        return suggest(rw, "--ort-version %s", version);
+    }
+    const char *types = provider_types(rw->arena, target->provider, capability, target->version);
+    if (*types)
+        decline(rw, "%s has %s for %s, not for %s", name, meaning, types, dtype_name(dtype));
+    else
+        decline(rw, "%s does not have %s", name, meaning);
+    EACH (other, target->table->providers)
+        if (target_can(&(Target){NULL, *other, target->version}, capability, dtype))
+            return *types ? suggest(rw, "--ep %s, or a model in one of %s", (*other)->name, types)
+                          : suggest(rw, "--ep %s", (*other)->name);
+    return false;
+}
+
+bool fits_target(Rewriter *rw, uint64_t size)
+{
+    const Provider *provider = rw->settings->target.provider;
+    if (!provider->largest_tensor || size <= provider->largest_tensor)
+        return true;
+    return decline(rw, "the result would be %s, and %s takes no tensor above %s",
+                   format_size(rw->arena, size), provider->name,
+                   format_size(rw->arena, provider->largest_tensor));
+}
+
+bool replace(Value *old, Value *heir)
+{
+    bool is_new = !heir->uses && !heir->as_input && heir->id > old->id && heir->graph == old->graph;
+    if (is_new && !is_graph_output(old))
+        inherit_name(heir, old);
+    replace_value(old, heir);
+    if (old->producer)
+        erase_if_dead(old->producer);
+    return true;
+}

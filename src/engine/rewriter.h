@@ -1,0 +1,67 @@
+/* What a pass works with. A pass finds the model sorted and typed, and may leave it neither. */
+#pragma once
+
+#include "engine/ledger.h"
+#include "ir/edit.h"
+#include "target/table.h"
+#include "weights/tiles.h"
+
+typedef struct Settings {
+    Target target;
+    Workers workers;
+    bool pads_right;
+    int64_t max_seq_len;
+    const Error *max_seq_len_trouble; /* if it should have come from a file that is faulty */
+} Settings;
+
+/* GroupQueryAttentions that are new and cannot take left padding yet, and the inputs that they
+ * were planned for. */
+typedef struct Maskless {
+    Nodes nodes;
+    Value *tokens, *mask, *positions;
+} Maskless;
+
+typedef struct Rewriter {
+    Model *model;
+    const Settings *settings;
+    Ledger *ledger;
+    Tally *tally;
+    bool is_insisted_on; /* the pass was named in --only */
+    Arena *arena;        /* until the pass ends */
+    Map shared;          /* see engine/build.h */
+    Node *root;          /* the node being rewritten; new nodes go before it */
+    int layer;           /* that refusals are about */
+    Maskless maskless;
+    Error *err;
+} Rewriter;
+
+/* False on bad input or I/O, with rw->err set. */
+typedef bool PassFunction(Rewriter *rw);
+
+/* Rewrites rw->root and returns true, or changes nothing. */
+typedef bool Rule(Rewriter *rw);
+/* Offers every node to the rule, in order, and counts those that it takes. */
+void apply_rule(Rewriter *rw, Rule *rule);
+
+/* Records why rw->root is left as it is. Always false. */
+bool decline(Rewriter *rw, const char *format, ...) PRINTF(2, 3);
+/* Records a part of rw->root that is left, though the rest is taken. */
+void add_remark(Rewriter *rw, const char *format, ...) PRINTF(2, 3);
+/* Adds to the last refusal what would help. Always false. */
+bool suggest(Rewriter *rw, const char *format, ...) PRINTF(2, 3);
+/* Records that rw->root is as the pass would make it. Always false. */
+bool already_done(Rewriter *rw);
+
+/* Whether the target has the capability; declines if not. */
+bool supports(Rewriter *rw, Capability capability, Dtype dtype);
+/* Whether the target takes a tensor of this size; declines if not. */
+bool fits_target(Rewriter *rw, uint64_t size);
+
+static inline int64_t opset_of(const Rewriter *rw)
+{
+    return model_opset(rw->model, "");
+}
+
+/* Makes all readers of `old` read `heir`, and erases what that leaves unread. An heir that nothing
+ * reads yet takes the old name. Always true. */
+bool replace(Value *old, Value *heir);

@@ -1,0 +1,13 @@
+/* Whether a result may take the names it is meant to have. */
+#pragma once
+
+#include "ir/ir.h"
+
+/* Fails if writing `path`, and `data_path` unless that is NULL, would harm the input or another
+ * model in the folder. Replacing the input itself is allowed. */
+MUST_CHECK bool check_destination(const Model *model, const char *path, const char *data_path,
+                                  Error *err);
+
+/* For each data file of the model, its location as seen from the folder of `path`; see Storage.
+ * Fails if one does not lie under that folder. */
+MUST_CHECK bool locate_data_files(const Model *model, const char *path, Map *links, Error *err);

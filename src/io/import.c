@@ -1,0 +1,303 @@
+#include "io/import.h"
+
+#include "base/text.h"
+#include "ir/edit.h"
+
+typedef struct Scope {
+    Graph *graph;
+    Map values;
+    const struct Scope *outer;
+    Values *shadowing; /* values that share their name with one of an outer graph */
+    Error *err;
+} Scope;
+
+static bool import_graph(Graph *graph, const Onnx__GraphProto *proto, const Scope *outer);
+
+static const char *text_of(const char *text)
+{
+    return text ? text : "";
+}
+
+static const Tensor *stub_tensor(const Model *model, const Onnx__TensorProto *stub)
+{
+    return model->stored.at[stub->data_type];
+}
+
+static const char *tensor_name(const Tensor *tensor)
+{
+    return text_of(((const Onnx__TensorProto *)tensor->origin)->name);
+}
+
+static Value *look_up(const Scope *scope, const char *name)
+{
+    Value *value = NULL;
+    for (; scope && !value; scope = scope->outer)
+        value = map_get_name(&scope->values, name);
+    return value;
+}
+
+static Value *define(Scope *scope, const char *name)
+{
+    Model *model = scope->graph->model;
+    void **slot = map_name_slot(&scope->values, name);
+    if (*slot || !*name) {
+        error_set(scope->err, *name ? "the name '%s' is defined twice" : "a value has no name%s",
+                  name);
+        return NULL;
+    }
+    Value *value = *slot = add_value(scope->graph, name);
+    reserve_name(model, name);
+    if (look_up(scope->outer, name))
+        PUSH(&model->arena, scope->shadowing, value);
+    return value;
+}
+
+static const Declaration *declaration(Arena *arena, const Onnx__ValueInfoProto *info)
+{
+    Declaration *declared = NEW(arena, Declaration, 1);
+    *declared = (Declaration){.rank = UNKNOWN_RANK, .origin = info};
+    if (!info->type || info->type->value_case != ONNX__TYPE_PROTO__VALUE_TENSOR_TYPE)
+        return declared;
+    declared->dtype = (Dtype)info->type->tensor_type->elem_type;
+    const Onnx__TensorShapeProto *shape = info->type->tensor_type->shape;
+    if (!shape)
+        return declared;
+    DeclaredDim *dims = NEW(arena, DeclaredDim, shape->n_dim);
+    for (size_t i = 0; i < shape->n_dim; i++) {
+        const Onnx__TensorShapeProto__Dimension *dim = shape->dim[i];
+        bool is_number = dim->value_case == ONNX__TENSOR_SHAPE_PROTO__DIMENSION__VALUE_DIM_VALUE;
+        bool is_name = dim->value_case == ONNX__TENSOR_SHAPE_PROTO__DIMENSION__VALUE_DIM_PARAM;
+        dims[i].size = is_number ? MAX(dim->dim_value, -1) : -1;
+        dims[i].name = is_name && *dim->dim_param ? dim->dim_param : NULL;
+    }
+    declared->rank = (int)shape->n_dim;
+    declared->dims = dims;
+    return declared;
+}
+
+static bool import_subgraphs(Node *node, Attr *attr, Onnx__GraphProto *const *protos,
+                             const Scope *scope)
+{
+    Model *model = node->graph->model;
+    attr->graphs = NEW(&model->arena, Graph *, attr->count);
+    for (size_t i = 0; i < attr->count; i++)
+        if (!import_graph(attr->graphs[i] = add_graph(model, node), protos[i], scope))
+            return false;
+    return true;
+}
+
+static bool import_attr(Node *node, const Onnx__AttributeProto *proto, const Scope *scope)
+{
+    Model *model = node->graph->model;
+    Attr attr = {.kind = ATTR_OTHER};
+    switch (proto->type) {
+    case ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__UNDEFINED:
+        return fail(scope->err, "attribute '%s' has no type", text_of(proto->name));
+    case ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__INT:
+        attr = (Attr){.kind = ATTR_INT, .i = proto->i};
+        break;
+    case ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__FLOAT:
+        attr = (Attr){.kind = ATTR_FLOAT, .f = proto->f};
+        break;
+    case ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__STRING: {
+        Buffer text = {0};
+        buffer_append(&text, proto->s.data, proto->s.len);
+        attr = (Attr){NULL, ATTR_STRING, proto->s.len, .s = buffer_finish(&text, &model->arena)};
+        break;
+    }
+    case ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__INTS:
+        attr = (Attr){NULL, ATTR_INTS, proto->n_ints, .ints = proto->ints};
+        break;
+    case ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__FLOATS:
+        attr = (Attr){NULL, ATTR_FLOATS, proto->n_floats, .floats = proto->floats};
+        break;
+    case ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__TENSOR:
+        if (proto->t)
+            attr = (Attr){.kind = ATTR_TENSOR, .tensor = stub_tensor(model, proto->t)};
+        break;
+    case ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__GRAPH:
+        attr = (Attr){NULL, ATTR_GRAPH, 1};
+        if (!proto->g)
+            return fail(scope->err, "attribute '%s' has no graph", text_of(proto->name));
+        if (!import_subgraphs(node, &attr, &proto->g, scope))
+            return false;
+        break;
+    case ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__GRAPHS:
+        attr = (Attr){NULL, ATTR_GRAPHS, proto->n_graphs};
+        if (!import_subgraphs(node, &attr, proto->graphs, scope))
+            return false;
+        break;
+    default: break;
+    }
+    attr.name = text_of(proto->name);
+    attr.origin = proto;
+    PUSH(&model->arena, &node->attrs, attr);
+    return true;
+}
+
+/* What a Constant node with this attribute gives, if it is a dense tensor. */
+static const Tensor *constant_in(Arena *arena, const Attr *attr)
+{
+    const Onnx__AttributeProto *proto = attr->origin;
+    int64_t count = (int64_t)attr->count;
+    switch (attr->kind) {
+    case ATTR_TENSOR: return attr->tensor;
+    case ATTR_INT: return tensor_in_memory(arena, I64, 0, &count, &proto->i);
+    case ATTR_FLOAT: return tensor_in_memory(arena, F32, 0, &count, &proto->f);
+    case ATTR_INTS: return tensor_in_memory(arena, I64, 1, &count, attr->ints);
+    case ATTR_FLOATS: return tensor_in_memory(arena, F32, 1, &count, attr->floats);
+    default: return NULL;
+    }
+}
+
+static bool create_node(Scope *scope, const Onnx__NodeProto *proto)
+{
+    const char *type = text_of(proto->op_type), *domain = text_of(proto->domain);
+    Op op = *text_of(proto->overload) ? OP_UNKNOWN : op_named(domain, type);
+    Node *node = add_node(scope->graph, NULL, op, (int)proto->n_input, (int)proto->n_output);
+    node->type = type;
+    node->domain = domain;
+    node->name = text_of(proto->name);
+    node->origin = proto;
+    reserve_name(scope->graph->model, node->name);
+    for (int i = 0; i < node->output_count; i++) {
+        if (!*proto->output[i])
+            continue;
+        Value *value = define(scope, proto->output[i]);
+        if (!value)
+            return fail_in(scope->err, "node '%s'", node_label(node));
+        set_output(node, i, value);
+    }
+    return *type || fail(scope->err, "node '%s' has no operator", node_label(node));
+}
+
+/* Passes rely on the operands that a known operator cannot do without. */
+static bool check_operands(const Node *node, Error *err)
+{
+    bool all_needed = op_is(node->op, BROADCASTS) || node->op == OP_Concat;
+    for (int i = 0; i < (all_needed ? MAX(node->input_count, 1) : 0) || i < op_inputs(node->op);
+         i++)
+        if (!input(node, i))
+            return fail(err, "%s lacks input %d", node->type, i);
+    if (node->op != OP_UNKNOWN && node->op != OP_If && !output(node, 0))
+        return fail(err, "%s has no output", node->type);
+    return true;
+}
+
+static bool link_node(Node *node, const Scope *scope)
+{
+    const Onnx__NodeProto *proto = node->origin;
+    for (int i = 0; i < node->input_count; i++) {
+        set_input(node, i, look_up(scope, proto->input[i]));
+        if (*proto->input[i] && !input(node, i))
+            return fail(scope->err, "input '%s' is not defined", proto->input[i]);
+    }
+    for (size_t i = 0; i < proto->n_attribute; i++)
+        if (!import_attr(node, proto->attribute[i], scope))
+            return false;
+    if (!check_operands(node, scope->err))
+        return false;
+    if (node->op == OP_Constant && node->attrs.count == 1 && node->input_count == 0)
+        output(node, 0)->tensor = constant_in(&node->graph->model->arena, &node->attrs.at[0]);
+    return true;
+}
+
+/* Defines every name of the graph, so that nodes may come in any order. */
+static bool define_values(Scope *scope, const Onnx__GraphProto *proto)
+{
+    Model *model = scope->graph->model;
+    for (size_t i = 0; i < proto->n_input; i++) {
+        Value *value = define(scope, text_of(proto->input[i]->name));
+        if (!value)
+            return false;
+        value->as_input = declaration(&model->arena, proto->input[i]);
+        PUSH(&model->arena, &scope->graph->inputs, value);
+    }
+    for (size_t i = 0; i < proto->n_initializer; i++) {
+        const Tensor *tensor = stub_tensor(model, proto->initializer[i]);
+        Value *value = map_get_name(&scope->values, tensor_name(tensor));
+        if ((!value || value->tensor) && !(value = define(scope, tensor_name(tensor))))
+            return false;
+        add_initializer(value, tensor);
+    }
+    for (size_t i = 0; i < proto->n_sparse_initializer; i++) {
+        const Onnx__TensorProto *stub = proto->sparse_initializer[i]->values;
+        const char *name = stub ? tensor_name(stub_tensor(model, stub)) : "";
+        if (!map_get_name(&scope->values, name))
+            *map_name_slot(&scope->values, name) = add_value(scope->graph, name);
+        reserve_name(model, name);
+    }
+    for (size_t i = 0; i < proto->n_node; i++)
+        if (!create_node(scope, proto->node[i]))
+            return false;
+    return true;
+}
+
+static bool link_graph(const Scope *scope, const Onnx__GraphProto *proto)
+{
+    Graph *graph = scope->graph;
+    Arena *arena = &graph->model->arena;
+    EACH_NODE (node, graph)
+        if (!link_node(node, scope))
+            return fail_in(scope->err, "node '%s'", node_label(node));
+    for (size_t i = 0; i < proto->n_output; i++) {
+        const char *name = text_of(proto->output[i]->name);
+        Value *value = look_up(scope, name);
+        if (!value)
+            return fail(scope->err, "graph output '%s' is not defined", name);
+        add_graph_output(graph, value, declaration(arena, proto->output[i]));
+    }
+    for (size_t i = 0; i < proto->n_value_info; i++) {
+        Value *value = map_get_name(&scope->values, text_of(proto->value_info[i]->name));
+        if (value)
+            value->described = declaration(arena, proto->value_info[i]);
+    }
+    return sort_graph(graph, scope->err);
+}
+
+static bool import_graph(Graph *graph, const Onnx__GraphProto *proto, const Scope *outer)
+{
+    Arena scratch = {0};
+    Scope scope = {graph, {&scratch}, outer, outer->shadowing, outer->err};
+    graph->name = text_of(proto->name);
+    graph->origin = proto;
+    bool ok = define_values(&scope, proto) && link_graph(&scope, proto);
+    arena_free(&scratch);
+    return ok;
+}
+
+static Function function_of(const Onnx__FunctionProto *proto)
+{
+    Function function = {text_of(proto->domain), text_of(proto->name)};
+    for (size_t i = 0; i < proto->n_node; i++) {
+        Op op = op_named(text_of(proto->node[i]->domain), text_of(proto->node[i]->op_type));
+        function.attends |= op == OP_Softmax || op_is(op, ATTENDS);
+    }
+    return function;
+}
+
+bool import_model(Model *model, const Onnx__ModelProto *proto, Error *err)
+{
+    if (!proto->graph)
+        return fail(err, "is not an ONNX model: it has no graph");
+    model->origin = proto;
+    model->ir_version = proto->ir_version;
+    model->is_trainable = proto->n_training_info > 0;
+    for (size_t i = 0; i < proto->n_opset_import; i++) {
+        const Onnx__OperatorSetIdProto *opset = proto->opset_import[i];
+        PUSH(&model->arena, &model->opsets, (Opset){text_of(opset->domain), opset->version, opset});
+    }
+    if (!model->opsets.count && model->ir_version >= 3)
+        return fail(err, "is truncated or incomplete: it imports no opset");
+    for (size_t i = 0; i < proto->n_functions; i++)
+        PUSH(&model->arena, &model->functions, function_of(proto->functions[i]));
+
+    Values shadowing = {0};
+    Scope top = {.shadowing = &shadowing, .err = err};
+    if (!import_graph(add_graph(model, NULL), proto->graph, &top))
+        return false;
+    /* With these renamed, a pass may use an outer value anywhere within its scope. */
+    EACH (value, shadowing)
+        (*value)->name = fresh_name(model, (*value)->name);
+    return true;
+}

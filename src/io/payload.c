@@ -1,0 +1,185 @@
+#include "io/payload.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+enum { FLOAT_DATA = 4, INT32_DATA = 5, INT64_DATA = 7, DOUBLE_DATA = 10, UINT64_DATA = 11 };
+
+/* Varints have no fixed size, so the place of every so many is noted. */
+enum { VARINTS_PER_MARK = 4096 };
+
+typedef struct Varints {
+    const Source *source;
+    VEC(uint64_t) marks;
+    uint64_t end;
+    size_t entry_size;
+} Varints;
+
+bool is_payload_field(uint32_t number)
+{
+    return number == FLOAT_DATA || number == INT32_DATA || number == INT64_DATA ||
+           number == TENSOR_RAW_DATA || number == DOUBLE_DATA || number == UINT64_DATA;
+}
+
+static uint32_t typed_field(Dtype dtype)
+{
+    switch (dtype) {
+    case F32:
+    case C64: return FLOAT_DATA;
+    case F64:
+    case C128: return DOUBLE_DATA;
+    case I64: return INT64_DATA;
+    case U32:
+    case U64: return UINT64_DATA;
+    default: return INT32_DATA;
+    }
+}
+
+/* The bytes of raw data that one entry of the typed field stands for. */
+static size_t entry_size(Dtype dtype)
+{
+    return dtype == C64 || dtype == C128 ? dtype_bits(dtype) / 16 : MAX(dtype_bits(dtype) / 8, 1);
+}
+
+static bool check_size(const Tensor *tensor, uint64_t found, Error *err)
+{
+    return found == tensor->size ||
+           fail(err, "its type and shape need %" PRIu64 " bytes, but it holds %" PRIu64,
+                tensor->size, found);
+}
+
+static bool read_varint_run(const void *context, uint64_t offset, char *out, size_t size,
+                            Error *err)
+{
+    const Varints *varints = context;
+    uint64_t first = offset / varints->entry_size, last = (offset + size - 1) / varints->entry_size;
+    Cursor cursor = {varints->source, varints->marks.at[first / VARINTS_PER_MARK]};
+    for (uint64_t index = first - first % VARINTS_PER_MARK, value; index <= last; index++) {
+        if (!cursor_varint(&cursor, varints->end, &value, err))
+            return false;
+        for (size_t i = 0; index >= first && i < varints->entry_size; i++) {
+            uint64_t at = index * varints->entry_size + i - offset;
+            if (at < size)
+                out[at] = (char)(value >> (8 * i));
+        }
+    }
+    return true;
+}
+
+static bool read_varints(const Tensor *tensor, const Box *box, char *out, Error *err)
+{
+    return box_each_run(tensor, box, out, read_varint_run, tensor->context, err);
+}
+
+static Tensor *varints_in_file(Model *model, const Tensor *form, Field payload, Error *err)
+{
+    Varints *varints = NEW(&model->arena, Varints, 1);
+    *varints = (Varints){model->sources.at[0], {0}, payload.end, entry_size(form->dtype)};
+    Cursor cursor = {varints->source, payload.content};
+    uint64_t count = 0;
+    for (uint64_t value; cursor.position < payload.end; count++) {
+        if (count % VARINTS_PER_MARK == 0)
+            PUSH(&model->arena, &varints->marks, cursor.position);
+        if (!cursor_varint(&cursor, payload.end, &value, err))
+            return NULL;
+    }
+    if (!check_size(form, count * varints->entry_size, err))
+        return NULL;
+    return tensor_computed(&model->arena, form->dtype, form->rank, form->dims, read_varints,
+                           varints);
+}
+
+static Tensor *left_in_file(Model *model, Tensor *form, Field payload, Error *err)
+{
+    uint64_t size = payload.end - payload.content;
+    if (payload.number != TENSOR_RAW_DATA && payload.number != typed_field(form->dtype)) {
+        error_set(err, "its elements are in a field that is not for %s", dtype_name(form->dtype));
+        return NULL;
+    }
+    if (payload.number != TENSOR_RAW_DATA && payload.number != FLOAT_DATA &&
+        payload.number != DOUBLE_DATA)
+        return varints_in_file(model, form, payload, err);
+    if (dtype_bits(form->dtype) && !check_size(form, size, err))
+        return NULL;
+    Tensor *tensor = tensor_in_file(&model->arena, form->dtype, form->rank, form->dims,
+                                    model->sources.at[0], payload.content);
+    tensor->size = size;
+    return tensor;
+}
+
+static Tensor *unpacked(Arena *arena, Tensor *tensor, const Onnx__TensorProto *proto, Error *err)
+{
+    if (!dtype_bits(tensor->dtype))
+        return tensor;
+    if (proto->has_raw_data) {
+        tensor->bytes = proto->raw_data.data;
+        return check_size(tensor, proto->raw_data.len, err) ? tensor : NULL;
+    }
+    const struct {
+        size_t count, size;
+        const void *entries;
+    } fields[] =
+        {
+            [FLOAT_DATA] = {proto->n_float_data, sizeof(float), proto->float_data},
+            [INT32_DATA] = {proto->n_int32_data, sizeof(int32_t), proto->int32_data},
+            [INT64_DATA] = {proto->n_int64_data, sizeof(int64_t), proto->int64_data},
+            [DOUBLE_DATA] = {proto->n_double_data, sizeof(double), proto->double_data},
+            [UINT64_DATA] = {proto->n_uint64_data, sizeof(uint64_t), proto->uint64_data},
+        },
+      *field = &fields[typed_field(tensor->dtype)];
+    size_t size = entry_size(tensor->dtype);
+    if (!check_size(tensor, field->count * size, err))
+        return NULL;
+    char *bytes = arena_alloc(arena, field->count, size);
+    for (size_t i = 0; i < field->count; i++)
+        memcpy(bytes + i * size, (const char *)field->entries + i * field->size, size);
+    tensor->bytes = bytes;
+    return tensor;
+}
+
+/* Small tensors are what shapes and scalars are made of, so passes find them in memory. */
+static Tensor *loaded_if_small(Arena *arena, Tensor *tensor, Error *err)
+{
+    if (!tensor || tensor->recipe == RECIPE_MEMORY || tensor->size >= SMALL_TENSOR ||
+        !dtype_bits(tensor->dtype))
+        return tensor;
+    void *bytes = arena_alloc(arena, tensor->size, 1);
+    if (!tensor_load(tensor, bytes, err))
+        return NULL;
+    return tensor_in_memory(arena, tensor->dtype, tensor->rank, tensor->dims, bytes);
+}
+
+static bool check_form(const Onnx__TensorProto *proto, Error *err)
+{
+    if (proto->data_type <= 0)
+        return fail(err, "has no element type");
+    if (proto->segment)
+        return fail(err, "is a segment of a tensor, which ONNX Runtime does not load either");
+    if (count_elements((int)proto->n_dims, proto->dims) < 0)
+        return fail(err, "has a negative or impossibly large dimension");
+    return true;
+}
+
+const Tensor *import_tensor(Model *model, DataFiles *files, const Onnx__TensorProto *proto,
+                            Field payload, Error *err)
+{
+    if (!check_form(proto, err))
+        return NULL;
+    Arena *arena = &model->arena;
+    Tensor *tensor =
+        tensor_in_memory(arena, (Dtype)proto->data_type, (int)proto->n_dims, proto->dims, NULL);
+    if (proto->data_location == ONNX__TENSOR_PROTO__DATA_LOCATION__EXTERNAL)
+        tensor = external_tensor(model, files, proto, tensor, err);
+    else if (payload.number)
+        tensor = left_in_file(model, tensor, payload, err);
+    else
+        tensor = unpacked(arena, tensor, proto, err);
+    if ((tensor = loaded_if_small(arena, tensor, err)))
+        tensor->origin = proto;
+    return tensor;
+}
+
+bool is_opaque(const Tensor *tensor)
+{
+    return tensor->recipe == RECIPE_MEMORY && !dtype_bits(tensor->dtype);
+}

@@ -1,0 +1,210 @@
+#include "io/splice.h"
+
+#include "io/payload.h"
+
+#include <assert.h>
+#include <inttypes.h>
+#include <string.h>
+
+enum { PAGE_SIZE = 4096 };
+
+/* A stretch of the model file: bytes, or else a tensor. */
+typedef struct Piece {
+    const void *bytes;
+    const Tensor *tensor;
+    uint64_t size;
+} Piece;
+
+typedef struct Splicer {
+    Arena *arena;
+    const Skeleton *skeleton;
+    Storage storage;
+    VEC(Piece) pieces;
+    Map linked;
+    size_t tensors;
+    Layout layout;
+} Splicer;
+
+static Piece piece_of(Splicer *splicer, Buffer *buffer)
+{
+    size_t size = buffer->size;
+    return (Piece){buffer_finish(buffer, splicer->arena), NULL, size};
+}
+
+static uint64_t add_piece(Splicer *splicer, Piece piece)
+{
+    PUSH(splicer->arena, &splicer->pieces, piece);
+    return piece.size;
+}
+
+/* Decides where a tensor goes. NULL if it is inline. */
+static const char *place(Splicer *splicer, Stub stub, uint64_t *offset)
+{
+    const Tensor *tensor = stub.tensor;
+    const Source *source = tensor->recipe == RECIPE_FILE ? tensor->file.source : NULL;
+    const Map *links = splicer->storage.links;
+    const char *link = source && links ? map_get(links, &source, sizeof(const Source *)) : NULL;
+    if (link) {
+        void **seen = map_name_slot(&splicer->linked, link);
+        if (!*seen)
+            PUSH(splicer->arena, &splicer->layout.linked, *seen = (void *)link);
+        splicer->layout.linked_size += tensor->size;
+        *offset = tensor->file.offset;
+        return link;
+    }
+    /* Not every loader looks for the data of tensors other than initializers. */
+    bool may_leave = stub.initializer || (source && source->is_data_file);
+    if (!splicer->storage.data_name || tensor->size < SMALL_TENSOR || !may_leave)
+        return NULL;
+    FileLayout *data = &splicer->layout.data;
+    *offset = (data->size + PAGE_SIZE - 1) / PAGE_SIZE * PAGE_SIZE;
+    data->size = *offset + tensor->size;
+    PUSH(splicer->arena, &data->placements, (Placement){tensor, *offset});
+    return splicer->storage.data_name;
+}
+
+/* A tensor's message without its elements. */
+static Onnx__TensorProto head_of(Stub stub)
+{
+    const Tensor *tensor = stub.tensor;
+    Onnx__TensorProto proto = ONNX__TENSOR_PROTO__INIT;
+    if (tensor->origin)
+        proto = *(const Onnx__TensorProto *)tensor->origin;
+    if (stub.initializer)
+        proto.name = (char *)stub.initializer;
+    if (is_opaque(tensor))
+        return proto;
+    proto.n_dims = (size_t)tensor->rank;
+    proto.dims = (int64_t *)tensor->dims;
+    proto.has_data_type = true;
+    proto.data_type = (int32_t)tensor->dtype;
+    proto.n_float_data = proto.n_int32_data = proto.n_int64_data = 0;
+    proto.n_double_data = proto.n_uint64_data = proto.n_external_data = 0;
+    proto.has_raw_data = proto.has_data_location = false;
+    return proto;
+}
+
+static void append_external(Buffer *out, Onnx__TensorProto proto, const char *location,
+                            uint64_t offset, uint64_t size)
+{
+    Arena arena = {0};
+    const char *pairs[][2] = {{"location", location},
+                              {"offset", arena_printf(&arena, "%" PRIu64, offset)},
+                              {"length", arena_printf(&arena, "%" PRIu64, size)}};
+    Onnx__StringStringEntryProto entries[COUNT(pairs)], *list[COUNT(pairs)];
+    for (size_t i = 0; i < COUNT(pairs); i++) {
+        onnx__string_string_entry_proto__init(list[i] = &entries[i]);
+        entries[i].key = (char *)pairs[i][0];
+        entries[i].value = (char *)pairs[i][1];
+    }
+    proto.n_external_data = COUNT(list);
+    proto.external_data = list;
+    proto.has_data_location = true;
+    proto.data_location = ONNX__TENSOR_PROTO__DATA_LOCATION__EXTERNAL;
+    append_message(out, &proto.base);
+    arena_free(&arena);
+}
+
+static uint64_t splice_tensor(Splicer *splicer, Stub stub)
+{
+    const Tensor *tensor = stub.tensor;
+    Onnx__TensorProto proto = head_of(stub);
+    Buffer head = {0};
+    uint64_t offset = 0;
+    const char *location = place(splicer, stub, &offset);
+    splicer->tensors++;
+    if (location)
+        append_external(&head, proto, location, offset, tensor->size);
+    else
+        append_message(&head, &proto.base);
+    if (location || is_opaque(tensor))
+        return add_piece(splicer, piece_of(splicer, &head));
+
+    append_tag(&head, TENSOR_RAW_DATA, WIRE_BYTES);
+    append_varint(&head, tensor->size);
+    uint64_t size = add_piece(splicer, piece_of(splicer, &head));
+    bool in_memory = tensor->recipe == RECIPE_MEMORY;
+    return size + add_piece(splicer, (Piece){in_memory ? tensor->bytes : NULL,
+                                             in_memory ? NULL : tensor, tensor->size});
+}
+
+static uint64_t next_varint(const uint8_t **at, const uint8_t *end)
+{
+    uint64_t value;
+    bool is_whole = take_varint(at, end, &value);
+    assert(is_whole);
+    return value;
+}
+
+/* Returns the message's size with its tensors. */
+static uint64_t splice_message(Splicer *splicer, const ProtobufCMessageDescriptor *schema,
+                               const uint8_t *at, const uint8_t *end)
+{
+    if (schema == &onnx__tensor_proto__descriptor) {
+        next_varint(&at, end);
+        return splice_tensor(splicer, splicer->skeleton->stubs.at[next_varint(&at, end)]);
+    }
+    uint64_t size = 0;
+    const uint8_t *unchanged = at; /* from here to the current field */
+    while (at < end) {
+        const uint8_t *field = at;
+        uint64_t tag = next_varint(&at, end), type = tag & 7;
+        uint64_t length = type == WIRE_FIXED64   ? 8
+                          : type == WIRE_FIXED32 ? 4
+                                                 : next_varint(&at, end);
+        const uint8_t *content = at;
+        at += type == WIRE_VARINT ? 0 : length;
+        const ProtobufCMessageDescriptor *inner =
+            message_in(protobuf_c_message_descriptor_get_field(schema, (unsigned)(tag >> 3)));
+        if (!inner)
+            continue;
+
+        size_t mark = splicer->pieces.count, tensors = splicer->tensors;
+        uint64_t before =
+            add_piece(splicer, (Piece){unchanged, NULL, (uint64_t)(field - unchanged)});
+        add_piece(splicer, (Piece){0});
+        length = splice_message(splicer, inner, content, at);
+        if (splicer->tensors == tensors) {
+            splicer->pieces.count = mark;
+            continue;
+        }
+        Buffer header = {0};
+        append_varint(&header, tag);
+        append_varint(&header, length);
+        size += before + header.size + length;
+        splicer->pieces.at[mark + 1] = piece_of(splicer, &header);
+        unchanged = at;
+    }
+    return size + add_piece(splicer, (Piece){unchanged, NULL, (uint64_t)(end - unchanged)});
+}
+
+static void add_to_file(Arena *arena, FileLayout *file, const Tensor *tensor)
+{
+    PUSH(arena, &file->placements, (Placement){tensor, file->size});
+    file->size += tensor->size;
+}
+
+static void flush_bytes(Arena *arena, FileLayout *file, Buffer *bytes)
+{
+    int64_t size = (int64_t)bytes->size;
+    add_to_file(arena, file, tensor_in_memory(arena, U8, 1, &size, buffer_finish(bytes, arena)));
+}
+
+Layout splice_tensors(const Skeleton *skeleton, Storage storage, Arena *arena)
+{
+    Splicer splicer = {arena, skeleton, storage, .linked = {arena}};
+    const uint8_t *start = (const uint8_t *)skeleton->bytes.bytes;
+    splice_message(&splicer, &onnx__model_proto__descriptor, start, start + skeleton->bytes.size);
+
+    Buffer bytes = {0};
+    EACH (piece, splicer.pieces) {
+        if (!piece->tensor) {
+            buffer_append(&bytes, piece->bytes, piece->size);
+            continue;
+        }
+        flush_bytes(arena, &splicer.layout.model, &bytes);
+        add_to_file(arena, &splicer.layout.model, piece->tensor);
+    }
+    flush_bytes(arena, &splicer.layout.model, &bytes);
+    return splicer.layout;
+}

@@ -1,0 +1,137 @@
+#include "io/temporary.h"
+
+#include "base/path.h"
+
+#include <assert.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static const int interrupts[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+
+/* The program's only mutable globals, since a signal handler has no other way to find them. */
+static _Atomic(const char *) pending[8];
+static bool is_watching;
+
+static void remove_pending(void)
+{
+    for (size_t i = 0; i < COUNT(pending); i++) {
+        const char *path = pending[i];
+        if (path)
+            unlink(path);
+    }
+}
+
+static void on_interrupt(int number)
+{
+    remove_pending();
+    raise(number);
+}
+
+static void watch_for_exit(void)
+{
+    if (is_watching)
+        return;
+    is_watching = true;
+    atexit(remove_pending);
+    struct sigaction action = {.sa_handler = on_interrupt, .sa_flags = (int)SA_RESETHAND}, old;
+    for (size_t i = 0; i < COUNT(interrupts); i++)
+        if (sigaction(interrupts[i], NULL, &old) == 0 && old.sa_handler != SIG_IGN)
+            sigaction(interrupts[i], &action, NULL);
+}
+
+void hold_interrupts(bool hold)
+{
+    sigset_t set;
+    sigemptyset(&set);
+    for (size_t i = 0; i < COUNT(interrupts); i++)
+        sigaddset(&set, interrupts[i]);
+    pthread_sigmask(hold ? SIG_BLOCK : SIG_UNBLOCK, &set, NULL);
+}
+
+static void exchange_pending(const char *old, const char *path)
+{
+    size_t i = 0;
+    while (pending[i] != old) {
+        i++;
+        assert(i < COUNT(pending));
+    }
+    pending[i] = path;
+}
+
+/* Claims an unused hidden name in the folder of `beside`, as a new file or a link to `original`. */
+static bool claim(Temporary *file, const char *beside, const char *original, Arena *arena)
+{
+    watch_for_exit();
+    const char *folder = path_folder(arena, beside);
+    for (unsigned attempt = 0;; attempt++) {
+        const char *name = arena_printf(arena, ".rewrite-%ld-%u.tmp", (long)getpid(), attempt);
+        const char *path = path_join(arena, folder, name);
+        hold_interrupts(true);
+        int result = original ? link(original, path)
+                              : open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+        int cause = errno;
+        if (result >= 0) {
+            *file = (Temporary){path, original ? -1 : result};
+            exchange_pending(NULL, path);
+        }
+        hold_interrupts(false);
+        errno = cause;
+        if (result >= 0 || cause != EEXIST)
+            return result >= 0;
+    }
+}
+
+bool temporary_create(Temporary *file, const char *destination, Arena *arena, Error *err)
+{
+    if (!claim(file, destination, NULL, arena))
+        return fail(err, "%s: cannot write in its folder: %s", destination, strerror(errno));
+    struct stat old;
+    if (stat(destination, &old) == 0)
+        fchmod(file->fd, old.st_mode & 0777);
+    return true;
+}
+
+bool temporary_link(Temporary *file, const Temporary *original, Arena *arena)
+{
+    return claim(file, original->path, original->path, arena);
+}
+
+bool temporary_close(Temporary *file, bool durable, const char *destination, Error *err)
+{
+    if (durable && fsync(file->fd) != 0)
+        return fail(err, "%s: %s", destination, strerror(errno));
+    int result = close(file->fd);
+    file->fd = -1;
+    return result == 0 || fail(err, "%s: %s", destination, strerror(errno));
+}
+
+bool temporary_rename(Temporary *file, const char *destination, Error *err)
+{
+    if (rename(file->path, destination) != 0)
+        return fail(err, "%s: %s", destination, strerror(errno));
+    temporary_keep(file);
+    return true;
+}
+
+void temporary_keep(Temporary *file)
+{
+    exchange_pending(file->path, NULL);
+    file->path = NULL;
+}
+
+void temporary_remove(Temporary *file)
+{
+    if (!file->path)
+        return;
+    if (file->fd >= 0)
+        close(file->fd);
+    unlink(file->path);
+    temporary_keep(file);
+}

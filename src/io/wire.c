@@ -1,0 +1,51 @@
+#include "io/wire.h"
+
+bool take_varint(const uint8_t **at, const uint8_t *end, uint64_t *value)
+{
+    *value = 0;
+    for (int shift = 0; shift < 7 * MAX_VARINT_SIZE && *at < end; shift += 7) {
+        uint8_t byte = *(*at)++;
+        *value |= (uint64_t)(byte & 0x7f) << shift;
+        if (byte < 0x80)
+            return true;
+    }
+    return false;
+}
+
+void append_varint(Buffer *out, uint64_t value)
+{
+    uint8_t bytes[MAX_VARINT_SIZE];
+    size_t size = 0;
+    for (; value >= 0x80; value >>= 7)
+        bytes[size++] = (uint8_t)(value | 0x80);
+    bytes[size++] = (uint8_t)value;
+    buffer_append(out, bytes, size);
+}
+
+const ProtobufCMessageDescriptor *message_in(const ProtobufCFieldDescriptor *field)
+{
+    return field && field->type == PROTOBUF_C_TYPE_MESSAGE ? field->descriptor : NULL;
+}
+
+static void *allocate(void *arena, size_t size)
+{
+    return arena_alloc(arena, size, 1);
+}
+
+static void keep(void *arena, void *block)
+{
+    (void)arena, (void)block;
+}
+
+void *unpack_message(Arena *arena, const ProtobufCMessageDescriptor *schema, const Buffer *bytes)
+{
+    ProtobufCAllocator allocator = {allocate, keep, arena};
+    return protobuf_c_message_unpack(schema, &allocator, bytes->size,
+                                     (const uint8_t *)bytes->bytes);
+}
+
+void append_message(Buffer *out, const ProtobufCMessage *message)
+{
+    protobuf_c_message_pack(message,
+                            buffer_extend(out, protobuf_c_message_get_packed_size(message)));
+}

@@ -1,0 +1,38 @@
+/* The protobuf wire format, as far as it takes to keep weights away from protobuf-c, which would
+ * copy them.
+ *
+ * A model is unpacked from, and packed to, a skeleton: the same message with every TensorProto
+ * replaced by a stub, whose `data_type` is an index into a table of tensors. io/scan.h lifts the
+ * tensors out of a file, and io/splice.h puts them back. */
+#pragma once
+
+#include "base/buffer.h"
+#include "onnx.pb-c.h"
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#define MAX_MESSAGE_SIZE ((uint64_t)INT32_MAX)
+
+enum { WIRE_VARINT = 0, WIRE_FIXED64 = 1, WIRE_BYTES = 2, WIRE_FIXED32 = 5 };
+enum { MAX_VARINT_SIZE = 10 };
+enum { TENSOR_DATA_TYPE = 2, TENSOR_RAW_DATA = 9 }; /* field numbers */
+
+/* Tensors smaller than this are held in memory, and always written inline. */
+enum { SMALL_TENSOR = 1024 };
+
+/* Reads a varint and moves *at past it. False if it does not end before `end`. */
+bool take_varint(const uint8_t **at, const uint8_t *end, uint64_t *value);
+void append_varint(Buffer *out, uint64_t value);
+
+static inline void append_tag(Buffer *out, uint32_t field, unsigned wire_type)
+{
+    append_varint(out, (uint64_t)field << 3 | wire_type);
+}
+
+/* The schema of a field that holds a message, else NULL. */
+const ProtobufCMessageDescriptor *message_in(const ProtobufCFieldDescriptor *field);
+
+/* NULL if the bytes are not such a message. */
+void *unpack_message(Arena *arena, const ProtobufCMessageDescriptor *schema, const Buffer *bytes);
+void append_message(Buffer *out, const ProtobufCMessage *message);

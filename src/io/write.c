@@ -1,0 +1,169 @@
+#include "io/write.h"
+
+#include "base/os.h"
+#include "base/path.h"
+#include "base/text.h"
+#include "io/destination.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+/* Leaves room under protobuf's limit for what loaders add to a model. */
+#define LARGEST_INLINE_MODEL (MAX_MESSAGE_SIZE - (64 << 20))
+
+bool writer_plan(Writer *writer, const Model *model, const char *path, bool link_weights,
+                 Error *err)
+{
+    *writer = (Writer){.model = model, .path = path, .links = {&writer->arena}};
+    Arena *arena = &writer->arena;
+    if (link_weights && !(check_destination(model, path, NULL, err) &&
+                          locate_data_files(model, path, &writer->links, err)))
+        return false;
+
+    const char *data_path = arena_printf(arena, "%s.data", path);
+    writer->skeleton = export_model(model, arena);
+    writer->storage =
+        (Storage){model->sources.count > 1 ? path_name(data_path) : NULL, &writer->links};
+    writer->layout = splice_tensors(&writer->skeleton, writer->storage, arena);
+    if (writer->layout.model.size > LARGEST_INLINE_MODEL && !writer->storage.data_name) {
+        writer->storage.data_name = path_name(data_path);
+        writer->layout = splice_tensors(&writer->skeleton, writer->storage, arena);
+    }
+    if (writer->layout.model.size > MAX_MESSAGE_SIZE)
+        return fail(err, "%s: the graph would exceed protobuf's 2 GiB even without its weights",
+                    path);
+
+    if (writer->layout.data.size) {
+        writer->data_path = data_path;
+        EACH (location, writer->layout.linked)
+            if (equals(*location, path_name(data_path)))
+                return fail(err,
+                            "--link-weights: %s would be both linked to and replaced; choose "
+                            "another output name",
+                            data_path);
+    }
+    return check_destination(model, path, writer->data_path, err);
+}
+
+static bool exists(const char *path)
+{
+    struct stat status;
+    return path && lstat(path, &status) == 0;
+}
+
+/* A crash must not cost a file that was there before, so its replacement is flushed first. */
+static bool replaces_files(const Writer *writer)
+{
+    return exists(writer->path) || exists(writer->data_path);
+}
+
+static bool stage_file(Writer *writer, Temporary *file, const char *destination,
+                       const FileLayout *layout, const Workers *workers, Error *err)
+{
+    if (!temporary_create(file, destination, &writer->arena, err))
+        return false;
+    if (!os_reserve(file->fd, layout->size))
+        return fail(err, "%s: %s", destination, strerror(errno));
+    return store_tensors(file->fd, destination, layout->placements, workers, err) &&
+           temporary_close(file, replaces_files(writer), destination, err);
+}
+
+bool writer_stage(Writer *writer, const Workers *workers, Error *err)
+{
+    const Workers *quietly = &(Workers){.threads = workers->threads};
+    if (writer->data_path) {
+        if (!stage_file(writer, &writer->data, writer->data_path, &writer->layout.data, workers,
+                        err))
+            return false;
+        Storage hidden = {path_name(writer->data.path), &writer->links};
+        Layout layout = splice_tensors(&writer->skeleton, hidden, &writer->arena);
+        if (!stage_file(writer, &writer->interim, writer->path, &layout.model, quietly, err))
+            return false;
+    }
+    if (!stage_file(writer, &writer->final, writer->path, &writer->layout.model,
+                    writer->data_path ? quietly : workers, err))
+        return false;
+    EACH (source, writer->model->sources)
+        if (!source_check_unchanged(*source, err))
+            return false;
+    return true;
+}
+
+const char *writer_staged_path(const Writer *writer)
+{
+    return writer->data_path ? writer->interim.path : writer->final.path;
+}
+
+static int lock_folder(const char *path, int operation)
+{
+    Arena arena = {0};
+    int folder = open(path_folder(&arena, path), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    arena_free(&arena);
+    if (folder >= 0)
+        flock(folder, operation); /* some network file systems have no locks; go on without */
+    return folder;
+}
+
+int lock_against_commits(const char *path)
+{
+    return lock_folder(path, LOCK_SH);
+}
+
+/* Renames reach the disk in the order in which they were made only if each is flushed. */
+static bool rename_durably(Temporary *file, const char *path, int folder, Error *err)
+{
+    if (!temporary_rename(file, path, err))
+        return false;
+    if (folder >= 0)
+        fsync(folder);
+    return true;
+}
+
+/* The old graph must be gone before its data is, and the new one cannot name that data before it
+ * is there. The interim graph bridges the two steps. */
+static bool replace_pair(Writer *writer, Temporary *second_name, int folder, Error *err)
+{
+    if (!rename_durably(&writer->interim, writer->path, folder, err))
+        return false;
+    /* Without hard links there is a moment at which the model does not load. */
+    Temporary *data = second_name->path ? second_name : &writer->data;
+    if (rename_durably(data, writer->data_path, folder, err) &&
+        rename_durably(&writer->final, writer->path, folder, err))
+        return true;
+    /* Keep the file that makes the new model whole. */
+    temporary_keep(writer->data.path ? &writer->data : &writer->final);
+    return false;
+}
+
+bool writer_commit(Writer *writer, Error *err)
+{
+    int folder = lock_folder(writer->path, LOCK_EX);
+    bool replaces_pair = writer->data_path && exists(writer->path);
+    Temporary second_name = {0};
+    if (replaces_pair && !temporary_link(&second_name, &writer->data, &writer->arena))
+        second_name.path = NULL;
+    int flushed = replaces_files(writer) ? folder : -1;
+
+    hold_interrupts(true);
+    bool ok = replaces_pair ? replace_pair(writer, &second_name, flushed, err)
+                            : (!writer->data_path ||
+                               rename_durably(&writer->data, writer->data_path, flushed, err)) &&
+                                  rename_durably(&writer->final, writer->path, flushed, err);
+    temporary_remove(&second_name);
+    temporary_remove(&writer->data);
+    hold_interrupts(false);
+    if (folder >= 0)
+        close(folder);
+    return ok;
+}
+
+void writer_free(Writer *writer)
+{
+    temporary_remove(&writer->data);
+    temporary_remove(&writer->interim);
+    temporary_remove(&writer->final);
+    buffer_free(&writer->skeleton.bytes);
+    arena_free(&writer->arena);
+}

@@ -1,0 +1,314 @@
+#include "ir/edit.h"
+
+#include "base/text.h"
+
+#include <assert.h>
+#include <stdio.h>
+
+/* A name's slot holds the next number to try after it. */
+static uint32_t *name_counter(Model *model, const char *name)
+{
+    void **slot = map_name_slot(&model->names, name);
+    if (!*slot)
+        *slot = NEW(&model->arena, uint32_t, 1);
+    return *slot;
+}
+
+void reserve_name(Model *model, const char *name)
+{
+    name_counter(model, name);
+}
+
+const char *fresh_name(Model *model, const char *hint)
+{
+    const char *name = arena_printf(&model->arena, "%s", hint);
+    while (map_get_name(&model->names, name))
+        name = arena_printf(&model->arena, "%s_%u", hint, ++*name_counter(model, hint));
+    reserve_name(model, name);
+    return name;
+}
+
+void import_opset(Model *model, const char *domain, int64_t version)
+{
+    if (!model_opset(model, domain))
+        PUSH(&model->arena, &model->opsets, (Opset){domain, version});
+}
+
+Graph *add_graph(Model *model, Node *owner)
+{
+    Graph *graph = NEW(&model->arena, Graph, 1);
+    *graph = (Graph){.name = "", .model = model, .owner = owner};
+    *(owner ? &model->last_graph->next : &model->graph) = graph;
+    return model->last_graph = graph;
+}
+
+Value *add_value(Graph *graph, const char *name)
+{
+    Value *value = NEW(&graph->model->arena, Value, 1);
+    *value = (Value){name, graph->model->value_count++, graph, .type.rank = UNKNOWN_RANK};
+    return value;
+}
+
+void add_initializer(Value *value, const Tensor *tensor)
+{
+    value->tensor = tensor;
+    PUSH(&value->graph->model->arena, &value->graph->initializers, value);
+}
+
+void redirect_use(Use *use, Value *value)
+{
+    if (use->value) {
+        *(use->previous ? &use->previous->next : &use->value->uses) = use->next;
+        if (use->next)
+            use->next->previous = use->previous;
+    }
+    *use = (Use){value, use->node, NULL, value ? value->uses : NULL};
+    if (use->next)
+        use->next->previous = use;
+    if (value)
+        value->uses = use;
+}
+
+void add_graph_output(Graph *graph, Value *value, const Declaration *declared)
+{
+    Output *out = NEW(&graph->model->arena, Output, 1);
+    out->declared = declared;
+    redirect_use(&out->use, value);
+    PUSH(&graph->model->arena, &graph->outputs, out);
+}
+
+static void link_node(Node *node, Node *before)
+{
+    Graph *graph = node->graph;
+    node->next = before;
+    node->previous = before ? before->previous : graph->last;
+    *(node->previous ? &node->previous->next : &graph->first) = node;
+    *(before ? &before->previous : &graph->last) = node;
+}
+
+/* The node keeps its own links, for walks that are at it. */
+static void unlink_node(const Node *node)
+{
+    *(node->previous ? &node->previous->next : &node->graph->first) = node->next;
+    *(node->next ? &node->next->previous : &node->graph->last) = node->previous;
+}
+
+static void widen_inputs(Node *node, int count)
+{
+    Use *inputs = NEW(&node->graph->model->arena, Use, (size_t)count);
+    for (int i = 0; i < count; i++) {
+        inputs[i].node = node;
+        redirect_use(&inputs[i], input(node, i));
+        if (i < node->input_count)
+            redirect_use(&node->inputs[i], NULL);
+    }
+    node->inputs = inputs;
+    node->input_count = count;
+}
+
+Node *add_node(Graph *graph, Node *before, Op op, int input_count, int output_count)
+{
+    Model *model = graph->model;
+    Node *node = NEW(&model->arena, Node, 1);
+    *node = (Node){op, op_name(op), op_domain(op), "", model->node_count++, .graph = graph};
+    node->order = before ? before->order : graph->last ? graph->last->order + 1 : 0;
+    node->outputs = NEW(&model->arena, Value *, (size_t)output_count);
+    node->output_count = output_count;
+    widen_inputs(node, input_count);
+    link_node(node, next_live(before));
+    return node;
+}
+
+void set_input(Node *node, int index, Value *value)
+{
+    if (index >= node->input_count)
+        widen_inputs(node, index + 1);
+    redirect_use(&node->inputs[index], value);
+}
+
+void remove_input(Node *node, int index)
+{
+    for (int i = index; i < node->input_count; i++)
+        redirect_use(&node->inputs[i], input(node, i + 1));
+    node->input_count--;
+}
+
+void set_output(Node *node, int index, Value *value)
+{
+    node->outputs[index] = value;
+    value->producer = node;
+}
+
+void set_attr(Node *node, Attr attr)
+{
+    Arena *arena = &node->graph->model->arena;
+    if (attr.kind == ATTR_INTS)
+        attr.ints = arena_copy(arena, attr.ints, attr.count, sizeof *attr.ints);
+    EACH (old, node->attrs) {
+        if (equals(old->name, attr.name)) {
+            *old = attr;
+            return;
+        }
+    }
+    PUSH(arena, &node->attrs, attr);
+}
+
+void inherit_name(Value *heir, Value *value)
+{
+    heir->name = value->name;
+    heir->described = value->described;
+    value->name = fresh_name(value->graph->model, value->name);
+    value->described = NULL;
+}
+
+bool can_inherit_output(const Value *heir, const Value *value)
+{
+    return heir->producer && heir->graph == value->graph && !is_graph_output(heir);
+}
+
+void replace_value(Value *value, Value *heir)
+{
+    assert(value != heir);
+    Value *named = heir;
+    if (is_graph_output(value)) {
+        if (!can_inherit_output(heir, value)) {
+            Node *copy = add_node(value->graph, NULL, OP_Identity, 1, 1);
+            set_input(copy, 0, heir);
+            set_output(copy, 0, named = add_value(value->graph, NULL));
+            named->type = heir->type;
+        }
+        inherit_name(named, value);
+    }
+    while (value->uses)
+        redirect_use(value->uses, value->uses->node ? heir : named);
+}
+
+static bool is_dead(const Node *node)
+{
+    for (int i = 0; i < node->output_count; i++)
+        if (is_used(node->outputs[i]))
+            return false;
+    return !node->erased && node->output_count > 0; /* one without outputs is there for an effect */
+}
+
+typedef struct Orphans {
+    Arena arena;
+    Nodes nodes;
+} Orphans;
+
+static void release(Use *use, Orphans *orphans)
+{
+    Value *value = use->value;
+    redirect_use(use, NULL);
+    if (value && !value->uses && value->producer)
+        PUSH(&orphans->arena, &orphans->nodes, value->producer);
+}
+
+static void erase(Node *node, Orphans *orphans)
+{
+    node->erased = true;
+    unlink_node(node);
+    for (int i = 0; i < node->input_count; i++)
+        release(&node->inputs[i], orphans);
+    EACH (attr, node->attrs) {
+        bool holds_graphs = attr->kind == ATTR_GRAPH || attr->kind == ATTR_GRAPHS;
+        for (size_t i = 0; holds_graphs && i < attr->count; i++) {
+            EACH (out, attr->graphs[i]->outputs)
+                release(&(*out)->use, orphans);
+            EACH_NODE (inner, attr->graphs[i])
+                erase(inner, orphans);
+        }
+    }
+}
+
+void hoist_constant(Node *constant)
+{
+    Value *value = output(constant, 0);
+    value->producer = NULL;
+    add_initializer(value, value->tensor);
+    constant->erased = true;
+    unlink_node(constant);
+}
+
+void erase_if_dead(Node *node)
+{
+    if (!is_dead(node))
+        return;
+    Node *room[32];
+    Orphans orphans = {.nodes = {room, 0, COUNT(room)}};
+    erase(node, &orphans);
+    while (orphans.nodes.count) {
+        Node *orphan = orphans.nodes.at[--orphans.nodes.count];
+        if (is_dead(orphan))
+            erase(orphan, &orphans);
+    }
+    arena_free(&orphans.arena);
+}
+
+size_t erase_dead(Model *model)
+{
+    size_t before = model_live_nodes(model), initializers = 0;
+    EACH_GRAPH (graph, model)
+        EACH_NODE (node, graph)
+            erase_if_dead(node);
+    EACH_GRAPH (graph, model) {
+        size_t kept = 0;
+        EACH (value, graph->initializers)
+            if ((*value)->uses || (*value)->as_input)
+                graph->initializers.at[kept++] = *value;
+        initializers += graph->initializers.count - kept;
+        graph->initializers.count = kept;
+    }
+    return before - model_live_nodes(model) + initializers;
+}
+
+/* A depth-first sort, with its own stack: chains of nodes are longer than the C stack is deep. */
+typedef enum Visit { UNSEEN, OPEN, PLACED } Visit;
+
+typedef struct Sort {
+    Arena arena;
+    const Graph *graph;
+    Nodes stack;
+    const Node *cycle;
+} Sort;
+
+/* During a sort, `order` holds the node's Visit. */
+static void push_producer(Value *value, void *context)
+{
+    Sort *sort = context;
+    Node *producer = value->producer;
+    if (!producer || producer->graph != sort->graph)
+        return;
+    if (producer->order == UNSEEN)
+        PUSH(&sort->arena, &sort->stack, producer);
+    if (producer->order == OPEN)
+        sort->cycle = producer;
+}
+
+bool sort_graph(Graph *graph, Error *err)
+{
+    Sort sort = {.graph = graph};
+    for (Node *node = graph->last; node; node = node->previous) {
+        node->order = UNSEEN;
+        PUSH(&sort.arena, &sort.stack, node);
+    }
+    while (sort.stack.count && !sort.cycle) {
+        Node *node = sort.stack.at[sort.stack.count - 1];
+        if (node->order == UNSEEN) {
+            node->order = OPEN;
+            each_dependency(node, push_producer, &sort);
+            continue;
+        }
+        if (node->order == OPEN) {
+            node->order = PLACED;
+            unlink_node(node);
+            link_node(node, NULL);
+        }
+        sort.stack.count--;
+    }
+    arena_free(&sort.arena);
+    uint32_t order = 0;
+    EACH_NODE (node, graph)
+        node->order = order++;
+    return !sort.cycle || fail(err, "node '%s' depends on its own output", node_label(sort.cycle));
+}

@@ -1,0 +1,51 @@
+/* Every change to a model's links. */
+#pragma once
+
+#include "base/error.h"
+#include "ir/ir.h"
+
+/* Records a name as taken. */
+void reserve_name(Model *model, const char *name);
+/* `hint`, or `hint` with a number if that is taken. */
+const char *fresh_name(Model *model, const char *hint);
+
+void import_opset(Model *model, const char *domain, int64_t version);
+
+/* `owner` is NULL for the main graph. */
+Graph *add_graph(Model *model, Node *owner);
+/* A value with no producer yet. */
+Value *add_value(Graph *graph, const char *name);
+void add_initializer(Value *value, const Tensor *tensor);
+void add_graph_output(Graph *graph, Value *value, const Declaration *declared);
+
+/* A node with all inputs and outputs omitted, before `before` or else at the end. */
+Node *add_node(Graph *graph, Node *before, Op op, int input_count, int output_count);
+/* Adds omitted inputs as needed. */
+void set_input(Node *node, int index, Value *value);
+/* Later inputs move up. */
+void remove_input(Node *node, int index);
+void set_output(Node *node, int index, Value *value);
+/* Adds an attribute, or replaces the one of that name. Copies its list. */
+void set_attr(Node *node, Attr attr);
+void redirect_use(Use *use, Value *value);
+
+/* `heir` takes the name and value_info of `value`, which gets a fresh name. */
+void inherit_name(Value *heir, Value *value);
+/* Whether `heir` can stand for the graph output `value` under that name. */
+bool can_inherit_output(const Value *heir, const Value *value);
+/* Makes all readers of `value` read `heir`. A graph output keeps its name, through an Identity if
+ * `heir` cannot take it. The graph may need sorting afterwards. */
+void replace_value(Value *value, Value *heir);
+
+/* Turns the output of a Constant node into an initializer, and erases the node. */
+void hoist_constant(Node *constant);
+/* Erases the node if nothing reads it, and so on up through its producers. */
+void erase_if_dead(Node *node);
+/* Erases all nodes and initializers that nothing reads. Returns how many. */
+size_t erase_dead(Model *model);
+
+/* Puts producers before their readers, moving nothing that is already so. Fails on a cycle. */
+MUST_CHECK bool sort_graph(Graph *graph, Error *err);
+
+/* Asserts that links, scopes, names and order are consistent. */
+void check_model(const Model *model);

@@ -1,0 +1,216 @@
+/* The model in memory. Everything lives in the model's arena; an erased node is unlinked, not
+ * freed, so a walk may erase nodes as it goes. Only ir/edit.c changes links. `origin` fields point
+ * at the messages that things were read from, and carry whatever is not modelled here. */
+#pragma once
+
+#include "base/map.h"
+#include "ir/dim.h"
+#include "ir/op.h"
+#include "weights/tensor.h"
+
+typedef struct Model Model;
+typedef struct Graph Graph;
+typedef struct Node Node;
+typedef struct Value Value;
+typedef VEC(Value *) Values;
+typedef VEC(Node *) Nodes;
+
+enum { UNKNOWN_RANK = -1 };
+
+/* A type as the file states it. */
+typedef struct DeclaredDim {
+    int64_t size;     /* -1 if it is not a number */
+    const char *name; /* or NULL */
+} DeclaredDim;
+
+typedef struct Declaration {
+    Dtype dtype; /* NO_DTYPE if it is not a tensor */
+    int rank;
+    const DeclaredDim *dims;
+    const void *origin;
+} Declaration;
+
+/* A type as analysis/shapes.h inferred it. */
+typedef struct Type {
+    Dtype dtype;
+    int rank;
+    const Dim *dims;
+    const Dim *elements; /* of a short integer or boolean scalar or vector, or NULL */
+} Type;
+
+/* One reader of a value: a node's input, or a graph's output. */
+typedef struct Use {
+    Value *value; /* NULL for an omitted input */
+    Node *node;   /* NULL for a graph output */
+    struct Use *previous, *next;
+} Use;
+
+struct Value {
+    const char *name;
+    uint32_t id; /* below model->value_count */
+    Graph *graph;
+    Node *producer;               /* NULL for a graph input or an initializer */
+    const Tensor *tensor;         /* an initializer's content, or a Constant node's */
+    const Declaration *as_input;  /* set for a graph input */
+    const Declaration *described; /* its value_info */
+    Use *uses;                    /* those in subgraphs too */
+    Type type;
+};
+
+typedef enum AttrKind {
+    ATTR_OTHER,
+    ATTR_INT,
+    ATTR_FLOAT,
+    ATTR_STRING,
+    ATTR_INTS,
+    ATTR_FLOATS,
+    ATTR_TENSOR,
+    ATTR_GRAPH,
+    ATTR_GRAPHS,
+} AttrKind;
+
+typedef struct Attr {
+    const char *name;
+    AttrKind kind;
+    size_t count; /* of the bytes of a string, or the items of a list */
+    union {
+        int64_t i;
+        float f;
+        const char *s;
+        const int64_t *ints;
+        const float *floats;
+        const Tensor *tensor;
+        Graph **graphs;
+    };
+    const void *origin;
+} Attr;
+typedef VEC(Attr) Attrs;
+
+struct Node {
+    Op op;
+    const char *type, *domain, *name;
+    uint32_t id;    /* below model->node_count */
+    uint32_t order; /* rises along the graph, as of the last sort_graph() */
+    int input_count, output_count;
+    Use *inputs;
+    Value **outputs; /* NULL for an omitted output */
+    Attrs attrs;
+    Graph *graph;
+    Node *previous, *next;
+    bool erased;
+    const void *origin;
+};
+
+typedef struct Output {
+    Use use;
+    const Declaration *declared;
+} Output;
+
+struct Graph {
+    const char *name;
+    Model *model;
+    Graph *next; /* in the model, where every subgraph comes after its parent */
+    Node *owner; /* the node that has it as an attribute; NULL for the main graph */
+    Values inputs, initializers;
+    VEC(Output *) outputs;
+    Node *first, *last; /* producers come before their readers */
+    const void *origin;
+};
+
+typedef struct Opset {
+    const char *domain;
+    int64_t version;
+    const void *origin;
+} Opset;
+
+/* Local functions are carried through whole; this is all that is known of one. */
+typedef struct Function {
+    const char *domain, *name;
+    bool attends; /* its own body holds a Softmax or a fused attention */
+} Function;
+
+struct Model {
+    Arena arena;
+    const char *path;
+    Graph *graph;
+    Graph *last_graph;
+    int64_t ir_version;
+    VEC(Opset) opsets;
+    VEC(Function) functions;
+    bool is_trainable;
+    VEC(Source *) sources; /* the model file, then its data files */
+    Tensors stored;        /* every tensor in the file; see io/wire.h */
+    Map names;             /* of all values and nodes */
+    uint32_t value_count, node_count, symbol_count;
+    const void *origin;
+};
+
+Model *model_new(void);
+void model_free(Model *model);
+/* The imported version of a domain, or 0. */
+int64_t model_opset(const Model *model, const char *domain);
+bool model_attends_in_functions(const Model *model);
+size_t model_live_nodes(const Model *model);
+
+static inline Node *next_live(Node *node)
+{
+    while (node && node->erased)
+        node = node->next;
+    return node;
+}
+
+#define EACH_NODE(node, graph) for (Node *node = (graph)->first; node; node = next_live(node->next))
+#define EACH_USE(use, value) for (Use *use = (value)->uses; use; use = use->next)
+#define EACH_GRAPH(graph, model)                                                                   \
+    for (Graph *graph = (model)->graph; graph; graph = graph_after(graph))
+/* The next graph that does not belong to an erased node. */
+Graph *graph_after(const Graph *graph);
+
+/* NULL if omitted. */
+static inline Value *input(const Node *node, int index)
+{
+    return index < node->input_count ? node->inputs[index].value : NULL;
+}
+
+static inline Value *output(const Node *node, int index)
+{
+    return index < node->output_count ? node->outputs[index] : NULL;
+}
+
+/* The value's producer if it is an `op`, else NULL. */
+static inline Node *made_by(const Value *value, Op op)
+{
+    return value && value->producer && value->producer->op == op ? value->producer : NULL;
+}
+
+static inline int use_index(const Use *use)
+{
+    return (int)(use - use->node->inputs);
+}
+
+/* The content of a value that the caller cannot override, else NULL. */
+static inline const Tensor *constant_of(const Value *value)
+{
+    return value && !value->as_input ? value->tensor : NULL;
+}
+
+static inline bool is_used(const Value *value)
+{
+    return value && value->uses;
+}
+
+bool is_graph_output(const Value *value);
+/* The one node that reads a value's elements, if there is just one and the value is no graph
+ * output. Readers of its shape alone do not count. */
+Node *sole_reader(const Value *value);
+bool has_subgraphs(const Node *node);
+/* Calls `visit` on each input of the node, and on each value of the node's graph or an outer one
+ * that its subgraphs read. */
+void each_dependency(const Node *node, void (*visit)(Value *value, void *context), void *context);
+/* What messages call a node: its name, or else its first output's. */
+const char *node_label(const Node *node);
+
+const Attr *find_attr(const Node *node, const char *name, AttrKind kind);
+int64_t attr_int(const Node *node, const char *name, int64_t fallback);
+float attr_float(const Node *node, const char *name, float fallback);
+const char *attr_string(const Node *node, const char *name, const char *fallback);

@@ -1,0 +1,24 @@
+/* Everything there is to say about one rewrite. */
+#pragma once
+
+#include "engine/ledger.h"
+#include "target/table.h"
+
+typedef struct FileSize {
+    const char *path;
+    uint64_t size;
+} FileSize;
+
+typedef struct Run {
+    const Ledger *ledger;
+    const char *input;
+    VEC(FileSize) outputs;
+    Strings linked; /* the input's data files that the result depends on */
+    bool is_dry;
+    Target target;
+    const char *target_reason;
+    Version minimum_version;
+    size_t nodes_before, nodes_after;
+    uint64_t bytes_before, bytes_after;
+    Strings failures; /* checks that said no */
+} Run;

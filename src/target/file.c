@@ -1,0 +1,143 @@
+#include "target/file.h"
+
+#include "base/text.h"
+
+enum { FORMAT_VERSION = 1, MOST_PROVIDERS = 256 };
+
+static void add_rows(cJSON *rows, Arena *arena, const Provider *provider, Capability capability)
+{
+    const Version *since = provider->since[capability];
+    unsigned done = 0;
+    for (Dtype first = 0; first < DTYPE_COUNT; first++) {
+        if (since[first] == NEVER || done >> first & 1)
+            continue;
+        cJSON *row = cJSON_CreateObject();
+        cJSON_AddItemToArray(rows, row);
+        cJSON_AddStringToObject(row, "capability", capability_name(capability));
+        cJSON *types = cJSON_AddArrayToObject(row, "types");
+        for (Dtype dtype = first; dtype < DTYPE_COUNT; dtype++) {
+            if (since[dtype] == since[first]) {
+                cJSON_AddItemToArray(types, cJSON_CreateString(dtype_name(dtype)));
+                done |= 1U << dtype;
+            }
+        }
+        cJSON_AddStringToObject(row, "since", format_version(arena, since[first]));
+    }
+}
+
+cJSON *table_to_json(const Table *table)
+{
+    cJSON *root = cJSON_CreateObject();
+    cJSON_AddNumberToObject(root, "version", FORMAT_VERSION);
+    cJSON *list = cJSON_AddArrayToObject(root, "eps");
+    EACH (provider, table->providers) {
+        cJSON *item = cJSON_CreateObject();
+        cJSON_AddItemToArray(list, item);
+        cJSON_AddStringToObject(item, "name", printable(table->arena, (*provider)->name));
+        cJSON_AddNumberToObject(item, "max_tensor_bytes", (double)(*provider)->largest_tensor);
+        cJSON *rows = cJSON_AddArrayToObject(item, "rows");
+        for (Capability capability = 0; capability < CAPABILITY_COUNT; capability++)
+            add_rows(rows, table->arena, *provider, capability);
+    }
+    return root;
+}
+
+typedef struct Reader {
+    Table *table;
+    Json json;
+    Error *err;
+} Reader;
+
+static bool read_capability(Reader *reader, const cJSON *row, Capability *capability)
+{
+    const cJSON *item = json_get(row, "capability");
+    Strings names = {0};
+    for (*capability = 0; *capability < CAPABILITY_COUNT; ++*capability) {
+        if (cJSON_IsString(item) && equals(item->valuestring, capability_name(*capability)))
+            return true;
+        PUSH(reader->table->arena, &names, capability_name(*capability));
+    }
+    return json_fail(&reader->json, item ? item : row, reader->err, "%s one of: %s",
+                     item ? "must be" : "needs a 'capability',",
+                     join(reader->table->arena, names, ", "));
+}
+
+/* `cleared` has a bit for each capability whose built-in rows are gone already. */
+static bool read_row(Reader *reader, const cJSON *row, Provider *provider, uint64_t *cleared)
+{
+    const Json *json = &reader->json;
+    const cJSON *types = json_get(row, "types"), *since = json_get(row, "since");
+    Capability capability;
+    Version version = OLDEST_RUNTIME;
+    if (!json_check_keys(json, row, "capability, types, since", reader->err) ||
+        !read_capability(reader, row, &capability))
+        return false;
+    if (since && !(cJSON_IsString(since) && parse_version(since->valuestring, &version)))
+        return json_fail(json, since, reader->err, "must be a version in quotes, such as \"1.30\"");
+    if (!cJSON_IsArray(types))
+        return json_fail(json, types ? types : row, reader->err,
+                         "needs 'types', a list such as [\"f16\"]");
+    for (Dtype dtype = 0; dtype < DTYPE_COUNT && !(*cleared >> capability & 1); dtype++)
+        provider->since[capability][dtype] = NEVER;
+    *cleared |= (uint64_t)1 << capability;
+    for (const cJSON *type = types->child; type; type = type->next) {
+        Dtype dtype = cJSON_IsString(type) ? dtype_named(type->valuestring) : NO_DTYPE;
+        if (!dtype)
+            return json_fail(json, type, reader->err,
+                             "may hold only element types, such as \"f32\", \"f16\" and \"bf16\"");
+        provider->since[capability][dtype] = MIN(provider->since[capability][dtype], version);
+    }
+    return true;
+}
+
+static bool read_provider(Reader *reader, const cJSON *item)
+{
+    const Json *json = &reader->json;
+    if (!json_check_keys(json, item, "name, max_tensor_bytes, rows", reader->err))
+        return false;
+    const cJSON *name = json_get(item, "name"), *rows = json_get(item, "rows");
+    const cJSON *limit = json_get(item, "max_tensor_bytes");
+    if (!cJSON_IsString(name) || !*name->valuestring)
+        return json_fail(json, name ? name : item, reader->err, "needs a 'name' that is text");
+    if (rows && !cJSON_IsArray(rows))
+        return json_fail(json, rows, reader->err, "must be a list");
+    if (limit && !(cJSON_IsNumber(limit) && limit->valuedouble >= 0 && limit->valuedouble < 0x1p62))
+        return json_fail(json, limit, reader->err, "must be a number of bytes, or 0 for no limit");
+    if (reader->table->providers.count == MOST_PROVIDERS)
+        return json_fail(json, item, reader->err, "has more than %d providers", MOST_PROVIDERS);
+
+    Provider *provider = find_provider(reader->table, name->valuestring);
+    provider = provider ? provider : add_provider(reader->table, name->valuestring);
+    if (limit)
+        provider->largest_tensor = (uint64_t)limit->valuedouble;
+    uint64_t cleared = 0;
+    for (const cJSON *row = rows ? rows->child : NULL; row; row = row->next)
+        if (!read_row(reader, row, provider, &cleared))
+            return false;
+    return true;
+}
+
+static bool read_document(Reader *reader)
+{
+    const Json *json = &reader->json;
+    if (!json_check_keys(json, json->root, "version, eps", reader->err))
+        return false;
+    const cJSON *version = json_get(json->root, "version"), *list = json_get(json->root, "eps");
+    if (version && cJSON_GetNumberValue(version) != FORMAT_VERSION)
+        return json_fail(json, version, reader->err, "must be %d", FORMAT_VERSION);
+    if (!cJSON_IsArray(list))
+        return json_fail(json, list ? list : json->root, reader->err,
+                         "needs 'eps', a list as 'rewrite list eps --json' prints it");
+    for (const cJSON *item = list->child; item; item = item->next)
+        if (!read_provider(reader, item))
+            return false;
+    return true;
+}
+
+bool read_table_file(Table *table, const char *path, Error *err)
+{
+    Reader reader = {table, .err = err};
+    bool ok = json_read(&reader.json, path, err) && read_document(&reader);
+    json_free(&reader.json);
+    return ok;
+}

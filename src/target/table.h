@@ -1,0 +1,74 @@
+/* What each execution provider can run, by runtime version and element type. Passes ask this table,
+ * and never test a provider's name. */
+#pragma once
+
+#include "base/error.h"
+#include "weights/dtype.h"
+
+/* X(enumerator, name, meaning) */
+/* clang-format off */
+#define CAPABILITIES(X)                                                                            \
+    X(GQA, "gqa", "GroupQueryAttention")                                                           \
+    X(GQA_PACKED, "packed-qkv", "packed QKV")                                                      \
+    X(GQA_ROTARY, "gqa-rotary", "rotation inside GroupQueryAttention")                             \
+    X(GQA_WINDOW, "gqa-window", "a sliding window in GroupQueryAttention")                         \
+    X(GQA_SOFTCAP, "gqa-softcap", "a softcap in GroupQueryAttention")                              \
+    X(GQA_SINK, "gqa-sink", "attention sinks in GroupQueryAttention")                              \
+    X(GQA_NORMS, "gqa-qk-norm", "query and key norms inside GroupQueryAttention")                  \
+    X(TRANSPOSED_MATMUL, "transposed-matmul", "FusedMatMul on [out, in] weights")                  \
+    X(LAYER_NORM, "layer-norm", "LayerNormalization")                                              \
+    X(RMS_NORM, "rms-norm", "RMSNormalization")                                                    \
+    X(EARLY_NORMS, "early-norms", "norm operators that the model's opset lacks")                   \
+    X(SKIP_NORM, "skip-norm", "Skip[Simplified]LayerNormalization")                                \
+    X(GELU, "gelu", "Gelu")                                                                        \
+    X(MS_GELU, "ms-gelu", "com.microsoft Gelu, FastGelu and QuickGelu")
+
+#define ENUMERATOR(enumerator, name, meaning) CAN_##enumerator,
+typedef enum Capability { CAPABILITIES(ENUMERATOR) CAPABILITY_COUNT } Capability;
+#undef ENUMERATOR
+/* clang-format on */
+
+const char *capability_name(Capability capability);
+const char *capability_meaning(Capability capability);
+
+/* An ONNX Runtime release, such that later ones compare greater. */
+typedef int Version;
+#define VERSION(major, minor) ((major)*1000 + (minor))
+enum { OLDEST_RUNTIME = VERSION(1, 24), NEVER = VERSION(1000, 0) };
+
+/* Reads "1.24" or "1.24.2". */
+bool parse_version(const char *text, Version *version);
+const char *format_version(Arena *arena, Version version);
+
+typedef struct Provider {
+    const char *name;
+    Version since[CAPABILITY_COUNT][DTYPE_COUNT]; /* the first release that has it, or NEVER */
+    uint64_t largest_tensor;                      /* in bytes; 0 for no limit */
+} Provider;
+
+typedef struct Table {
+    Arena *arena;
+    VEC(Provider *) providers;
+} Table;
+
+Table builtin_table(Arena *arena);
+Provider *find_provider(const Table *table, const char *name);
+/* A new provider can do nothing. */
+Provider *add_provider(Table *table, const char *name);
+
+/* The first release with the capability for a type, or for any type if that is NO_DTYPE. */
+Version provider_since(const Provider *provider, Capability capability, Dtype dtype);
+/* "f16, bf16": the types that have the capability by a release. */
+const char *provider_types(Arena *arena, const Provider *provider, Capability capability,
+                           Version version);
+
+typedef struct Target {
+    const Table *table;
+    const Provider *provider;
+    Version version;
+} Target;
+
+static inline bool target_can(const Target *target, Capability capability, Dtype dtype)
+{
+    return dtype && provider_since(target->provider, capability, dtype) <= target->version;
+}

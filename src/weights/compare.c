@@ -1,0 +1,101 @@
+#include "weights/compare.h"
+
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+enum { SAMPLES = 3, SAMPLE_ELEMENTS = 16, LARGEST_ITEM = 16, SLAB_BYTES = 256 << 10 };
+
+bool tensor_fingerprint(const Tensor *tensor, uint64_t *fingerprint, Error *err)
+{
+    uint64_t hash = XXH3_64bits_withSeed(tensor->dims, (size_t)tensor->rank * sizeof *tensor->dims,
+                                         tensor->dtype);
+    for (int sample = 0; sample < SAMPLES && tensor->size; sample++) {
+        Box box = tensor_box(tensor);
+        for (int axis = 0; axis < box.rank; axis++) {
+            int64_t extent = axis == box.rank - 1 ? MIN(box.extent[axis], SAMPLE_ELEMENTS) : 1;
+            box.start[axis] = (box.extent[axis] - extent) * sample / (SAMPLES - 1);
+            box.extent[axis] = extent;
+        }
+        uint64_t elements[SAMPLE_ELEMENTS * LARGEST_ITEM / 8];
+        size_t size = box_make_dense(&box);
+        if (!tensor_read(tensor, &box, elements, err))
+            return false;
+        hash = XXH3_64bits_withSeed(elements, size, hash);
+    }
+    *fingerprint = hash;
+    return true;
+}
+
+/* A sum over bytes, each weighted by its offset, so that the tiling does not matter. */
+static bool digest_run(const void *context, uint64_t offset, char *memory, size_t size, Error *err)
+{
+    (void)err;
+    uint64_t *digest = *(uint64_t *const *)context;
+    for (size_t i = 0; i < size; i++) {
+        uint64_t mixed = (offset + i + 1) * 0x9e3779b97f4a7c15;
+        *digest += (mixed ^ mixed >> 29) * (uint8_t)memory[i];
+    }
+    return true;
+}
+
+static bool digest_tile(void *context, const Tile *tile, char *memory, Error *err)
+{
+    return tensor_read(tile->tensor, &tile->box, memory, err) &&
+           box_each_run(tile->tensor, &tile->box, memory, digest_run, &context, err);
+}
+
+bool tensor_digest(const Tensor *tensor, uint64_t *digest, Error *err)
+{
+    *digest = 0;
+    return each_tile((Tensors){&tensor, 1}, digest_tile, digest, &(Workers){.threads = 1}, err);
+}
+
+typedef struct Comparison {
+    const Tensor *other;
+    atomic_bool differs;
+} Comparison;
+
+/* The other tensor's side of a tile is read in slabs that stay in the cache. */
+static bool compare_tile(void *context, const Tile *tile, char *memory, Error *err)
+{
+    Comparison *comparison = context;
+    if (!tensor_read(tile->tensor, &tile->box, memory, err))
+        return false;
+    int axis = 0;
+    while (axis < tile->box.rank - 1 && tile->box.extent[axis] == 1)
+        axis++;
+    size_t stride = tile->box.stride[axis];
+    int64_t step = (int64_t)MAX(SLAB_BYTES / stride, 1);
+    char *theirs = reallocate(NULL, (size_t)step, stride);
+    bool ok = true;
+    for (int64_t at = 0; ok && at < tile->box.extent[axis]; at += step) {
+        Box slab = tile->box;
+        slab.start[axis] += at;
+        slab.extent[axis] = MIN(step, slab.extent[axis] - at);
+        size_t size = box_make_dense(&slab);
+        ok = tensor_read(comparison->other, &slab, theirs, err);
+        if (ok && memcmp(theirs, memory + (size_t)at * stride, size) != 0) {
+            comparison->differs = true;
+            ok = fail(err, "the tensors differ");
+        }
+    }
+    free(theirs);
+    return ok;
+}
+
+bool tensors_equal(const Tensor *a, const Tensor *b, const Workers *workers, bool *equal,
+                   Error *err)
+{
+    *equal = tensor_same_form(a, b);
+    if (!*equal || a == b)
+        return true;
+    /* The tiles should suit the one that is harder to read. */
+    const Tensor *tiled = a->recipe == RECIPE_FILE ? b : a;
+    Comparison comparison = {.other = tiled == a ? b : a};
+    *equal = each_tile((Tensors){&tiled, 1}, compare_tile, &comparison,
+                       &(Workers){.threads = workers->threads}, err);
+    return *equal || comparison.differs;
+}

@@ -1,0 +1,207 @@
+#include "weights/rearrange.h"
+
+#include "weights/transpose.h"
+
+#include <assert.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* A panel is what a recipe reads of its operand at a time. It should stay in the L2 cache. */
+enum { PANEL_BYTES = 512 << 10, PANEL_ROWS = 64 };
+
+/* The `index`th plane of a box: one element on every axis but `a` and `b`. Adds its place in
+ * memory to *memory. */
+static Box plane_of(const Box *box, int a, int b, int64_t index, char **memory)
+{
+    Box plane = *box;
+    for (int axis = box->rank - 1; axis >= 0; axis--) {
+        if (axis == a || axis == b)
+            continue;
+        int64_t at = index % box->extent[axis];
+        index /= box->extent[axis];
+        plane.start[axis] += at;
+        plane.extent[axis] = 1;
+        *memory += (size_t)at * box->stride[axis];
+    }
+    return plane;
+}
+
+/* Reads a plane of `of` whose axis `rows` is contiguous in memory, and whose last axis is not. */
+static bool read_turned_plane(const Tensor *of, const Box *plane, int rows, char *out,
+                              char *scratch, Error *err)
+{
+    int last = plane->rank - 1;
+    int64_t width = PANEL_BYTES / PANEL_ROWS / (int64_t)plane->item;
+    for (int64_t column = 0; column < plane->extent[last]; column += width) {
+        for (int64_t row = 0; row < plane->extent[rows]; row += PANEL_ROWS) {
+            Box panel = *plane;
+            panel.start[rows] += row;
+            panel.start[last] += column;
+            panel.extent[rows] = MIN(PANEL_ROWS, plane->extent[rows] - row);
+            panel.extent[last] = MIN(width, plane->extent[last] - column);
+            box_make_dense(&panel);
+            if (!tensor_read(of, &panel, scratch, err))
+                return false;
+            transpose(out + (size_t)column * plane->stride[last] + (size_t)row * plane->item,
+                      plane->stride[last], scratch, panel.stride[rows], (size_t)panel.extent[rows],
+                      (size_t)panel.extent[last], plane->item);
+        }
+    }
+    return true;
+}
+
+static bool read_transpose(const Tensor *tensor, const Box *box, char *out, Error *err)
+{
+    const int64_t *perm = tensor->transpose.perm;
+    Box from = *box;
+    for (int axis = 0; axis < box->rank; axis++) {
+        from.start[perm[axis]] = box->start[axis];
+        from.extent[perm[axis]] = box->extent[axis];
+        from.stride[perm[axis]] = box->stride[axis];
+    }
+    int last = box->rank - 1, rows = (int)perm[last];
+    if (rows == last)
+        return tensor_read(tensor->transpose.of, &from, out, err);
+
+    char *scratch = reallocate(NULL, PANEL_BYTES, 1);
+    int64_t planes = count_elements(from.rank, from.extent) / from.extent[rows] / from.extent[last];
+    bool ok = true;
+    for (int64_t i = 0; ok && i < planes; i++) {
+        char *at = out;
+        Box plane = plane_of(&from, rows, last, i, &at);
+        ok = read_turned_plane(tensor->transpose.of, &plane, rows, at, scratch, err);
+    }
+    free(scratch);
+    return ok;
+}
+
+const Tensor *tensor_transpose(Arena *arena, const Tensor *tensor, const int64_t *perm)
+{
+    assert(tensor_has_axes(tensor));
+    int64_t dims[MAX_RANK], composed[MAX_RANK] = {0};
+    bool moves = false, nested = tensor->recipe == RECIPE_TRANSPOSE;
+    int concat_axis = 0;
+    for (int axis = 0; axis < tensor->rank; axis++) {
+        dims[axis] = tensor->dims[perm[axis]];
+        composed[axis] = nested ? tensor->transpose.perm[perm[axis]] : perm[axis];
+        moves |= composed[axis] != axis;
+        if (tensor->recipe == RECIPE_CONCAT && perm[axis] == tensor->concat.axis)
+            concat_axis = axis;
+    }
+    const Tensor *of = nested ? tensor->transpose.of : tensor;
+    if (!moves)
+        return of;
+    if (tensor->recipe == RECIPE_CONCAT) {
+        Tensors parts = {0};
+        EACH (part, tensor->concat.parts)
+            PUSH(arena, &parts, tensor_transpose(arena, *part, perm));
+        return tensor_concat(arena, parts, concat_axis);
+    }
+    Tensor *result =
+        tensor_computed(arena, tensor->dtype, tensor->rank, dims, read_transpose, NULL);
+    result->recipe = RECIPE_TRANSPOSE;
+    result->transpose.of = of;
+    memcpy(result->transpose.perm, composed, sizeof composed);
+    return result;
+}
+
+const Tensor *tensor_turn(Arena *arena, const Tensor *tensor)
+{
+    int64_t perm[MAX_RANK] = {0, 1, 2, 3, 4, 5, 6, 7};
+    perm[tensor->rank - 2]++;
+    perm[tensor->rank - 1]--;
+    return tensor_transpose(arena, tensor, perm);
+}
+
+static bool read_concat(const Tensor *tensor, const Box *box, char *out, Error *err)
+{
+    int axis = tensor->concat.axis;
+    int64_t first = 0;
+    EACH (part, tensor->concat.parts) {
+        int64_t from = MAX(first, box->start[axis]);
+        int64_t to = MIN(first + (*part)->dims[axis], box->start[axis] + box->extent[axis]);
+        Box share = *box;
+        share.start[axis] = from - first;
+        share.extent[axis] = to - from;
+        size_t skipped = (size_t)(from - box->start[axis]) * box->stride[axis];
+        if (from < to && !tensor_read(*part, &share, out + skipped, err))
+            return false;
+        first += (*part)->dims[axis];
+    }
+    return true;
+}
+
+static bool follows_in_file(const Tensor *a, const Tensor *b)
+{
+    return a->recipe == RECIPE_FILE && b->recipe == RECIPE_FILE &&
+           a->file.source == b->file.source && a->file.offset + a->size == b->file.offset;
+}
+
+const Tensor *tensor_concat(Arena *arena, Tensors parts, int axis)
+{
+    const Tensor *first = parts.at[0];
+    assert(tensor_has_axes(first));
+    int64_t dims[MAX_RANK];
+    memcpy(dims, first->dims, (size_t)first->rank * sizeof *dims);
+    bool one_range = axis == 0;
+    for (size_t i = 1; i < parts.count; i++) {
+        const Tensor *part = parts.at[i];
+        if (part->dtype != first->dtype || part->rank != first->rank)
+            return NULL;
+        for (int other = 0; other < first->rank; other++)
+            if (other != axis && part->dims[other] != dims[other])
+                return NULL;
+        dims[axis] += part->dims[axis];
+        if (count_elements(first->rank, dims) < 0)
+            return NULL;
+        one_range &= follows_in_file(parts.at[i - 1], part);
+    }
+    if (parts.count == 1)
+        return first;
+    if (one_range)
+        return tensor_in_file(arena, first->dtype, first->rank, dims, first->file.source,
+                              first->file.offset);
+    Tensor *result = tensor_computed(arena, first->dtype, first->rank, dims, read_concat, NULL);
+    result->recipe = RECIPE_CONCAT;
+    result->concat.axis = axis;
+    result->concat.parts = (Tensors){0};
+    EACH (part, parts)
+        PUSH(arena, &result->concat.parts, *part);
+    return result;
+}
+
+static bool read_select(const Tensor *tensor, const Box *box, char *out, Error *err)
+{
+    int axis = tensor->select.axis;
+    const int64_t *indices = tensor->select.indices + box->start[axis];
+    for (int64_t done = 0, run; done < box->extent[axis]; done += run) {
+        for (run = 1; done + run < box->extent[axis] && indices[done + run] == indices[done] + run;)
+            run++;
+        Box share = *box;
+        share.start[axis] = indices[done];
+        share.extent[axis] = run;
+        if (!tensor_read(tensor->select.of, &share, out + (size_t)done * box->stride[axis], err))
+            return false;
+    }
+    return true;
+}
+
+const Tensor *tensor_select(Arena *arena, const Tensor *tensor, int axis, const int64_t *indices,
+                            int64_t count)
+{
+    assert(tensor_has_axes(tensor));
+    bool moves = count != tensor->dims[axis];
+    for (int64_t i = 0; i < count; i++)
+        moves |= indices[i] != i;
+    if (!moves)
+        return tensor;
+    int64_t dims[MAX_RANK];
+    memcpy(dims, tensor->dims, (size_t)tensor->rank * sizeof *dims);
+    dims[axis] = count;
+    Tensor *result = tensor_computed(arena, tensor->dtype, tensor->rank, dims, read_select, NULL);
+    result->recipe = RECIPE_SELECT;
+    result->select.of = tensor;
+    result->select.indices = arena_copy(arena, indices, (size_t)count, sizeof *indices);
+    result->select.axis = axis;
+    return result;
+}

@@ -1,0 +1,27 @@
+/* An open file that holds weights. It stays open for the whole run, so that renaming another file
+ * over it changes nothing. */
+#pragma once
+
+#include "base/error.h"
+
+#include <stdint.h>
+#include <sys/stat.h>
+
+typedef struct Source {
+    const char *path;
+    int fd;
+    struct stat status; /* as it was when opened */
+    bool is_data_file;  /* not the model file itself */
+} Source;
+
+/* Opens a regular file. The message does not repeat the path. */
+MUST_CHECK bool source_open(Source *source, const char *path, Error *err);
+MUST_CHECK bool source_read(const Source *source, void *bytes, size_t size, uint64_t offset,
+                            Error *err);
+/* Fails if the file was written to since it was opened. */
+MUST_CHECK bool source_check_unchanged(const Source *source, Error *err);
+
+static inline bool is_same_file(const struct stat *a, const struct stat *b)
+{
+    return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
+}
