@@ -128,3 +128,8 @@ core = declare_dependency(
   dependencies: dependencies,
 )
 rewrite = executable('rewrite', 'src/main.c', dependencies: core, install: true)
+
+cmocka = dependency('cmocka', required: false)
+if cmocka.found()
+  subdir('tests')
+endif

@@ -60,7 +60,7 @@ static bool fuse_rms_norm(Rewriter *rw)
     if (rw->root->op == OP_RMSNormalization || rw->root->op == OP_SimplifiedLayerNormalization ||
         rw->root->op == OP_SkipSimplifiedLayerNormalization)
         return already_done(rw);
-    Pat *x = ANY(), *scale = ANY(), *epsilon = SCALAR();
+    Pat *x = VARYING(), *scale = ANY(), *epsilon = SCALAR();
     Pat *mean = OP(ReduceMean, SQUARE(x));
     Pat *variance = OP(Add, mean, epsilon), *root = OP(Sqrt, variance);
     Pat *unit = OVER_ROOT(x, variance, root);
@@ -71,7 +71,7 @@ static bool fuse_rms_norm(Rewriter *rw)
 /* d / sqrt(mean(d^2) + epsilon) * scale, with d = x - mean(x)  =>  LayerNormalization(x, scale) */
 static bool fuse_spelt_layer_norm(Rewriter *rw)
 {
-    Pat *x = ANY(), *scale = ANY(), *epsilon = SCALAR();
+    Pat *x = VARYING(), *scale = ANY(), *epsilon = SCALAR();
     Pat *centre = OP(ReduceMean, x), *d = OP(Sub, x, centre);
     Pat *mean = OP(ReduceMean, SQUARE(d));
     Pat *variance = OP(Add, mean, epsilon), *root = OP(Sqrt, variance);
@@ -91,7 +91,7 @@ static bool is_plain_norm(const Node *norm)
 /* RMSNormalization(x - mean(x), scale)  =>  LayerNormalization(x, scale) */
 static bool fuse_centred_rms_norm(Rewriter *rw)
 {
-    Pat *x = ANY(), *scale = ANY(), *centre = OP(ReduceMean, x), *d = OP(Sub, x, centre);
+    Pat *x = VARYING(), *scale = ANY(), *centre = OP(ReduceMean, x), *d = OP(Sub, x, centre);
     return match(rw, EITHER(OP(RMSNormalization, d, scale),
                             OP(SimplifiedLayerNormalization, d, scale))) &&
            is_plain_norm(rw->root) && averages_last_axis(rw, centre->node) &&

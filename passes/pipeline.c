@@ -4,7 +4,7 @@
 
 /* clang-format off */
 static const Pass
-    CLEAN_UP = {"clean-up", "nodes", "removes no-ops, dead and repeated nodes; folds constants and shape arithmetic", 7},
+    CLEAN_UP = {"clean-up", "changes", "removes no-ops, dead and repeated nodes; folds constants and shape arithmetic", 7},
     UNFLATTEN_GEMM = {"unflatten-gemm", "products", "turns a decoder's Reshape, Gemm, Reshape into MatMul", 7},
     LAYER_NORM = {"layer-norm", "norms", "fuses layer normalization", 7},
     RMS_NORM = {"rms-norm", "norms", "fuses RMS normalization", 7},
@@ -27,10 +27,10 @@ static const Stage stages[] = {
     {&SILU, fuse_silus},
     {&GQA, fuse_attention},
     {&CLEAN_UP, clean_up},
-    {&GQA, move_padding},
     {&SKIP_NORM, fuse_skip_norms},
     {&QK_NORM, fuse_qk_norms},
     {&PACK_QKV, pack_qkv},
+    {&GQA, move_padding},
     {&TRANSPOSED_MATMUL, transpose_matmuls},
     {&SHARE_WEIGHTS, share_weights},
     {&CLEAN_UP, clean_up},

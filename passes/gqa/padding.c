@@ -3,7 +3,7 @@
  *
  * The nodes that work on moved tokens form a zone, and a value is moved where it crosses the zone's
  * edge. The zone starts as the new GroupQueryAttentions and grows over every node that treats each
- * token by itself. In a plain decoder it reaches from the token ids to the last projection, so
+ * token by itself. In a plain decoder it reaches from the token ids to the last norm, so
  * there is one move in and one out. */
 #include "passes.h"
 
@@ -33,32 +33,48 @@ static bool reads_elements(const Use *use)
     return !use->node || !op_is(use->node->op, MEASURES);
 }
 
-static void grow_forwards(Zone *zone, Graph *graph)
+/* How many different values a node reads that have tokens, and are inside or outside the zone. */
+static int count_operands(const Zone *zone, const Node *node, bool inside)
 {
-    /* The last projection makes the logits, which are wide: move what it reads instead. */
-    const Node *end = graph->last;
-    while (end->previous && !op_is(end->op, MULTIPLIES | ATTENDS))
-        end = end->previous;
-    for (Node *node = graph->first; node != end; node = node->next) {
-        bool follows = false;
-        for (int i = 0; i < node->input_count; i++)
-            follows |= input(node, i) && holds(zone, input(node, i)->producer);
-        zone->holds[node->id] |= follows && is_tokenwise(&zone->decoder, node);
+    const Value *first = NULL;
+    int count = 0;
+    for (int i = 0; i < node->input_count; i++) {
+        const Value *x = input(node, i);
+        if (x && x != first && holds(zone, x->producer) == inside &&
+            token_axis(&zone->decoder, x) > 0) {
+            first = x;
+            count++;
+        }
     }
+    return count;
 }
 
-static void grow_backwards(Zone *zone, Graph *graph)
+static int count_readers(const Zone *zone, const Node *node, bool inside)
 {
+    int count = 0;
+    for (int i = 0; i < node->output_count; i++)
+        for (const Use *use = output(node, i) ? output(node, i)->uses : NULL; use; use = use->next)
+            count += reads_elements(use) && holds(zone, use->node) == inside;
+    return count;
+}
+
+/* First take in all that follows. Then give up the ends that lead nowhere, such as the wide logits,
+ * and take in what leads up to the zone; both only where that adds no move. */
+static void shape_zone(Zone *zone, Graph *graph)
+{
+    EACH_NODE (node, graph)
+        zone->holds[node->id] |=
+            count_operands(zone, node, true) && is_tokenwise(&zone->decoder, node);
     for (Node *node = graph->last; node; node = node->previous) {
-        bool some = false, all = true;
-        for (int i = 0; i < node->output_count; i++) {
-            for (const Use *use = output(node, i) ? output(node, i)->uses : NULL; use;
-                 use = use->next) {
-                some |= holds(zone, use->node);
-                all &= holds(zone, use->node) || !reads_elements(use);
-            }
-        }
-        zone->holds[node->id] |= some && all && is_tokenwise(&zone->decoder, node);
+        if (node->op == OP_GroupQueryAttention)
+            continue;
+        bool is_needed = count_readers(zone, node, true);
+        if (holds(zone, node))
+            zone->holds[node->id] = is_needed || count_operands(zone, node, true) > 1;
+        else
+            zone->holds[node->id] = is_needed && !count_readers(zone, node, false) &&
+                                    count_operands(zone, node, false) == 1 &&
+                                    is_tokenwise(&zone->decoder, node);
     }
 }
 
@@ -142,13 +158,14 @@ static void move_out(Zone *zone, Node *node, int index)
 /* What inference may have lost track of, the plan had established. */
 static void restate_types(const Zone *zone, Node *gqa)
 {
-    Value *values[] = {input(gqa, GQA_QUERY), input(gqa, GQA_KEY), input(gqa, GQA_VALUE),
-                       output(gqa, 0)};
-    for (size_t i = 0; i < COUNT(values); i++) {
-        int64_t heads =
-            attr_int(gqa, i == GQA_KEY || i == GQA_VALUE ? "kv_num_heads" : "num_heads", 0);
+    int64_t queries = attr_int(gqa, "num_heads", 0), keys = attr_int(gqa, "kv_num_heads", 0);
+    Value *values[] = {output(gqa, 0), input(gqa, GQA_QUERY), input(gqa, GQA_KEY),
+                       input(gqa, GQA_VALUE)};
+    const int64_t heads[] = {queries, input(gqa, GQA_KEY) ? queries : queries + 2 * keys, keys,
+                             keys};
+    for (size_t i = 0; i < COUNT(values) && values[i]; i++) {
         Dims dims = DIMS(zone->decoder.sizes[ROLE_BATCH], zone->decoder.sizes[ROLE_SEQUENCE],
-                         dim_mul(dim_of(heads), last_dim(input(gqa, GQA_PAST_KEY))));
+                         dim_mul(dim_of(heads[i]), last_dim(input(gqa, GQA_PAST_KEY))));
         values[i]->type.rank = 3;
         values[i]->type.dims =
             arena_copy(&zone->rw->model->arena, dims.at, dims.count, sizeof(Dim));
@@ -170,8 +187,7 @@ bool move_padding(Rewriter *rw)
         zone.holds[(*gqa)->id] = true;
         restate_types(&zone, *gqa);
     }
-    grow_forwards(&zone, model->graph);
-    grow_backwards(&zone, model->graph);
+    shape_zone(&zone, model->graph);
 
     rw->root = model->graph->first;
     emit_indices(&zone);

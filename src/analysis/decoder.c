@@ -8,9 +8,14 @@ static bool is_matrix(const Value *input)
     return input->as_input->rank == 2 && !input->tensor;
 }
 
+static bool holds_indices(const Value *input)
+{
+    return dtype_is_index(input->as_input->dtype);
+}
+
 static bool holds_ids(const Value *input)
 {
-    return is_matrix(input) && dtype_is_index(input->as_input->dtype);
+    return is_matrix(input) && holds_indices(input);
 }
 
 static bool holds_embeddings(const Value *input)
@@ -88,25 +93,39 @@ Decoder find_decoder(const Model *model, Arena *arena)
     return decoder;
 }
 
+static int sequence_axis(const Decoder *decoder)
+{
+    return decoder->tokens->as_input->rank == 4 ? 2 : 1;
+}
+
 static bool is_named(const Value *input, int axis, const char *name)
 {
     const char *own = axis < input->type.rank ? input->as_input->dims[axis].name : NULL;
     return own && name && equals(own, name);
 }
 
+static void share_size(const Graph *graph, const Value *model_input, int model_axis, Sources except,
+                       const Flow *flow)
+{
+    const char *name = model_input->as_input->dims[model_axis].name;
+    Dim size = model_input->type.dims[model_axis];
+    EACH (value, graph->inputs)
+        for (int axis = 0; axis < (*value)->type.rank; axis++)
+            if (is_named(*value, axis, name) && !(sources_of(flow, *value) & except))
+                set_input_dim(*value, axis, size);
+}
+
 void infer_shapes(Model *model)
 {
     type_inputs(model);
-    const Value *cache = NULL, *first = NULL;
-    EACH (value, model->graph->inputs)
-        if (!cache && is_cache_input(*value))
-            cache = *value;
-    EACH (value, model->graph->inputs) {
-        if (!cache || !is_named(*value, 0, cache->as_input->dims[0].name))
-            continue;
-        first = first ? first : *value;
-        set_input_dim(*value, 0, first->type.dims[0]);
+    Arena arena = {0};
+    Decoder decoder = find_decoder(model, &arena);
+    if (decoder.tokens && decoder.caches.count) {
+        Sources ids = among(&decoder, model->graph, ~mask_sources(&decoder), holds_indices);
+        share_size(model->graph, decoder.tokens, 0, 0, &decoder.flow);
+        share_size(model->graph, decoder.tokens, sequence_axis(&decoder), ~ids, &decoder.flow);
     }
+    arena_free(&arena);
     infer_model(model, false);
 }
 
@@ -127,9 +146,9 @@ void assume_calling_convention(Model *model, Decoder *decoder)
 {
     type_inputs(model);
     Value *tokens = decoder->tokens;
-    int sequence_axis = tokens->type.rank == 4 ? 2 : 1;
+    int new_axis = sequence_axis(decoder);
     Dim batch = size_with_role(model, ROLE_BATCH, tokens, 0);
-    Dim sequence = size_with_role(model, ROLE_SEQUENCE, tokens, sequence_axis);
+    Dim sequence = size_with_role(model, ROLE_SEQUENCE, tokens, new_axis);
     bool has_past = decoder->caches.count && decoder->caches.at[0]->type.rank == 4;
     Dim past = has_past ? size_with_role(model, ROLE_PAST, decoder->caches.at[0], 2) : dim_of(0);
     decoder->sizes[ROLE_BATCH] = batch;
@@ -139,8 +158,8 @@ void assume_calling_convention(Model *model, Decoder *decoder)
     EACH (value, model->graph->inputs) {
         bool is_per_token = *value == tokens || *value == decoder->positions;
         for (int axis = 0; axis < (*value)->type.rank; axis++) {
-            if (is_named(*value, axis, tokens->as_input->dims[sequence_axis].name) ||
-                (is_per_token && axis == (*value == tokens ? sequence_axis : 1)))
+            if (is_named(*value, axis, tokens->as_input->dims[new_axis].name) ||
+                (is_per_token && axis == (*value == tokens ? new_axis : 1)))
                 assume_dim(*value, axis, sequence);
             if (is_named(*value, axis, tokens->as_input->dims[0].name) ||
                 (is_per_token && axis == 0))

@@ -13,11 +13,11 @@ typedef struct Decoder {
     Dim sizes[ROLE_COUNT]; /* set by assume_calling_convention() */
 } Decoder;
 
-/* The model must have been typed. */
 Decoder find_decoder(const Model *model, Arena *arena);
 
-/* Types the model on no assumption but this: where it has a cache, the inputs whose leading axis
- * has the name of the cache's have the same batch size. */
+/* Types the model on no assumption but this: in a decoder with a cache, an input's axis that is
+ * named like the tokens' batch axis has its size; and so for their sequence axis and the other ids,
+ * masks excepted. */
 void infer_shapes(Model *model);
 
 /* Types the model as a generation loop calls it: one batch size, caches of one length, and a mask

@@ -48,6 +48,7 @@ bool can_evaluate(Op op)
     case OP_Log:
     case OP_MatMul:
     case OP_Neg:
+    case OP_NonZero:
     case OP_Not:
     case OP_Range:
     case OP_Reciprocal:
@@ -78,7 +79,15 @@ static const Type *type_of(const Array *array, Typed *typed)
     return &typed->type;
 }
 
-/* The one length that depends on elements that the shape rules do not track. */
+/* Two lengths depend on elements that the shape rules do not track. */
+static Dim count_nonzero(const Array *x)
+{
+    int64_t count = 0;
+    for (int64_t i = 0; i < x->count; i++)
+        count += array_real(x, i) != 0;
+    return dim_of(count);
+}
+
 static Dim range_length(const Array *const *in)
 {
     if (in[0]->count != 1 || in[1]->count != 1 || in[2]->count != 1)
@@ -93,6 +102,8 @@ static Outcome run_step(const Step *step, int64_t limit)
     Shape shape = result_shape(step->call, step->result, false);
     if (op == OP_Range)
         shape.dims[0] = range_length(step->in);
+    if (op == OP_NonZero)
+        shape.dims[1] = count_nonzero(step->in[0]);
     if (!dtype_is_number(shape.dtype) ||
         !array_of_shape(step->out, &(Type){shape.dtype, shape.rank, shape.dims},
                         (const int64_t[ROLE_COUNT]){0}))

@@ -248,6 +248,19 @@ static bool matmul(const Step *step)
     return true;
 }
 
+static bool find_nonzero(const Step *step)
+{
+    const Array *x = step->in[0];
+    int64_t strides[MAX_RANK], found = 0;
+    dense_strides(x, strides);
+    for (int64_t i = 0; i < x->count; i++) {
+        for (int axis = 0; array_real(x, i) != 0 && axis < x->rank; axis++)
+            step->out->at[axis * step->out->dims[1] + found].i = i / strides[axis] % x->dims[axis];
+        found += array_real(x, i) != 0;
+    }
+    return true;
+}
+
 static bool generate(const Step *step)
 {
     const Node *node = step->call.node;
@@ -278,6 +291,7 @@ bool evaluate_arithmetic(const Step *step)
     bool ok = op_is(op, MAPS | BROADCASTS) ? elementwise(step)
               : op_is(op, REDUCES)         ? reduce(step)
               : op == OP_CumSum            ? cumulative_sum(step)
+              : op == OP_NonZero           ? find_nonzero(step)
               : op == OP_MatMul            ? matmul(step)
                                            : generate(step);
     Array *out = step->out;

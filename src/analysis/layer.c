@@ -44,6 +44,10 @@ static bool check_precision(Values values, Dtype dtype, Error *why)
 
 static bool check_cache(const Decoder *decoder, const Cache *cache, Error *why)
 {
+    if (made_by(cache->past, OP_Cast))
+        return fail(why, "its cache goes in as %s and comes out as %s",
+                    dtype_name(input(cache->past->producer, 0)->type.dtype),
+                    dtype_name(cache->past->type.dtype));
     if (!cache->past || !contains(decoder->caches, cache->past) || cache->past->type.rank != 4)
         return fail(why, "it has no key/value cache of shape [batch, heads, past, size] among the "
                          "graph's inputs");

@@ -5,6 +5,7 @@
 #include "analysis/shapes.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 enum { WIDEST_FRONTIER = 16, LONGEST_STRETCH = 128 };
 
@@ -208,17 +209,22 @@ static bool trace_rotation(Tracer *tracer, const Node *node, Array *out)
     int cos_factor = add_factor(trace, (Factor){cos, rows}, x->dims[0] * sequence * half);
     int sin_factor = add_factor(trace, (Factor){sin, rows}, x->dims[0] * sequence * half);
 
-    for (int64_t i = 0; i < out->count; i++) {
-        int64_t d = i % size, token = i / (x->count / x->dims[0]) * sequence + i / row % sequence;
-        bool is_first = interleaved ? d % 2 == 0 : d < half;
-        int64_t partner = i + (is_first ? 1 : -1) * (interleaved ? 1 : half);
-        int64_t angle = token * half + (interleaved ? d / 2 : d % half);
-        Form form = {0};
-        if (d < 2 * half && (!add_scaled(&form, &trace->forms[x->at[i].i], 1, cos_factor, angle) ||
-                             !add_scaled(&form, &trace->forms[x->at[partner].i], is_first ? -1 : 1,
-                                         sin_factor, angle)))
-            return false;
-        out->at[i] = d < 2 * half ? add_form(trace, form) : x->at[i];
+    memcpy(out->at, x->at, (size_t)out->count * sizeof *out->at);
+    for (int64_t head = 0; head < out->count; head += size) {
+        int64_t token = head / (x->count / x->dims[0]) * sequence + head / row % sequence;
+        for (int64_t pair = 0, angle = token * half; pair < half; pair++, angle++) {
+            int64_t first = head + (interleaved ? 2 * pair : pair),
+                    second = first + (interleaved ? 1 : half);
+            const Form *a = &trace->forms[x->at[first].i], *b = &trace->forms[x->at[second].i];
+            Form new_a = {0}, new_b = {0};
+            if (!add_scaled(&new_a, a, 1, cos_factor, angle) ||
+                !add_scaled(&new_a, b, -1, sin_factor, angle) ||
+                !add_scaled(&new_b, b, 1, cos_factor, angle) ||
+                !add_scaled(&new_b, a, 1, sin_factor, angle))
+                return false;
+            out->at[first] = add_form(trace, new_a);
+            out->at[second] = add_form(trace, new_b);
+        }
     }
     return cos_factor && sin_factor;
 }

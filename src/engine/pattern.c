@@ -80,6 +80,7 @@ static bool solve_unbound(Matcher *matcher, const Goal *goal)
 {
     switch (goal->pattern->kind) {
     case PAT_ANY: return solve(matcher, goal->next);
+    case PAT_VARYING: return !constant_of(goal->value) && solve(matcher, goal->next);
     case PAT_OP: return solve_op(matcher, goal);
     case PAT_EITHER:
         for (Pat *const *choice = goal->pattern->args; *choice; choice++)
@@ -98,7 +99,7 @@ static bool solve(Matcher *matcher, const Goal *goal)
     if (!goal->value)
         return false;
     if (pattern->value)
-        return pattern->value == goal->value ? solve(matcher, goal->next) : missed(matcher, goal);
+        return pattern->value == goal->value && solve(matcher, goal->next);
     pattern->value = goal->value;
     pattern->node = goal->value->producer;
     if (solve_unbound(matcher, goal))
@@ -139,8 +140,7 @@ static const char *expectation(Arena *arena, const Pat *pattern)
     switch (pattern->kind) {
     case PAT_OP: return op_name(pattern->op);
     case PAT_NUMBER: return arena_printf(arena, "%g", pattern->number);
-    case PAT_SCALAR: return "a scalar constant";
-    default: return "the same value as before";
+    default: return "a scalar constant";
     }
 }
 

@@ -14,7 +14,7 @@
 
 #include "engine/rewriter.h"
 
-typedef enum PatKind { PAT_ANY, PAT_SCALAR, PAT_NUMBER, PAT_OP, PAT_EITHER } PatKind;
+typedef enum PatKind { PAT_ANY, PAT_VARYING, PAT_SCALAR, PAT_NUMBER, PAT_OP, PAT_EITHER } PatKind;
 
 typedef struct Pat {
     PatKind kind;
@@ -28,6 +28,8 @@ typedef struct Pat {
 
 #define PATS(...) ((Pat *const[]){__VA_ARGS__, NULL})
 #define ANY() (&(Pat){PAT_ANY})
+/* Any value but a constant. */
+#define VARYING() (&(Pat){PAT_VARYING})
 /* A constant of one element and at most one axis. */
 #define SCALAR() (&(Pat){PAT_SCALAR})
 /* Such a constant that is `n`, to the precision of its type. */
