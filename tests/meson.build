@@ -1,1 +1,19 @@
-# C tests.
+harness = declare_dependency(
+  link_with: static_library('harness', 'unit/harness.c', 'unit/text.c', dependencies: [core, cmocka]),
+  dependencies: [core, cmocka],
+)
+
+foreach module : [
+  'arena', 'dim', 'edit', 'half', 'map', 'pattern', 'read', 'rearrange', 'text', 'transpose',
+]
+  name = 'test_' + module
+  test(module, executable(name, 'unit' / name + '.c', dependencies: harness), suite: 'unit')
+endforeach
+
+runner = executable('test_passes', 'unit/test_passes.c', dependencies: harness)
+foreach pass : [
+  'clean-up', 'unflatten-gemm', 'layer-norm', 'rms-norm', 'gelu', 'silu', 'gqa', 'skip-norm',
+  'qk-norm', 'pack-qkv', 'transposed-matmul', 'share-weights', 'fold-initializers',
+]
+  test(pass, runner, args: meson.current_source_dir() / 'passes' / pass, suite: 'passes')
+endforeach

@@ -1,0 +1,9 @@
+/* ONNX text, as io/print.h writes it, with `#` comments. Elements of the 16-bit float types are
+ * numbers here, as they are there, and not bit patterns. */
+#pragma once
+
+#include "base/buffer.h"
+#include "base/error.h"
+
+/* Appends the serialized ModelProto. A fault is reported with its line. */
+MUST_CHECK bool encode_text(const char *text, Buffer *out, Error *err);
