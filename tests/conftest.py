@@ -1,0 +1,20 @@
+from collections.abc import Iterator
+from pathlib import Path
+
+import pytest
+
+pytest.register_assert_rewrite("support")
+
+
+@pytest.fixture(autouse=True)
+def own_folder(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    """Every test runs in an empty folder, so relative paths are its own."""
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def large_files(tmp_path: Path) -> Iterator[None]:
+    """Empties the test's folder afterwards, which pytest would keep."""
+    yield
+    for path in tmp_path.iterdir():
+        path.unlink()

@@ -1,0 +1,1 @@
+"""Builders and checks that the black-box tests share."""

@@ -1,0 +1,46 @@
+"""Real exports, from the archive that the environment variable REWRITE_CORPUS names."""
+
+import os
+import tarfile
+from pathlib import Path
+
+import onnx
+import pytest
+from compare_decoders import SCENARIOS
+from support.checks import NO_MID_ROW_PADDING, assert_same_generation, assert_settled
+from support.cli import GQA, TRANSPOSED, rewrite
+
+ARCHIVE = os.environ.get("REWRITE_CORPUS")
+if not ARCHIVE:
+    pytest.skip("REWRITE_CORPUS does not name the archive of exports", allow_module_level=True)
+
+with tarfile.open(ARCHIVE) as archive:
+    EXPORTS = {
+        Path(member.name).stem: archive.extractfile(member).read()
+        for member in archive
+        if member.name.endswith(".onnx")
+    }
+
+
+def test_archive_is_whole():
+    assert len(EXPORTS) >= 108
+
+
+@pytest.mark.parametrize("name", sorted(EXPORTS))
+def test_export_fuses_and_agrees(name):
+    model = onnx.load_from_string(EXPORTS[name])
+    result = rewrite(model, *(TRANSPOSED if name.endswith("fp16") else ("--ep", "cpu")))
+    assert result.ops[GQA] == 2, result.stdout
+    has_experts = any(node.op_type == "TopK" for node in model.graph.node)
+    assert has_experts or result.ops.total() <= 90
+
+    scenarios = SCENARIOS
+    has_window = max(result.attributes(GQA, "local_window_size", -1)) > 0
+    if any(node.op_type == GQA for node in model.graph.node):
+        # The export keeps its own contract, under which left padding gives arbitrary results.
+        scenarios = {name: s for name, s in SCENARIOS.items() if "left" not in name}
+    elif has_window or "position_ids" not in {value.name for value in model.graph.input}:
+        assert "mid-row" in result.stdout
+        scenarios = NO_MID_ROW_PADDING
+    assert_same_generation(result, scenarios)
+    assert_settled(result)
