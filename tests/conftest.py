@@ -18,3 +18,9 @@ def large_files(tmp_path: Path) -> Iterator[None]:
     yield
     for path in tmp_path.iterdir():
         path.unlink()
+
+
+@pytest.fixture
+def short_context(tmp_path: Path) -> None:
+    """Keeps rotary tables small where their length is not the subject."""
+    (tmp_path / "config.json").write_text('{"max_position_embeddings": 256}')

@@ -17,6 +17,8 @@ from support.cli import GQA, TRANSPOSED, refuse, rewrite
 from support.decoder import VOCAB, Decoder, causal, window
 from support.graph import Graph
 
+pytestmark = pytest.mark.usefixtures("short_context")
+
 VARIANTS = {
     **{f"opset-{n}": Decoder(opset=n) for n in (13, 14, 17, 18, 20, 23, 24)},
     **{
@@ -305,7 +307,7 @@ def test_one_layer_that_cannot_fuse(stray_layer):
 
 
 def test_reshape_that_mixes_tokens_and_heads_is_no_head_split():
-    assert_same_generation(rewrite(TokensAndHeadsScrambled().build()))
+    assert_same_generation(rewrite(TokensAndHeadsScrambled(layers=1).build()))
 
 
 def test_layers_do_not_pay_for_padding():

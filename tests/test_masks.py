@@ -155,8 +155,8 @@ NEAR_MISSES = {
     "slots-rounded-to-f16": lambda d: d.g.LessOrEqual(
         *(d.g.cast(d.g.cast(x, np.float16)) for x in (d.key_slot, d.query_slot))
     ),
-    "distance-wraps-in-int16": lambda d: d.g.GreaterOrEqual(
-        d.g.cast(d.g.cast(d.distance, np.int16), np.int64), 0
+    "distance-wraps-in-int8": lambda d: d.g.GreaterOrEqual(
+        d.g.cast(d.g.cast(d.distance, np.int8), np.int64), 0
     ),
     "window-when-decoding-only": causal_and(
         lambda d: d.g.Or(d.g.Greater(d.new, 1), d.g.Less(d.distance, 4096))

@@ -11,6 +11,8 @@ from support.cli import GQA, TRANSPOSED, rewrite
 from support.decoder import Decoder, tiny
 from support.tensors import assert_holds
 
+pytestmark = pytest.mark.usefixtures("short_context")
+
 # Each of two layers has QKV, an output projection and two in its MLP; then comes the head.
 PACKED = 2 * 4 + 1
 
