@@ -67,8 +67,7 @@ static bool transpose_matmul(Rewriter *rw, bool *failed)
                        node_label(transpose));
     if (!transpose && (tensor->rank != 2 || !tensor_has_axes(tensor)))
         return false;
-    if (attr_int(node, "transBatchB", 0) || input(node, 0) == operand ||
-        sole_reader(operand) != node)
+    if (attr_int(node, "transBatchB", 0) || input(node, 0) == operand || !is_read_once(operand))
         return decline(rw, "'%s' is also read elsewhere, or is a graph output", operand->name);
     if (!supports(rw, CAN_TRANSPOSED_MATMUL, tensor->dtype))
         return false;

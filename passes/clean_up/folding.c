@@ -4,6 +4,8 @@
 #include "analysis/evaluate.h"
 #include "analysis/shapes.h"
 
+#include <math.h>
+
 /* In elements. A result may be as large as its operands together, or else small. */
 enum { LARGEST_OPERANDS = 1 << 15, SMALL_RESULT = 1 << 10 };
 
@@ -53,6 +55,9 @@ static const Tensor *evaluated(Rewriter *rw, const Node *node, int64_t limit)
         ok = !value || array_load(&arrays[i], value->tensor, &(Error){""});
     }
     ok = ok && evaluate(node, operands, 0, limit, &result) == EVALUATED;
+    /* The evaluator does not keep a NaN's bits. */
+    for (int64_t i = 0; ok && i < result.count; i++)
+        ok = !isnan(array_real(&result, i));
     const Tensor *tensor = ok ? array_to_tensor(&rw->model->arena, &result) : NULL;
     for (size_t i = 0; i < count; i++)
         array_free(&arrays[i]);

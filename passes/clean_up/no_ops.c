@@ -95,16 +95,18 @@ bool drop_empty_parts(Rewriter *rw)
     return false;
 }
 
-/* Whether a Reshape gives the same from `earlier`: the sizes that it copies must be the same. */
+/* Whether a Reshape gives the same from `earlier`. A size that is 0, if only in some calls, is
+ * copied from the operand, so there the operand must not matter. */
 static bool reshapes_alike(const Node *reshape, const Value *earlier)
 {
     const Type *target = &input(reshape, 1)->type, *x = &input(reshape, 0)->type;
     if (attr_int(reshape, "allowzero", 0))
         return true;
     for (int i = 0; i < tracked_count(target); i++) {
-        bool is_same =
-            i < x->rank && i < earlier->type.rank && dim_equal(x->dims[i], earlier->type.dims[i]);
-        if (!is_same && (dim_is(target->elements[i], 0) || dim_is_unknown(target->elements[i])))
+        Dim size = target->elements[i],
+            copied = i < earlier->type.rank ? earlier->type.dims[i] : dim_unknown();
+        if (!dim_is(size, -1) && !dim_at_most(dim_of(1), size) && !dim_equal(size, copied) &&
+            !(i < x->rank && dim_equal(x->dims[i], copied)))
             return false;
     }
     return target->elements;

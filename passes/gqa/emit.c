@@ -103,7 +103,9 @@ Node *emit_plan(Rewriter *rw, const Decoder *decoder, const Plan *plan)
     Value *in[GQA_INPUTS] = {
         [GQA_PAST_KEY] = layer->keys.past, [GQA_PAST_VALUE] = layer->values.past};
     rw->root = rw->model->graph->first;
+    rw->scope = "lengths/";
     emit_lengths(rw, decoder, &in[GQA_LAST_SLOTS], &in[GQA_TOTAL]);
+    rw->scope = NULL;
 
     rw->root = layer->attention->mix;
     Value *old = output(rw->root, 0);

@@ -177,8 +177,8 @@ bool move_padding(Rewriter *rw)
     Model *model = rw->model;
     if (!rw->maskless.nodes.count)
         return true;
-    Zone zone = {rw, find_decoder(model, rw->arena), model->node_count,
-                 NEW(rw->arena, bool, model->node_count)};
+    Zone zone = {rw, find_decoder(model, rw->arena), (uint32_t)model->nodes.count,
+                 NEW(rw->arena, bool, model->nodes.count)};
     zone.decoder.tokens = rw->maskless.tokens;
     zone.decoder.mask = rw->maskless.mask;
     zone.decoder.positions = rw->maskless.positions;
@@ -190,6 +190,7 @@ bool move_padding(Rewriter *rw)
     shape_zone(&zone, model->graph);
 
     rw->root = model->graph->first;
+    rw->scope = "padding/";
     emit_indices(&zone);
     Nodes inside = {0};
     EACH_NODE (node, model->graph)

@@ -5,6 +5,7 @@
 #include "analysis/shapes.h"
 #include "base/text.h"
 #include "passes.h"
+#include "weights/compare.h"
 
 #include <inttypes.h>
 
@@ -29,6 +30,14 @@ static bool find_feeds(Planner *planner, Plan *plan, unsigned rotation)
                      &plan->key);
 }
 
+static bool are_equal(Rewriter *rw, const Tables *a, const Tables *b)
+{
+    bool cos, sin;
+    const Workers *workers = &rw->settings->workers;
+    return b && a->origin == b->origin && tensors_equal(a->cos, b->cos, workers, &cos, rw->err) &&
+           tensors_equal(a->sin, b->sin, workers, &sin, rw->err) && cos && sin;
+}
+
 /* The tables for the rotation that both feeds have, or NULL with the reason. */
 static const Tables *tables_for(Planner *planner, const Plan *plan, Error *why)
 {
@@ -46,7 +55,8 @@ static const Tables *tables_for(Planner *planner, const Plan *plan, Error *why)
     }
     bool alike = query->pairs == key->pairs && query->interleaved == key->interleaved;
     const Tables *tables = alike ? make_tables(&planner->tables, query, dtype, why) : NULL;
-    if (!alike || (tables && tables != make_tables(&planner->tables, key, dtype, why))) {
+    if (!alike || (tables && !are_equal(planner->rw, tables,
+                                        make_tables(&planner->tables, key, dtype, why)))) {
         error_set(why, "queries and keys are rotated differently");
         return NULL;
     }
@@ -154,12 +164,12 @@ static void note_assumptions(Rewriter *rw, const Decoder *decoder, const Plan *p
     const Tables *tables = plan->tables;
     if (decoder->mask && rw->settings->pads_right)
         add_assumption(ledger, "right-padding", "Rows are padded on the right (--padding right).");
-    if (decoder->mask) {
+    if (decoder->mask)
         add_assumption(ledger, "padding-first-call",
                        "The mask is 0 or 1, and only the first call has padding.");
+    if (decoder->mask || tables)
         add_assumption(ledger, "cache-fed-back",
                        "The cache is fed back as it came out; its rows are compacted.");
-    }
     if (tables && decoder->positions)
         add_assumption(ledger, "consecutive-positions",
                        "The positions of a row's real tokens are consecutive.");
@@ -171,7 +181,7 @@ static void note_assumptions(Rewriter *rw, const Decoder *decoder, const Plan *p
         add_assumption(ledger, "max-seq-len",
                        "The context is at most %" PRId64 " tokens (--max-seq-len).",
                        tables->cos->dims[0]);
-    if (decoder->mask && (plan->window || (tables && tables->follows_slots)))
+    if (decoder->mask && (plan->window || (tables && tables->origin == FROM_SLOTS)))
         add_assumption(ledger, "mid-row-padding",
                        "Padding in mid-row no longer counts towards a window, or towards positions "
                        "that the graph derives.");
@@ -181,7 +191,7 @@ bool fuse_attention(Rewriter *rw)
 {
     Planner planner = {rw, find_decoder(rw->model, rw->arena)};
     Decoder *decoder = &planner.decoder;
-    planner.masks = (MaskChecker){decoder, {rw->arena}};
+    planner.masks = (MaskChecker){decoder, {rw->arena}, rw->settings->max_seq_len};
     planner.tables =
         (TableMaker){decoder, &rw->model->arena, rw->settings->max_seq_len, {rw->arena}};
     decline_functions(rw, decoder);

@@ -20,7 +20,7 @@ typedef enum Sight { HIDDEN, SEEN, BIASED } Sight;
 typedef struct Masks {
     const Decoder *decoder;
     const Attention *attention;
-    int64_t heads;
+    int64_t heads, context;
     bool is_causal, counts_past; /* of a fused operator's own mask */
     const Program *programs[MOST_TERMS];
     Array values[MOST_TERMS], scores[MOST_TERMS];
@@ -49,6 +49,10 @@ static bool compile_masks(Masks *masks, Arena *arena)
             compile_program(masks->decoder, attention->masks.at[i].mask, arena, &cause);
         if (!masks->programs[i])
             return fail(masks->why, "the mask %s", cause.message);
+        if (masks->programs[i]->prompt_landmark > LONGEST_PROMPT)
+            return fail(masks->why,
+                        "the mask may change in prompts of %" PRId64 " tokens, too long to check",
+                        masks->programs[i]->prompt_landmark);
     }
     return true;
 }
@@ -159,6 +163,18 @@ static bool pads_each_way(const Probe *probe, int64_t row, int64_t slot)
     return slot < 7 && patterns[(row + probe->sizes[ROLE_PAST]) % 3] >> slot & 1;
 }
 
+static bool pads_every_third(const Probe *probe, int64_t row, int64_t slot)
+{
+    (void)row;
+    return slot % 3 == 1 && (slot < probe->sizes[ROLE_PAST] || !probe->sizes[ROLE_PAST]);
+}
+
+static Probe with_padding(const Masks *masks, Probe probe)
+{
+    probe.is_padding = masks->decoder->mask ? pads_every_third : NULL;
+    return probe;
+}
+
 static int64_t with_offset(const Probe *probe, int64_t row, int64_t slot)
 {
     return probe->sizes[ROLE_PAST] ? tokens_before(probe, row, slot) : slot + 3 * row;
@@ -197,9 +213,10 @@ static bool find_window(Masks *masks, Lengths landmarks, int64_t *window)
     if (largest > LONGEST_PAST)
         return fail(masks->why, "the mask uses the constant %" PRId64 ", too large to check",
                     largest);
-    Outcome outcome = run_masks(masks, probe_at(masks, MAX(largest + 16, LONG_PAST), 1));
+    Outcome outcome =
+        run_masks(masks, probe_at(masks, MAX(largest + 16, MAX(LONG_PAST, masks->context)), 3));
     if (outcome != EVALUATED)
-        outcome = run_masks(masks, probe_at(masks, MAX(largest + 16, LONGEST_PROMPT), 1));
+        outcome = run_masks(masks, probe_at(masks, MAX(largest + 16, LONGEST_PROMPT), 3));
     if (outcome == TOO_LARGE)
         return fail(masks->why, "the mask is too large to check beyond %" PRId64 " tokens",
                     largest);
@@ -235,6 +252,7 @@ static bool check_masks(Masks *masks, Arena *arena, int64_t *window)
         probe_of(masks, 3, 1, 7, true),  probe_of(masks, 1, 4, 8, true),
         probe_of(masks, 2, 1, 0, false), probe_of(masks, 1, 3, 2, false),
         probe_of(masks, 1, 1, 9, true),  longest,
+        with_padding(masks, longest),
     };
     for (size_t i = 0; i < COUNT(always); i++) {
         if (run_masks(masks, always[i]) != EVALUATED)
@@ -255,8 +273,9 @@ static bool check_masks(Masks *masks, Arena *arena, int64_t *window)
             probe_at(masks, *landmark + 3, 3),
             probe_at(masks, MIN(2 * *landmark + 1, LONG_PAST), 2),
             probe_at(masks, prompt < *landmark ? 67 : prompt, prompt),
-            probe_at(masks, prompt < *landmark ? 1 : prompt + 2, prompt + 2),
-            probe_of(masks, *landmark <= 64 ? *landmark + 1 : 1, 2, 1, false),
+            with_padding(masks, probe_at(masks, prompt < *landmark ? 1 : prompt + 4, prompt + 4)),
+            with_padding(masks, probe_at(masks, *landmark + 6, 1)),
+            probe_of(masks, prompt < *landmark ? 1 : *landmark + 1, 2, 1, false),
         };
         for (size_t i = 0; i < COUNT(around); i++)
             if (run_masks(masks, around[i]) == EVALUATED && !check_probe(masks, *window))
@@ -301,7 +320,8 @@ bool check_mask(MaskChecker *checker, const Attention *attention, int64_t heads,
                 Error *why)
 {
     Arena scratch = {0};
-    Masks masks = {checker->decoder, attention, heads, .why = why};
+    Masks masks = {checker->decoder, attention, heads, MIN(checker->context, LONGEST_PAST),
+                   .why = why};
     const Verdict *verdict =
         compile_masks(&masks, &scratch) ? judge(checker, &masks, &scratch) : NULL;
     arena_free(&scratch);

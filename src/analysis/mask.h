@@ -8,6 +8,7 @@
 typedef struct MaskChecker {
     const Decoder *decoder;
     Map verdicts;
+    int64_t context; /* the longest that the model is meant for, or 0 */
 } MaskChecker;
 
 /* True if each real token sees exactly the real tokens up to itself, and no others; then *window

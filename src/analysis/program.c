@@ -19,8 +19,10 @@ typedef struct Instruction {
     const Tensor *tensor;
     const Node *node;
     int result;
-    int *operands;   /* instructions; -1 where omitted */
-    size_t last_use; /* the instruction after which its array is freed */
+    int *operands;    /* instructions; -1 where omitted */
+    unsigned roles;   /* a bit for each size that its elements depend on */
+    int64_t landmark; /* the largest that they depend on */
+    size_t last_use;  /* the instruction after which its array is freed */
 } Instruction;
 
 typedef struct Compiler {
@@ -31,15 +33,49 @@ typedef struct Compiler {
     Error *why;
 } Compiler;
 
-static void add_landmark(Compiler *compiler, double number)
+static void add_landmark(Compiler *compiler, Instruction *instruction, double number)
 {
     number = fabs(number);
     if (number < 2 || number >= INT32_MAX || number != floor(number))
         return;
+    instruction->landmark = MAX(instruction->landmark, (int64_t)number);
     EACH (landmark, compiler->program->landmarks)
         if (*landmark == (int64_t)number)
             return;
     PUSH(compiler->arena, &compiler->program->landmarks, (int64_t)number);
+}
+
+static void compile_sizes(Compiler *compiler, Instruction *instruction)
+{
+    instruction->opcode = LOAD_SIZES;
+    for (int i = 0; i < tracked_count(&instruction->type); i++) {
+        Dim dim = instruction->type.elements[i];
+        add_landmark(compiler, instruction, (double)dim.constant);
+        for (int term = 0; dim.terms && term < dim.terms->count; term++)
+            for (int j = 0; j < MAX_FACTORS && dim.terms->at[term].factors[j]; j++)
+                instruction->roles |= 1U << dim.terms->at[term].factors[j]->role;
+    }
+}
+
+static bool decides(Op op)
+{
+    return op_is(op, TESTS) || op == OP_Min || op == OP_Max || op == OP_Clip || op == OP_Mod ||
+           op == OP_Div || op == OP_Trilu || op == OP_Slice;
+}
+
+static void inherit_from_operands(Program *program, Instruction *instruction)
+{
+    for (int i = 0; i < instruction->node->input_count; i++) {
+        if (instruction->operands[i] < 0)
+            continue;
+        Instruction *operand = &program->instructions.at[instruction->operands[i]];
+        operand->last_use = program->instructions.count;
+        instruction->roles |= operand->roles;
+        instruction->landmark = MAX(instruction->landmark, operand->landmark);
+    }
+    if (decides(instruction->node->op) && instruction->roles &&
+        !(instruction->roles & 1U << ROLE_PAST))
+        program->prompt_landmark = MAX(program->prompt_landmark, instruction->landmark);
 }
 
 static bool has_roles_only(const Type *type)
@@ -51,7 +87,7 @@ static bool has_roles_only(const Type *type)
     return type->elements;
 }
 
-static bool compile_tensor(Compiler *compiler, const Value *value)
+static bool compile_tensor(Compiler *compiler, const Value *value, Instruction *instruction)
 {
     const Tensor *tensor = value->tensor;
     if (!dtype_is_number(tensor->dtype) || tensor->rank > MAX_RANK ||
@@ -60,10 +96,10 @@ static bool compile_tensor(Compiler *compiler, const Value *value)
     double number;
     /* Large floats are what a mask is filled with, not lengths. */
     if (scalar_of(value, &number) && (!dtype_is_float(tensor->dtype) || fabs(number) <= 1 << 20))
-        add_landmark(compiler, number);
+        add_landmark(compiler, instruction, number);
     for (int i = 0; tensor->size >= 1024 && i < tensor->rank; i++) {
         compiler->program->largest_table = MAX(compiler->program->largest_table, tensor->dims[i]);
-        add_landmark(compiler, (double)tensor->dims[i]);
+        add_landmark(compiler, instruction, (double)tensor->dims[i]);
     }
     return true;
 }
@@ -96,10 +132,7 @@ static bool compile_node(Compiler *compiler, const Value *value, int depth,
             return false;
         }
     }
-    for (int i = 0; i < node->input_count; i++)
-        if (instruction->operands[i] >= 0)
-            compiler->program->instructions.at[instruction->operands[i]].last_use =
-                compiler->program->instructions.count;
+    inherit_from_operands(compiler->program, instruction);
     return true;
 }
 
@@ -113,18 +146,18 @@ static bool compile_value(Compiler *compiler, Value *value, int depth, int *inde
     }
     Instruction instruction = {RUN_NODE, value->type};
     if (has_roles_only(&value->type)) {
-        instruction.opcode = LOAD_SIZES;
-        for (int i = 0; i < tracked_count(&value->type); i++)
-            add_landmark(compiler, (double)value->type.elements[i].constant);
+        compile_sizes(compiler, &instruction);
     } else if (constant_of(value)) {
         instruction = (Instruction){LOAD_TENSOR, .tensor = value->tensor};
-        if (!compile_tensor(compiler, value))
+        if (!compile_tensor(compiler, value, &instruction))
             return false;
     } else if (value == compiler->decoder->mask && dtype_is_number(value->type.dtype)) {
         instruction.opcode = LOAD_MASK;
+        instruction.roles = 1U << ROLE_PAST;
         program->reads_mask = true;
     } else if (value == compiler->decoder->positions) {
         instruction.opcode = LOAD_POSITIONS;
+        instruction.roles = 1U << ROLE_PAST;
         program->reads_positions = true;
     } else if (!compile_node(compiler, value, depth, &instruction)) {
         return false;

@@ -32,6 +32,9 @@ typedef struct Program {
     VEC(struct Instruction) instructions; /* each gives one array; the last is the result */
     VEC(int64_t) landmarks; /* sizes of its constants, at which its behaviour might change */
     int64_t largest_table;  /* the longest axis of a stored tensor that it reads, or 0 */
+    /* The largest constant that decides something together with the batch or the new tokens alone,
+     * so that no long past gets beyond it. */
+    int64_t prompt_landmark;
     bool reads_mask, reads_positions;
 } Program;
 

@@ -67,11 +67,16 @@ bool projection_at(Node *node, Projection *projection)
     return true;
 }
 
-bool owns_weight(const Projection *projection)
+bool is_read_once(const Value *weight)
 {
-    const Node *concat = made_by(projection->stored, OP_Concat);
+    const Node *concat = made_by(weight, OP_Concat);
     for (int i = 0; concat && i < concat->input_count; i++)
         if (!sole_reader(input(concat, i)))
             return false;
-    return sole_reader(projection->stored) && sole_reader(input(projection->product, 1));
+    return sole_reader(weight);
+}
+
+bool owns_weight(const Projection *projection)
+{
+    return is_read_once(projection->stored) && sole_reader(input(projection->product, 1));
 }

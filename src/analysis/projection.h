@@ -18,6 +18,9 @@ typedef struct Projection {
 /* The content of a constant, or of an axis-0 Concat of constants. */
 const Tensor *weight_of(const Value *value);
 
+/* Whether one node reads a weight, and nothing else reads its parts. */
+bool is_read_once(const Value *weight);
+
 /* The projection whose product is `node`. It takes in a bias that nothing else comes between. */
 bool projection_at(Node *node, Projection *projection);
 

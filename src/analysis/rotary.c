@@ -8,7 +8,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum { ROWS_AT_A_TIME = 1024, CHECKED_ROWS = 8 };
+enum { ROWS_AT_A_TIME = 1024, CHECKED_TOKENS = 8, MOST_ROWS = 64 };
 
 /* The cosines or the sines of a rotation, as a function of the call. */
 typedef struct Angles {
@@ -39,16 +39,19 @@ static bool look_up_rows(const Tensor *table, Array *factor)
     *factor = (Array){table->dtype, 2, {rows.count, table->dims[1]}};
     bool ok = dtype_is_index(rows.dtype) && array_allocate(factor, MAX_ARRAY) == EVALUATED;
     Box box = tensor_box(table);
-    box.extent[0] = 1;
-    void *bytes = reallocate(NULL, box_make_dense(&box), 1);
-    for (int64_t i = 0; ok && i < rows.count; i++) {
+    void *bytes = reallocate(NULL, (size_t)rows.count, box.stride[0]);
+    for (int64_t i = 0; ok && i < rows.count; i += box.extent[0]) {
         box.start[0] = rows.at[i].i;
-        ok = box.start[0] >= 0 && box.start[0] < table->dims[0] &&
-             tensor_read(table, &box, bytes, &(Error){""});
-        for (int64_t column = 0; ok && column < table->dims[1]; column++)
-            factor->at[i * table->dims[1] + column] =
-                number_load(table->dtype, bytes, (size_t)column);
+        ok = box.start[0] >= 0 && box.start[0] < table->dims[0];
+        for (box.extent[0] = 1; ok && i + box.extent[0] < rows.count &&
+                                box.start[0] + box.extent[0] < table->dims[0] &&
+                                rows.at[i + box.extent[0]].i == box.start[0] + box.extent[0];)
+            box.extent[0]++;
+        ok =
+            ok && tensor_read(table, &box, (char *)bytes + (size_t)i * box.stride[0], &(Error){""});
     }
+    for (int64_t i = 0; ok && i < factor->count; i++)
+        factor->at[i] = number_load(table->dtype, bytes, (size_t)i);
     free(bytes);
     array_free(&rows);
     return ok;
@@ -70,7 +73,7 @@ static double angle_at(const Angles *angles, const Array *factor, int64_t token,
                        int which)
 {
     int64_t index = token * angles->width + angles->columns[2 * pair + which];
-    return angles->sign * array_real(factor, index % factor->count);
+    return angles->sign * array_real(factor, index < factor->count ? index : index % factor->count);
 }
 
 /* Rows `first` and on of the table, as one unpadded call computes them. */
@@ -121,16 +124,27 @@ static int64_t far_apart(const Probe *probe, int64_t row, int64_t slot)
     return row ? slot : slot - probe->sizes[ROLE_PAST];
 }
 
+static PositionOrigin origin_of(const Angles *angles)
+{
+    return angles->program->reads_positions ? FROM_POSITIONS
+           : angles->program->reads_mask    ? FROM_MASK
+                                            : FROM_SLOTS;
+}
+
 static int64_t position_of(const Angles *angles, const Probe *probe, int64_t row, int64_t slot)
 {
-    if (angles->program->reads_positions)
-        return probe->position(probe, row, slot);
-    return angles->program->reads_mask ? tokens_before(probe, row, slot) : slot;
+    PositionOrigin origin = origin_of(angles);
+    return origin == FROM_POSITIONS ? probe->position(probe, row, slot)
+           : origin == FROM_MASK    ? tokens_before(probe, row, slot)
+                                    : slot;
 }
 
 /* Every real token of the probe must get its position's row of the table, in both copies. */
-static bool agrees_with_table(const Angles *angles, Probe probe)
+static bool agrees_with_table(const Angles *angles, int64_t batch, int64_t new_tokens, int64_t past)
 {
+    Probe probe = probe_of(angles, batch, new_tokens, MAX(past, 0));
+    probe.is_padding = pads_row_start;
+    probe.position = far_apart;
     Array factor;
     if (probe_total(&probe) > angles->length)
         return true;
@@ -141,7 +155,7 @@ static bool agrees_with_table(const Angles *angles, Probe probe)
     bool ok = true;
     for (int64_t token = 0; ok && token < probe.sizes[ROLE_BATCH] * sequence; token++) {
         int64_t row = token / sequence, slot = probe.sizes[ROLE_PAST] + token % sequence;
-        if (probe_pads(&probe, row, slot) || token % sequence >= CHECKED_ROWS)
+        if (probe_pads(&probe, row, slot) || token % sequence >= CHECKED_TOKENS)
             continue;
         ok = compute_rows(angles, position_of(angles, &probe, row, slot), 1, expected);
         for (int64_t i = 0; ok && i < 2 * angles->pairs; i++)
@@ -156,50 +170,80 @@ static bool depends_on_position_only(const Angles *angles)
 {
     int64_t sequence = probe_of(angles, 1, 3, 0).sizes[ROLE_SEQUENCE];
     const int64_t pasts[] = {0, 5, angles->length / 2, MAX(angles->length - sequence, 0)};
-    for (size_t i = 0; i < COUNT(pasts); i++) {
-        Probe probe = probe_of(angles, 3, 3, pasts[i]);
-        probe.is_padding = pads_row_start;
-        probe.position = far_apart;
-        if (!agrees_with_table(angles, probe))
-            return false;
-    }
-    return true;
-}
-
-/* With z(p) = cos + i sin, z(a) z(b) must equal z(0) z(a + b). Sums of a position with itself and
- * with 1 are tried, from the start to the end of the table and around the graph's constants. */
-static bool turns_evenly(const Angles *cos, const Angles *sin, int64_t a, int64_t b, double epsilon)
-{
-    const int64_t positions[] = {0, a, b, a + b};
-    if (a < 0 || a + b >= cos->length)
-        return true;
-    size_t pairs = (size_t)cos->pairs;
-    double *rows = reallocate(NULL, 2 * COUNT(positions) * pairs, sizeof *rows);
     bool ok = true;
-    for (size_t i = 0; ok && i < COUNT(positions); i++)
-        ok = compute_rows(cos, positions[i], 1, rows + 2 * i * pairs) &&
-             compute_rows(sin, positions[i], 1, rows + (2 * i + 1) * pairs);
-    for (size_t pair = 0; ok && pair < pairs; pair++) {
-        double complex z[COUNT(positions)];
-        for (size_t i = 0; i < COUNT(positions); i++)
-            z[i] = rows[2 * i * pairs + pair] + I * rows[(2 * i + 1) * pairs + pair];
-        /* Angles are computed in f32, so their error grows with the position. */
-        double tolerance = 4 * epsilon + (double)(a + b + 4) * 0x1p-22;
-        ok = cabs(z[1] * z[2] - z[0] * z[3]) <= tolerance * cabs(z[0] * z[0]);
+    for (size_t i = 0; ok && i < COUNT(pasts); i++)
+        ok = agrees_with_table(angles, 3, 3, pasts[i]);
+    /* Each size of the call, beyond each constant that it might be compared with. */
+    EACH (landmark, angles->program->landmarks) {
+        bool is_table_size = *landmark == angles->program->largest_table;
+        ok = ok && agrees_with_table(angles, 2, 3, *landmark - 2) &&
+             agrees_with_table(angles, 2, 3, *landmark + 1) &&
+             (is_table_size || agrees_with_table(angles, 1, *landmark + 2, 0)) &&
+             (*landmark > MOST_ROWS || agrees_with_table(angles, *landmark + 1, 1, 2));
     }
-    free(rows);
     return ok;
 }
 
+/* Rows of z = cos + i sin, or NULL if they cannot be computed. The caller frees them. */
+static double complex *compute_turns(const Angles *cos, const Angles *sin, int64_t first,
+                                     int64_t count)
+{
+    size_t size = (size_t)(count * cos->pairs);
+    double *parts = reallocate(NULL, 2 * size, sizeof *parts);
+    bool ok =
+        compute_rows(cos, first, count, parts) && compute_rows(sin, first, count, parts + size);
+    double complex *turns = ok ? reallocate(NULL, size, sizeof *turns) : NULL;
+    for (size_t i = 0; ok && i < size; i++)
+        turns[i] = parts[i] + I * parts[size + i];
+    free(parts);
+    return turns;
+}
+
+static double squared_length(double complex z)
+{
+    return creal(z) * creal(z) + cimag(z) * cimag(z);
+}
+
+/* z(a) z(b) must equal z(0) z(a + b), and keep the length of z(0) z(0), for `count` positions from
+ * `a` on. */
+static bool turns_evenly(const Angles *cos, const Angles *sin, int64_t a, int64_t b, int64_t count,
+                         double epsilon)
+{
+    count = MIN(count, cos->length - a - b);
+    if (a < 0 || count < 1)
+        return true;
+    double complex *zero = compute_turns(cos, sin, 0, 1), *step = compute_turns(cos, sin, b, 1);
+    double complex *from = compute_turns(cos, sin, a, count),
+                   *to = compute_turns(cos, sin, a + b, count);
+    bool ok = zero && step && from && to;
+    for (int64_t row = 0, i = 0; ok && row < count; row++) {
+        /* Angles are computed in f32, so their error grows with the position. */
+        double tolerance = 4 * epsilon + (double)(a + b + row + 4) * 0x1p-22;
+        for (int64_t pair = 0; ok && pair < cos->pairs; pair++, i++) {
+            double unit = squared_length(zero[pair]);
+            ok = squared_length(from[i] * step[pair] - zero[pair] * to[i]) <=
+                     tolerance * tolerance * unit * unit &&
+                 fabs(squared_length(to[i]) - unit) <= 8 * epsilon * unit;
+        }
+    }
+    free(zero), free(step), free(from), free(to);
+    return ok;
+}
+
+/* A formula is tried from the start to the end of the table, and around its constants. Stored rows
+ * may hold anything, so each is tried. */
 static bool is_relative(const Angles *cos, const Angles *sin, double epsilon)
 {
-    bool ok = turns_evenly(cos, sin, cos->length - 2, 1, epsilon) &&
-              turns_evenly(cos, sin, (cos->length - 1) / 2, cos->length / 2, epsilon);
+    bool ok = turns_evenly(cos, sin, cos->length - 2, 1, 1, epsilon) &&
+              turns_evenly(cos, sin, (cos->length - 1) / 2, cos->length / 2, 1, epsilon);
     for (int64_t p = 1; ok && p < cos->length; p += 1 + p / 4)
-        ok = turns_evenly(cos, sin, p, 1, epsilon) && turns_evenly(cos, sin, p, p, epsilon);
+        ok = turns_evenly(cos, sin, p, 1, 1, epsilon) && turns_evenly(cos, sin, p, p, 1, epsilon);
     EACH (landmark, cos->program->landmarks)
-        for (int64_t p = *landmark - 2; ok && p <= *landmark; p++)
-            ok = turns_evenly(cos, sin, p, 1, epsilon);
+        ok = ok && turns_evenly(cos, sin, *landmark - 2, 1, 3, epsilon);
+    bool reads_rows = cos->stored || sin->stored ||
+                      MAX(cos->program->largest_table, sin->program->largest_table) >= cos->length;
+    for (int64_t p = 0; ok && reads_rows && p < cos->length; p += ROWS_AT_A_TIME)
+        ok = turns_evenly(cos, sin, p, 1, ROWS_AT_A_TIME, epsilon);
     return ok;
 }
 
@@ -280,7 +324,8 @@ static const Tables *check_and_make(Arena *arena, Angles cos, Angles sin, Dtype 
     limit_length(&cos);
     limit_length(&sin);
     cos.length = sin.length = MIN(cos.length, sin.length);
-    if (cos.length < 2 || !depends_on_position_only(&cos) || !depends_on_position_only(&sin)) {
+    if (cos.length < 2 || origin_of(&cos) != origin_of(&sin) || !depends_on_position_only(&cos) ||
+        !depends_on_position_only(&sin)) {
         error_set(why, "its angles depend on more than the token's position");
         return NULL;
     }
@@ -291,7 +336,7 @@ static const Tables *check_and_make(Arena *arena, Angles cos, Angles sin, Dtype 
     Tables *tables = NEW(arena, Tables, 1);
     tables->cos = table_of(arena, cos, dtype, &tables->stored_cos);
     tables->sin = table_of(arena, sin, dtype, &tables->stored_sin);
-    tables->follows_slots = !cos.program->reads_positions && !cos.program->reads_mask;
+    tables->origin = origin_of(&cos);
     return tables;
 }
 

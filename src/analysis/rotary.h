@@ -3,10 +3,13 @@
 
 #include "analysis/feed.h"
 
+/* Positions from slots count padding; those from the mask do not. */
+typedef enum PositionOrigin { FROM_SLOTS, FROM_MASK, FROM_POSITIONS } PositionOrigin;
+
 typedef struct Tables {
     const Tensor *cos, *sin;        /* [positions, pairs] */
     Value *stored_cos, *stored_sin; /* set if the graph has exactly these tables already */
-    bool follows_slots;             /* the graph counts padding when it derives positions */
+    PositionOrigin origin;
 } Tables;
 
 /* Remembers its tables, so that layers with the same angles get the same ones. */

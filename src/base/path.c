@@ -35,3 +35,16 @@ const char *path_under(const char *path, const char *folder)
     size_t length = equals(folder, "/") ? 0 : strlen(folder);
     return strncmp(path, folder, length) == 0 && path[length] == '/' ? path + length + 1 : NULL;
 }
+
+/* The real path of a folder entry, which may itself be a link or not exist. */
+static const char *entry_path(Arena *arena, const char *path)
+{
+    const char *folder = path_real(arena, path_folder(arena, path));
+    return folder ? path_join(arena, folder, path_name(path)) : "";
+}
+
+bool path_replaces(Arena *arena, const char *path, const char *opened)
+{
+    const char *entry = entry_path(arena, path), *real = path_real(arena, opened);
+    return equals(entry, entry_path(arena, opened)) || (real && equals(entry, real));
+}

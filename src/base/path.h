@@ -3,6 +3,8 @@
 
 #include "base/arena.h"
 
+#include <stdbool.h>
+
 /* "." if the path names no folder. */
 const char *path_folder(Arena *arena, const char *path);
 const char *path_name(const char *path);
@@ -11,3 +13,5 @@ const char *path_join(Arena *arena, const char *folder, const char *name);
 const char *path_real(Arena *arena, const char *path);
 /* For real paths: what follows `folder` in `path`, or NULL if it is not under that folder. */
 const char *path_under(const char *path, const char *folder);
+/* Whether replacing the folder entry `path` changes what opening `opened` gives. */
+bool path_replaces(Arena *arena, const char *path, const char *opened);

@@ -40,6 +40,14 @@ const char *format_size(Arena *arena, uint64_t bytes)
     return arena_printf(arena, "%.*f %ciB", size < 10 ? 2 : 1, size, *unit);
 }
 
+bool is_among(Strings names, const char *name)
+{
+    EACH (each, names)
+        if (equals(*each, name))
+            return true;
+    return false;
+}
+
 const char *join(Arena *arena, Strings words, const char *separator)
 {
     Buffer out = {0};

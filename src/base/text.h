@@ -19,6 +19,7 @@ const char *printable(Arena *arena, const char *text);
 /* "612 B", "2.30 GiB". */
 const char *format_size(Arena *arena, uint64_t bytes);
 
+bool is_among(Strings names, const char *name);
 const char *join(Arena *arena, Strings words, const char *separator);
 
 /* The ending that makes a noun agree with its count. */

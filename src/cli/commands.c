@@ -1,5 +1,6 @@
 #include "cli/commands.h"
 
+#include "analysis/decoder.h"
 #include "base/os.h"
 #include "cli/console.h"
 #include "io/read.h"
@@ -14,6 +15,8 @@ Model *open_model(const char *path, Error *err)
     Model *model = read_model(path, err);
     if (lock >= 0)
         close(lock);
+    if (model)
+        infer_shapes(model);
     return model;
 }
 
@@ -22,9 +25,18 @@ Workers workers_for(const Options *options)
     return (Workers){options->threads ? (int)options->threads : os_processors()};
 }
 
+VerifyOptions verify_options(const Options *options)
+{
+    return (VerifyOptions){options->ort_library, options->tolerance, workers_for(options).threads};
+}
+
 static Status dispatch(const Options *options, Arena *arena, Error *err)
 {
-    static CommandFunction *const functions[] = {[REWRITE] = run_rewrite, [LIST] = run_list};
+    static CommandFunction *const functions[] = {[REWRITE] = run_rewrite,
+                                                 [LIST] = run_list,
+                                                 [INSPECT] = run_inspect,
+                                                 [DIFF] = run_diff,
+                                                 [VERIFY] = run_verify};
     if (options->command == HELP || options->command == SHOW_VERSION) {
         Buffer text = {0};
         buffer_printf(&text, "%s",

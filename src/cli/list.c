@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "cli/console.h"
 #include "passes.h"
+#include "report/phrases.h"
 #include "target/file.h"
 
 static void print_provider(Buffer *out, Arena *arena, const Provider *provider)
@@ -30,8 +31,7 @@ static void print_provider(Buffer *out, Arena *arena, const Provider *provider)
 
 static void print_passes(Buffer *out, const Table *table, const char *topic, bool as_json)
 {
-    cJSON *document = cJSON_CreateObject();
-    cJSON_AddNumberToObject(document, "version", 1);
+    cJSON *document = new_document();
     cJSON *list = cJSON_AddArrayToObject(document, topic);
     Strings names = pass_names(table->arena, equals(topic, "features"));
     EACH (name, names) {
@@ -40,14 +40,12 @@ static void print_passes(Buffer *out, const Table *table, const char *topic, boo
         EACH (provider, table->providers)
             if (pass->is_feature && provider_since(*provider, pass->needs, NO_DTYPE) != NEVER)
                 PUSH(table->arena, &providers, printable(table->arena, (*provider)->name));
-        cJSON *item = cJSON_CreateObject();
-        cJSON_AddItemToArray(list, item);
+        cJSON *item = add_item(list);
         cJSON_AddStringToObject(item, "name", pass->name);
         cJSON_AddStringToObject(item, "summary", pass->summary);
         cJSON_AddBoolToObject(item, "opt_in", pass->is_feature);
         if (providers.count)
-            cJSON_AddItemToObject(item, "eps",
-                                  cJSON_CreateStringArray(providers.at, (int)providers.count));
+            add_texts(item, "eps", providers);
         if (!as_json)
             buffer_printf(out, "%-19s%s%s\n", pass->name, pass->summary,
                           pass->is_feature ? arena_printf(table->arena, " (opt-in; %s)",

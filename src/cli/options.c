@@ -6,9 +6,14 @@
 
 #include <getopt.h>
 #include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
 
 const char usage[] =
     "Usage: rewrite [OPTIONS] MODEL.onnx\n"
+    "       rewrite inspect MODEL.onnx [--graph] [--json]\n"
+    "       rewrite diff A.onnx B.onnx [--json] [--html FILE]\n"
+    "       rewrite verify A.onnx B.onnx [--json] [--tolerance X] [--ort-lib FILE]\n"
     "       rewrite list eps|features|passes [--json]\n"
     "\n"
     "Rewrites an exported decoder for an ONNX Runtime execution provider (EP).\n"
@@ -25,6 +30,12 @@ const char usage[] =
     "  --link-weights        refer to the input's data file instead of copying from it\n"
     "  --dry-run             write no model\n"
     "  --explain             say why each candidate was left\n"
+    "  --diff                print what changed\n"
+    "  --html FILE           write what changed as a page\n"
+    "  --report FILE|-       write a JSON report\n"
+    "  --verify              compare with the input on ONNX Runtime first\n"
+    "  --tolerance X         of verification; default: by the models' types\n"
+    "  --ort-lib FILE        default: the system's libonnxruntime, else Python's\n"
     "  --require PASS,...    fail unless the pass took every candidate, and at least one\n"
     "  --strict              fail on a warning\n"
     "  --threads N           default: the number of processors\n"
@@ -50,6 +61,13 @@ enum {
     STRICT,
     THREADS,
     JSON,
+    GRAPH,
+    SHOW_DIFF,
+    HTML,
+    REPORT,
+    RUN_VERIFY,
+    TOLERANCE,
+    ORT_LIB,
     VERSION_OPTION,
 };
 
@@ -63,7 +81,7 @@ static const struct {
     {{"features", required_argument, NULL, FEATURES}, FOR(REWRITE)},
     {{"ep", required_argument, NULL, EP}, FOR(REWRITE)},
     {{"ort-version", required_argument, NULL, ORT_VERSION}, FOR(REWRITE)},
-    {{"ep-file", required_argument, NULL, EP_FILE}, FOR(REWRITE) | FOR(LIST)},
+    {{"ep-file", required_argument, NULL, EP_FILE}, FOR(REWRITE) | FOR(LIST) | FOR(INSPECT)},
     {{"skip", required_argument, NULL, SKIP}, FOR(REWRITE)},
     {{"only", required_argument, NULL, ONLY}, FOR(REWRITE)},
     {{"padding", required_argument, NULL, PADDING}, FOR(REWRITE)},
@@ -73,7 +91,14 @@ static const struct {
     {{"explain", no_argument, NULL, EXPLAIN}, FOR(REWRITE)},
     {{"require", required_argument, NULL, REQUIRE}, FOR(REWRITE)},
     {{"strict", no_argument, NULL, STRICT}, FOR(REWRITE)},
-    {{"json", no_argument, NULL, JSON}, FOR(LIST)},
+    {{"json", no_argument, NULL, JSON}, ~FOR(REWRITE)},
+    {{"graph", no_argument, NULL, GRAPH}, FOR(INSPECT)},
+    {{"diff", no_argument, NULL, SHOW_DIFF}, FOR(REWRITE)},
+    {{"html", required_argument, NULL, HTML}, FOR(REWRITE) | FOR(DIFF)},
+    {{"report", required_argument, NULL, REPORT}, FOR(REWRITE)},
+    {{"verify", no_argument, NULL, RUN_VERIFY}, FOR(REWRITE)},
+    {{"tolerance", required_argument, NULL, TOLERANCE}, FOR(REWRITE) | FOR(VERIFY)},
+    {{"ort-lib", required_argument, NULL, ORT_LIB}, FOR(REWRITE) | FOR(VERIFY)},
     {{"threads", required_argument, NULL, THREADS}, ~0U},
     {{"quiet", no_argument, NULL, 'q'}, ~0U},
     {{"help", no_argument, NULL, 'h'}, ~0U},
@@ -85,6 +110,9 @@ static const struct {
     size_t count;
 } commands[] = {
     [REWRITE] = {"", "one model", 1},
+    [INSPECT] = {"inspect", "one model", 1},
+    [DIFF] = {"diff", "two models", 2},
+    [VERIFY] = {"verify", "two models", 2},
     [LIST] = {"list", "one of eps, features and passes", 1},
 };
 
@@ -138,6 +166,20 @@ static bool take_option(int code, const char *text, Arena *arena, Options *optio
     case MAX_SEQ_LEN:
         return read_count("max-seq-len", text, LONGEST_CONTEXT, &options->max_seq_len, err);
     case THREADS: return read_count("threads", text, 1024, &options->threads, err);
+    case TOLERANCE: {
+        char *end;
+        options->tolerance = strtod(text, &end);
+        return (*text && !*end && options->tolerance >= 0 && isfinite(options->tolerance)) ||
+               fail(err, "--tolerance needs a number such as 1e-3, not '%s'", text);
+    }
+    case REPORT: options->report = text; return true;
+    case HTML:
+        options->html = text;
+        return !equals(text, "-") || fail(err, "--html needs a file name");
+    case ORT_LIB: options->ort_library = text; return true;
+    case GRAPH: return options->graph = true;
+    case SHOW_DIFF: return options->diff = true;
+    case RUN_VERIFY: return options->verify = true;
     case LINK_WEIGHTS: return options->link_weights = true;
     case DRY_RUN: return options->dry_run = true;
     case EXPLAIN: return options->explain = true;
@@ -168,6 +210,11 @@ static bool check_operands(Options *options, uint64_t given, Error *err)
     for (size_t i = 0; i < COUNT(known); i++)
         if (given >> i & 1 && !(known[i].commands & FOR(options->command)))
             return fail(err, "'rewrite%s%s' does not take --%s", space, word, known[i].option.name);
+    if (options->verify && options->dry_run)
+        return fail(err, "--verify needs the files that --dry-run does not write");
+    if (options->command == REWRITE && !options->verify &&
+        (options->tolerance >= 0 || options->ort_library))
+        return fail(err, "--tolerance and --ort-lib need --verify");
     return options->operands.count == commands[options->command].count ||
            fail(err, "'rewrite%s%s' takes %s; see 'rewrite --help'", space, word,
                 commands[options->command].operands);
@@ -178,7 +225,7 @@ bool parse_options(int argc, char **argv, Arena *arena, Options *options, Error 
     struct option list[COUNT(known) + 1] = {0};
     for (size_t i = 0; i < COUNT(known); i++)
         list[i] = known[i].option;
-    *options = (Options){0};
+    *options = (Options){.tolerance = -1};
     uint64_t given = 0;
     optind = 0;
     for (int code, index = -1; (code = getopt_long(argc, argv, ":o:qh", list, &index)) != -1;

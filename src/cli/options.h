@@ -3,17 +3,18 @@
 
 #include "engine/pipeline.h"
 
-typedef enum Command { REWRITE, LIST, HELP, SHOW_VERSION } Command;
+typedef enum Command { REWRITE, LIST, INSPECT, DIFF, VERIFY, HELP, SHOW_VERSION } Command;
 
 typedef struct Options {
     Command command;
     Strings operands;
-    const char *output, *ep;
+    const char *output, *ep, *report, *html, *ort_library;
+    double tolerance; /* negative if not given */
     Strings ep_files, require;
     Selection selection;
     Version ort_version; /* 0 if not given, like the next */
     int64_t max_seq_len, threads;
-    bool pads_right, link_weights, dry_run, explain, strict, quiet, json;
+    bool pads_right, link_weights, dry_run, explain, strict, quiet, json, graph, diff, verify;
 } Options;
 
 MUST_CHECK bool parse_options(int argc, char **argv, Arena *arena, Options *options, Error *err);

@@ -5,9 +5,14 @@
 #include "base/text.h"
 #include "cli/config.h"
 #include "cli/console.h"
+#include "cli/side_file.h"
 #include "cli/targeting.h"
 #include "io/write.h"
 #include "passes.h"
+#include "report/changes.h"
+#include "report/findings.h"
+#include "report/html.h"
+#include "report/record.h"
 #include "report/summary.h"
 #include "target/needs.h"
 
@@ -15,11 +20,13 @@
 
 typedef struct Job {
     const Options *options;
-    Model *model;
+    Model *model, *original; /* the second is read only for a comparison */
     Settings settings;
     Error config_trouble;
     Ledger ledger;
     Writer writer;
+    Diff diff;
+    Verification verification;
     Run run;
     Error *err;
 } Job;
@@ -53,7 +60,13 @@ static bool transform(Job *job)
                       job->err))
         return false;
     job->run.nodes_after = model_live_nodes(job->model);
-    job->run.minimum_version = minimum_version(job->model, settings->target.provider);
+    const Provider *provider = settings->target.provider;
+    Support support = support_for(job->model, provider);
+    job->run.minimum_version = support.since;
+    if (support.obstacle)
+        add_warning(&job->ledger, "%s %s, which '%s' needs", provider->name,
+                    why_unsupported(&job->ledger.arena, provider, support),
+                    node_label(support.obstacle));
     return true;
 }
 
@@ -123,32 +136,104 @@ static bool stage(Job *job)
     return ok;
 }
 
+static bool verify(Job *job)
+{
+    VerifyOptions options = verify_options(job->options);
+    Subject subjects[] = {{job->original, job->original->path},
+                          {job->model, writer_staged_path(&job->writer)}};
+    if (!verify_models(subjects, &options, &job->ledger.arena, &job->verification, job->err))
+        return false;
+    job->run.verification = &job->verification;
+    if (!job->verification.agrees)
+        add_failure(job, "--verify: the result differs from the input");
+    return true;
+}
+
+static bool compare(Job *job)
+{
+    ModelPair models = {job->original, job->model, &job->settings.workers, job->err};
+    job->run.diff = &job->diff;
+    return diff_models(&models, true, &job->ledger.arena, &job->diff);
+}
+
+static void start_section(Buffer *out)
+{
+    buffer_printf(out, "%s", out->size ? "\n" : "");
+}
+
 static bool print_results(Job *job)
 {
+    const Options *options = job->options;
+    const Run *run = &job->run;
     Buffer out = {0};
-    if (!job->options->quiet && !job->run.failures.count)
-        print_summary(&out, &job->run);
-    Buffer reasons = {0};
-    EACH (tally, job->ledger.tallies)
-        if (job->options->explain)
-            print_explanation(&reasons, *tally);
-    if (job->options->explain)
-        buffer_printf(&out, "%s%s", out.size ? "\n" : "",
-                      reasons.size ? reasons.bytes : "No candidate was left.\n");
-    buffer_free(&reasons);
+    if (options->diff)
+        print_diff(&out, run->diff, shows_colour(stdout));
+    if (!options->quiet && !run->failures.count) {
+        start_section(&out);
+        print_summary(&out, run);
+    }
+    if (options->explain) {
+        start_section(&out);
+        size_t size = out.size;
+        EACH (tally, job->ledger.tallies)
+            print_explanation(&out, *tally);
+        buffer_printf(&out, "%s", out.size == size ? "No candidate was left.\n" : "");
+    }
+    if (run->verification && (!options->quiet || run->failures.count)) {
+        start_section(&out);
+        print_verification(&out, run->verification);
+    }
     return print_result(&out, job->err);
+}
+
+static bool write_reports(Job *job)
+{
+    const Options *options = job->options;
+    Buffer text = {0};
+    if (options->html) {
+        print_page(&text, &job->diff, &job->ledger);
+        if (!write_side_file(options->html, &text, job->err))
+            return false;
+    }
+    if (options->report) {
+        append_json(&text, record_run(&job->run));
+        if (!write_side_file(options->report, &text, job->err))
+            return false;
+    }
+    return (options->report && equals(options->report, "-")) || print_results(job);
+}
+
+static bool check_side_files(Job *job)
+{
+    const char *paths[] = {job->options->report, job->options->html};
+    for (size_t i = 0; i < COUNT(paths); i++) {
+        if (!check_side_file(paths[i], job->model, job->err))
+            return false;
+        EACH (file, job->run.outputs)
+            if (paths[i] && path_replaces(&job->ledger.arena, file->path, paths[i]))
+                return fail(job->err, "%s: is named for the result and for a report", paths[i]);
+    }
+    return true;
 }
 
 /* The commit comes last, so that no status but 0 leaves a model behind. */
 static Status run_job(Job *job)
 {
-    if (!transform(job) || !plan_files(job))
+    const Options *options = job->options;
+    bool compares = options->diff || options->html;
+    if ((compares || options->verify) && !(job->original = open_model(job->run.input, job->err)))
         return TROUBLE;
+    if (!transform(job) || !plan_files(job) || !check_side_files(job))
+        return TROUBLE;
+    job->model->path = job->writer.path;
     check_gates(job);
-    bool writes = !job->options->dry_run && !job->run.failures.count;
-    job->run.is_dry = !writes;
-    if ((writes && !stage(job)) || !print_results(job) ||
-        (writes && !writer_commit(&job->writer, job->err)))
+    if (compares && !compare(job))
+        return TROUBLE;
+    if (!options->dry_run && !job->run.failures.count &&
+        !(stage(job) && (!options->verify || verify(job))))
+        return TROUBLE;
+    job->run.is_dry = options->dry_run || job->run.failures.count;
+    if (!write_reports(job) || (!job->run.is_dry && !writer_commit(&job->writer, job->err)))
         return TROUBLE;
     return job->run.failures.count ? CHECK_FAILED : DONE;
 }
@@ -163,5 +248,6 @@ Status run_rewrite(const Options *options, const Table *table, Error *err)
     writer_free(&job.writer);
     arena_free(&job.ledger.arena);
     model_free(job.model);
+    model_free(job.original);
     return status;
 }

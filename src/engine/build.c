@@ -49,7 +49,7 @@ Value *shared_constant(Rewriter *rw, Value *constant)
 /* New nodes are named within the scope of the one that they replace: "/layers.0/mlp/Gelu". */
 static void name_node(Rewriter *rw, Node *node)
 {
-    const char *root = rw->root->name, *slash = strrchr(root, '/');
+    const char *root = rw->scope ? rw->scope : rw->root->name, *slash = strrchr(root, '/');
     int scope = slash ? (int)(slash + 1 - root) : 0;
     node->name = fresh_name(rw->model, arena_printf(rw->arena, "%.*s%s", scope, root, node->type));
     for (int i = 0; i < node->output_count; i++)

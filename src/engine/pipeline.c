@@ -5,14 +5,6 @@
 
 #include <inttypes.h>
 
-bool is_among(Strings names, const char *name)
-{
-    EACH (each, names)
-        if (equals(*each, name))
-            return true;
-    return false;
-}
-
 static const char *model_obstacle(Arena *arena, const Pass *pass, const Model *model)
 {
     if (model->is_trainable)
@@ -67,6 +59,8 @@ static bool run_stage(const Stage *stage, Rewriter *rw)
     rw->arena = &arena;
     rw->shared = (Map){&arena};
     rw->layer = NO_LAYER;
+    rw->scope = NULL;
+    model->editor = stage->pass->name;
     size_t taken = rw->tally->taken;
     uint32_t values = model->value_count;
     bool ok = stage->run(rw);

@@ -1,6 +1,7 @@
 /* Runs a table of passes. */
 #pragma once
 
+#include "base/text.h"
 #include "engine/rewriter.h"
 
 typedef struct Pass {
@@ -23,8 +24,6 @@ typedef struct Selection {
     Strings features, skip, only;
     bool checks_model; /* assert the model's invariants after every stage */
 } Selection;
-
-bool is_among(Strings names, const char *name);
 
 /* Leaves the model sorted and typed, and a tally for each pass in the ledger. */
 MUST_CHECK bool run_pipeline(Stages stages, const Selection *selection, Model *model,

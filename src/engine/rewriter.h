@@ -30,6 +30,7 @@ typedef struct Rewriter {
     Arena *arena;        /* until the pass ends */
     Map shared;          /* see engine/build.h */
     Node *root;          /* the node being rewritten; new nodes go before it */
+    const char *scope;   /* of new nodes' names; NULL for the root's */
     int layer;           /* that refusals are about */
     Maskless maskless;
     Error *err;

@@ -9,24 +9,10 @@
 #include <fnmatch.h>
 #include <stdlib.h>
 
-/* The real path of a folder entry, which may itself be a link or not exist. */
-static const char *entry_path(Arena *arena, const char *path)
-{
-    const char *folder = path_real(arena, path_folder(arena, path));
-    return folder ? path_join(arena, folder, path_name(path)) : "";
-}
-
-/* Whether replacing the entry `path` changes what opening `opened` gives. */
-static bool replaces(Arena *arena, const char *path, const char *opened)
-{
-    const char *entry = entry_path(arena, path), *real = path_real(arena, opened);
-    return equals(entry, entry_path(arena, opened)) || (real && equals(entry, real));
-}
-
 static bool holds_weights_of(Arena *arena, const char *path, const Model *model)
 {
     EACH (source, model->sources)
-        if ((*source)->is_data_file && replaces(arena, path, (*source)->path))
+        if ((*source)->is_data_file && path_replaces(arena, path, (*source)->path))
             return true;
     return false;
 }
@@ -45,7 +31,7 @@ static const char *other_owner(Arena *arena, const char *path, const char *data_
     for (int i = 0; i < count; i++) {
         const char *other = path_join(arena, folder, arena_printf(arena, "%s", entries[i]->d_name));
         Model *model =
-            owner || replaces(arena, path, other) ? NULL : read_model(other, &(Error){""});
+            owner || path_replaces(arena, path, other) ? NULL : read_model(other, &(Error){""});
         if (model && holds_weights_of(arena, data_path, model))
             owner = other;
         model_free(model);
@@ -78,9 +64,9 @@ static bool check_names(Arena *arena, const Model *model, const char *path, cons
         return true;
     if (!check_name(data_path, err))
         return false;
-    if (replaces(arena, data_path, model->path))
+    if (path_replaces(arena, data_path, model->path))
         return fail(err, "%s: is the input; choose another output name", data_path);
-    if (holds_weights_of(arena, data_path, model) && !replaces(arena, path, model->path))
+    if (holds_weights_of(arena, data_path, model) && !path_replaces(arena, path, model->path))
         return fail(err, "%s: holds the input's weights; choose another output name", data_path);
     const char *owner = path_real(arena, data_path) ? other_owner(arena, path, data_path) : NULL;
     return !owner || fail(err,

@@ -268,7 +268,7 @@ static bool import_graph(Graph *graph, const Onnx__GraphProto *proto, const Scop
 
 static Function function_of(const Onnx__FunctionProto *proto)
 {
-    Function function = {text_of(proto->domain), text_of(proto->name)};
+    Function function = {text_of(proto->domain), text_of(proto->name), .origin = proto};
     for (size_t i = 0; i < proto->n_node; i++) {
         Op op = op_named(text_of(proto->node[i]->domain), text_of(proto->node[i]->op_type));
         function.attends |= op == OP_Softmax || op_is(op, ATTENDS);

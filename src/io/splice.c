@@ -2,7 +2,6 @@
 
 #include "io/payload.h"
 
-#include <assert.h>
 #include <inttypes.h>
 #include <string.h>
 
@@ -128,54 +127,38 @@ static uint64_t splice_tensor(Splicer *splicer, Stub stub)
                                              in_memory ? NULL : tensor, tensor->size});
 }
 
-static uint64_t next_varint(const uint8_t **at, const uint8_t *end)
-{
-    uint64_t value;
-    bool is_whole = take_varint(at, end, &value);
-    assert(is_whole);
-    return value;
-}
-
 /* Returns the message's size with its tensors. */
 static uint64_t splice_message(Splicer *splicer, const ProtobufCMessageDescriptor *schema,
-                               const uint8_t *at, const uint8_t *end)
+                               PackedField message)
 {
-    if (schema == &onnx__tensor_proto__descriptor) {
-        next_varint(&at, end);
-        return splice_tensor(splicer, splicer->skeleton->stubs.at[next_varint(&at, end)]);
-    }
+    if (schema == &onnx__tensor_proto__descriptor)
+        return splice_tensor(splicer, splicer->skeleton->stubs.at[stub_index(message)]);
     uint64_t size = 0;
-    const uint8_t *unchanged = at; /* from here to the current field */
-    while (at < end) {
-        const uint8_t *field = at;
-        uint64_t tag = next_varint(&at, end), type = tag & 7;
-        uint64_t length = type == WIRE_FIXED64   ? 8
-                          : type == WIRE_FIXED32 ? 4
-                                                 : next_varint(&at, end);
-        const uint8_t *content = at;
-        at += type == WIRE_VARINT ? 0 : length;
+    const uint8_t *unchanged = message.content; /* from here to the current field */
+    for (const uint8_t *at = message.content; at < message.end;) {
+        PackedField field = take_field(&at, message.end);
         const ProtobufCMessageDescriptor *inner =
-            message_in(protobuf_c_message_descriptor_get_field(schema, (unsigned)(tag >> 3)));
+            message_in(protobuf_c_message_descriptor_get_field(schema, field.number));
         if (!inner)
             continue;
 
         size_t mark = splicer->pieces.count, tensors = splicer->tensors;
         uint64_t before =
-            add_piece(splicer, (Piece){unchanged, NULL, (uint64_t)(field - unchanged)});
+            add_piece(splicer, (Piece){unchanged, NULL, (uint64_t)(field.start - unchanged)});
         add_piece(splicer, (Piece){0});
-        length = splice_message(splicer, inner, content, at);
+        uint64_t length = splice_message(splicer, inner, field);
         if (splicer->tensors == tensors) {
             splicer->pieces.count = mark;
             continue;
         }
         Buffer header = {0};
-        append_varint(&header, tag);
+        append_tag(&header, field.number, WIRE_BYTES);
         append_varint(&header, length);
         size += before + header.size + length;
         splicer->pieces.at[mark + 1] = piece_of(splicer, &header);
         unchanged = at;
     }
-    return size + add_piece(splicer, (Piece){unchanged, NULL, (uint64_t)(end - unchanged)});
+    return size + add_piece(splicer, (Piece){unchanged, NULL, (uint64_t)(message.end - unchanged)});
 }
 
 static void add_to_file(Arena *arena, FileLayout *file, const Tensor *tensor)
@@ -193,8 +176,7 @@ static void flush_bytes(Arena *arena, FileLayout *file, Buffer *bytes)
 Layout splice_tensors(const Skeleton *skeleton, Storage storage, Arena *arena)
 {
     Splicer splicer = {arena, skeleton, storage, .linked = {arena}};
-    const uint8_t *start = (const uint8_t *)skeleton->bytes.bytes;
-    splice_message(&splicer, &onnx__model_proto__descriptor, start, start + skeleton->bytes.size);
+    splice_message(&splicer, &onnx__model_proto__descriptor, whole_message(&skeleton->bytes));
 
     Buffer bytes = {0};
     EACH (piece, splicer.pieces) {

@@ -1,5 +1,7 @@
 #include "io/wire.h"
 
+#include <assert.h>
+
 bool take_varint(const uint8_t **at, const uint8_t *end, uint64_t *value)
 {
     *value = 0;
@@ -20,6 +22,36 @@ void append_varint(Buffer *out, uint64_t value)
         bytes[size++] = (uint8_t)(value | 0x80);
     bytes[size++] = (uint8_t)value;
     buffer_append(out, bytes, size);
+}
+
+static uint64_t packed_varint(const uint8_t **at, const uint8_t *end)
+{
+    uint64_t value;
+    bool is_whole = take_varint(at, end, &value);
+    assert(is_whole);
+    return value;
+}
+
+PackedField whole_message(const Buffer *bytes)
+{
+    const uint8_t *start = (const uint8_t *)bytes->bytes;
+    return (PackedField){0, start, start, start + bytes->size};
+}
+
+PackedField take_field(const uint8_t **at, const uint8_t *end)
+{
+    const uint8_t *start = *at;
+    uint64_t tag = packed_varint(at, end), type = tag & 7;
+    uint64_t size = type == WIRE_FIXED64 ? 8 : type == WIRE_FIXED32 ? 4 : packed_varint(at, end);
+    const uint8_t *content = *at;
+    *at += type == WIRE_VARINT ? 0 : size;
+    return (PackedField){(uint32_t)(tag >> 3), start, content, *at};
+}
+
+size_t stub_index(PackedField stub)
+{
+    const uint8_t *past_tag = stub.content + 1;
+    return packed_varint(&past_tag, stub.end);
 }
 
 const ProtobufCMessageDescriptor *message_in(const ProtobufCFieldDescriptor *field)

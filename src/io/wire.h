@@ -30,6 +30,18 @@ static inline void append_tag(Buffer *out, uint32_t field, unsigned wire_type)
     append_varint(out, (uint64_t)field << 3 | wire_type);
 }
 
+/* A field of bytes that protobuf-c packed. */
+typedef struct PackedField {
+    uint32_t number;
+    const uint8_t *start, *content, *end;
+} PackedField;
+
+PackedField whole_message(const Buffer *bytes);
+/* The field at *at; moves *at past it. */
+PackedField take_field(const uint8_t **at, const uint8_t *end);
+/* The index that a stub holds. */
+size_t stub_index(PackedField stub);
+
 /* The schema of a field that holds a message, else NULL. */
 const ProtobufCMessageDescriptor *message_in(const ProtobufCFieldDescriptor *field);
 

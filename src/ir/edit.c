@@ -110,7 +110,14 @@ Node *add_node(Graph *graph, Node *before, Op op, int input_count, int output_co
 {
     Model *model = graph->model;
     Node *node = NEW(&model->arena, Node, 1);
-    *node = (Node){op, op_name(op), op_domain(op), "", model->node_count++, .graph = graph};
+    *node = (Node){op,
+                   op_name(op),
+                   op_domain(op),
+                   "",
+                   (uint32_t)model->nodes.count,
+                   .graph = graph,
+                   .editor = model->editor};
+    PUSH(&model->arena, &model->nodes, node);
     node->order = before ? before->order : graph->last ? graph->last->order + 1 : 0;
     node->outputs = NEW(&model->arena, Value *, (size_t)output_count);
     node->output_count = output_count;
@@ -124,6 +131,7 @@ void set_input(Node *node, int index, Value *value)
     if (index >= node->input_count)
         widen_inputs(node, index + 1);
     redirect_use(&node->inputs[index], value);
+    node->editor = node->graph->model->editor;
 }
 
 void remove_input(Node *node, int index)
@@ -207,6 +215,7 @@ static void release(Use *use, Orphans *orphans)
 static void erase(Node *node, Orphans *orphans)
 {
     node->erased = true;
+    node->editor = node->graph->model->editor;
     unlink_node(node);
     for (int i = 0; i < node->input_count; i++)
         release(&node->inputs[i], orphans);

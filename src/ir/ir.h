@@ -89,7 +89,7 @@ typedef VEC(Attr) Attrs;
 struct Node {
     Op op;
     const char *type, *domain, *name;
-    uint32_t id;    /* below model->node_count */
+    uint32_t id;    /* its index in model->nodes */
     uint32_t order; /* rises along the graph, as of the last sort_graph() */
     int input_count, output_count;
     Use *inputs;
@@ -98,6 +98,7 @@ struct Node {
     Graph *graph;
     Node *previous, *next;
     bool erased;
+    const char *editor; /* the pass that made, erased or last changed it */
     const void *origin;
 };
 
@@ -127,6 +128,7 @@ typedef struct Opset {
 typedef struct Function {
     const char *domain, *name;
     bool attends; /* its own body holds a Softmax or a fused attention */
+    const void *origin;
 } Function;
 
 struct Model {
@@ -141,7 +143,9 @@ struct Model {
     VEC(Source *) sources; /* the model file, then its data files */
     Tensors stored;        /* every tensor in the file; see io/wire.h */
     Map names;             /* of all values and nodes */
-    uint32_t value_count, node_count, symbol_count;
+    Nodes nodes;           /* by id, erased ones too */
+    const char *editor;    /* the pass that is running */
+    uint32_t value_count, symbol_count;
     const void *origin;
 };
 

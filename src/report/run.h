@@ -1,8 +1,10 @@
 /* Everything there is to say about one rewrite. */
 #pragma once
 
+#include "diff/diff.h"
 #include "engine/ledger.h"
 #include "target/table.h"
+#include "verify/verify.h"
 
 typedef struct FileSize {
     const char *path;
@@ -20,5 +22,7 @@ typedef struct Run {
     Version minimum_version;
     size_t nodes_before, nodes_after;
     uint64_t bytes_before, bytes_after;
-    Strings failures; /* checks that said no */
+    const Diff *diff;                 /* or NULL */
+    const Verification *verification; /* or NULL */
+    Strings failures;                 /* checks that said no */
 } Run;

@@ -2,19 +2,7 @@
 
 #include "base/map.h"
 #include "base/text.h"
-
-enum { LABEL_WIDTH = 19 };
-
-PRINTF(3, 4) static void print_row(Buffer *out, const char *label, const char *format, ...)
-{
-    Arena arena = {0};
-    va_list args;
-    va_start(args, format);
-    buffer_printf(out, "%-*s%s\n", LABEL_WIDTH, label,
-                  printable(&arena, arena_vprintf(&arena, format, args)));
-    va_end(args);
-    arena_free(&arena);
-}
+#include "report/phrases.h"
 
 static void print_tally(Buffer *out, Arena *arena, const Tally *tally)
 {
@@ -63,25 +51,6 @@ void print_summary(Buffer *out, const Run *run)
     EACH (assumption, ledger->assumptions)
         buffer_printf(out, "  - %s\n", assumption->text);
     arena_free(&arena);
-}
-
-const char *format_layers(Arena *arena, const int *layers, size_t count)
-{
-    Buffer out = {0};
-    buffer_printf(&out, "layer%s ", plural(count));
-    int step = count > 4 ? layers[1] - layers[0] : 1;
-    for (size_t i = 2; i < count; i++)
-        step = layers[i] - layers[i - 1] == step ? step : 1;
-    if (step > 1)
-        buffer_printf(&out, "%d, %d, ..., %d", layers[0], layers[1], layers[count - 1]);
-    for (size_t first = 0, last; step <= 1 && first < count; first = last + 1) {
-        for (last = first; last + 1 < count && layers[last + 1] == layers[last] + 1;)
-            last++;
-        buffer_printf(&out, "%s%d", first ? ", " : "", layers[first]);
-        if (last > first)
-            buffer_printf(&out, "-%d", layers[last]);
-    }
-    return buffer_finish(&out, arena);
 }
 
 typedef struct Group {

@@ -8,6 +8,3 @@ void print_summary(Buffer *out, const Run *run);
 
 /* Why a pass left each candidate. Reasons that differ only in quoted names are given once. */
 void print_explanation(Buffer *out, const Tally *tally);
-
-/* "layers 0-2, 5", from rising numbers. */
-const char *format_layers(Arena *arena, const int *layers, size_t count);

@@ -1,5 +1,7 @@
 #include "target/needs.h"
 
+#include "base/text.h"
+
 static void need_if(Needs *needs, bool condition, Capability capability)
 {
     if (condition)
@@ -25,22 +27,51 @@ Needs node_needs(const Node *node)
     case OP_LayerNormalization:
         need_if(&needs, model_opset(node->graph->model, "") < 17, CAN_EARLY_NORMS);
         break;
-    default: break;
+    case OP_MatMul:
+    case OP_Gemm:
+        need_if(&needs, dtype_is_float(needs.dtype) && needs.dtype != F64, CAN_MATMUL);
+        break;
+    case OP_Attention: need_if(&needs, true, CAN_ATTENTION); break;
+    case OP_RotaryEmbedding: need_if(&needs, true, CAN_ROTARY); break;
+    case OP_TensorScatter: need_if(&needs, true, CAN_TENSOR_SCATTER); break;
+    case OP_FusedMatMul: need_if(&needs, true, CAN_FUSED_MATMUL); break;
+    case OP_MatMulNBits: need_if(&needs, true, CAN_MATMUL_NBITS); break;
+    case OP_RMSNormalization: need_if(&needs, input(node, 0)->type.rank == 4, CAN_RMS_NORM); break;
+    default:
+        need_if(&needs, equals(node->domain, MS_DOMAIN), CAN_MS_OTHER);
+        needs.dtype = dtype_is_float(needs.dtype) ? needs.dtype : NO_DTYPE;
     }
     return needs;
 }
 
-Version minimum_version(const Model *model, const Provider *provider)
+Support support_for(const Model *model, const Provider *provider)
 {
-    Version minimum = model_opset(model, "") > 25 ? VERSION(1, 26) : OLDEST_RUNTIME;
+    Support support = {model_opset(model, "") > 25 ? VERSION(1, 26) : OLDEST_RUNTIME};
     EACH_GRAPH (graph, model) {
         EACH_NODE (node, graph) {
             Needs needs = node_needs(node);
             for (int i = 0; i < needs.count; i++) {
                 Version since = provider_since(provider, needs.capabilities[i], needs.dtype);
-                minimum = since == NEVER ? minimum : MAX(minimum, since);
+                if (since != NEVER)
+                    support.since = MAX(support.since, since);
+                else if (!support.obstacle)
+                    support = (Support){support.since, node, needs.capabilities[i], needs.dtype};
             }
         }
+        EACH (value, graph->initializers)
+            support.has_large_tensor |=
+                provider->largest_tensor && (*value)->tensor->size > provider->largest_tensor;
     }
-    return minimum;
+    return support;
+}
+
+const char *why_unsupported(Arena *arena, const Provider *provider, Support support)
+{
+    if (support.obstacle)
+        return arena_printf(arena, "lacks %s%s%s", capability_meaning(support.lacking),
+                            support.dtype ? " for " : "",
+                            support.dtype ? dtype_name(support.dtype) : "");
+    return support.has_large_tensor ? arena_printf(arena, "takes no tensor above %s",
+                                                   format_size(arena, provider->largest_tensor))
+                                    : NULL;
 }

@@ -13,5 +13,14 @@ typedef struct Needs {
 /* The node must be typed. */
 Needs node_needs(const Node *node);
 
-/* The oldest runtime that loads the model, as far as the table and its opset tell. */
-Version minimum_version(const Model *model, const Provider *provider);
+typedef struct Support {
+    Version since;        /* the oldest runtime that has all that the provider ever has of it */
+    const Node *obstacle; /* the first node that the provider cannot run, or NULL */
+    Capability lacking;
+    Dtype dtype;
+    bool has_large_tensor;
+} Support;
+
+Support support_for(const Model *model, const Provider *provider);
+/* "lacks MatMulNBits for f16", or NULL if the provider can run the model. */
+const char *why_unsupported(Arena *arena, const Provider *provider, Support support);

@@ -49,6 +49,22 @@ static const Row rows[] = {
     {"cpu", CAN_MS_GELU, T32},
     {"dml webgpu", CAN_MS_GELU, T32 | T16},
     {"cuda", CAN_MS_GELU, FLOATS},
+    {"cpu dml webgpu openvino qnn", CAN_MATMUL, T32 | T16},
+    {"cuda trt-rtx mlx onnx-standard", CAN_MATMUL, FLOATS},
+    {"cpu dml webgpu openvino", CAN_ATTENTION, T32 | T16},
+    {"cuda trt-rtx mlx onnx-standard", CAN_ATTENTION, FLOATS},
+    {"cpu dml webgpu openvino", CAN_ROTARY, T32 | T16},
+    {"cuda trt-rtx mlx onnx-standard", CAN_ROTARY, FLOATS},
+    {"cpu", CAN_TENSOR_SCATTER, T32 | T16, VERSION(1, 26)},
+    {"cuda", CAN_TENSOR_SCATTER, FLOATS, VERSION(1, 30)},
+    {"dml webgpu openvino", CAN_TENSOR_SCATTER, T32 | T16},
+    {"trt-rtx mlx onnx-standard", CAN_TENSOR_SCATTER, FLOATS},
+    {"cpu dml", CAN_FUSED_MATMUL, T32 | T16},
+    {"cuda", CAN_FUSED_MATMUL, FLOATS | 1 << F64},
+    {"cpu dml webgpu openvino", CAN_MATMUL_NBITS, T32 | T16},
+    {"cuda trt-rtx mlx", CAN_MATMUL_NBITS, FLOATS},
+    {"cpu dml webgpu", CAN_MS_OTHER, T32 | T16},
+    {"cuda", CAN_MS_OTHER, FLOATS},
 };
 
 static const struct {

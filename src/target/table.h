@@ -21,7 +21,14 @@
     X(EARLY_NORMS, "early-norms", "norm operators that the model's opset lacks")                   \
     X(SKIP_NORM, "skip-norm", "Skip[Simplified]LayerNormalization")                                \
     X(GELU, "gelu", "Gelu")                                                                        \
-    X(MS_GELU, "ms-gelu", "com.microsoft Gelu, FastGelu and QuickGelu")
+    X(MS_GELU, "ms-gelu", "com.microsoft Gelu, FastGelu and QuickGelu")                            \
+    X(MATMUL, "matmul", "MatMul")                                                                  \
+    X(ATTENTION, "attention", "the Attention operator")                                            \
+    X(ROTARY, "rotary", "the RotaryEmbedding operator")                                            \
+    X(TENSOR_SCATTER, "tensor-scatter", "TensorScatter")                                           \
+    X(FUSED_MATMUL, "fused-matmul", "FusedMatMul")                                                 \
+    X(MATMUL_NBITS, "matmul-nbits", "MatMulNBits")                                                 \
+    X(MS_OTHER, "ms-other", "other com.microsoft operators")
 
 #define ENUMERATOR(enumerator, name, meaning) CAN_##enumerator,
 typedef enum Capability { CAPABILITIES(ENUMERATOR) CAPABILITY_COUNT } Capability;

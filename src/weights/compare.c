@@ -86,11 +86,23 @@ static bool compare_tile(void *context, const Tile *tile, char *memory, Error *e
     return ok;
 }
 
+/* For two tensors of one form: whether they are the same bytes of the same file, arranged alike. */
+static bool same_recipe(const Tensor *a, const Tensor *b)
+{
+    if (a == b || a->recipe != b->recipe)
+        return a == b;
+    if (a->recipe == RECIPE_TRANSPOSE)
+        return memcmp(a->transpose.perm, b->transpose.perm, sizeof a->transpose.perm) == 0 &&
+               same_recipe(a->transpose.of, b->transpose.of);
+    return a->recipe == RECIPE_FILE && a->file.offset == b->file.offset &&
+           is_same_file(&a->file.source->status, &b->file.source->status);
+}
+
 bool tensors_equal(const Tensor *a, const Tensor *b, const Workers *workers, bool *equal,
                    Error *err)
 {
     *equal = tensor_same_form(a, b);
-    if (!*equal || a == b)
+    if (!*equal || same_recipe(a, b))
         return true;
     /* The tiles should suit the one that is harder to read. */
     const Tensor *tiled = a->recipe == RECIPE_FILE ? b : a;

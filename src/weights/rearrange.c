@@ -205,3 +205,36 @@ const Tensor *tensor_select(Arena *arena, const Tensor *tensor, int axis, const 
     result->select.axis = axis;
     return result;
 }
+
+static bool read_rows(const Tensor *tensor, const Box *box, char *out, Error *err)
+{
+    Box shifted = *box;
+    shifted.start[0] += tensor->rows.first;
+    return tensor_read(tensor->rows.of, &shifted, out, err);
+}
+
+const Tensor *tensor_rows(Arena *arena, const Tensor *tensor, int64_t first, int64_t count)
+{
+    assert(tensor_has_axes(tensor));
+    if (count == tensor->dims[0])
+        return tensor;
+    int64_t dims[MAX_RANK], start = 0;
+    memcpy(dims, tensor->dims, (size_t)tensor->rank * sizeof *dims);
+    dims[0] = count;
+    if (tensor->recipe == RECIPE_FILE)
+        return tensor_in_file(arena, tensor->dtype, tensor->rank, dims, tensor->file.source,
+                              tensor->file.offset + (uint64_t)first * tensor_box(tensor).stride[0]);
+    for (size_t i = 0; tensor->recipe == RECIPE_CONCAT && tensor->concat.axis == 0 &&
+                       i < tensor->concat.parts.count;
+         i++) {
+        const Tensor *part = tensor->concat.parts.at[i];
+        if (first >= start && first + count <= start + part->dims[0])
+            return tensor_rows(arena, part, first - start, count);
+        start += part->dims[0];
+    }
+    Tensor *result = tensor_computed(arena, tensor->dtype, tensor->rank, dims, read_rows, NULL);
+    result->recipe = RECIPE_ROWS;
+    result->rows.of = tensor;
+    result->rows.first = first;
+    return result;
+}

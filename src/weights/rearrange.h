@@ -14,3 +14,6 @@ const Tensor *tensor_concat(Arena *arena, Tensors parts, int axis);
 /* The slices at `indices` along an axis, in that order. */
 const Tensor *tensor_select(Arena *arena, const Tensor *tensor, int axis, const int64_t *indices,
                             int64_t count);
+
+/* A range of the first axis. */
+const Tensor *tensor_rows(Arena *arena, const Tensor *tensor, int64_t first, int64_t count);

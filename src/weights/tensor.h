@@ -27,6 +27,7 @@ typedef enum Recipe {
     RECIPE_TRANSPOSE,
     RECIPE_CONCAT,
     RECIPE_SELECT,
+    RECIPE_ROWS,
     RECIPE_COMPUTED,
 } Recipe;
 
@@ -57,6 +58,10 @@ struct Tensor {
             const int64_t *indices;
             int axis;
         } select;
+        struct {
+            const Tensor *of;
+            int64_t first;
+        } rows;
         const void *context; /* of a computed tensor's `read` */
     };
 };

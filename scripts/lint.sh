@@ -1,0 +1,15 @@
+#!/usr/bin/env bash
+# Runs the formatters, linters and type checker. Needs the folder that scripts/test.sh built.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+scripts/setup.sh --tests clang-format clang-tidy shellcheck
+sources() {
+    git ls-files -z --cached --others --exclude-standard "$@"
+}
+sources '*.c' '*.h' | xargs -0 clang-format --dry-run --Werror
+sources '*.c' | xargs -0 -n 8 -P "$(nproc)" clang-tidy -p build --quiet 2> >(grep -v ' generated\.$' >&2)
+sources '*.sh' .ci/run | xargs -0 shellcheck
+.venv/bin/ruff check --quiet
+.venv/bin/ruff format --check --quiet
+.venv/bin/mypy tools bench

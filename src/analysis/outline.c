@@ -1,0 +1,152 @@
+#include "analysis/outline.h"
+
+#include "analysis/call.h"
+#include "analysis/layer.h"
+#include "analysis/mask.h"
+#include "analysis/shapes.h"
+
+static int64_t number_or_unknown(Dim dim)
+{
+    return dim_is_number(dim) ? dim.constant : UNKNOWN_SIZE;
+}
+
+static int64_t shorter(int64_t a, int64_t b)
+{
+    return a == UNKNOWN_SIZE || b == UNKNOWN_SIZE ? MAX(a, b) : MIN(a, b);
+}
+
+static LayerOutline outline_gqa(Outline *outline, const Node *gqa)
+{
+    int64_t heads = attr_int(gqa, "num_heads", UNKNOWN_SIZE);
+    const Value *table = input(gqa, GQA_COS);
+    outline->has_gqa = true;
+    outline->rotates_in_gqa |= attr_int(gqa, "do_rotary", 0) != 0;
+    if (table && table->type.rank == 2)
+        outline->context = shorter(outline->context, number_or_unknown(table->type.dims[0]));
+    return (LayerOutline){gqa, heads, attr_int(gqa, "kv_num_heads", UNKNOWN_SIZE),
+                          number_or_unknown(dim_div(last_dim(output(gqa, 0)), dim_of(heads))),
+                          MAX(attr_int(gqa, "local_window_size", 0), 0)};
+}
+
+static LayerOutline outline_layer(const Decoder *decoder, MaskChecker *masks,
+                                  const Attention *attention, Arena *arena)
+{
+    LayerOutline unknown = {attention->node, UNKNOWN_SIZE, UNKNOWN_SIZE, UNKNOWN_SIZE,
+                            UNKNOWN_SIZE};
+    if (attention->obstacle || !decoder->tokens)
+        return unknown;
+    Layer layer;
+    Error why;
+    int64_t window;
+    if (find_layer(decoder, attention, arena, &layer, &why))
+        return (LayerOutline){attention->node, layer.query_heads.count, layer.cache_heads.count,
+                              layer.cache_heads.size,
+                              check_mask(masks, attention, layer.query_heads.count, &window, &why)
+                                  ? window
+                                  : UNKNOWN_SIZE};
+    const Type *query = &attention->query->type;
+    if (query->rank == 4) {
+        unknown.heads = number_or_unknown(query->dims[1]);
+        unknown.head_size = number_or_unknown(query->dims[3]);
+    }
+    return unknown;
+}
+
+/* The output that a cache comes back as: the first one made from it alone, within a few steps. */
+static Value *present_of(const Value *past, int steps)
+{
+    EACH_USE (use, past) {
+        const Node *node = use->node;
+        if (!node || op_is(node->op, MEASURES | MULTIPLIES))
+            continue;
+        int index = use_index(use);
+        int result = node->op == OP_GroupQueryAttention  ? index - GQA_PAST_KEY + 1
+                     : node->op == OP_Attention          ? index - ATTENTION_PAST_KEY + 1
+                     : node->op == OP_MultiHeadAttention ? index - 5
+                                                         : 0;
+        Value *present = result >= 0 && !node->graph->owner ? output(node, result) : NULL;
+        if (present && !is_graph_output(present))
+            present = steps ? present_of(present, steps - 1) : NULL;
+        if (present)
+            return present;
+    }
+    return NULL;
+}
+
+static bool pair_cache(const Outline *outline, Value *past, CachePair *pair)
+{
+    if (past->type.rank != 4)
+        return false;
+    *pair = (CachePair){past, present_of(past, 3)};
+    for (int axis = 0; axis < 4; axis++)
+        pair->dims[axis] = past->as_input->dims[axis].size;
+    EACH (layer, outline->layers) {
+        if (pair->present && layer->node == pair->present->producer) {
+            pair->dims[1] = pair->dims[1] < 0 ? layer->kv_heads : pair->dims[1];
+            pair->dims[3] = pair->dims[3] < 0 ? layer->head_size : pair->dims[3];
+        }
+    }
+    return pair->present && pair->dims[1] > 0 && pair->dims[3] > 0;
+}
+
+/* Positions count the mask from its start. Only the moves count it from its end. */
+static bool counts_mask(const Model *model, const Decoder *decoder, bool from_end)
+{
+    EACH_NODE (node, model->graph)
+        if (node->op == OP_CumSum && attr_int(node, "reverse", 0) == from_end && decoder->mask &&
+            sources_of(&decoder->flow, input(node, 0)) == sources_of(&decoder->flow, decoder->mask))
+            return true;
+    return false;
+}
+
+Outline outline_model(Model *model, Arena *arena)
+{
+    Outline outline = {find_decoder(model, arena), .context = UNKNOWN_SIZE};
+    Decoder *decoder = &outline.decoder;
+    MaskChecker masks = {decoder, {arena}};
+    if (decoder->tokens)
+        assume_calling_convention(model, decoder);
+    EACH (attention, decoder->attentions)
+        PUSH(arena, &outline.layers,
+             attention->node->op == OP_GroupQueryAttention
+                 ? outline_gqa(&outline, attention->node)
+                 : outline_layer(decoder, &masks, attention, arena));
+    infer_shapes(model);
+
+    EACH (past, decoder->caches) {
+        CachePair pair;
+        if (pair_cache(&outline, *past, &pair))
+            PUSH(arena, &outline.caches, pair);
+    }
+    if (outline.caches.count < decoder->caches.count)
+        outline.caches.count = 0;
+    EACH (value, model->graph->inputs)
+        if (decoder->tokens && *value != decoder->tokens && (*value)->type.rank == 2)
+            outline.context = shorter(outline.context, lookup_limit(&outline, *value));
+    outline.moves_padding = counts_mask(model, decoder, true);
+    outline.takes_positions_from_mask = counts_mask(model, decoder, false);
+    return outline;
+}
+
+int64_t lookup_limit(const Outline *outline, const Value *input_value)
+{
+    const Flow *flow = &outline->decoder.flow;
+    /* The moves make everything depend on the mask a little. */
+    Sources own = sources_of(flow, input_value), mask = sources_of(flow, outline->decoder.mask);
+    int64_t limit = UNKNOWN_SIZE;
+    EACH_GRAPH (graph, input_value->graph->model) {
+        EACH_NODE (node, graph) {
+            bool is_lookup = node->op == OP_Gather || node->op == OP_GatherBlockQuantized;
+            const Value *table = input(node, is_lookup ? 0 : 1),
+                        *rows = input(node, is_lookup ? 1 : 3);
+            if ((!is_lookup && node->op != OP_RotaryEmbedding) || !table->tensor ||
+                table->type.rank != 2)
+                continue;
+            Sources sources = sources_of(flow, rows);
+            int axis = is_lookup ? axis_of((Call){node}, 0) : 0;
+            if (axis >= 0 && (sources == own || (sources & ~mask) == own))
+                limit = shorter(limit, table->tensor->dims[axis]);
+        }
+    }
+    return limit;
+}

@@ -1,0 +1,33 @@
+/* What a decoder is, fused or not: its layers' attention, and how it must be called. */
+#pragma once
+
+#include "analysis/decoder.h"
+
+enum { UNKNOWN_SIZE = -1 };
+
+typedef struct LayerOutline {
+    const Node *node;
+    int64_t heads, kv_heads, head_size; /* or UNKNOWN_SIZE */
+    int64_t window;                     /* 0 for none, or UNKNOWN_SIZE */
+} LayerOutline;
+
+typedef struct CachePair {
+    Value *past, *present;
+    int64_t dims[4]; /* -1 for the batch, and for the length unless that is fixed */
+} CachePair;
+
+typedef struct Outline {
+    Decoder decoder;
+    VEC(LayerOutline) layers;
+    VEC(CachePair) caches; /* empty unless every cache has an output and a known head size */
+    int64_t context;       /* the shortest table of positions, or UNKNOWN_SIZE */
+    bool has_gqa, rotates_in_gqa;
+    bool takes_positions_from_mask;
+    bool moves_padding; /* it has the moves of the gqa pass */
+} Outline;
+
+/* The model must be typed, and is so afterwards. */
+Outline outline_model(Model *model, Arena *arena);
+
+/* The number of rows in the smallest table that an integer input looks up, or UNKNOWN_SIZE. */
+int64_t lookup_limit(const Outline *outline, const Value *input);

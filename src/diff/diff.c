@@ -1,0 +1,95 @@
+#include "diff/diff.h"
+
+#include "base/text.h"
+#include "diff/align.h"
+#include "diff/interface.h"
+
+static void add_to_both(Arena *arena, Diff *diff, const char *what)
+{
+    PUSH(arena, &diff->sides[BEFORE].interface, arena_printf(arena, "%s, as before", what));
+    PUSH(arena, &diff->sides[AFTER].interface, arena_printf(arena, "%s, changed", what));
+}
+
+static Strings port_names(const Graph *graph, Arena *arena)
+{
+    Strings names = {0};
+    EACH (value, graph->inputs)
+        PUSH(arena, &names, (*value)->name);
+    EACH (out, graph->outputs)
+        PUSH(arena, &names, (*out)->use.value->name);
+    return names;
+}
+
+/* What the lines of the interface do not show. */
+static void diff_insides(Alignment *alignment, Diff *diff)
+{
+    Arena *arena = alignment->arena;
+    const Model *a = alignment->model[BEFORE], *b = alignment->model[AFTER];
+    bool has_same_lines =
+        !diff->sides[BEFORE].interface.count && !diff->sides[AFTER].interface.count;
+    if (has_same_lines && !equals(join(arena, port_names(a->graph, arena), "\n"),
+                                  join(arena, port_names(b->graph, arena), "\n")))
+        add_to_both(arena, diff, "the order of inputs and outputs");
+    for (size_t i = 0; has_same_lines && i < MIN(a->graph->outputs.count, b->graph->outputs.count);
+         i++) {
+        const Value *before = a->graph->outputs.at[i]->use.value,
+                    *after = b->graph->outputs.at[i]->use.value;
+        if (equals(before->name, after->name) && !same_operand(alignment, before, after))
+            add_to_both(
+                arena, diff,
+                arena_printf(arena, "the value of output %s", printable(arena, before->name)));
+    }
+    Map functions = {arena};
+    EACH (function, a->functions)
+        *map_name_slot(&functions, arena_printf(arena, "%s.%s", function->domain, function->name)) =
+            function;
+    EACH (function, b->functions) {
+        const char *name = arena_printf(arena, "%s.%s", function->domain, function->name);
+        size_t index = (size_t)(function - b->functions.at);
+        const Function *old = map_get_name(&functions, name);
+        /* Overloads share a name, and are taken in order. */
+        if (old && index < a->functions.count &&
+            equals(a->functions.at[index].name, function->name))
+            old = &a->functions.at[index];
+        if (old && !same_messages(alignment->models, old->origin, function->origin))
+            add_to_both(arena, diff,
+                        arena_printf(arena, "the body of function %s", printable(arena, name)));
+    }
+    if (!same_sparse_initializers(alignment->models, a->graph, b->graph))
+        add_to_both(arena, diff, "the sparse initializers");
+}
+
+static void diff_interface(Alignment *alignment, Diff *diff)
+{
+    Arena *arena = alignment->arena;
+    Strings lines[SIDES];
+    Map sets[SIDES] = {{arena}, {arena}};
+    for (int side = BEFORE; side < SIDES; side++) {
+        lines[side] = interface_lines(alignment->model[side], arena);
+        EACH (line, lines[side])
+            *map_name_slot(&sets[side], *line) = line;
+    }
+    for (int side = BEFORE; side < SIDES; side++)
+        EACH (line, lines[side])
+            if (!map_get_name(&sets[!side], *line))
+                PUSH(arena, &diff->sides[side].interface, *line);
+    diff_insides(alignment, diff);
+}
+
+bool diff_models(ModelPair *models, bool is_rewrite, Arena *arena, Diff *diff)
+{
+    *diff = (Diff){{{printable(arena, models->a->path)}, {printable(arena, models->b->path)}}};
+    Alignment alignment = {models, arena, {models->a, models->b}, .verdicts = {arena}};
+    align_models(&alignment);
+    diff_interface(&alignment, diff);
+    diff_weights(&alignment, diff);
+    diff_nodes(&alignment, is_rewrite, diff);
+    return !models->failed;
+}
+
+bool diff_is_empty(const Diff *diff)
+{
+    const Side *before = &diff->sides[BEFORE], *after = &diff->sides[AFTER];
+    return !diff->changes.count && !diff->weights.count && !before->interface.count &&
+           !after->interface.count && !before->size_nodes && !after->size_nodes;
+}

@@ -1,0 +1,95 @@
+#include "diff/interface.h"
+
+#include "base/text.h"
+#include "io/equal.h"
+#include "io/print.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+typedef struct Run {
+    const char *name, *type;
+    int prefix; /* the length of the name before its number */
+    const char *suffix;
+    long first, last;
+} Run;
+
+typedef struct Runs {
+    Arena *arena;
+    VEC(Run *) runs;
+    Map open; /* by all of the name but its number, and the type */
+} Runs;
+
+static void add_port(Runs *runs, const char *name, const Declaration *declared)
+{
+    Arena *arena = runs->arena;
+    Buffer type = {0};
+    print_declaration(&type, declared);
+    name = printable(arena, name);
+    char *suffix;
+    int prefix = (int)strcspn(name, "0123456789");
+    long number = strtol(name + prefix, &suffix, 10);
+    Run run = {name, buffer_finish(&type, arena), prefix, suffix, number, number};
+    void **slot = map_name_slot(
+        &runs->open, arena_printf(arena, "%.*s\n%s\n%s", prefix, name, suffix, run.type));
+    Run *open = *slot;
+    if (open && number > 0 && open->last == number - 1)
+        open->last = number;
+    else
+        PUSH(arena, &runs->runs, *slot = arena_copy(arena, &run, 1, sizeof run));
+}
+
+static Ports finish(const Runs *runs)
+{
+    Ports ports = {0};
+    EACH (each, runs->runs) {
+        const Run *run = *each;
+        const char *name = run->first == run->last
+                               ? run->name
+                               : arena_printf(runs->arena, "%.*s{%ld-%ld}%s", run->prefix,
+                                              run->name, run->first, run->last, run->suffix);
+        PUSH(runs->arena, &ports, (Port){name, run->type});
+    }
+    return ports;
+}
+
+Ports input_ports(const Model *model, Arena *arena)
+{
+    Runs runs = {arena, .open = {arena}};
+    EACH (value, model->graph->inputs)
+        if (!(*value)->tensor || model->ir_version >= 4)
+            add_port(&runs, (*value)->name, (*value)->as_input);
+    return finish(&runs);
+}
+
+Ports output_ports(const Model *model, Arena *arena)
+{
+    Runs runs = {arena, .open = {arena}};
+    EACH (out, model->graph->outputs)
+        add_port(&runs, (*out)->use.value->name, (*out)->declared);
+    return finish(&runs);
+}
+
+Strings interface_lines(const Model *model, Arena *arena)
+{
+    Strings lines = {0}, labels = model_labels(model, arena);
+    Ports inputs = input_ports(model, arena), outputs = output_ports(model, arena);
+    EACH (port, inputs)
+        PUSH(arena, &lines, arena_printf(arena, "input %s %s", port->name, port->type));
+    EACH (port, outputs)
+        PUSH(arena, &lines, arena_printf(arena, "output %s %s", port->name, port->type));
+    PUSH(arena, &lines, arena_printf(arena, "IR version %" PRId64, model->ir_version));
+    EACH (opset, model->opsets)
+        PUSH(arena, &lines,
+             arena_printf(arena, "opset %s %" PRId64,
+                          is_onnx_domain(opset->domain) ? "ai.onnx"
+                                                        : printable(arena, opset->domain),
+                          opset->version));
+    EACH (function, model->functions)
+        PUSH(arena, &lines,
+             printable(arena,
+                       arena_printf(arena, "function %s.%s", function->domain, function->name)));
+    EACH (label, labels)
+        PUSH(arena, &lines, printable(arena, *label));
+    return lines;
+}

@@ -1,0 +1,21 @@
+/* Compares the parts of two models that are carried through without being modelled. */
+#pragma once
+
+#include "ir/ir.h"
+#include "weights/tiles.h"
+
+typedef struct ModelPair {
+    const Model *a, *b;
+    const Workers *workers;
+    Error *err;
+    bool failed; /* a read failed, so the answers mean nothing */
+} ModelPair;
+
+/* By content, strings included. */
+bool same_tensors(ModelPair *models, const Tensor *a, const Tensor *b);
+/* Two `origin` messages of one kind. Their tensors are compared by content. */
+bool same_messages(ModelPair *models, const void *a, const void *b);
+bool same_sparse_initializers(ModelPair *models, const Graph *a, const Graph *b);
+
+/* "key: value" for the producer, the model's domain and version, and its metadata. */
+Strings model_labels(const Model *model, Arena *arena);

@@ -1,0 +1,158 @@
+#include "report/html.h"
+
+#include "base/text.h"
+#include "report/changes.h"
+#include "report/summary.h"
+
+static const char head[] =
+    "<!DOCTYPE html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n"
+    "<meta name=\"viewport\" content=\"width=device-width\">\n"
+    "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src "
+    "'unsafe-inline'\">\n"
+    "<style>\n"
+    ":root { color-scheme: light dark; --line: #8886; --before: #d1242f; --after: #1a9147 }\n"
+    "body { font: 15px/1.45 system-ui, sans-serif; max-width: 75rem; margin: 1.5rem auto; padding: "
+    "0 1rem }\n"
+    "h1 { font-size: 1.3rem } h2 { font-size: 1.1rem; margin-top: 1.6rem } h3 { font-size: 1rem; "
+    "margin: 0 }\n"
+    "h1, h3, td { overflow-wrap: anywhere }\n"
+    "table { border-collapse: collapse } th { text-align: left }\n"
+    "th, td { padding: .15rem 1.5rem .15rem 0; border-bottom: 1px solid var(--line) }\n"
+    "section { border: 1px solid var(--line); border-radius: 6px; padding: .7rem 1rem; margin: "
+    ".8rem 0 }\n"
+    ".sides { display: grid; grid-template-columns: 1fr 1fr; gap: 1rem } .sides > div { min-width: "
+    "0 }\n"
+    ".before { --side: var(--before) } .after { --side: var(--after) }\n"
+    "summary, pre.before, pre.after { color: var(--side) } summary { cursor: pointer }\n"
+    "pre { overflow-x: auto; font-size: 12px; margin: .3rem 0 }\n"
+    "svg { display: block; margin: .4rem auto; max-width: 100%; height: auto; font-size: 12px }\n"
+    "rect { fill: color-mix(in srgb, var(--side) 14%, Canvas); stroke: var(--side) }\n"
+    "text { fill: CanvasText; text-anchor: middle } path { fill: none; stroke: #888 }\n"
+    "</style>\n";
+
+void print_escaped(Buffer *out, const char *text)
+{
+    for (; *text; text++) {
+        if (strchr("&<>\"'", *text))
+            buffer_printf(out, "&#%d;", *text);
+        else
+            buffer_append(out, text, 1);
+    }
+}
+
+static void print_element(Buffer *out, const char *tag, const char *text)
+{
+    buffer_printf(out, "<%s>", tag);
+    print_escaped(out, text);
+    buffer_printf(out, "</%.*s>\n", (int)strcspn(tag, " "), tag);
+}
+
+static void print_cells(Buffer *out, const char *tag, const char *const cells[4])
+{
+    buffer_printf(out, "<tr>\n");
+    for (int i = 0; i < 4; i++)
+        print_element(out, tag, cells[i]);
+    buffer_printf(out, "</tr>\n");
+}
+
+static const char *number(Arena *arena, size_t count)
+{
+    return arena_printf(arena, "%zu", count);
+}
+
+static void print_passes(Buffer *out, Arena *arena, const Ledger *ledger)
+{
+    Buffer reasons = {0};
+    buffer_printf(out, "<h2>Passes</h2>\n<table id=\"passes\">\n");
+    print_cells(out, "th", (const char *[]){"Pass", "Taken", "Done already", "Left"});
+    EACH (each, ledger->tallies) {
+        const Tally *tally = *each;
+        if (tally->taken || tally->already || tally->left.count)
+            print_cells(out, "td",
+                        (const char *[]){tally->pass, number(arena, tally->taken),
+                                         number(arena, tally->already),
+                                         number(arena, tally->left.count)});
+        print_explanation(&reasons, tally);
+    }
+    buffer_printf(out, "</table>\n");
+    if (reasons.size)
+        print_element(out, "pre", buffer_finish(&reasons, arena));
+    if (ledger->assumptions.count)
+        buffer_printf(out, "<details><summary>What the result assumes</summary><ul>\n");
+    EACH (assumption, ledger->assumptions)
+        print_element(out, "li", assumption->text);
+    buffer_printf(out, "%s", ledger->assumptions.count ? "</ul></details>\n" : "");
+}
+
+static void print_change(Buffer *out, Arena *arena, const Change *change)
+{
+    buffer_printf(out, "<section>\n");
+    print_element(out, "h3", change_title(arena, change));
+    buffer_printf(out, "<div class=\"sides\">\n");
+    for (int side = BEFORE; side < SIDES; side++) {
+        Lines lines = change->lines[side];
+        Strings texts = {0};
+        EACH (line, lines)
+            PUSH(arena, &texts, line->text);
+        buffer_printf(out, "<div class=\"%s\"><details><summary>%s: %zu node%s</summary>\n",
+                      side ? "after" : "before", side ? "After" : "Before", lines.count,
+                      plural(lines.count));
+        print_element(out, "pre", join(arena, texts, "\n"));
+        buffer_printf(out, "</details>\n");
+        draw_lines(out, lines);
+        buffer_printf(out, "</div>\n");
+    }
+    buffer_printf(out, "</div>\n</section>\n");
+}
+
+static void print_weights(Buffer *out, Arena *arena, const Diff *diff)
+{
+    buffer_printf(out, "<h2>Weights</h2>\n<table id=\"weights\">\n");
+    print_cells(out, "th", (const char *[]){"Change", "Count", "Types", "First"});
+    EACH (change, diff->weights)
+        print_cells(out, "td",
+                    (const char *[]){fate_name((*change)->fate), number(arena, (*change)->count),
+                                     weight_change_types(arena, *change), (*change)->name});
+    buffer_printf(out, "</table>\n");
+}
+
+void print_page(Buffer *out, const Diff *diff, const Ledger *ledger)
+{
+    Arena arena = {0};
+    const Side *before = &diff->sides[BEFORE], *after = &diff->sides[AFTER];
+    const char *title = arena_printf(&arena, "%s \xe2\x86\x92 %s", before->path, after->path);
+    buffer_printf(out, "%s", head);
+    print_element(out, "title", title);
+    print_element(out, "h1", title);
+    print_element(out, "p",
+                  diff_is_empty(diff)
+                      ? "The models are the same."
+                      : arena_printf(&arena, "From %zu to %zu nodes, and from %s to %s of weights.",
+                                     before->nodes, after->nodes,
+                                     format_size(&arena, before->weight_bytes),
+                                     format_size(&arena, after->weight_bytes)));
+    if (ledger)
+        print_passes(out, &arena, ledger);
+    if (before->interface.count || after->interface.count)
+        buffer_printf(out, "<h2>Interface</h2>\n");
+    EACH (line, before->interface)
+        print_element(out, "pre class=\"before\"", arena_printf(&arena, "- %s", *line));
+    EACH (line, after->interface)
+        print_element(out, "pre class=\"after\"", arena_printf(&arena, "+ %s", *line));
+    /* What repeats in the layers matters most. */
+    for (int in_layers = 1; in_layers >= 0; in_layers--) {
+        const char *heading = in_layers ? "<h2>Changes in the layers</h2>\n"
+                                        : "<h2>Changes outside the layers</h2>\n";
+        EACH (change, diff->changes) {
+            if (((*change)->layers.count > 0) == in_layers) {
+                buffer_printf(out, "%s", heading);
+                print_change(out, &arena, *change);
+                heading = "";
+            }
+        }
+    }
+    if (diff->weights.count)
+        print_weights(out, &arena, diff);
+    buffer_printf(out, "</html>\n");
+    arena_free(&arena);
+}

@@ -1,0 +1,236 @@
+#include "report/inspection.h"
+
+#include "base/text.h"
+#include "diff/interface.h"
+#include "io/print.h"
+
+#include <inttypes.h>
+
+static const char *attention_form(const LayerOutline *layer)
+{
+    return layer->node->op == OP_Softmax ? "unfused" : layer->node->type;
+}
+
+static const char *describe_layer(Arena *arena, const LayerOutline *layer)
+{
+    Buffer out = {0};
+    buffer_printf(&out, "%s", attention_form(layer));
+    if (layer->heads != UNKNOWN_SIZE)
+        buffer_printf(&out, ", %" PRId64 " heads", layer->heads);
+    if (layer->head_size != UNKNOWN_SIZE)
+        buffer_printf(&out, " of size %" PRId64, layer->head_size);
+    if (layer->kv_heads != UNKNOWN_SIZE)
+        buffer_printf(&out, ", %" PRId64 " for keys and values", layer->kv_heads);
+    if (layer->window > 0)
+        buffer_printf(&out, ", window %" PRId64, layer->window);
+    return buffer_finish(&out, arena);
+}
+
+static void print_layers(Buffer *out, Arena *arena, const Outline *outline)
+{
+    typedef struct Kind {
+        const char *text;
+        VEC(int) layers;
+    } Kind;
+    Map by_text = {arena};
+    VEC(Kind *) kinds = {0};
+    EACH (layer, outline->layers) {
+        const char *text = describe_layer(arena, layer);
+        void **slot = map_name_slot(&by_text, text);
+        if (!*slot)
+            PUSH(arena, &kinds, *slot = arena_copy(arena, &(Kind){text}, 1, sizeof(Kind)));
+        Kind *kind = *slot;
+        PUSH(arena, &kind->layers, (int)(layer - outline->layers.at));
+    }
+    print_row(out, "layers", "%zu", outline->layers.count);
+    EACH (kind, kinds)
+        print_row(out, kind == kinds.at ? "attention" : "", "%s: %s",
+                  format_layers(arena, (*kind)->layers.at, (*kind)->layers.count), (*kind)->text);
+}
+
+static uint64_t cache_bytes_per_token(const Outline *outline)
+{
+    uint64_t bits = 0;
+    EACH (pair, outline->caches)
+        bits += (uint64_t)pair->dims[1] * (uint64_t)pair->dims[3] *
+                dtype_bits(pair->past->as_input->dtype);
+    return bits / 8;
+}
+
+static void print_cache(Buffer *out, Arena *arena, const Outline *outline)
+{
+    const CachePair *first = outline->caches.at;
+    if (!outline->caches.count)
+        print_row(out, "cache", "%s",
+                  outline->decoder.caches.count ? "of a form that is not understood" : "none");
+    else
+        print_row(out, "cache", "%s, %s, %s a token",
+                  first->dims[2] < 0
+                      ? "growing"
+                      : arena_printf(arena, "static with %" PRId64 " slots", first->dims[2]),
+                  dtype_name(first->past->as_input->dtype),
+                  format_size(arena, cache_bytes_per_token(outline)));
+    if (outline->has_gqa && outline->decoder.mask)
+        print_row(out, "padding", "%s", outline->moves_padding ? "any" : "right only");
+    if (outline->context != UNKNOWN_SIZE && outline->caches.count)
+        print_row(out, "context", "at most %" PRId64 " tokens", outline->context);
+}
+
+static void print_weights(Buffer *out, Arena *arena, const Inventory *inventory)
+{
+    Strings types = {0};
+    for (Dtype dtype = 0; dtype < DTYPE_COUNT; dtype++)
+        if (inventory->by_dtype[dtype])
+            PUSH(arena, &types,
+                 arena_printf(arena, "%s %s", dtype_name(dtype),
+                              format_size(arena, inventory->by_dtype[dtype])));
+    print_row(out, "weights", "%s%s%s", format_size(arena, inventory->total),
+              types.count ? ": " : "", join(arena, types, ", "));
+    for (WeightRole role = 0; role < WEIGHT_ROLES; role++)
+        if (inventory->by_role[role])
+            print_row(out, arena_printf(arena, "  %s", weight_role_name(role)), "%s",
+                      format_size(arena, inventory->by_role[role]));
+    EACH (name, inventory->tied)
+        print_row(out, "tied", "'%s' is both looked up and multiplied by", *name);
+}
+
+static void print_ports(Buffer *out, const char *label, Ports ports)
+{
+    EACH (port, ports)
+        print_row(out, port == ports.at ? label : "", "%s %s", port->name, port->type);
+}
+
+static const char *domain_name(const Opset *opset)
+{
+    return is_onnx_domain(opset->domain) ? "ai.onnx" : opset->domain;
+}
+
+void print_inspection(Buffer *out, const Inspection *inspection)
+{
+    Arena arena = {0};
+    const Model *model = inspection->model;
+    Strings opsets = {0}, able = {0};
+    EACH (opset, model->opsets)
+        PUSH(&arena, &opsets,
+             arena_printf(&arena, "%s %" PRId64, domain_name(opset), opset->version));
+    print_row(out, "format", "IR %" PRId64 "; %s; %zu nodes; %zu data file%s", model->ir_version,
+              join(&arena, opsets, ", "), inspection->nodes, model->sources.count - 1,
+              plural(model->sources.count - 1));
+    print_ports(out, "inputs", input_ports(model, &arena));
+    print_ports(out, "outputs", output_ports(model, &arena));
+    print_layers(out, &arena, &inspection->outline);
+    print_cache(out, &arena, &inspection->outline);
+    print_weights(out, &arena, &inspection->inventory);
+    EACH (each, inspection->providers)
+        if (!each->obstacle)
+            PUSH(&arena, &able,
+                 each->since == OLDEST_RUNTIME
+                     ? each->provider
+                     : arena_printf(&arena, "%s (from %s)", each->provider,
+                                    format_version(&arena, each->since)));
+    print_row(out, "runs on", "%s",
+              able.count ? join(&arena, able, ", ") : "none of the known providers");
+    const char *label = "not on";
+    EACH (each, inspection->providers) {
+        if (each->obstacle) {
+            print_row(out, label, "%s, which %s", each->provider, each->obstacle);
+            label = "";
+        }
+    }
+    arena_free(&arena);
+}
+
+static void add_size(cJSON *parent, const char *key, int64_t size)
+{
+    cJSON_AddItemToObject(parent, key,
+                          size < 0 ? cJSON_CreateNull() : cJSON_CreateNumber((double)size));
+}
+
+static void add_port(cJSON *list, const char *name, const Declaration *declared)
+{
+    cJSON *item = add_item(list);
+    add_text(item, "name", name);
+    add_text(item, "type", declared->dtype ? dtype_name(declared->dtype) : NULL);
+    cJSON *shape = declared->rank == UNKNOWN_RANK ? cJSON_CreateNull() : cJSON_CreateArray();
+    cJSON_AddItemToObject(item, "shape", shape);
+    for (int i = 0; i < declared->rank; i++) {
+        if (declared->dims[i].size >= 0)
+            cJSON_AddItemToArray(shape, cJSON_CreateNumber((double)declared->dims[i].size));
+        else
+            add_text(shape, NULL, declared->dims[i].name);
+    }
+}
+
+static void add_outline(cJSON *document, const Outline *outline)
+{
+    cJSON *layers = cJSON_AddArrayToObject(document, "layers");
+    EACH (layer, outline->layers) {
+        cJSON *item = add_item(layers);
+        add_text(item, "attention", attention_form(layer));
+        add_size(item, "heads", layer->heads);
+        add_size(item, "kv_heads", layer->kv_heads);
+        add_size(item, "head_size", layer->head_size);
+        add_size(item, "window", layer->window);
+    }
+    const Decoder *decoder = &outline->decoder;
+    cJSON *roles = cJSON_AddObjectToObject(document, "roles");
+    add_text(roles, "tokens", decoder->tokens ? decoder->tokens->name : NULL);
+    add_text(roles, "mask", decoder->mask ? decoder->mask->name : NULL);
+    add_text(roles, "positions", decoder->positions ? decoder->positions->name : NULL);
+    add_size(document, "context", outline->context);
+    add_text(document, "padding", outline->has_gqa && !outline->moves_padding ? "right" : "any");
+    cJSON *cache = outline->caches.count ? cJSON_CreateObject() : cJSON_CreateNull();
+    cJSON_AddItemToObject(document, "cache", cache);
+    if (outline->caches.count) {
+        add_text(cache, "type", dtype_name(outline->caches.at[0].past->as_input->dtype));
+        add_size(cache, "slots", outline->caches.at[0].dims[2]);
+        add_size(cache, "bytes_per_token", (int64_t)cache_bytes_per_token(outline));
+    }
+}
+
+static void add_inventory(cJSON *weights, const Inventory *inventory)
+{
+    add_size(weights, "bytes", (int64_t)inventory->total);
+    cJSON *by_role = cJSON_AddObjectToObject(weights, "by_role"),
+          *by_type = cJSON_AddObjectToObject(weights, "by_type");
+    for (WeightRole role = 0; role < WEIGHT_ROLES; role++)
+        add_size(by_role, weight_role_name(role), (int64_t)inventory->by_role[role]);
+    for (Dtype dtype = 0; dtype < DTYPE_COUNT; dtype++)
+        if (inventory->by_dtype[dtype])
+            add_size(by_type, dtype_name(dtype), (int64_t)inventory->by_dtype[dtype]);
+    add_texts(weights, "tied", inventory->tied);
+}
+
+cJSON *record_inspection(const Inspection *inspection)
+{
+    Arena arena = {0};
+    const Model *model = inspection->model;
+    cJSON *document = new_document();
+    add_size(document, "ir_version", model->ir_version);
+    cJSON *opsets = cJSON_AddObjectToObject(document, "opsets");
+    EACH (opset, model->opsets)
+        add_size(opsets, printable(&arena, domain_name(opset)), opset->version);
+    add_size(document, "nodes", (int64_t)inspection->nodes);
+    cJSON *files = cJSON_AddArrayToObject(document, "files");
+    EACH (source, model->sources)
+        add_text(files, NULL, (*source)->path);
+    cJSON *inputs = cJSON_AddArrayToObject(document, "inputs"),
+          *outputs = cJSON_AddArrayToObject(document, "outputs");
+    EACH (value, model->graph->inputs)
+        add_port(inputs, (*value)->name, (*value)->as_input);
+    EACH (out, model->graph->outputs)
+        add_port(outputs, (*out)->use.value->name, (*out)->declared);
+    add_outline(document, &inspection->outline);
+    add_inventory(cJSON_AddObjectToObject(document, "weights"), &inspection->inventory);
+    cJSON *providers = cJSON_AddArrayToObject(document, "eps");
+    EACH (each, inspection->providers) {
+        cJSON *item = add_item(providers);
+        add_text(item, "name", each->provider);
+        cJSON_AddBoolToObject(item, "runs", !each->obstacle);
+        add_text(item, "min_ort_version",
+                 each->obstacle ? NULL : format_version(&arena, each->since));
+        add_text(item, "reason", each->obstacle);
+    }
+    arena_free(&arena);
+    return document;
+}
