@@ -60,6 +60,18 @@ def in_empty_folder(out: Path, command: Command) -> Cost:
     return cost
 
 
+def row(case: Case, cp: Cost, ours: Cost) -> list[str]:
+    ratio, limit = ours.seconds / cp.seconds, case.most_times_cp
+    return [
+        case.title,
+        f"{cp.seconds:.2f} s",
+        f"{ours.seconds:.3f} s",
+        f"{ratio:.2f}" + (f" (at most {limit}: {verdict(ratio <= limit)})" if limit else ""),
+        f"{ours.peak_mib:.0f} MiB (at most {case.most_mib}: "
+        f"{verdict(ours.peak_mib <= case.most_mib)})",
+    ]
+
+
 def measure(rewrite: Path, model: Path, case: Case, rounds: int) -> list[str]:
     # Linked weights must lie under the output's folder.
     out = model.parent.parent / "out"
@@ -70,15 +82,22 @@ def measure(rewrite: Path, model: Path, case: Case, rounds: int) -> list[str]:
         rewrites.append(in_empty_folder(out, [rewrite, *case.options.split(), model, "-o", result]))
         for left in out.parent.glob("result.onnx*"):
             left.unlink()
-    cp, ours = best(copies), best(rewrites)
-    ratio, limit = ours.seconds / cp.seconds, case.most_times_cp
+    return row(case, best(copies), best(rewrites))
+
+
+def measure_readers(rewrite: Path, model: Path, rounds: int) -> list[list[str]]:
+    out, result = model.parent.parent / "out", model.parent.parent / "result.onnx"
+    subprocess.run([rewrite, "-q", *FEATURE.split(), model, "-o", result], check=True)
+    copies, inspections, diffs = [], [], []
+    for _ in range(rounds):
+        copies.append(in_empty_folder(out, ["cp", *model.parent.iterdir(), out]))
+        inspections.append(cost_of([rewrite, "inspect", model]))
+        diffs.append(cost_of([rewrite, "diff", model, result], statuses=(1,)))
+    for left in result.parent.glob("result.onnx*"):
+        left.unlink()
     return [
-        case.title,
-        f"{cp.seconds:.2f} s",
-        f"{ours.seconds:.2f} s",
-        f"{ratio:.2f}" + (f" (at most {limit}: {verdict(ratio <= limit)})" if limit else ""),
-        f"{ours.peak_mib:.0f} MiB (at most {case.most_mib}: "
-        f"{verdict(ours.peak_mib <= case.most_mib)})",
+        row(Case("`inspect`", "", "", 0.05, 64), best(copies), best(inspections)),
+        row(Case("`diff` against its rewrite", "", "", 2, 128), best(copies), best(diffs)),
     ]
 
 
@@ -95,6 +114,7 @@ def main() -> None:
         if case.model != "8b" or args.large:
             rounds = 1 if case.model == "8b" else args.rounds
             rows.append(measure(args.rewrite, make_model(args.folder, case.model), case, rounds))
+    rows += measure_readers(args.rewrite, make_model(args.folder, "checkpoint"), args.rounds)
     print_table(["Case", "`cp`", "`rewrite`", "Times `cp`", "Peak memory"], rows)
 
 

@@ -89,6 +89,12 @@ bool same_constants(Alignment *alignment, const Value *before, const Value *afte
     return verdict == &verdicts[true];
 }
 
+static bool same_sizes(const Alignment *alignment, const Value *before, const Value *after)
+{
+    return equals(sizes_text(before, alignment->arena), sizes_text(after, alignment->arena)) &&
+           before->type.dtype == after->type.dtype;
+}
+
 /* Pairs spread from a queue: backwards to producers, and forwards to readers. */
 typedef struct Spread {
     Alignment *alignment;
@@ -164,6 +170,8 @@ static bool read_alike(Alignment *alignment, const Use *before, const Use *after
     for (int i = 0; i < before->node->input_count; i++) {
         const Value *left = input(before->node, i), *right = input(after->node, i);
         const Value *known = left ? alignment->values[BEFORE][left->id] : NULL;
+        if (is_sizes(left) && is_sizes(right) && !same_sizes(alignment, left, right))
+            return false;
         if (left && left->tensor && !is_weight(left)
                 ? !right || !right->tensor || !same_constants(alignment, left, right)
                 : known && is_weight(left) && known != right)
@@ -293,9 +301,8 @@ bool same_operand(Alignment *alignment, const Value *before, const Value *after)
 {
     if (!before || !after)
         return !before && !after;
-    if (is_sizes(before) && is_sizes(after) &&
-        !equals(sizes_text(before, alignment->arena), sizes_text(after, alignment->arena)))
-        return false;
+    if (is_sizes(before) && is_sizes(after))
+        return same_sizes(alignment, before, after);
     if (before->tensor && after->tensor &&
         !(is_weight(before) && alignment->values[BEFORE][before->id] == after))
         return same_constants(alignment, before, after);

@@ -23,7 +23,7 @@ typedef struct Change {
     Strings passes; /* if known */
 } Change;
 
-typedef enum Fate { CHANGED, TRANSPOSED, PACKED, SHARED, ADDED, REMOVED } Fate;
+typedef enum Fate { CHANGED, TRANSPOSED, PACKED, UNPACKED, SHARED, ADDED, REMOVED } Fate;
 
 /* Weights of the same types with the same fate. */
 typedef struct WeightChange {

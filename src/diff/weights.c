@@ -9,7 +9,7 @@
 
 enum { MOST_PARTS = 16 };
 
-/* An old weight, as it is or turned. */
+/* A weight, as it is or turned. */
 typedef struct Candidate {
     Value *weight;
     const Tensor *tensor;
@@ -17,16 +17,23 @@ typedef struct Candidate {
     struct Candidate *next; /* with the same first row */
 } Candidate;
 
+/* Weights of one model, to be looked for in those of the other. */
 typedef struct Search {
     Alignment *alignment;
-    Diff *diff;
-    Map by_first_row, groups;
-    bool *is_kept; /* by value id, before */
+    Map by_first_row;
+    bool *is_kept; /* by value id: it is accounted for */
 } Search;
+
+typedef struct Fates {
+    Search searches[SIDES];
+    Map groups;
+    Diff *diff;
+} Fates;
 
 const char *fate_name(Fate fate)
 {
-    return (const char *[]){"changed", "transposed", "packed", "shared", "added", "removed"}[fate];
+    return (const char *[]){"changed", "transposed", "packed", "unpacked",
+                            "shared",  "added",      "removed"}[fate];
 }
 
 static uint64_t sample_of(const Search *search, const Tensor *tensor)
@@ -61,7 +68,7 @@ static const Tensor *turned(const Search *search, const Tensor *tensor)
                : NULL;
 }
 
-/* The old weight that a tensor continues with at `row`. One that is not accounted for yet wins. */
+/* The weight that a tensor continues with at `row`. One that is not accounted for yet wins. */
 static const Candidate *find_part(Search *search, const Tensor *tensor, int64_t row)
 {
     uint64_t key = sample_of(search, rows_of(search, tensor, row, 1));
@@ -81,8 +88,8 @@ static const Candidate *find_part(Search *search, const Tensor *tensor, int64_t 
     return NULL;
 }
 
-/* The old weights that a tensor is a stack of; none if it is not. */
-static Values find_parts(Search *search, const Tensor *tensor, bool *is_turned)
+/* The weights that a tensor is a stack of; none if it is not. */
+static Values find_stack(Search *search, const Tensor *tensor, bool *is_turned)
 {
     Values parts = {0};
     int64_t rows = tensor_has_axes(tensor) ? tensor->dims[0] : 1;
@@ -97,6 +104,24 @@ static Values find_parts(Search *search, const Tensor *tensor, bool *is_turned)
     return parts;
 }
 
+static Values find_parts(Search *search, const Tensor *tensor, bool *is_turned)
+{
+    Values parts = find_stack(search, tensor, is_turned);
+    return parts.count || !turned(search, tensor)
+               ? parts
+               : find_stack(search, turned(search, tensor), is_turned);
+}
+
+static void add_candidates(Search *search, Values weights)
+{
+    for (size_t i = weights.count; i--;) {
+        Value *weight = weights.at[i];
+        if (turned(search, weight->tensor))
+            add_candidate(search, weight, turned(search, weight->tensor));
+        add_candidate(search, weight, weight->tensor);
+    }
+}
+
 static const char *types_of(Arena *arena, Values weights)
 {
     Buffer out = {0};
@@ -107,64 +132,75 @@ static const char *types_of(Arena *arena, Values weights)
     return buffer_finish(&out, arena);
 }
 
-static void record(Search *search, Fate fate, Values before, Value *after)
+static void record(Fates *fates, Fate fate, Values before, Values after)
 {
-    Alignment *alignment = search->alignment;
+    Alignment *alignment = fates->searches->alignment;
     Arena *arena = alignment->arena;
     WeightChange change = {
         fate,
-        {types_of(arena, before), types_of(arena, (Values){&after, after != NULL})},
-        printable(arena, (after && fate != SHARED ? after : before.at[0])->name)};
+        {types_of(arena, before), types_of(arena, after)},
+        printable(arena, (after.count && fate != SHARED ? after : before).at[0]->name)};
     void **slot =
-        map_name_slot(&search->groups, arena_printf(arena, "%d %s %s", fate, change.types[BEFORE],
-                                                    change.types[AFTER]));
+        map_name_slot(&fates->groups, arena_printf(arena, "%d %s %s", fate, change.types[BEFORE],
+                                                   change.types[AFTER]));
     if (!*slot)
-        PUSH(arena, &search->diff->weights, *slot = arena_copy(arena, &change, 1, sizeof change));
+        PUSH(arena, &fates->diff->weights, *slot = arena_copy(arena, &change, 1, sizeof change));
     ((WeightChange *)*slot)->count++;
-    EACH (weight, before) {
-        search->is_kept[(*weight)->id] = true;
-        if (after && fate != SHARED)
-            PUSH(arena, &alignment->descents, (Descent){*weight, after});
+    if (fate == SHARED || fate == REMOVED)
+        return;
+    EACH (old, before) {
+        fates->searches[BEFORE].is_kept[(*old)->id] = true;
+        EACH (weight, after) {
+            fates->searches[AFTER].is_kept[(*weight)->id] = true;
+            PUSH(arena, &alignment->descents, (Descent){*old, *weight});
+        }
     }
 }
 
-static void trace_new_weight(Search *search, Value *weight)
+/* False if nothing is found that it came from. */
+static bool trace_new_weight(Fates *fates, Value *weight)
 {
+    Search *search = &fates->searches[BEFORE];
     bool is_turned = false;
     Values parts = find_parts(search, weight->tensor, &is_turned);
-    if (!parts.count && turned(search, weight->tensor))
-        parts = find_parts(search, turned(search, weight->tensor), &is_turned);
     Value *old = search->alignment->values[AFTER][weight->id];
     if (parts.count == 1 && !is_turned && (!old || old == parts.at[0]))
         search->is_kept[parts.at[0]->id] = true;
     else if (old && old->tensor && (parts.count != 1 || parts.at[0] != old))
-        record(search, CHANGED, (Values){&old, 1}, weight);
-    else
-        record(search, parts.count > 1 ? PACKED : parts.count ? TRANSPOSED : ADDED, parts, weight);
+        record(fates, CHANGED, (Values){&old, 1}, (Values){&weight, 1});
+    else if (parts.count)
+        record(fates, parts.count > 1 ? PACKED : TRANSPOSED, parts, (Values){&weight, 1});
+    return parts.count || (old && old->tensor);
 }
 
-/* An old weight is not lost if its content, perhaps transposed, is a weight that stays. */
-static void trace_old_weight(Search *search, Value *weight)
+/* An old weight is not lost if it was cut up, or if it is, perhaps transposed, one that stays. */
+static void trace_old_weight(Fates *fates, Value *weight)
 {
-    const Candidate *twin = NULL;
+    Search *search = &fates->searches[BEFORE];
+    bool is_turned;
+    Values rest = find_parts(&fates->searches[AFTER], weight->tensor, &is_turned);
+    Fate fate = rest.count ? UNPACKED : REMOVED;
     uint64_t key = sample_of(search, rows_of(search, weight->tensor, 0, 1)),
              sample = sample_of(search, weight->tensor);
-    for (const Candidate *each = map_get(&search->by_first_row, &key, sizeof key); each && !twin;
-         each = each->next)
+    for (Candidate *each = map_get(&search->by_first_row, &key, sizeof key); each && !rest.count;
+         each = each->next) {
         if (search->is_kept[each->weight->id] && each->sample == sample &&
-            same_tensors(search->alignment->models, each->tensor, weight->tensor))
-            twin = each;
-    record(search, twin ? SHARED : REMOVED, (Values){&weight, 1}, twin ? twin->weight : NULL);
-    search->is_kept[weight->id] = false;
+            same_tensors(search->alignment->models, each->tensor, weight->tensor)) {
+            rest = (Values){&each->weight, 1};
+            fate = SHARED;
+        }
+    }
+    record(fates, fate, (Values){&weight, 1}, rest);
 }
 
 void diff_weights(Alignment *alignment, Diff *diff)
 {
     Arena *arena = alignment->arena;
-    Search search = {
-        alignment, diff, {arena}, {arena}, NEW(arena, bool, alignment->model[BEFORE]->value_count)};
-    Values weights[SIDES], new = {0};
+    Fates fates = {.groups = {arena}, diff};
+    Values weights[SIDES], changed = {0}, added = {0};
     for (int side = BEFORE; side < SIDES; side++) {
+        fates.searches[side] =
+            (Search){alignment, {arena}, NEW(arena, bool, alignment->model[side]->value_count)};
         weights[side] = weights_of(alignment->model[side], arena);
         diff->sides[side].weights = weights[side].count;
         EACH (weight, weights[side])
@@ -173,21 +209,21 @@ void diff_weights(Alignment *alignment, Diff *diff)
     EACH (weight, weights[AFTER]) {
         const Value *old = alignment->values[AFTER][(*weight)->id];
         if (old && old->tensor && same_constants(alignment, old, *weight))
-            search.is_kept[old->id] = true;
+            fates.searches[BEFORE].is_kept[old->id] = true;
         else
-            PUSH(arena, &new, *weight);
+            PUSH(arena, &changed, *weight);
     }
-    if (!new.count && weights[BEFORE].count == weights[AFTER].count)
+    if (!changed.count && weights[BEFORE].count == weights[AFTER].count)
         return;
-    for (size_t i = weights[BEFORE].count; i--;) {
-        Value *weight = weights[BEFORE].at[i];
-        if (turned(&search, weight->tensor))
-            add_candidate(&search, weight, turned(&search, weight->tensor));
-        add_candidate(&search, weight, weight->tensor);
-    }
-    EACH (weight, new)
-        trace_new_weight(&search, *weight);
+    add_candidates(&fates.searches[BEFORE], weights[BEFORE]);
+    EACH (weight, changed)
+        if (!trace_new_weight(&fates, *weight))
+            PUSH(arena, &added, *weight);
+    add_candidates(&fates.searches[AFTER], added);
     EACH (weight, weights[BEFORE])
-        if (!search.is_kept[(*weight)->id])
-            trace_old_weight(&search, *weight);
+        if (!fates.searches[BEFORE].is_kept[(*weight)->id])
+            trace_old_weight(&fates, *weight);
+    EACH (weight, added)
+        if (!fates.searches[AFTER].is_kept[(*weight)->id])
+            record(&fates, ADDED, (Values){0}, (Values){weight, 1});
 }

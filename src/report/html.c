@@ -4,6 +4,8 @@
 #include "report/changes.h"
 #include "report/summary.h"
 
+#include <stdlib.h>
+
 static const char head[] =
     "<!DOCTYPE html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n"
     "<meta name=\"viewport\" content=\"width=device-width\">\n"
@@ -116,6 +118,18 @@ static void print_weights(Buffer *out, Arena *arena, const Diff *diff)
     buffer_printf(out, "</table>\n");
 }
 
+static size_t nodes_in(const Change *change)
+{
+    return change->count * (change->lines[BEFORE].count + change->lines[AFTER].count);
+}
+
+static int by_importance(const void *a, const void *b)
+{
+    const Change *left = *(const Change *const *)a, *right = *(const Change *const *)b;
+    return nodes_in(left) != nodes_in(right) ? nodes_in(left) < nodes_in(right) ? 1 : -1
+                                             : strcmp(left->node, right->node);
+}
+
 void print_page(Buffer *out, const Diff *diff, const Ledger *ledger)
 {
     Arena arena = {0};
@@ -139,18 +153,12 @@ void print_page(Buffer *out, const Diff *diff, const Ledger *ledger)
         print_element(out, "pre class=\"before\"", arena_printf(&arena, "- %s", *line));
     EACH (line, after->interface)
         print_element(out, "pre class=\"after\"", arena_printf(&arena, "+ %s", *line));
-    /* What repeats in the layers matters most. */
-    for (int in_layers = 1; in_layers >= 0; in_layers--) {
-        const char *heading = in_layers ? "<h2>Changes in the layers</h2>\n"
-                                        : "<h2>Changes outside the layers</h2>\n";
-        EACH (change, diff->changes) {
-            if (((*change)->layers.count > 0) == in_layers) {
-                buffer_printf(out, "%s", heading);
-                print_change(out, &arena, *change);
-                heading = "";
-            }
-        }
-    }
+    const Change **changes =
+        arena_copy(&arena, diff->changes.at, diff->changes.count, sizeof(Change *));
+    qsort(changes, diff->changes.count, sizeof(Change *), by_importance);
+    buffer_printf(out, "%s", diff->changes.count ? "<h2>Changes, largest first</h2>\n" : "");
+    for (size_t i = 0; i < diff->changes.count; i++)
+        print_change(out, &arena, changes[i]);
     if (diff->weights.count)
         print_weights(out, &arena, diff);
     buffer_printf(out, "</html>\n");
