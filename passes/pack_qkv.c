@@ -13,7 +13,7 @@
 enum { QKV = 3, LONGEST_PATH = 64 };
 
 /* A projection's tensors, each with the outputs along its first axis; NULL where it has none. */
-enum { WEIGHT, SCALES, ZERO_POINTS, BIAS, PARTS };
+enum { WEIGHT = CODES, BIAS = ZERO_POINTS + 1, PARTS };
 typedef struct Parts {
     const Tensor *at[PARTS];
 } Parts;
@@ -77,6 +77,8 @@ static Value *emit_projection(Rewriter *rw, const Projection *like, Parts parts,
             in[i] =
                 emit_weight(rw, arena_printf(rw->arena, "%s%s", name, suffixes[i]), parts.at[i]);
 
+    in[WEIGHT]->stays_float = like->stored->stays_float;
+
     if (node->op == OP_MatMulNBits) {
         Attrs attrs = {0};
         EACH (attr, node->attrs)
@@ -117,6 +119,8 @@ static bool stack_parts(Rewriter *rw, const Projection projections[QKV], Parts *
     for (int i = 0; i < QKV; i++) {
         if (!parts_of(rw, &projections[i], &parts[i]))
             return false;
+        if (projections[i].stored->stays_float != projections[0].stored->stays_float)
+            return decline(rw, "--quantize-exclude names only some of its projections");
         if (!are_alike(projections[0].product, projections[i].product))
             return decline(rw, "its projections are not quantized alike");
     }

@@ -5,6 +5,7 @@
 /* clang-format off */
 static const Pass
     CLEAN_UP = {"clean-up", "changes", "removes no-ops, dead and repeated nodes; folds constants and shape arithmetic", 7},
+    DTYPE = {"dtype", "nodes", "converts weights, activations and the cache (--dtype)", 11, .option = "--dtype"},
     UNFLATTEN_GEMM = {"unflatten-gemm", "products", "turns a decoder's Reshape, Gemm, Reshape into MatMul", 7},
     LAYER_NORM = {"layer-norm", "norms", "fuses layer normalization", 7},
     RMS_NORM = {"rms-norm", "norms", "fuses RMS normalization", 7},
@@ -14,11 +15,19 @@ static const Pass
     SKIP_NORM = {"skip-norm", "norms", "fuses a residual Add with the norm after it", 7},
     QK_NORM = {"qk-norm", "layers", "moves query and key norms into GroupQueryAttention", 7},
     PACK_QKV = {"pack-qkv", "layers", "makes one projection of those for queries, keys and values", 11},
+    LAST_TOKEN_LOGITS = {"last-token-logits", "heads", "runs the head on each row's last real token only", 12, true, CAN_MATMUL},
+    STATIC_CACHE = {"static-cache", "layers", "gives the cache a fixed length, to be updated in place", 12, true, CAN_MATMUL},
+    FP8_KV_CACHE = {"fp8-kv-cache", "layers", "stores the cache as fp8", 12, true, CAN_FP8_CACHE},
+    QUANTIZE = {"quantize", "weights", "quantizes the projections' weights in blocks (--quantize)", 11, .option = "--quantize"},
+    LOWER = {"lower", "nodes", "spells out the operators that the target lacks", 11},
     TRANSPOSED_MATMUL = {"transposed-matmul", "products", "keeps weights as [out, in], under FusedMatMul", 7, true, CAN_TRANSPOSED_MATMUL},
     SHARE_WEIGHTS = {"share-weights", "weights", "stores equal weights once", 1},
     FOLD_INITIALIZERS = {"fold-initializers", "nodes", "folds Transpose and Concat of weights", 4};
 
 static const Stage stages[] = {
+    {&CLEAN_UP, clean_up},
+    {&QUANTIZE, mark_excluded_weights},
+    {&DTYPE, convert_dtype},
     {&CLEAN_UP, clean_up},
     {&UNFLATTEN_GEMM, unflatten_gemms},
     {&LAYER_NORM, fuse_layer_norms},
@@ -31,6 +40,11 @@ static const Stage stages[] = {
     {&QK_NORM, fuse_qk_norms},
     {&PACK_QKV, pack_qkv},
     {&GQA, move_padding},
+    {&STATIC_CACHE, fix_cache_length},
+    {&FP8_KV_CACHE, quantize_cache},
+    {&LAST_TOKEN_LOGITS, keep_last_token},
+    {&QUANTIZE, quantize_weights},
+    {&LOWER, lower},
     {&TRANSPOSED_MATMUL, transpose_matmuls},
     {&SHARE_WEIGHTS, share_weights},
     {&CLEAN_UP, clean_up},

@@ -78,6 +78,9 @@ static const Tensor *known_result(Rewriter *rw, const Node *node)
         array_free(&array);
         return tensor;
     }
+    /* A second shape for quantized codes that two operators share. */
+    if (node->op == OP_Reshape && type->dtype == U8 && !sole_reader(input(node, 0)))
+        return NULL;
     int64_t count = can_evaluate(node->op) ? operand_count(node) : -1;
     return count < 0 || lays_out_weight(node, 3) ? NULL
                                                  : evaluated(rw, node, MAX(count, SMALL_RESULT));

@@ -44,7 +44,7 @@ static const Tables *tables_for(Planner *planner, const Plan *plan, Error *why)
     const Rotation *query = &plan->query.rotation, *key = &plan->key.rotation;
     const Target *target = &planner->rw->settings->target;
     Dtype dtype = plan->layer.dtype;
-    if (!target_can(target, CAN_GQA_ROTARY, dtype)) {
+    if (!target_can(target, CAN_GQA_ROTARY, dtype) && !planner->rw->settings->wants_static_cache) {
         error_set(why, "%s does not rotate inside GroupQueryAttention", target->provider->name);
         return NULL;
     }
@@ -85,22 +85,30 @@ static bool plan_feeds(Planner *planner, Plan *plan)
     return true;
 }
 
+/* A static cache is built as this operator, which is lowered again where the target lacks it. */
+static bool has_gqa_for(Rewriter *rw, Dtype dtype)
+{
+    if (rw->settings->wants_static_cache || supports(rw, CAN_GQA, dtype))
+        return true;
+    const Refusal *refusal = &rw->tally->left.at[rw->tally->left.count - 1];
+    if (provider_since(rw->settings->target.provider, CAN_GQA, NO_DTYPE) != NEVER)
+        add_warning(rw->ledger, "attention is not fused: %s%s%s", refusal->reason,
+                    refusal->help ? "; try " : "", refusal->help ? refusal->help : "");
+    return false;
+}
+
 static bool target_takes(Rewriter *rw, const Plan *plan)
 {
     const Layer *layer = &plan->layer;
-    if (!supports(rw, CAN_GQA, layer->dtype)) {
-        const Refusal *refusal = &rw->tally->left.at[rw->tally->left.count - 1];
-        if (provider_since(rw->settings->target.provider, CAN_GQA, NO_DTYPE) != NEVER)
-            add_warning(rw->ledger, "attention is not fused: %s%s%s", refusal->reason,
-                        refusal->help ? "; try " : "", refusal->help ? refusal->help : "");
+    if (!has_gqa_for(rw, layer->dtype))
         return false;
-    }
     if (layer->query_heads.size % HEAD_MULTIPLE)
         return decline(rw, "the head size %" PRId64 " is not a multiple of %d",
                        layer->query_heads.size, HEAD_MULTIPLE);
-    return (!plan->window || supports(rw, CAN_GQA_WINDOW, layer->dtype)) &&
-           (!layer->attention->softcap || supports(rw, CAN_GQA_SOFTCAP, layer->dtype)) &&
-           (!layer->sinks || supports(rw, CAN_GQA_SINK, layer->dtype));
+    return rw->settings->wants_static_cache ||
+           ((!plan->window || supports(rw, CAN_GQA_WINDOW, layer->dtype)) &&
+            (!layer->attention->softcap || supports(rw, CAN_GQA_SOFTCAP, layer->dtype)) &&
+            (!layer->sinks || supports(rw, CAN_GQA_SINK, layer->dtype)));
 }
 
 static bool plan_layer(Planner *planner, const Attention *attention, Plan *plan)
@@ -108,7 +116,7 @@ static bool plan_layer(Planner *planner, const Attention *attention, Plan *plan)
     Rewriter *rw = planner->rw;
     const Decoder *decoder = &planner->decoder;
     if (attention->node->op == OP_GroupQueryAttention)
-        return already_done(rw);
+        return has_gqa_for(rw, attention->query->type.dtype) && already_done(rw);
     if (attention->node->graph->owner) {
         decline(rw, "it is inside a branch or loop, whose other paths would not understand the "
                     "fused cache");

@@ -10,6 +10,7 @@ static bool extends_cache(const Use *use)
     case OP_GroupQueryAttention: return index == GQA_PAST_KEY || index == GQA_PAST_VALUE;
     case OP_MultiHeadAttention: return index == 6 || index == 7;
     case OP_MsAttention: return index == 4;
+    case OP_ScatterElements: return index == 0 && axis == 2;
     case OP_TensorScatter: return index == 0;
     default: return false;
     }

@@ -10,11 +10,6 @@ static int64_t number_or_unknown(Dim dim)
     return dim_is_number(dim) ? dim.constant : UNKNOWN_SIZE;
 }
 
-static int64_t shorter(int64_t a, int64_t b)
-{
-    return a == UNKNOWN_SIZE || b == UNKNOWN_SIZE ? MAX(a, b) : MIN(a, b);
-}
-
 static LayerOutline outline_gqa(Outline *outline, const Node *gqa)
 {
     int64_t heads = attr_int(gqa, "num_heads", UNKNOWN_SIZE);
@@ -49,6 +44,8 @@ static LayerOutline outline_layer(const Decoder *decoder, MaskChecker *masks,
         unknown.heads = number_or_unknown(query->dims[1]);
         unknown.head_size = number_or_unknown(query->dims[3]);
     }
+    if (layer.keys.past && layer.keys.past->type.rank == 4)
+        unknown.kv_heads = number_or_unknown(layer.keys.past->type.dims[1]);
     return unknown;
 }
 
@@ -120,6 +117,13 @@ Outline outline_model(Model *model, Arena *arena)
     }
     if (outline.caches.count < decoder->caches.count)
         outline.caches.count = 0;
+    EACH (pair, outline.caches) {
+        bool is_lowered =
+            made_by(pair->present, OP_ScatterElements) || made_by(pair->present, OP_TensorScatter);
+        outline.has_gqa |= is_lowered;
+        outline.rotates_in_gqa |= is_lowered;
+        outline.context = shorter(outline.context, pair->dims[2]);
+    }
     EACH (value, model->graph->inputs)
         if (decoder->tokens && *value != decoder->tokens && (*value)->type.rank == 2)
             outline.context = shorter(outline.context, lookup_limit(&outline, *value));

@@ -5,6 +5,11 @@
 
 enum { UNKNOWN_SIZE = -1 };
 
+static inline int64_t shorter(int64_t a, int64_t b)
+{
+    return a == UNKNOWN_SIZE || b == UNKNOWN_SIZE ? MAX(a, b) : MIN(a, b);
+}
+
 typedef struct LayerOutline {
     const Node *node;
     int64_t heads, kv_heads, head_size; /* or UNKNOWN_SIZE */
@@ -19,9 +24,9 @@ typedef struct CachePair {
 typedef struct Outline {
     Decoder decoder;
     VEC(LayerOutline) layers;
-    VEC(CachePair) caches; /* empty unless every cache has an output and a known head size */
-    int64_t context;       /* the shortest table of positions, or UNKNOWN_SIZE */
-    bool has_gqa, rotates_in_gqa;
+    VEC(CachePair) caches;        /* empty unless every cache has an output and a known head size */
+    int64_t context;              /* the shortest table of positions, or UNKNOWN_SIZE */
+    bool has_gqa, rotates_in_gqa; /* or has what that is lowered to */
     bool takes_positions_from_mask;
     bool moves_padding; /* it has the moves of the gqa pass */
 } Outline;

@@ -251,7 +251,8 @@ static bool is_relative(const Angles *cos, const Angles *sin, double epsilon)
 static Factor through_gather(Factor factor)
 {
     const Node *node = factor.value->producer;
-    while (node && op_is(node->op, RESHAPES))
+    while (node && (op_is(node->op, RESHAPES) ||
+                    (node->op == OP_Cast && dtype_is_float(output(node, 0)->type.dtype))))
         node = input(node, 0)->producer;
     if (!factor.rows && node && node->op == OP_Gather && attr_int(node, "axis", 0) == 0 &&
         constant_of(input(node, 0)) && input(node, 0)->type.rank == 2)

@@ -366,6 +366,10 @@ static Shape first_result(Call call, Shape x, bool hopeful)
     case OP_FusedMatMul:
     case OP_Gemm: return matmul(call, x, hopeful);
     case OP_MatMulNBits: return with_last(x, dim_of(attr_int(node, "N", -1)));
+    case OP_MatMulFp4:
+    case OP_MatMulFp8:
+        return with_last(x,
+                         operand(call, 1)->rank == 2 ? operand(call, 1)->dims[0] : dim_unknown());
     case OP_NonZero:
         return (Shape){I64, 2, {x.rank > 0 ? dim_of(x.rank) : dim_unknown(), dim_unknown()}};
     case OP_GatherElements: {

@@ -5,6 +5,7 @@
 #include "cli/console.h"
 #include "io/read.h"
 #include "io/write.h"
+#include "passes.h"
 #include "target/file.h"
 
 #include <unistd.h>
@@ -18,6 +19,16 @@ Model *open_model(const char *path, Error *err)
     if (model)
         infer_shapes(model);
     return model;
+}
+
+bool tidy_model(Model *model, Error *err)
+{
+    const char *pass = "clean-up";
+    Ledger ledger = {0};
+    bool ok = run_pipeline(pipeline(), &(Selection){.only = {&pass, 1}}, model, &(Settings){0},
+                           &ledger, err);
+    arena_free(&ledger.arena);
+    return ok;
 }
 
 Workers workers_for(const Options *options)

@@ -48,7 +48,8 @@ static Status compare_results(const Options *options, Model *a, Model *b, Arena 
 {
     VerifyOptions settings = verify_options(options);
     Verification verification;
-    if (!verify_models((Subject[]){{a, a->path}, {b, b->path}}, &settings, arena, &verification,
+    if (!tidy_model(a, err) || !tidy_model(b, err) ||
+        !verify_models((Subject[]){{a, a->path}, {b, b->path}}, &settings, arena, &verification,
                        err))
         return TROUBLE;
     Buffer out = {0};

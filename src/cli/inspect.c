@@ -6,17 +6,29 @@
 #include "report/inspection.h"
 #include "target/needs.h"
 
-static Inspection inspect(Model *model, const Table *table, Arena *arena)
+static bool describe(const Options *options, Model *model, const Table *table, const char *graph,
+                     Buffer *out, Error *err)
 {
-    Inspection inspection = {model, model_live_nodes(model), take_inventory(model, arena),
-                             outline_model(model, arena)};
+    Arena *arena = table->arena;
+    Inspection inspection = {model, model_live_nodes(model), take_inventory(model, arena)};
     EACH (provider, table->providers) {
         Support support = support_for(model, *provider);
         PUSH(arena, &inspection.providers,
              (Runnable){(*provider)->name, why_unsupported(arena, *provider, support),
                         support.since});
     }
-    return inspection;
+    if (!tidy_model(model, err))
+        return false;
+    inspection.outline = outline_model(model, arena);
+    if (!options->json) {
+        print_inspection(out, &inspection);
+        return true;
+    }
+    cJSON *document = record_inspection(&inspection);
+    if (graph)
+        cJSON_AddStringToObject(document, "graph", graph);
+    append_json(out, document);
+    return true;
 }
 
 Status run_inspect(const Options *options, const Table *table, Error *err)
@@ -27,17 +39,9 @@ Status run_inspect(const Options *options, const Table *table, Error *err)
     Buffer out = {0}, graph = {0};
     if (options->graph)
         print_model(options->json ? &graph : &out, model);
-    if (options->json || !options->graph) {
-        Inspection inspection = inspect(model, table, table->arena);
-        cJSON *document = options->json ? record_inspection(&inspection) : NULL;
-        if (graph.size)
-            cJSON_AddStringToObject(document, "graph", graph.bytes);
-        if (document)
-            append_json(&out, document);
-        else
-            print_inspection(&out, &inspection);
-    }
+    bool ok = (options->graph && !options->json) ||
+              describe(options, model, table, graph.bytes, &out, err);
     buffer_free(&graph);
     model_free(model);
-    return print_result(&out, err) ? DONE : TROUBLE;
+    return ok && print_result(&out, err) ? DONE : TROUBLE;
 }

@@ -27,6 +27,11 @@ const char usage[] =
     "  --only PASS,...\n"
     "  --padding any|right   'right' leaves out the support for left-padded batches\n"
     "  --max-seq-len N       length of rotary tables; default: from config.json, else 32768\n"
+    "  --dtype f16|bf16|f32  convert weights, activations and the cache\n"
+    "  --quantize FORMAT     int4, int8, mxfp4, nvfp4 or mxfp8\n"
+    "  --block-size N        of the integer formats; default: 32\n"
+    "  --quantize-exclude GLOB  weights or nodes that stay in float\n"
+    "  --kv-cache-scale-file FILE.json  scales for fp8-kv-cache\n"
     "  --link-weights        refer to the input's data file instead of copying from it\n"
     "  --dry-run             write no model\n"
     "  --explain             say why each candidate was left\n"
@@ -68,6 +73,11 @@ enum {
     RUN_VERIFY,
     TOLERANCE,
     ORT_LIB,
+    DTYPE,
+    QUANTIZE,
+    BLOCK_SIZE,
+    QUANTIZE_EXCLUDE,
+    SCALE_FILE,
     VERSION_OPTION,
 };
 
@@ -86,6 +96,11 @@ static const struct {
     {{"only", required_argument, NULL, ONLY}, FOR(REWRITE)},
     {{"padding", required_argument, NULL, PADDING}, FOR(REWRITE)},
     {{"max-seq-len", required_argument, NULL, MAX_SEQ_LEN}, FOR(REWRITE)},
+    {{"dtype", required_argument, NULL, DTYPE}, FOR(REWRITE)},
+    {{"quantize", required_argument, NULL, QUANTIZE}, FOR(REWRITE)},
+    {{"block-size", required_argument, NULL, BLOCK_SIZE}, FOR(REWRITE)},
+    {{"quantize-exclude", required_argument, NULL, QUANTIZE_EXCLUDE}, FOR(REWRITE)},
+    {{"kv-cache-scale-file", required_argument, NULL, SCALE_FILE}, FOR(REWRITE)},
     {{"link-weights", no_argument, NULL, LINK_WEIGHTS}, FOR(REWRITE)},
     {{"dry-run", no_argument, NULL, DRY_RUN}, FOR(REWRITE)},
     {{"explain", no_argument, NULL, EXPLAIN}, FOR(REWRITE)},
@@ -143,6 +158,19 @@ static bool read_count(const char *option, const char *text, int64_t most, int64
                 text);
 }
 
+static bool read_format(Arena *arena, const char *text, Options *options, Error *err)
+{
+    Strings names = {0};
+    options->format = NULL;
+    for (const Format *format = formats; format < formats + COUNT(formats); format++) {
+        options->format = equals(text, format->name) ? format : options->format;
+        PUSH(arena, &names, format->name);
+    }
+    PUSH(arena, &options->selection.typed, "--quantize");
+    return options->format ||
+           fail(err, "unknown format '%s'; the valid ones are %s", text, join(arena, names, ", "));
+}
+
 static bool take_option(int code, const char *text, Arena *arena, Options *options, Error *err)
 {
     switch (code) {
@@ -172,6 +200,18 @@ static bool take_option(int code, const char *text, Arena *arena, Options *optio
         return (*text && !*end && options->tolerance >= 0 && isfinite(options->tolerance)) ||
                fail(err, "--tolerance needs a number such as 1e-3, not '%s'", text);
     }
+    case DTYPE:
+        options->dtype = dtype_named(text);
+        PUSH(arena, &options->selection.typed, "--dtype");
+        return (dtype_is_float(options->dtype) && options->dtype != F64) ||
+               fail(err, "--dtype is f16, bf16 or f32, not '%s'", text);
+    case QUANTIZE: return read_format(arena, text, options, err);
+    case BLOCK_SIZE:
+        return (read_count("block-size", text, LARGEST_BLOCK, &options->block_size, err) &&
+                options->block_size >= 16 && !(options->block_size & (options->block_size - 1))) ||
+               fail(err, "--block-size is 16, 32, 64, 128 or 256, not '%s'", text);
+    case QUANTIZE_EXCLUDE: PUSH(arena, &options->quantize_exclude, text); return true;
+    case SCALE_FILE: options->scale_file = text; return true;
     case REPORT: options->report = text; return true;
     case HTML:
         options->html = text;
@@ -196,6 +236,23 @@ static bool is_abbreviated(char **argv, const struct option *option)
     return strcspn(word + 2, "=") != strlen(option->name);
 }
 
+static bool check_combination(const Options *options, Error *err)
+{
+    const Format *format = options->format;
+    if (options->verify && options->dry_run)
+        return fail(err, "--verify needs the files that --dry-run does not write");
+    if (options->command == REWRITE && !options->verify &&
+        (options->tolerance >= 0 || options->ort_library))
+        return fail(err, "--tolerance and --ort-lib need --verify");
+    if (!format && (options->block_size || options->quantize_exclude.count))
+        return fail(err, "--block-size and --quantize-exclude need --quantize");
+    if (format && format->block && options->block_size && options->block_size != format->block)
+        return fail(err, "%s has blocks of %d, so --block-size cannot change them", format->name,
+                    format->block);
+    return !options->scale_file || is_among(options->selection.features, "fp8-kv-cache") ||
+           fail(err, "--kv-cache-scale-file needs --features fp8-kv-cache");
+}
+
 static bool check_operands(Options *options, uint64_t given, Error *err)
 {
     for (Command command = REWRITE + 1; command < COUNT(commands) && options->operands.count;
@@ -210,11 +267,8 @@ static bool check_operands(Options *options, uint64_t given, Error *err)
     for (size_t i = 0; i < COUNT(known); i++)
         if (given >> i & 1 && !(known[i].commands & FOR(options->command)))
             return fail(err, "'rewrite%s%s' does not take --%s", space, word, known[i].option.name);
-    if (options->verify && options->dry_run)
-        return fail(err, "--verify needs the files that --dry-run does not write");
-    if (options->command == REWRITE && !options->verify &&
-        (options->tolerance >= 0 || options->ort_library))
-        return fail(err, "--tolerance and --ort-lib need --verify");
+    if (!check_combination(options, err))
+        return false;
     return options->operands.count == commands[options->command].count ||
            fail(err, "'rewrite%s%s' takes %s; see 'rewrite --help'", space, word,
                 commands[options->command].operands);

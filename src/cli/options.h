@@ -10,10 +10,13 @@ typedef struct Options {
     Strings operands;
     const char *output, *ep, *report, *html, *ort_library;
     double tolerance; /* negative if not given */
-    Strings ep_files, require;
+    const char *scale_file;
+    Strings ep_files, require, quantize_exclude;
+    Dtype dtype;
+    const Format *format;
     Selection selection;
     Version ort_version; /* 0 if not given, like the next */
-    int64_t max_seq_len, threads;
+    int64_t max_seq_len, threads, block_size;
     bool pads_right, link_weights, dry_run, explain, strict, quiet, json, graph, diff, verify;
 } Options;
 

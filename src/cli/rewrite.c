@@ -43,8 +43,18 @@ static bool transform(Job *job)
 {
     const Options *options = job->options;
     Settings *settings = &job->settings;
-    *settings = (Settings){job->run.target, workers_for(options), options->pads_right,
-                           options->max_seq_len};
+    bool is_static = is_among(options->selection.features, "static-cache");
+    *settings = (Settings){job->run.target,
+                           workers_for(options),
+                           options->pads_right || is_static,
+                           options->max_seq_len,
+                           is_static,
+                           options->dtype,
+                           options->format,
+                           options->block_size,
+                           options->quantize_exclude,
+                           options->scale_file,
+                           options->ort_version};
     if (!settings->max_seq_len &&
         !read_context_length(job->model->path, &settings->max_seq_len, &job->config_trouble))
         settings->max_seq_len_trouble = &job->config_trouble;
@@ -141,7 +151,8 @@ static bool verify(Job *job)
     VerifyOptions options = verify_options(job->options);
     Subject subjects[] = {{job->original, job->original->path},
                           {job->model, writer_staged_path(&job->writer)}};
-    if (!verify_models(subjects, &options, &job->ledger.arena, &job->verification, job->err))
+    if (!tidy_model(job->original, job->err) ||
+        !verify_models(subjects, &options, &job->ledger.arena, &job->verification, job->err))
         return false;
     job->run.verification = &job->verification;
     if (!job->verification.agrees)
@@ -206,6 +217,8 @@ static bool write_reports(Job *job)
 static bool check_side_files(Job *job)
 {
     const char *paths[] = {job->options->report, job->options->html};
+    if (paths[0] && paths[1] && path_replaces(&job->ledger.arena, paths[0], paths[1]))
+        return fail(job->err, "%s: is named for both --report and --html", paths[1]);
     for (size_t i = 0; i < COUNT(paths); i++) {
         if (!check_side_file(paths[i], job->model, job->err))
             return false;

@@ -3,19 +3,41 @@
 #include "base/text.h"
 #include "passes.h"
 
+typedef struct Wish {
+    const char *option;
+    Capability capability;
+    Dtype dtype;
+} Wish;
+typedef VEC(Wish) Wishes;
+
+/* In the pipeline's order, so that the order of the options does not matter. */
+static Wishes wishes_of(const Options *options, Arena *arena)
+{
+    Wishes wishes = {0};
+    Strings features = pass_names(arena, true);
+    if (options->dtype)
+        PUSH(arena, &wishes, (Wish){dtype_name(options->dtype), CAN_MATMUL, options->dtype});
+    if (options->format && options->format->kind != AFFINE)
+        PUSH(arena, &wishes,
+             (Wish){options->format->name,
+                    options->format->bits == 4 ? CAN_MATMUL_FP4 : CAN_MATMUL_FP8});
+    EACH (feature, features)
+        if (is_among(options->selection.features, *feature))
+            PUSH(arena, &wishes, (Wish){*feature, find_pass(*feature)->needs});
+    return wishes;
+}
+
 bool choose_target(const Options *options, const Table *table, Target *target, const char **reason,
                    Error *err)
 {
     const char *name = options->ep ? options->ep : "cpu";
     *reason = options->ep ? "--ep" : "the default";
-    /* In the pipeline's order, so that the order of the options does not matter. */
-    Strings features = pass_names(table->arena, true), wanted = options->selection.features;
-    EACH (feature, features) {
-        if (!options->ep && is_among(wanted, *feature) &&
-            provider_since(find_provider(table, name), find_pass(*feature)->needs, NO_DTYPE) ==
-                NEVER) {
+    Wishes wishes = wishes_of(options, table->arena);
+    EACH (wish, wishes) {
+        if (!options->ep &&
+            provider_since(find_provider(table, name), wish->capability, wish->dtype) == NEVER) {
             name = "cuda";
-            *reason = arena_printf(table->arena, "%s needs it", *feature);
+            *reason = arena_printf(table->arena, "%s needs it", wish->option);
         }
     }
     *target = (Target){table, find_provider(table, name),
@@ -27,8 +49,8 @@ bool choose_target(const Options *options, const Table *table, Target *target, c
         return fail(err, "unknown EP '%s'; the valid ones are %s", name,
                     join(table->arena, names, ", "));
     }
-    EACH (feature, wanted) {
-        Version since = provider_since(target->provider, find_pass(*feature)->needs, NO_DTYPE);
+    EACH (wish, wishes) {
+        Version since = provider_since(target->provider, wish->capability, wish->dtype);
         if (!options->ort_version && since != NEVER)
             target->version = MAX(target->version, since);
     }

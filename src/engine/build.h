@@ -5,6 +5,8 @@
 #include "analysis/call.h"
 #include "engine/rewriter.h"
 
+#include <string.h>
+
 #define LIST_OF(List, Item, ...)                                                                   \
     ((List){(Item[]){__VA_ARGS__}, sizeof((Item[]){__VA_ARGS__}) / sizeof(Item)})
 typedef VEC(int64_t) Int64s;

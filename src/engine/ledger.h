@@ -32,6 +32,7 @@ typedef struct Ledger {
     VEC(Tally *) tallies;
     VEC(Assumption) assumptions;
     Strings warnings;
+    VEC(const struct Quantized *) quantized; /* their errors are known once they are written */
 } Ledger;
 
 Tally *find_tally(const Ledger *ledger, const char *pass);

@@ -26,6 +26,8 @@ static const char *why_idle(const Pass *pass, const Selection *selection, const 
             add_warning(rw->ledger, "%s runs only with --features %s", pass->name, pass->name);
         return arena_printf(arena, "it runs only with --features %s", pass->name);
     }
+    if (pass->option && !is_among(selection->typed, pass->option))
+        return arena_printf(arena, "it runs only with %s", pass->option);
     if (is_among(selection->skip, pass->name))
         return "it is named in --skip";
     if (selection->only.count && !is_among(selection->only, pass->name))
@@ -35,7 +37,7 @@ static const char *why_idle(const Pass *pass, const Selection *selection, const 
         provider_since(target->provider, pass->needs, NO_DTYPE) > target->version)
         obstacle = arena_printf(arena, "%s on ONNX Runtime %s does not have it",
                                 target->provider->name, format_version(arena, target->version));
-    if (obstacle && pass->is_feature)
+    if (obstacle && (pass->is_feature || pass->option))
         add_warning(rw->ledger, "%s is ignored: %s", pass->name, obstacle);
     return obstacle;
 }

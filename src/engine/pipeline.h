@@ -9,8 +9,9 @@ typedef struct Pass {
     const char *unit; /* what it counts */
     const char *summary;
     int64_t min_opset;
-    bool is_feature;  /* it runs only if asked for */
-    Capability needs; /* if it is a feature */
+    bool is_feature;    /* it runs only if asked for */
+    Capability needs;   /* if it is a feature */
+    const char *option; /* that turns it on, if it is not a feature and not always on */
 } Pass;
 
 /* A pass may have several stages. */
@@ -22,6 +23,7 @@ typedef VEC(const Stage) Stages;
 
 typedef struct Selection {
     Strings features, skip, only;
+    Strings typed;     /* the options of passes that were given */
     bool checks_model; /* assert the model's invariants after every stage */
 } Selection;
 

@@ -72,7 +72,8 @@ bool supports(Rewriter *rw, Capability capability, Dtype dtype)
         decline(rw, "%s does not have %s", name, meaning);
     EACH (other, target->table->providers)
         if (target_can(&(Target){NULL, *other, target->version}, capability, dtype))
-            return *types ? suggest(rw, "--ep %s, or a model in one of %s", (*other)->name, types)
+            return *types ? suggest(rw, "--dtype %.*s, or --ep %s", (int)strcspn(types, ","), types,
+                                    (*other)->name)
                           : suggest(rw, "--ep %s", (*other)->name);
     return false;
 }

@@ -4,13 +4,20 @@
 #include "engine/ledger.h"
 #include "ir/edit.h"
 #include "target/table.h"
-#include "weights/tiles.h"
+#include "weights/quantize.h"
 
 typedef struct Settings {
     Target target;
     Workers workers;
     bool pads_right;
     int64_t max_seq_len;
+    bool wants_static_cache;
+    Dtype dtype;          /* to convert to, or NO_DTYPE */
+    const Format *format; /* to quantize to, or NULL */
+    int64_t block_size;
+    Strings quantize_exclude;
+    const char *scale_file;
+    bool is_version_given;
     const Error *max_seq_len_trouble; /* if it should have come from a file that is faulty */
 } Settings;
 

@@ -31,12 +31,39 @@ static Onnx__TensorProto *export_tensor(Exporter *exporter, Stub stub)
     return proto;
 }
 
+#define COPY(pointer) arena_copy(&exporter->messages, pointer, 1, sizeof *(pointer))
+
+/* An edit changes the element type or fixes sizes, and keeps the rest. */
+static Onnx__TypeProto *edited_type(Exporter *exporter, const Onnx__TypeProto *old,
+                                    const Declaration *declared)
+{
+    if (!old || old->value_case != ONNX__TYPE_PROTO__VALUE_TENSOR_TYPE)
+        return (Onnx__TypeProto *)old;
+    Onnx__TypeProto *type = COPY(old);
+    Onnx__TypeProto__Tensor *tensor = type->tensor_type = COPY(old->tensor_type);
+    tensor->elem_type = (int32_t)declared->dtype;
+    if (!tensor->shape)
+        return type;
+    Onnx__TensorShapeProto *shape = tensor->shape = COPY(tensor->shape);
+    shape->dim = arena_copy(&exporter->messages, shape->dim, shape->n_dim, sizeof(void *));
+    for (size_t i = 0; i < shape->n_dim; i++) {
+        if (declared->dims[i].size >= 0) {
+            shape->dim[i] = COPY(shape->dim[i]);
+            shape->dim[i]->value_case = ONNX__TENSOR_SHAPE_PROTO__DIMENSION__VALUE_DIM_VALUE;
+            shape->dim[i]->dim_value = declared->dims[i].size;
+        }
+    }
+    return type;
+}
+
 static Onnx__ValueInfoProto *export_declaration(Exporter *exporter, const Value *value,
                                                 const Declaration *declared)
 {
     Onnx__ValueInfoProto *proto =
         message_like(exporter, declared->origin, &onnx__value_info_proto__descriptor);
     proto->name = (char *)value->name;
+    if (declared->is_edited)
+        proto->type = edited_type(exporter, proto->type, declared);
     return proto;
 }
 

@@ -161,6 +161,50 @@ void set_attr(Node *node, Attr attr)
     PUSH(arena, &node->attrs, attr);
 }
 
+void remove_attr(Node *node, const char *name)
+{
+    size_t kept = 0;
+    EACH (attr, node->attrs)
+        if (!equals(attr->name, name))
+            node->attrs.at[kept++] = *attr;
+    node->attrs.count = kept;
+}
+
+static const Declaration *edited(Arena *arena, const Declaration *old, Dtype dtype, int axis,
+                                 int64_t size)
+{
+    Declaration *declared = arena_copy(arena, old, 1, sizeof *old);
+    declared->is_edited = true;
+    declared->dtype = dtype ? dtype : old->dtype;
+    if (axis >= 0 && axis < old->rank) {
+        DeclaredDim *dims = arena_copy(arena, old->dims, (size_t)old->rank, sizeof *dims);
+        dims[axis] = (DeclaredDim){size};
+        declared->dims = dims;
+    }
+    return declared;
+}
+
+static void declare(Value *port, Dtype dtype, int axis, int64_t size)
+{
+    Arena *arena = &port->graph->model->arena;
+    port->described = NULL;
+    if (port->as_input)
+        port->as_input = edited(arena, port->as_input, dtype, axis, size);
+    EACH (out, port->graph->outputs)
+        if ((*out)->use.value == port)
+            (*out)->declared = edited(arena, (*out)->declared, dtype, axis, size);
+}
+
+void declare_dtype(Value *port, Dtype dtype)
+{
+    declare(port, dtype, -1, 0);
+}
+
+void declare_size(Value *port, int axis, int64_t size)
+{
+    declare(port, NO_DTYPE, axis, size);
+}
+
 void inherit_name(Value *heir, Value *value)
 {
     heir->name = value->name;

@@ -27,7 +27,12 @@ void remove_input(Node *node, int index);
 void set_output(Node *node, int index, Value *value);
 /* Adds an attribute, or replaces the one of that name. Copies its list. */
 void set_attr(Node *node, Attr attr);
+void remove_attr(Node *node, const char *name);
 void redirect_use(Use *use, Value *value);
+
+/* Change what a graph input or output is declared as. Its value_info goes. */
+void declare_dtype(Value *port, Dtype dtype);
+void declare_size(Value *port, int axis, int64_t size);
 
 /* `heir` takes the name and value_info of `value`, which gets a fresh name. */
 void inherit_name(Value *heir, Value *value);

@@ -28,6 +28,7 @@ typedef struct Declaration {
     int rank;
     const DeclaredDim *dims;
     const void *origin;
+    bool is_edited; /* the origin's type is out of date */
 } Declaration;
 
 /* A type as analysis/shapes.h inferred it. */
@@ -53,6 +54,7 @@ struct Value {
     const Tensor *tensor;         /* an initializer's content, or a Constant node's */
     const Declaration *as_input;  /* set for a graph input */
     const Declaration *described; /* its value_info */
+    bool stays_float;             /* a weight that is not to be quantized */
     Use *uses;                    /* those in subgraphs too */
     Type type;
 };

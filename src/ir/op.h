@@ -120,6 +120,8 @@ typedef enum OpTrait {
     MS(FusedMatMul, FusedMatMul, 2, MULTIPLIES)                                                    \
     MS(GatherBlockQuantized, GatherBlockQuantized, 3, PLAIN)                                       \
     MS(GroupQueryAttention, GroupQueryAttention, 1, ATTENDS)                                       \
+    MS(MatMulFp4, MatMulBlockQuantizedFp4Weight, 4, MULTIPLIES)                                    \
+    MS(MatMulFp8, MatMulBlockQuantizedFp8Weight, 3, MULTIPLIES)                                    \
     MS(MatMulNBits, MatMulNBits, 3, MULTIPLIES)                                                    \
     MS(MoE, MoE, 1, PLAIN)                                                                         \
     MS(MsAttention, Attention, 1, ATTENDS)                                                         \

@@ -2,6 +2,7 @@
 
 #include "report/changes.h"
 #include "report/findings.h"
+#include "weights/quantize.h"
 
 static void add_refusals(cJSON *parent, const char *key, Refusals refusals)
 {
@@ -36,6 +37,12 @@ static void add_ledger(cJSON *document, const Ledger *ledger)
         cJSON *item = add_item(assumptions);
         add_text(item, "id", assumption->id);
         add_text(item, "text", assumption->text);
+    }
+    cJSON *quantized = cJSON_AddArrayToObject(document, "quantized");
+    EACH (weight, ledger->quantized) {
+        cJSON *item = add_item(quantized);
+        add_text(item, "name", (*weight)->name);
+        cJSON_AddNumberToObject(item, "error", quantization_error(*weight));
     }
     add_texts(document, "warnings", ledger->warnings);
 }

@@ -3,6 +3,7 @@
 #include "base/map.h"
 #include "base/text.h"
 #include "report/phrases.h"
+#include "weights/quantize.h"
 
 static void print_tally(Buffer *out, Arena *arena, const Tally *tally)
 {
@@ -20,6 +21,20 @@ static void print_tally(Buffer *out, Arena *arena, const Tally *tally)
                   plural(done), already);
 }
 
+static void print_errors(Buffer *out, const Ledger *ledger)
+{
+    const Quantized *worst = NULL;
+    double sum = 0;
+    EACH (weight, ledger->quantized) {
+        worst = !worst || quantization_error(*weight) > quantization_error(worst) ? *weight : worst;
+        sum += quantization_error(*weight);
+    }
+    if (worst && sum >= 0)
+        print_row(out, "weight error", "%.2g%% on average; %.2g%% in '%s'",
+                  100 * sum / (double)ledger->quantized.count, 100 * quantization_error(worst),
+                  worst->name);
+}
+
 void print_summary(Buffer *out, const Run *run)
 {
     Arena arena = {0};
@@ -31,6 +46,7 @@ void print_summary(Buffer *out, const Run *run)
         print_tally(out, &arena, *tally);
         left += (*tally)->left.count;
     }
+    print_errors(out, ledger);
     if (left)
         print_row(out, "left", "%zu candidate%s; --explain says why", left, plural(left));
     print_row(out, "nodes", "%zu -> %zu", run->nodes_before, run->nodes_after);

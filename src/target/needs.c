@@ -20,6 +20,9 @@ Needs node_needs(const Node *node)
         need_if(&needs, attr_float(node, "softcap", 0) != 0, CAN_GQA_SOFTCAP);
         need_if(&needs, input(node, GQA_SINK), CAN_GQA_SINK);
         need_if(&needs, input(node, GQA_QUERY_NORM), CAN_GQA_NORMS);
+        need_if(&needs,
+                input(node, GQA_PAST_KEY) && input(node, GQA_PAST_KEY)->type.dtype == F8E4M3,
+                CAN_FP8_CACHE);
         break;
     case OP_SkipLayerNormalization:
     case OP_SkipSimplifiedLayerNormalization: need_if(&needs, true, CAN_SKIP_NORM); break;
@@ -35,6 +38,18 @@ Needs node_needs(const Node *node)
     case OP_RotaryEmbedding: need_if(&needs, true, CAN_ROTARY); break;
     case OP_TensorScatter: need_if(&needs, true, CAN_TENSOR_SCATTER); break;
     case OP_FusedMatMul: need_if(&needs, true, CAN_FUSED_MATMUL); break;
+    case OP_MatMulFp4: need_if(&needs, true, CAN_MATMUL_FP4); break;
+    case OP_MatMulFp8: need_if(&needs, true, CAN_MATMUL_FP8); break;
+    case OP_GatherBlockQuantized:
+        needs.dtype = input(node, 2)->type.dtype;
+        need_if(&needs, true, CAN_GATHER_QUANTIZED);
+        break;
+    case OP_DequantizeLinear:
+        need_if(&needs,
+                attr_int(node, "block_size", 0) && dtype_bits(needs.dtype) && needs.dtype != I4 &&
+                    needs.dtype != I8,
+                CAN_DEQUANTIZE);
+        break;
     case OP_MatMulNBits: need_if(&needs, true, CAN_MATMUL_NBITS); break;
     case OP_RMSNormalization: need_if(&needs, input(node, 0)->type.rank == 4, CAN_RMS_NORM); break;
     default:

@@ -28,6 +28,13 @@
     X(TENSOR_SCATTER, "tensor-scatter", "TensorScatter")                                           \
     X(FUSED_MATMUL, "fused-matmul", "FusedMatMul")                                                 \
     X(MATMUL_NBITS, "matmul-nbits", "MatMulNBits")                                                 \
+    X(NBITS_INT8, "nbits-int8", "MatMulNBits on activations quantized to int8")                    \
+    X(MATMUL_FP4, "matmul-fp4", "MatMulBlockQuantizedFp4Weight")                                   \
+    X(MATMUL_FP8, "matmul-fp8", "MatMulBlockQuantizedFp8Weight")                                   \
+    X(GATHER_QUANTIZED, "gather-quantized", "GatherBlockQuantized")                                \
+    X(DEQUANTIZE, "dequantize", "DequantizeLinear in blocks")                                      \
+    X(FP8_CACHE, "fp8-kv-cache", "an fp8 cache in GroupQueryAttention")                            \
+    X(GQA_COMPUTED_TOTAL, "gqa-computed-total", "a total length computed from the mask")           \
     X(MS_OTHER, "ms-other", "other com.microsoft operators")
 
 #define ENUMERATOR(enumerator, name, meaning) CAN_##enumerator,

@@ -29,13 +29,13 @@ static void add_purposes(Calling *calling, const Model *model, const Outline *ou
             *slot =
                 arena_copy(calling->roles.arena, &(Purpose){kind_of(outline, *value, limit), limit},
                            1, sizeof(Purpose));
+        if (*value == outline->decoder.mask)
+            ((Purpose *)*slot)->kind = FOR_MASK;
     }
     const Value *tokens = outline->decoder.tokens;
     if (tokens && tokens->as_input->dims[0].size > 0)
         calling->batch = tokens->as_input->dims[0].size;
-    if (outline->context != UNKNOWN_SIZE &&
-        (calling->context == UNKNOWN_SIZE || outline->context < calling->context))
-        calling->context = outline->context;
+    calling->context = shorter(calling->context, outline->context);
 }
 
 /* Whether a generation loop can call it: every cache comes back, and the prompt has any length. */
@@ -64,12 +64,13 @@ static Limits limits_of(const Outline outlines[2], const Calling *calling, int64
     Limits limits = {0};
     if (calling->batch == 1)
         limits.batch = "the batch size is fixed at 1";
+    if (!outlines[0].decoder.mask && !outlines[1].decoder.mask)
+        limits.padding = "the models take no attention mask";
     if (window > LONGEST_WINDOW)
         limits.window =
             arena_printf(arena, "a window of %" PRId64 " tokens takes too long to pass", window);
     for (const Outline *outline = outlines; outline < outlines + 2; outline++) {
-        if (!outline->decoder.mask)
-            limits.padding = "the model takes no attention mask";
+
         if (!outline->has_gqa)
             continue;
         if (calling->batch > 1)

@@ -16,21 +16,47 @@ typedef struct Verifier {
     Error *err;
 } Verifier;
 
+/* The precision of the weight that a node dequantizes, or INT32_MAX. E4M3 is about as good as 6
+ * bits. */
+static int64_t weight_bits(const Node *node)
+{
+    Dtype codes = node->op == OP_DequantizeLinear ? input(node, 0)->type.dtype : NO_DTYPE;
+    if (node->op == OP_MatMulNBits)
+        return attr_int(node, "bits", 4);
+    return node->op == OP_MatMulFp8 || codes == F8E4M3 ? 6
+           : node->op == OP_MatMulFp4                  ? 4
+           : codes                                     ? dtype_bits(codes)
+                                                       : INT32_MAX;
+}
+
 /* By the coarsest float type that either model computes in. */
 static void derive_tolerance(const Subject subjects[2], Verification *verification, Arena *arena)
 {
     Dtype coarsest = F32;
+    int64_t fewest_bits[2] = {INT32_MAX, INT32_MAX};
+    size_t quantized[2] = {0};
     for (int side = 0; side < 2; side++) {
         EACH_GRAPH (graph, subjects[side].model) {
             EACH_NODE (node, graph) {
                 Dtype dtype = output(node, 0) ? output(node, 0)->type.dtype : NO_DTYPE;
                 if (dtype_is_float(dtype) && dtype_epsilon(dtype) > dtype_epsilon(coarsest))
                     coarsest = dtype;
+                fewest_bits[side] = MIN(fewest_bits[side], weight_bits(node));
+                quantized[side] += weight_bits(node) < INT32_MAX;
             }
         }
     }
     verification->tolerance = coarsest == BF16 ? 1.5e-1 : coarsest == F16 ? 2e-2 : 1e-4;
     verification->tolerance_reason = arena_printf(arena, "for %s", dtype_name(coarsest));
+    if (!quantized[0] != !quantized[1]) {
+        int64_t bits = MIN(fewest_bits[0], fewest_bits[1]);
+        verification->tolerance = MAX(verification->tolerance, bits < 6   ? 0.7
+                                                               : bits < 8 ? 0.3
+                                                                          : 0.15);
+        verification->tolerance_reason =
+            "on average over tokens, for quantized against float weights";
+        verification->averages = true;
+    }
 }
 
 static double relative_error(const Reading *expected, const Reading *actual)
@@ -49,18 +75,22 @@ static double relative_error(const Reading *expected, const Reading *actual)
 }
 
 /* Every reading of the second model needs one of the first. The first may have more tokens. */
-static Finding compare(Readings expected, Readings actual, Arena *arena)
+static Finding compare(Readings expected, Readings actual, bool averages, Arena *arena)
 {
     Map by_key = {arena};
     EACH (reading, expected)
         *map_name_slot(&by_key, reading->key) = reading;
     Finding finding = {.worst = ""};
+    double squares = 0;
     EACH (reading, actual) {
         const Reading *own = map_get_name(&by_key, reading->key);
         double error = own ? relative_error(own, reading) : INFINITY;
         if (error > finding.error)
             finding = (Finding){.error = error, .worst = reading->key};
+        squares += error * error;
     }
+    if (averages && actual.count)
+        finding.error = sqrt(squares / (double)actual.count);
     return finding;
 }
 
@@ -91,7 +121,7 @@ static bool check_repeatable(Verifier *verifier, const Scenario *scenario, Readi
 {
     Readings again;
     return run_scenario(verifier, 0, scenario, &again) &&
-           (compare(first, again, verifier->arena).error <= tolerance ||
+           (compare(first, again, false, verifier->arena).error <= tolerance ||
             fail(verifier->err, "it gives other results each time it runs"));
 }
 
@@ -139,7 +169,8 @@ static void judge(const Verifier *verifier, Verification *verification)
     verification->agrees = true;
     for (size_t i = 0; i < verifier->scenarios.count; i++) {
         const Scenario *scenario = &verifier->scenarios.at[i];
-        Finding finding = compare(verifier->readings[0][i], verifier->readings[1][i], arena);
+        Finding finding = compare(verifier->readings[0][i], verifier->readings[1][i],
+                                  verification->averages, arena);
         if (!scenario->skipped && (missing || !verifier->readings[1][i].count))
             finding = (Finding){.error = INFINITY,
                                 .worst = arena_printf(arena, "output '%s', which is missing",

@@ -238,3 +238,36 @@ const Tensor *tensor_rows(Arena *arena, const Tensor *tensor, int64_t first, int
     result->rows.first = first;
     return result;
 }
+
+/* A run of the view is read as the rows of its operand that hold it. */
+static bool read_view_run(const void *context, uint64_t offset, char *out, size_t size, Error *err)
+{
+    const Tensor *of = context;
+    Box rows = tensor_box(of);
+    uint64_t first = offset / rows.stride[0];
+    rows.start[0] = (int64_t)first;
+    rows.extent[0] = (int64_t)((offset + size - 1) / rows.stride[0] - first + 1);
+    char *bytes = reallocate(NULL, (size_t)rows.extent[0], rows.stride[0]);
+    bool ok = tensor_read(of, &rows, bytes, err);
+    if (ok)
+        memcpy(out, bytes + (offset - first * rows.stride[0]), size);
+    free(bytes);
+    return ok;
+}
+
+static bool read_view(const Tensor *tensor, const Box *box, char *out, Error *err)
+{
+    return box_each_run(tensor, box, out, read_view_run, tensor->viewed, err);
+}
+
+const Tensor *tensor_view(Arena *arena, const Tensor *tensor, Dtype dtype, int rank,
+                          const int64_t *dims)
+{
+    Tensor *view = tensor_computed(arena, dtype, rank, dims, read_view, NULL);
+    assert(view->size == tensor->size);
+    if (tensor->recipe == RECIPE_FILE)
+        return tensor_in_file(arena, dtype, rank, dims, tensor->file.source, tensor->file.offset);
+    view->recipe = RECIPE_VIEW;
+    view->viewed = tensor;
+    return view;
+}

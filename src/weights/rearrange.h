@@ -17,3 +17,7 @@ const Tensor *tensor_select(Arena *arena, const Tensor *tensor, int axis, const 
 
 /* A range of the first axis. */
 const Tensor *tensor_rows(Arena *arena, const Tensor *tensor, int64_t first, int64_t count);
+
+/* The same bytes with another type and shape, which take as many. */
+const Tensor *tensor_view(Arena *arena, const Tensor *tensor, Dtype dtype, int rank,
+                          const int64_t *dims);

@@ -1,8 +1,11 @@
 #include "weights/store.h"
 
+#include "base/map.h"
 #include "base/os.h"
+#include "weights/family.h"
 
 #include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 
 typedef struct Job {
@@ -11,6 +14,7 @@ typedef struct Job {
     const char *path;
     Tensors tensors;
     VEC(uint64_t) offsets;
+    Map families; /* from a Family to its members' offsets */
 } Job;
 
 typedef struct Destination {
@@ -18,9 +22,30 @@ typedef struct Destination {
     uint64_t offset;
 } Destination;
 
+#define NOT_PLACED UINT64_MAX
+
+/* True if the member will be written along with the family's first. */
+static bool join_family(Job *job, const Tensor *member, uint64_t offset)
+{
+    void **slot = map_slot(&job->families, &member->member.family, sizeof(const Family *));
+    if (!*slot)
+        *slot =
+            memset(NEW(&job->arena, uint64_t, FAMILY_SIZE), 0xff, FAMILY_SIZE * sizeof(uint64_t));
+    uint64_t *offsets = *slot;
+    int index = member->member.index;
+    if (offsets[index] != NOT_PLACED || (index && offsets[0] == NOT_PLACED))
+        return false;
+    offsets[index] = offset;
+    return index > 0;
+}
+
 /* Parts that are stacked on the first axis are written one by one, so that each may be a copy. */
 static void add_tensor(Job *job, const Tensor *tensor, uint64_t offset)
 {
+    while (tensor->recipe == RECIPE_VIEW)
+        tensor = tensor->viewed;
+    if (tensor->recipe == RECIPE_MEMBER && join_family(job, tensor, offset))
+        return;
     if (tensor->recipe != RECIPE_CONCAT || tensor->concat.axis != 0) {
         PUSH(&job->arena, &job->tensors, tensor);
         PUSH(&job->arena, &job->offsets, offset);
@@ -39,11 +64,32 @@ static bool write_run(const void *context, uint64_t offset, char *memory, size_t
            fail(err, "%s: %s", to->job->path, strerror(errno));
 }
 
+static bool write_family(const Job *job, const Tile *tile, const uint64_t *offsets, Error *err)
+{
+    const Family *family = tile->tensor->member.family;
+    char *rows[FAMILY_SIZE];
+    bool ok = family_rows(family, tile->box.start[0], tile->box.extent[0], true, rows, err);
+    for (int i = 0; ok && i < family->count; i++) {
+        size_t row = tensor_box(family->members[i]).stride[0];
+        ok = offsets[i] == NOT_PLACED ||
+             write_run(&(Destination){job, offsets[i]}, (uint64_t)tile->box.start[0] * row, rows[i],
+                       (size_t)tile->box.extent[0] * row, err);
+    }
+    free(rows[0]);
+    return ok;
+}
+
 static bool write_tile(void *context, const Tile *tile, char *memory, Error *err)
 {
     const Job *job = context;
     const Tensor *tensor = tile->tensor;
     Destination to = {job, job->offsets.at[tile->index]};
+    const uint64_t *offsets =
+        tensor->recipe == RECIPE_MEMBER
+            ? map_get(&job->families, &tensor->member.family, sizeof(const Family *))
+            : NULL;
+    if (offsets && offsets[0] == to.offset)
+        return write_family(job, tile, offsets, err);
     if (tensor->recipe == RECIPE_FILE) {
         Box whole = tensor_box(tensor);
         uint64_t start = 0;
@@ -60,7 +106,7 @@ static bool write_tile(void *context, const Tile *tile, char *memory, Error *err
 bool store_tensors(int fd, const char *path, Placements placements, const Workers *workers,
                    Error *err)
 {
-    Job job = {.fd = fd, .path = path};
+    Job job = {.fd = fd, .path = path, .families = {&job.arena}};
     EACH (placement, placements)
         add_tensor(&job, placement->tensor, placement->offset);
     bool ok = each_tile(job.tensors, write_tile, &job, workers, err);

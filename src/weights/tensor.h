@@ -28,6 +28,9 @@ typedef enum Recipe {
     RECIPE_CONCAT,
     RECIPE_SELECT,
     RECIPE_ROWS,
+    RECIPE_VIEW,
+    RECIPE_CONVERT,
+    RECIPE_MEMBER,
     RECIPE_COMPUTED,
 } Recipe;
 
@@ -62,6 +65,15 @@ struct Tensor {
             const Tensor *of;
             int64_t first;
         } rows;
+        const Tensor *viewed;
+        struct {
+            const Tensor *of;
+            const char *name;
+        } convert;
+        struct {
+            const struct Family *family;
+            int index;
+        } member;
         const void *context; /* of a computed tensor's `read` */
     };
 };

@@ -35,6 +35,7 @@ static bool is_turned(const Tensor *tensor)
     case RECIPE_TRANSPOSE: return true;
     case RECIPE_SELECT: return is_turned(tensor->select.of);
     case RECIPE_ROWS: return is_turned(tensor->rows.of);
+    case RECIPE_CONVERT: return is_turned(tensor->convert.of);
     case RECIPE_CONCAT:
         EACH (part, tensor->concat.parts)
             if (is_turned(*part))

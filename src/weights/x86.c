@@ -5,13 +5,94 @@
 #include <immintrin.h>
 #include <stdint.h>
 
-#define AVX2 __attribute__((target("avx2")))
+#define AVX2 __attribute__((target("avx2,f16c")))
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLLED _Pragma("GCC unroll 8")
 
+/* Every processor with AVX2 has F16C too. */
 bool x86_has_avx2(void)
 {
     return __builtin_cpu_supports("avx2");
+}
+
+AVX2 void x86_widen_f16(float *out, const uint16_t *in, size_t count)
+{
+    for (size_t i = 0; i < count; i += X86_LANES)
+        _mm256_storeu_ps(out + i, _mm256_cvtph_ps(_mm_loadu_si128((const __m128i *)(in + i))));
+}
+
+AVX2 void x86_narrow_f16(uint16_t *out, const float *in, size_t count)
+{
+    for (size_t i = 0; i < count; i += X86_LANES)
+        _mm_storeu_si128((__m128i *)(out + i),
+                         _mm256_cvtps_ph(_mm256_loadu_ps(in + i), _MM_FROUND_TO_NEAREST_INT));
+}
+
+/* Folds the lanes of v with an operation on 128-bit vectors. */
+#define FOLD(operation, v, result)                                                                 \
+    do {                                                                                           \
+        __m128 four = operation(_mm256_castps256_ps128(v), _mm256_extractf128_ps(v, 1));           \
+        __m128 two = operation(four, _mm_movehl_ps(four, four));                                   \
+        (result) = _mm_cvtss_f32(operation(two, _mm_movehdup_ps(two)));                            \
+    } while (0)
+
+AVX2 INLINE __m256 round_within(__m256 x, __m256 low, __m256 high)
+{
+    return _mm256_round_ps(_mm256_min_ps(_mm256_max_ps(x, low), high),
+                           _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
+}
+
+AVX2 float x86_block_range(const float *x, size_t count, float *low, float *high)
+{
+    __m256 lows = _mm256_setzero_ps(), highs = lows, squares = lows;
+    for (size_t i = 0; i < count; i += X86_LANES) {
+        __m256 v = _mm256_loadu_ps(x + i);
+        lows = _mm256_min_ps(v, lows);
+        highs = _mm256_max_ps(v, highs);
+        squares += v * v;
+    }
+    float sum;
+    FOLD(_mm_min_ps, lows, *low);
+    FOLD(_mm_max_ps, highs, *high);
+    FOLD(_mm_add_ps, squares, sum);
+    return sum;
+}
+
+/* A lane is a grid, so nothing is summed across lanes. */
+AVX2 void x86_try_grids(const float *x, size_t count, Grids *grids)
+{
+    __m256 inverse = _mm256_loadu_ps(grids->inverse);
+    __m256 lowest = _mm256_loadu_ps(grids->lowest), highest = _mm256_loadu_ps(grids->highest);
+    __m256 even = _mm256_setzero_ps(), odd = even, qq = even;
+    for (size_t i = 0; i < count; i += 2) {
+        __m256 a = _mm256_set1_ps(x[i]), b = _mm256_set1_ps(x[i + 1]);
+        __m256 qa = round_within(a * inverse, lowest, highest),
+               qb = round_within(b * inverse, lowest, highest);
+        even += a * qa;
+        odd += b * qb;
+        qq += qa * qa + qb * qb;
+    }
+    _mm256_storeu_ps(grids->xq, even + odd);
+    _mm256_storeu_ps(grids->qq, qq);
+}
+
+AVX2 float x86_round_to_grid(const float *x, size_t count, float scale, float zero, float top,
+                             uint8_t *codes)
+{
+    __m256 squares = _mm256_setzero_ps(), lowest = _mm256_set1_ps(-zero),
+           highest = _mm256_set1_ps(top - zero);
+    for (size_t i = 0; i < count; i += X86_LANES) {
+        __m256 v = _mm256_loadu_ps(x + i), q = round_within(v / scale, lowest, highest),
+               error = v - q * scale;
+        __m256i words = _mm256_cvtps_epi32(q + zero);
+        __m128i halves =
+            _mm_packus_epi32(_mm256_castsi256_si128(words), _mm256_extracti128_si256(words, 1));
+        _mm_storel_epi64((__m128i *)(codes + i), _mm_packus_epi16(halves, halves));
+        squares += error * error;
+    }
+    float sum;
+    FOLD(_mm_add_ps, squares, sum);
+    return sum;
 }
 
 /* Transposes 16 bytes from each of 2n rows into n rows of 32 bytes, where n = 16 / item.

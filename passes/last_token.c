@@ -1,0 +1,95 @@
+/* The head runs on each row's last real token, and the logits become [batch, 1, vocabulary]. */
+#include "passes.h"
+
+#include "analysis/outline.h"
+#include "analysis/shapes.h"
+#include "engine/build.h"
+
+/* The product that an output comes from, through nodes that take nothing else but constants. */
+static Node *find_head(Value *logits, Values *path, Arena *arena)
+{
+    for (Value *value = logits; value->producer && (value == logits || sole_reader(value));) {
+        Node *node = value->producer;
+        PUSH(arena, path, value);
+        if (op_is(node->op, MULTIPLIES))
+            return node->op != OP_Einsum && !attr_int(node, "transA", 0) &&
+                           input(node, 0)->type.rank == 3
+                       ? node
+                       : NULL;
+        int varying = 0;
+        for (int i = 0; op_is(node->op, MAPS | BROADCASTS) && i < node->input_count; i++) {
+            bool is_fixed =
+                !input(node, i) || (constant_of(input(node, i)) && input(node, i)->type.rank <= 1);
+            value = is_fixed ? value : input(node, i);
+            varying += !is_fixed;
+        }
+        if (varying != 1)
+            break;
+    }
+    return NULL;
+}
+
+/* Among the new tokens, as [batch, 1]. */
+static Value *emit_last_real(Rewriter *rw, const Outline *outline, Value *sequence)
+{
+    Value *mask = emit_cast(rw, outline->decoder.mask, I64);
+    Value *zero = emit_scalar(rw, I64, 0), *one = emit_scalar(rw, I64, 1);
+    /* Here padding is on the right and in the first call only, and the mask may have any width. */
+    if (outline->has_gqa && !outline->moves_padding) {
+        Value *real =
+            emit(rw, OP_Min, IN(emit_on_axes(rw, OP_ReduceSum, mask, INTS(1), NO_ATTRS), sequence),
+                 NO_ATTRS);
+        return emit(rw, OP_Sub, IN(emit(rw, OP_Max, IN(real, one), NO_ATTRS), one), NO_ATTRS);
+    }
+    Value *start = emit_reshape(rw, emit(rw, OP_Neg, IN(sequence), NO_ATTRS), DIMS(dim_of(1)));
+    Value *end = emit_ints(rw, INTS(INT64_MAX)), *axis = emit_ints(rw, INTS(1));
+    Value *real = emit(rw, OP_Slice, IN(mask, start, end, axis), NO_ATTRS);
+    Value *slots = emit(rw, OP_Range, IN(zero, sequence, one), NO_ATTRS);
+    return emit_on_axes(rw, OP_ReduceMax, emit(rw, OP_Mul, IN(real, slots), NO_ATTRS), INTS(1),
+                        NO_ATTRS);
+}
+
+static Value *emit_last_token(Rewriter *rw, const Outline *outline, Value *x)
+{
+    if (!outline->decoder.mask)
+        return emit_slice(rw, x, 1, -1, INT64_MAX);
+    Value *shape = emit(rw, OP_Shape, IN(x), NO_ATTRS), *zero = emit_scalar(rw, I64, 0);
+    Value *batch = emit(rw, OP_Gather, IN(shape, zero), NO_ATTRS);
+    Value *sequence = emit(rw, OP_Gather, IN(shape, emit_scalar(rw, I64, 1)), NO_ATTRS);
+    Value *count = emit(rw, OP_Mul, IN(batch, sequence), NO_ATTRS);
+    Value *rows = emit_reshape(rw, emit(rw, OP_Range, IN(zero, count, sequence), NO_ATTRS),
+                               DIMS(dim_of(-1), dim_of(1)));
+    Value *slots = emit(rw, OP_Add, IN(rows, emit_last_real(rw, outline, sequence)), NO_ATTRS);
+    return emit(rw, OP_Gather, IN(emit(rw, OP_Flatten, IN(x), ATTRS(INT(axis, 2))), slots),
+                NO_ATTRS);
+}
+
+bool keep_last_token(Rewriter *rw)
+{
+    Outline outline = outline_model(rw->model, rw->arena);
+    rw->scope = "last_token/";
+    EACH (out, rw->model->graph->outputs) {
+        Value *logits = (*out)->use.value;
+        const Declaration *declared = (*out)->declared;
+        Values path = {0};
+        Node *head = outline.decoder.tokens && outline.decoder.caches.count
+                         ? find_head(logits, &path, rw->arena)
+                         : NULL;
+        if (!head || sources_of(&outline.decoder.flow, input(head, 1)))
+            continue;
+        rw->root = head;
+        if (declared->rank == 3 && declared->dims[1].size == 1) {
+            already_done(rw);
+            continue;
+        }
+        set_input(head, 0, emit_last_token(rw, &outline, input(head, 0)));
+        EACH (value, path)
+            (*value)->described = NULL;
+        declare_size(logits, 1, 1);
+        rw->tally->taken++;
+    }
+    if (!rw->tally->taken && !rw->tally->already)
+        add_warning(rw->ledger,
+                    "last-token-logits is ignored: no output is the result of a decoder's head");
+    return true;
+}

@@ -1,0 +1,20 @@
+/* Each lowering replaces rw->root by simpler nodes, which may be lowered in turn. It returns NULL,
+ * or else changes nothing and says what it cannot express. */
+#pragma once
+
+#include "analysis/shapes.h"
+#include "engine/build.h"
+#include "target/needs.h"
+
+typedef const char *Lowering(Rewriter *rw);
+
+Lowering lower_gqa, lower_attention, lower_rotation, lower_scatter, lower_skip_norm, lower_norm,
+    lower_activation, lower_fused_matmul, lower_quantized;
+
+/* The opset that lowering the node would need or be better for, or 0. */
+int64_t opset_for_lowering(const Target *target, const Node *node);
+
+/* An RMS norm over the last axis, as the opset spells it. */
+Value *emit_rms_norm(Rewriter *rw, Value *x, Value *scale, float epsilon);
+
+#define APPLY(op, ...) emit(rw, OP_##op, IN(__VA_ARGS__), NO_ATTRS)

@@ -1,0 +1,107 @@
+/* Lowerings of norms, activations and FusedMatMul. */
+#include "lower/lowerings.h"
+
+#include <math.h>
+
+Value *emit_rms_norm(Rewriter *rw, Value *x, Value *scale, float epsilon)
+{
+    return emit(rw, opset_of(rw) < 23 ? OP_SimplifiedLayerNormalization : OP_RMSNormalization,
+                IN(x, scale), ATTRS(INT(axis, -1), FLOAT(epsilon, epsilon)));
+}
+
+const char *lower_skip_norm(Rewriter *rw)
+{
+    Node *node = rw->root;
+    if (is_used(output(node, 1)) || is_used(output(node, 2)))
+        return "its statistics are read";
+    bool centres = node->op == OP_SkipLayerNormalization;
+    float epsilon = attr_float(node, "epsilon", 1e-12F);
+    Value *sum = APPLY(Add, input(node, 0), input(node, 1)), *bias = input(node, centres ? 4 : 3);
+    sum = bias ? APPLY(Add, sum, bias) : sum;
+    Value *y = centres ? emit(rw, OP_LayerNormalization, IN(sum, input(node, 2), input(node, 3)),
+                              ATTRS(INT(axis, -1), FLOAT(epsilon, epsilon)))
+                       : emit_rms_norm(rw, sum, input(node, 2), epsilon);
+    if (is_used(output(node, SKIP_NORM_SUM)))
+        replace(output(node, SKIP_NORM_SUM), sum);
+    replace(output(node, 0), y);
+    return NULL;
+}
+
+const char *lower_norm(Rewriter *rw)
+{
+    Node *node = rw->root;
+    Value *x = input(node, 0), *result = output(node, 0);
+    float epsilon = attr_float(node, "epsilon", 1e-5F);
+    int64_t axis = attr_int(node, "axis", -1);
+    if (is_used(output(node, 1)) || is_used(output(node, 2)) ||
+        (axis != -1 && axis != x->type.rank - 1))
+        return "its statistics are read, or it is not over the last axis alone";
+    if (node->op == OP_SimplifiedLayerNormalization && opset_of(rw) >= 23) {
+        replace(result, emit_rms_norm(rw, x, input(node, 1), epsilon));
+        return NULL;
+    }
+    Dtype wide = x->type.dtype == F64 ? F64 : F32;
+    x = emit_cast(rw, x, wide);
+    if (node->op == OP_LayerNormalization)
+        x = APPLY(Sub, x, emit_on_axes(rw, OP_ReduceMean, x, INTS(-1), NO_ATTRS));
+    Value *mean = emit_on_axes(rw, OP_ReduceMean, APPLY(Mul, x, x), INTS(-1), NO_ATTRS);
+    Value *unit = APPLY(Div, x, APPLY(Sqrt, APPLY(Add, mean, emit_scalar(rw, wide, epsilon))));
+    Value *y = APPLY(Mul, emit_cast(rw, unit, result->type.dtype), input(node, 1));
+    replace(result, input(node, 2) ? APPLY(Add, y, input(node, 2)) : y);
+    return NULL;
+}
+
+static Value *times(Rewriter *rw, Value *x, double factor)
+{
+    return factor == 1 ? x : APPLY(Mul, x, emit_scalar(rw, x->type.dtype, factor));
+}
+
+const char *lower_activation(Rewriter *rw)
+{
+    Node *node = rw->root;
+    Value *x = input(node, 1) ? APPLY(Add, input(node, 0), input(node, 1)) : input(node, 0), *gate;
+    if (node->op == OP_QuickGelu) {
+        replace(output(node, 0),
+                APPLY(Mul, x, APPLY(Sigmoid, times(rw, x, attr_float(node, "alpha", 1.702F)))));
+        return NULL;
+    }
+    if (opset_of(rw) >= 20 && target_can(&rw->settings->target, CAN_GELU, x->type.dtype)) {
+        replace(output(node, 0),
+                emit(rw, OP_Gelu, IN(x),
+                     ATTRS(TEXT(approximate, node->op == OP_FastGelu ? "tanh" : "none"))));
+        return NULL;
+    }
+    if (node->op == OP_FastGelu) {
+        Value *cube = APPLY(Mul, x, APPLY(Mul, x, x));
+        gate = APPLY(Tanh, times(rw, APPLY(Add, x, times(rw, cube, 0.044715)), sqrt(2 / M_PI)));
+    } else {
+        gate = APPLY(Erf, times(rw, x, M_SQRT1_2));
+    }
+    gate = APPLY(Add, gate, emit_scalar(rw, x->type.dtype, 1));
+    replace(output(node, 0), APPLY(Mul, times(rw, x, 0.5), gate));
+    return NULL;
+}
+
+const char *lower_fused_matmul(Rewriter *rw)
+{
+    Node *node = rw->root;
+    Value *operands[] = {input(node, 0), input(node, 1)};
+    const bool turned[] = {attr_int(node, "transA", 0), attr_int(node, "transB", 0)};
+    if (attr_int(node, "transBatchA", 0) || attr_int(node, "transBatchB", 0))
+        return "it transposes batch axes";
+    for (int i = 0; i < 2; i++)
+        if (turned[i] && operands[i]->type.rank == UNKNOWN_RANK)
+            return "the rank of an operand is not known";
+    for (int i = 0; i < 2; i++) {
+        int rank = operands[i]->type.rank;
+        int64_t perm[MAX_RANK] = {0, 1, 2, 3, 4, 5, 6, 7};
+        if (!turned[i] || rank < 2)
+            continue;
+        perm[rank - 2]++;
+        perm[rank - 1]--;
+        operands[i] = emit_transpose(rw, operands[i], (Int64s){perm, (size_t)rank});
+    }
+    replace(output(node, 0),
+            times(rw, APPLY(MatMul, operands[0], operands[1]), attr_float(node, "alpha", 1)));
+    return NULL;
+}

@@ -1,0 +1,243 @@
+/* --quantize: weights only, in blocks along the inputs. It makes ONNX Runtime's own operators;
+ * where the target lacks one, the lower pass turns that into DequantizeLinear. */
+#include "passes.h"
+
+#include "analysis/projection.h"
+#include "engine/build.h"
+#include "weights/compare.h"
+
+#include <fnmatch.h>
+
+enum { INT8_ACTIVATIONS = 4, ROUTER_DISTANCE = 6, LONGEST_ROW = 1 << 20 };
+
+static bool mark_if_matching(const char *glob, const char *name, Value *weight)
+{
+    bool matches = fnmatch(glob, name, 0) == 0;
+    weight->stays_float |= matches;
+    return matches;
+}
+
+/* This is done before any pass renames a weight. */
+bool mark_excluded_weights(Rewriter *rw)
+{
+    EACH (glob, rw->settings->quantize_exclude) {
+        bool matches = false;
+        EACH_GRAPH (graph, rw->model) {
+            EACH (weight, graph->initializers)
+                matches |= mark_if_matching(*glob, (*weight)->name, *weight);
+            EACH_NODE (node, graph) {
+                Projection projection;
+                if (!projection_at(node, &projection))
+                    continue;
+                matches |= mark_if_matching(*glob, node->name, projection.stored);
+                const Node *concat = made_by(projection.stored, OP_Concat);
+                for (int i = 0; concat && i < concat->input_count; i++)
+                    projection.stored->stays_float |= input(concat, i)->stays_float;
+            }
+        }
+        if (!matches)
+            return fail(rw->err, "%s: --quantize-exclude '%s' matches no weight and no projection",
+                        rw->model->path, *glob);
+    }
+    return true;
+}
+
+static bool chooses_experts(const Value *value, int steps)
+{
+    EACH_USE (use, value) {
+        const Node *node = use->node;
+        if (!node || !output(node, 0) ||
+            op_is(node->op, MEASURES | MULTIPLIES | NORMALIZES | ATTENDS))
+            continue;
+        if (node->op == OP_TopK ||
+            ((node->op == OP_MoE || node->op == OP_QMoE) && use_index(use) == 1) ||
+            (steps && chooses_experts(output(node, 0), steps - 1)))
+            return true;
+    }
+    return false;
+}
+
+static Op operator_for(const Format *format)
+{
+    return format->kind == AFFINE  ? OP_MatMulNBits
+           : format->kind == MXFP8 ? OP_MatMulFp8
+                                   : OP_MatMulFp4;
+}
+
+static bool runs(const Target *target, const Format *format, Dtype dtype)
+{
+    bool is_affine = format->kind == AFFINE, is_narrow = format->bits == 4;
+    return (is_narrow || format->bits == 8) && (target_can(target,
+                                                           is_affine   ? CAN_MATMUL_NBITS
+                                                           : is_narrow ? CAN_MATMUL_FP4
+                                                                       : CAN_MATMUL_FP8,
+                                                           dtype) ||
+                                                target_can(target, CAN_DEQUANTIZE,
+                                                           is_affine   ? (is_narrow ? U4 : U8)
+                                                           : is_narrow ? F4E2M1
+                                                                       : F8E4M3));
+}
+
+static bool check_format(Rewriter *rw, Dtype dtype)
+{
+    const Target *target = &rw->settings->target;
+    const Format *format = rw->settings->format;
+    if (runs(target, format, dtype))
+        return true;
+    Strings ways = {0};
+    for (const Format *other = formats; other < formats + COUNT(formats); other++)
+        if (runs(target, other, dtype))
+            PUSH(rw->arena, &ways, arena_printf(rw->arena, "--quantize %s", other->name));
+    EACH (provider, target->table->providers) {
+        Target newest = {NULL, *provider, NEVER - 1};
+        if (runs(&newest, format, dtype) || runs(&newest, format, F16))
+            PUSH(rw->arena, &ways,
+                 arena_printf(rw->arena, "--ep %s%s", (*provider)->name,
+                              runs(&newest, format, dtype) ? "" : " --dtype f16"));
+    }
+    return fail(rw->err,
+                "%s on ONNX Runtime %s cannot run %s weights with %s activations; these can: %s",
+                target->provider->name, format_version(rw->arena, target->version), format->name,
+                dtype_name(dtype), join(rw->arena, ways, ", "));
+}
+
+/* The one lookup of a table that the head multiplies by, be it the same tensor or a transposed
+ * copy. */
+static bool find_tied_lookup(Rewriter *rw, const Projection *projection, Node **lookup)
+{
+    *lookup = NULL;
+    EACH (table, rw->root->graph->initializers) {
+        if ((*table)->as_input || (*table)->tensor->size != projection->weight->size)
+            continue;
+        EACH_USE (use, *table) {
+            bool equal = false;
+            if (use->node && use->node->op == OP_Gather && use_index(use) == 0 &&
+                attr_int(use->node, "axis", 0) == 0 &&
+                !tensors_equal((*table)->tensor, projection->weight, &rw->settings->workers, &equal,
+                               rw->err))
+                return false;
+            *lookup = equal ? use->node : *lookup;
+        }
+    }
+    return true;
+}
+
+static Value *emit_product(Rewriter *rw, const Projection *projection, const Quantized *quantized,
+                           Value *in[FAMILY_SIZE])
+{
+    const Format *format = quantized->format;
+    if (format->kind == MXFP8)
+        return emit(rw, OP_MatMulFp8, IN(projection->x, in[CODES], in[SCALES]),
+                    ATTRS(INT(block_size, quantized->block)));
+    if (format->kind != AFFINE)
+        return emit(
+            rw, OP_MatMulFp4,
+            IN(projection->x, in[CODES], in[SCALES], emit_scalar(rw, F32, quantized->factor)),
+            NO_ATTRS);
+    Attrs attrs = ATTRS(INT(K, projection->weight->dims[1]), INT(N, projection->outputs),
+                        INT(bits, format->bits), INT(block_size, quantized->block),
+                        INT(accuracy_level, INT8_ACTIVATIONS));
+    attrs.count -= !target_can(&rw->settings->target, CAN_NBITS_INT8, projection->weight->dtype);
+    return emit(rw, OP_MatMulNBits, IN(projection->x, in[CODES], in[SCALES], in[ZERO_POINTS]),
+                attrs);
+}
+
+static bool can_share(const Rewriter *rw, const Projection *projection, const Node *lookup,
+                      int64_t block)
+{
+    const Value *table = input(lookup, 0);
+    EACH_USE (use, table)
+        if (use->node != lookup && (table != projection->stored || !use->node ||
+                                    (use->node != projection->product &&
+                                     output(use->node, 0) != input(projection->product, 1))))
+            return false;
+    return rw->settings->format->kind == AFFINE && projection->weight->dims[1] % block == 0 &&
+           !table->stays_float &&
+           target_can(&rw->settings->target, CAN_GATHER_QUANTIZED, projection->weight->dtype);
+}
+
+/* GatherBlockQuantized wants a row's codes on one axis, and MatMulNBits on two. */
+static void share_with_lookup(Rewriter *rw, Node *lookup, const Quantized *quantized,
+                              Value *in[FAMILY_SIZE])
+{
+    const int64_t *dims = quantized->family.members[CODES]->dims;
+    Value *codes = emit_reshape(rw, in[CODES], DIMS(dim_of(dims[0]), dim_of(dims[1] * dims[2])));
+    Value *rows =
+        emit(rw, OP_GatherBlockQuantized, IN(codes, input(lookup, 1), in[SCALES], in[ZERO_POINTS]),
+             ATTRS(INT(bits, quantized->format->bits), INT(block_size, quantized->block),
+                   INT(gather_axis, 0), INT(quantize_axis, 1)));
+    replace(output(lookup, 0), rows);
+}
+
+static bool is_candidate(Rewriter *rw, Projection *projection)
+{
+    Node *node = rw->root;
+    const Value *weight = op_is(node->op, MULTIPLIES) ? input(node, 1) : NULL;
+    if (node->op == OP_MatMulNBits || node->op == OP_MatMulFp4 || node->op == OP_MatMulFp8)
+        return already_done(rw);
+    if (!projection_at(node, projection)) {
+        weight = made_by(weight, OP_Transpose) ? input(weight->producer, 0) : weight;
+        return weight && weight->tensor &&
+               decline(rw, "'%s' stays in float: it is overridable, or not a plain matrix",
+                       weight->name);
+    }
+    const Tensor *tensor = projection->weight;
+    const char *name = projection->stored->name;
+    if (!dtype_is_float(tensor->dtype) || tensor->dtype == F64 || !tensor->size ||
+        tensor->dims[1] > LONGEST_ROW ||
+        (operator_for(rw->settings->format) == OP_MatMulFp4 && tensor->dims[1] % 2))
+        return decline(rw, "'%s' stays as it is: the format does not take its type or its width",
+                       name);
+    if (projection->stored->stays_float) {
+        add_remark(rw, "'%s' stays in float: --quantize-exclude names it", name);
+        return false;
+    }
+    return !chooses_experts(projection->result, ROUTER_DISTANCE) ||
+           decline(rw, "'%s' stays in float: it routes tokens to experts", name);
+}
+
+static bool quantize_projection(Rewriter *rw, const Projection *projection)
+{
+    static const char *const suffixes[FAMILY_SIZE] = {"codes", "scales", "zero_points"};
+    const Settings *settings = rw->settings;
+    int64_t block = settings->format->block ? settings->format->block
+                    : settings->block_size  ? settings->block_size
+                                            : DEFAULT_BLOCK;
+    const char *name = projection->stored->name;
+    Node *node = rw->root, *lookup;
+    if (!check_format(rw, projection->weight->dtype) || !find_tied_lookup(rw, projection, &lookup))
+        return false;
+    Quantized *quantized = quantize_weight(&rw->model->arena, projection->weight, name,
+                                           settings->format, block, &settings->workers, rw->err);
+    if (!quantized)
+        return false;
+    PUSH(&rw->ledger->arena, &rw->ledger->quantized, quantized);
+
+    Value *in[FAMILY_SIZE] = {0};
+    for (int i = 0; i < quantized->family.count; i++)
+        in[i] = emit_weight(rw, arena_printf(rw->arena, "%s_%s", name, suffixes[i]),
+                            quantized->family.members[i]);
+    if (lookup && can_share(rw, projection, lookup, block))
+        share_with_lookup(rw, lookup, quantized, in);
+    else if (lookup || !owns_weight(projection))
+        add_remark(rw, "'%s' is also read elsewhere, so its %s in float may stay too", name,
+                   format_size(rw->arena, projection->weight->size));
+    Value *y = emit_product(rw, projection, quantized, in);
+    replace(output(node, 0),
+            input(node, 2) ? emit(rw, OP_Add, IN(y, input(node, 2)), NO_ATTRS) : y);
+    rw->tally->taken++;
+    return true;
+}
+
+bool quantize_weights(Rewriter *rw)
+{
+    EACH_GRAPH (graph, rw->model) {
+        EACH_NODE (node, graph) {
+            Projection projection;
+            rw->root = node;
+            if (is_candidate(rw, &projection) && !quantize_projection(rw, &projection))
+                return false;
+        }
+    }
+    return true;
+}

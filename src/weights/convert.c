@@ -1,0 +1,103 @@
+#include "weights/convert.h"
+
+#include "weights/half.h"
+#include "weights/x86.h"
+
+#include <float.h>
+#include <stdlib.h>
+
+enum { CHUNK = 1024, SLAB_BYTES = 4 << 20 };
+
+void widen(float *out, const void *in, Dtype dtype, size_t count)
+{
+    const uint16_t *halves = in;
+    size_t done = 0;
+#if HAVE_X86
+    if (dtype == F16 && x86_has_avx2())
+        x86_widen_f16(out, halves, done = count - count % X86_LANES);
+#endif
+    if (dtype == F32)
+        memcpy(out, in, count * sizeof *out);
+    for (size_t i = done; dtype != F32 && i < count; i++)
+        out[i] = dtype == F16 ? f16_to_float(halves[i]) : bf16_to_float(halves[i]);
+}
+
+void narrow(void *out, Dtype dtype, const float *in, size_t count)
+{
+    uint16_t *halves = out;
+    size_t done = 0;
+#if HAVE_X86
+    if (dtype == F16 && x86_has_avx2())
+        x86_narrow_f16(halves, in, done = count - count % X86_LANES);
+#endif
+    if (dtype == F32)
+        memcpy(out, in, count * sizeof *in);
+    for (size_t i = done; dtype != F32 && i < count; i++)
+        halves[i] = dtype == F16 ? f16_from_float(in[i]) : bf16_from_float(in[i]);
+}
+
+double largest_float(Dtype dtype)
+{
+    return dtype == F16 ? 65504 : dtype == BF16 ? 0x1.fep127 : dtype == F32 ? FLT_MAX : DBL_MAX;
+}
+
+static bool convert_run(const Tensor *tensor, char *out, const char *in, size_t count, Error *err)
+{
+    Dtype from = tensor->convert.of->dtype, to = tensor->dtype;
+    /* Half a step beyond the largest value rounds to infinity. */
+    float limit = to == F16 ? 65520 : to == BF16 ? 0x1.ffp127F : INFINITY, numbers[CHUNK];
+    for (size_t done = 0, size; done < count; done += size) {
+        size = MIN(CHUNK, count - done);
+        widen(numbers, in + done * dtype_bits(from) / 8, from, size);
+        for (size_t i = 0; i < size; i++)
+            if (fabsf(numbers[i]) >= limit && isfinite(numbers[i]))
+                return fail(err, "weight '%s' holds %g, which overflows %s", tensor->convert.name,
+                            numbers[i], dtype_name(to));
+        narrow(out + done * dtype_bits(to) / 8, to, numbers, size);
+    }
+    return true;
+}
+
+static bool convert_slab(const Tensor *tensor, const Box *box, char *out, Error *err)
+{
+    Box from = *box;
+    from.item = tensor_box(tensor->convert.of).item;
+    size_t size = box_make_dense(&from), length = (size_t)box->extent[box->rank - 1];
+    char *in = reallocate(NULL, size, 1);
+    bool ok = tensor_read(tensor->convert.of, &from, in, err);
+    for (size_t row = 0; ok && row * length * from.item < size; row++) {
+        size_t offset = 0, rest = row;
+        for (int axis = box->rank - 2; axis >= 0; rest /= (size_t)box->extent[axis--])
+            offset += rest % (size_t)box->extent[axis] * box->stride[axis];
+        ok = convert_run(tensor, out + offset, in + row * length * from.item, length, err);
+    }
+    free(in);
+    return ok;
+}
+
+/* Halves a box until its operand fits in little memory. */
+static bool read_converted(const Tensor *tensor, const Box *box, char *out, Error *err)
+{
+    if (count_elements(box->rank, box->extent) * (int64_t)sizeof(float) <= SLAB_BYTES)
+        return convert_slab(tensor, box, out, err);
+    int axis = 0;
+    while (box->extent[axis] == 1)
+        axis++;
+    Box first = *box, second = *box;
+    first.extent[axis] /= 2;
+    second.start[axis] += first.extent[axis];
+    second.extent[axis] -= first.extent[axis];
+    return read_converted(tensor, &first, out, err) &&
+           read_converted(tensor, &second, out + (size_t)first.extent[axis] * box->stride[axis],
+                          err);
+}
+
+const Tensor *tensor_convert(Arena *arena, const Tensor *tensor, Dtype dtype, const char *name)
+{
+    Tensor *result =
+        tensor_computed(arena, dtype, tensor->rank, tensor->dims, read_converted, NULL);
+    result->recipe = RECIPE_CONVERT;
+    result->convert.of = tensor;
+    result->convert.name = name;
+    return result;
+}

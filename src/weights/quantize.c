@@ -1,0 +1,146 @@
+#include "weights/quantize.h"
+
+#include "weights/convert.h"
+#include "weights/half.h"
+
+#include <stdlib.h>
+
+enum { SLAB_BYTES = 4 << 20, FP4_BLOCK = 16, CHUNK = 1024 };
+
+static size_t row_size(const Tensor *member)
+{
+    return member->size / (uint64_t)member->dims[0];
+}
+
+static void store_block(const Quantized *quantized, const Block *block, size_t index,
+                        uint8_t *const rows[FAMILY_SIZE])
+{
+    const Format *format = quantized->format;
+    const Tensor *const *members = quantized->family.members;
+    size_t size = (size_t)(quantized->block * format->bits / 8), first = index * size;
+    size = MIN(size, row_size(members[CODES]) - first);
+    if (format->bits == 8)
+        memcpy(rows[CODES] + first, block->codes, size);
+    for (size_t i = 0; format->bits == 4 && i < size; i++)
+        rows[CODES][first + i] = (uint8_t)(block->codes[2 * i] | block->codes[2 * i + 1] << 4);
+
+    size_t copies = (size_t)quantized->block / FP4_BLOCK;
+    if (members[SCALES]->dtype == U8)
+        memset(rows[SCALES] + index * copies, block->scale_code,
+               MIN(copies, row_size(members[SCALES]) - index * copies));
+    else
+        number_store(members[SCALES]->dtype, rows[SCALES], index, (Number){.f = block->scale});
+    if (format->kind == AFFINE && format->bits == 4 && index % 2)
+        rows[ZERO_POINTS][index / 2] |= (uint8_t)(block->zero << 4);
+    else if (format->kind == AFFINE)
+        rows[ZERO_POINTS][index * (size_t)format->bits / 8] = block->zero;
+}
+
+/* `x` is padded with zeros to whole blocks. Returns the squared relative error. */
+static double quantize_row(const Quantized *quantized, const float *x,
+                           uint8_t *const rows[FAMILY_SIZE])
+{
+    double squares = 0, errors = 0;
+    Block block;
+    for (size_t i = 0; i < (size_t)quantized->blocks; i++) {
+        quantize_block(quantized->format, quantized->weight->dtype, quantized->factor,
+                       x + i * (size_t)quantized->block, (size_t)quantized->block, &block);
+        if (!isfinite(block.squares))
+            return NAN;
+        store_block(quantized, &block, i, rows);
+        squares += block.squares;
+        errors += block.error;
+    }
+    return squares > 0 ? errors / squares : 0;
+}
+
+static bool make_rows(const Family *family, int64_t first, int64_t count,
+                      char *const out[FAMILY_SIZE], bool is_final, Error *err)
+{
+    Quantized *quantized = (Quantized *)family;
+    const Tensor *weight = quantized->weight;
+    Box slab = tensor_box(weight);
+    int64_t height = MIN(count, MAX(SLAB_BYTES / (int64_t)slab.stride[0], 1));
+    size_t padded = (size_t)(quantized->blocks * quantized->block);
+    char *in = reallocate(NULL, (size_t)height, slab.stride[0]);
+    float *x = memset(reallocate(NULL, padded, sizeof *x), 0, padded * sizeof *x);
+    bool ok = true;
+    for (int64_t row = 0; ok && row < count; row++) {
+        slab.start[0] = first + row;
+        slab.extent[0] = MIN(height, count - row);
+        if (row % height == 0 && !(ok = tensor_read(weight, &slab, in, err)))
+            break;
+        widen(x, in + (size_t)(row % height) * slab.stride[0], weight->dtype,
+              (size_t)weight->dims[1]);
+        uint8_t *rows[FAMILY_SIZE] = {0};
+        for (int i = 0; i < family->count; i++)
+            rows[i] = (uint8_t *)out[i] + (size_t)row * row_size(family->members[i]);
+        double error = quantize_row(quantized, x, rows);
+        ok = !isnan(error) ||
+             fail(err, "weight '%s' holds a value that is not finite, or too large to quantize",
+                  quantized->name);
+        quantized->rows += is_final;
+        quantized->errors += ok && is_final ? (uint64_t)(error * 0x1p32) : 0;
+    }
+    free(in);
+    free(x);
+    return ok;
+}
+
+typedef struct Largest {
+    atomic_uint_least32_t bits; /* magnitudes and their bits are in the same order */
+} Largest;
+
+static bool find_largest(void *context, const Tile *tile, char *memory, Error *err)
+{
+    Largest *largest = context;
+    if (!tensor_read(tile->tensor, &tile->box, memory, err))
+        return false;
+    float numbers[CHUNK];
+    uint32_t bits = 0;
+    for (size_t done = 0, count = tile->size / tile->box.item; done < count; done += CHUNK) {
+        widen(numbers, memory + done * tile->box.item, tile->tensor->dtype,
+              MIN(CHUNK, count - done));
+        for (size_t i = 0; i < MIN(CHUNK, count - done); i++)
+            bits = MAX(bits, float_bits(fabsf(numbers[i])));
+    }
+    for (uint_least32_t known = largest->bits;
+         known < bits && !atomic_compare_exchange_weak(&largest->bits, &known, bits);)
+        continue;
+    return true;
+}
+
+Quantized *quantize_weight(Arena *arena, const Tensor *weight, const char *name,
+                           const Format *format, int64_t block, const Workers *workers, Error *err)
+{
+    int64_t rows = weight->dims[0], length = weight->dims[1], blocks = (length + block - 1) / block;
+    Quantized *quantized = NEW(arena, Quantized, 1);
+    *quantized = (Quantized){{make_rows}, weight, format, name, block, blocks};
+    Family *family = &quantized->family;
+    if (format->kind == AFFINE) {
+        family_add(arena, family, U8, 3, (int64_t[]){rows, blocks, block * format->bits / 8});
+        family_add(arena, family, weight->dtype, 2, (int64_t[]){rows, blocks});
+        family_add(arena, family, U8, 2, (int64_t[]){rows, (blocks * format->bits + 7) / 8});
+    } else if (format->kind == MXFP8) {
+        family_add(arena, family, F8E4M3, 2, weight->dims);
+        family_add(arena, family, F32, 2, (int64_t[]){rows, blocks});
+    } else {
+        family_add(arena, family, U8, 2, (int64_t[]){rows, length / 2});
+        family_add(arena, family, U8, 2, (int64_t[]){rows, (length + FP4_BLOCK - 1) / FP4_BLOCK});
+        Largest largest = {0};
+        if (!each_tile((Tensors){&weight, 1}, find_largest, &largest, workers, err))
+            return NULL;
+        if (!isfinite(float_of_bits(largest.bits))) {
+            error_set(err, "weight '%s' holds a value that is not finite", name);
+            return NULL;
+        }
+        quantized->factor = tensor_factor(format, float_of_bits(largest.bits));
+    }
+    return quantized;
+}
+
+double quantization_error(const Quantized *quantized)
+{
+    return quantized->rows ? sqrt((double)quantized->errors * 0x1p-32 / (double)quantized->rows)
+                           : NAN;
+}
