@@ -30,8 +30,8 @@ static bool is_convertible(Dtype dtype)
 static bool is_statistic(const Decoder *decoder, const bool *statistics, const Node *node,
                          bool *reads_one)
 {
-    bool all = true;
-    for (int i = 0; op_is(node->op, MAPS | BROADCASTS) && i < node->input_count; i++) {
+    bool all = true, narrows = node->op == OP_Cast && output(node, 0)->type.dtype != F32;
+    for (int i = 0; op_is(node->op, MAPS | BROADCASTS) && !narrows && i < node->input_count; i++) {
         const Value *x = input(node, i);
         bool is_one = x && x->producer && statistics[x->producer->id];
         *reads_one |= is_one;

@@ -29,6 +29,7 @@ static const Stage stages[] = {
     {&QUANTIZE, mark_excluded_weights},
     {&DTYPE, convert_dtype},
     {&CLEAN_UP, clean_up},
+    {&LOWER, prepare_lowering},
     {&UNFLATTEN_GEMM, unflatten_gemms},
     {&LAYER_NORM, fuse_layer_norms},
     {&RMS_NORM, fuse_rms_norms},

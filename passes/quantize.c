@@ -4,6 +4,7 @@
 
 #include "analysis/projection.h"
 #include "engine/build.h"
+#include "target/needs.h"
 #include "weights/compare.h"
 
 #include <fnmatch.h>
@@ -57,21 +58,10 @@ static bool chooses_experts(const Value *value, int steps)
     return false;
 }
 
-static Op operator_for(const Format *format)
-{
-    return format->kind == AFFINE  ? OP_MatMulNBits
-           : format->kind == MXFP8 ? OP_MatMulFp8
-                                   : OP_MatMulFp4;
-}
-
 static bool runs(const Target *target, const Format *format, Dtype dtype)
 {
     bool is_affine = format->kind == AFFINE, is_narrow = format->bits == 4;
-    return (is_narrow || format->bits == 8) && (target_can(target,
-                                                           is_affine   ? CAN_MATMUL_NBITS
-                                                           : is_narrow ? CAN_MATMUL_FP4
-                                                                       : CAN_MATMUL_FP8,
-                                                           dtype) ||
+    return (is_narrow || format->bits == 8) && (target_can(target, capability_for(format), dtype) ||
                                                 target_can(target, CAN_DEQUANTIZE,
                                                            is_affine   ? (is_narrow ? U4 : U8)
                                                            : is_narrow ? F4E2M1
@@ -185,7 +175,7 @@ static bool is_candidate(Rewriter *rw, Projection *projection)
     const char *name = projection->stored->name;
     if (!dtype_is_float(tensor->dtype) || tensor->dtype == F64 || !tensor->size ||
         tensor->dims[1] > LONGEST_ROW ||
-        (operator_for(rw->settings->format) == OP_MatMulFp4 && tensor->dims[1] % 2))
+        (capability_for(rw->settings->format) == CAN_MATMUL_FP4 && tensor->dims[1] % 2))
         return decline(rw, "'%s' stays as it is: the format does not take its type or its width",
                        name);
     if (projection->stored->stays_float) {

@@ -4,6 +4,16 @@
 
 #include "weights/compare.h"
 
+enum { CHEAP_BYTES = 16 << 10 };
+
+/* A sample of a large quantized weight takes whole rows to be quantized. */
+static bool is_costly(const Tensor *tensor)
+{
+    if (tensor->recipe == RECIPE_VIEW)
+        return is_costly(tensor->viewed);
+    return tensor->recipe == RECIPE_MEMBER && tensor->member.family->members[0]->size > CHEAP_BYTES;
+}
+
 static bool is_visible_from(const Value *value, const Graph *graph)
 {
     return value->graph == graph || (graph->owner && is_visible_from(value, graph->owner->graph));
@@ -35,7 +45,8 @@ bool share_weights(Rewriter *rw)
     EACH_GRAPH (graph, rw->model) {
         EACH (value, graph->initializers) {
             const Tensor *tensor = constant_of(*value);
-            if (!tensor || !dtype_bits(tensor->dtype) || !(*value)->uses || is_graph_output(*value))
+            if (!tensor || !dtype_bits(tensor->dtype) || !(*value)->uses ||
+                is_graph_output(*value) || is_costly(tensor))
                 continue;
             uint64_t sample, digest;
             bool is_settled;

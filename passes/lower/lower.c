@@ -1,8 +1,16 @@
 /* Spells out whatever the capability table says that the target lacks. */
 #include "lower/lowerings.h"
 
+#include "analysis/flow.h"
 #include "engine/opset.h"
 #include "passes.h"
+
+enum { INTEGER_MAX_OPSET = 12, BLOCKS_OPSET = 21, FP4_OPSET = 23, SCATTER_OPSET = 24 };
+
+static bool scatters(const Target *target, Dtype dtype)
+{
+    return !target_can(target, CAN_GQA, dtype) && target_can(target, CAN_TENSOR_SCATTER, dtype);
+}
 
 static Lowering *lowering_for(Op op)
 {
@@ -77,14 +85,39 @@ bool lower(Rewriter *rw)
     return true;
 }
 
+/* So that the fusions see the opset that the result will have. */
+bool prepare_lowering(Rewriter *rw)
+{
+    const Settings *settings = rw->settings;
+    int64_t opset = 0;
+    EACH_GRAPH (graph, rw->model) {
+        EACH_NODE (node, graph) {
+            Dtype dtype = node_needs(node).dtype;
+            if (first_lacking(rw, node) != CAPABILITY_COUNT)
+                opset = MAX(opset, opset_for_lowering(&settings->target, node));
+            if (node->op != OP_MatMul || !dtype_is_float(dtype))
+                continue;
+            if (settings->format &&
+                !target_can(&settings->target, capability_for(settings->format), dtype))
+                opset =
+                    MAX(opset, capability_for(settings->format) == CAN_MATMUL_FP4 ? FP4_OPSET
+                                                                                  : BLOCKS_OPSET);
+        }
+    }
+    EACH (value, rw->model->graph->inputs)
+        if (settings->wants_static_cache && is_cache_input(*value) &&
+            scatters(&settings->target, (*value)->type.dtype))
+            opset = SCATTER_OPSET;
+    return raise_opset(rw, opset);
+}
+
 int64_t opset_for_lowering(const Target *target, const Node *node)
 {
-    const Value *past = node->op == OP_GroupQueryAttention ? input(node, GQA_PAST_KEY) : NULL;
-    Dtype dtype = node_needs(node).dtype;
-    if (past && past->type.rank == 4 && dim_is_number(past->type.dims[2]) &&
-        !target_can(target, CAN_GQA, dtype) && target_can(target, CAN_TENSOR_SCATTER, dtype))
-        return 24;
-    return lowering_for(node->op) == lower_quantized ? node->op == OP_MatMulFp4 ? 23 : 21
-           : node->op == OP_GroupQueryAttention      ? 12
-                                                     : 0;
+    if (node->op != OP_GroupQueryAttention)
+        return node->op == OP_MatMulFp4                    ? FP4_OPSET
+               : lowering_for(node->op) == lower_quantized ? BLOCKS_OPSET
+                                                           : 0;
+    const Value *past = input(node, GQA_PAST_KEY);
+    bool is_static = past && past->type.rank == 4 && dim_is_number(past->type.dims[2]);
+    return is_static && scatters(target, past->type.dtype) ? SCATTER_OPSET : INTEGER_MAX_OPSET;
 }

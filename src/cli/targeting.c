@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "passes.h"
+#include "target/needs.h"
 
 typedef struct Wish {
     const char *option;
@@ -18,9 +19,7 @@ static Wishes wishes_of(const Options *options, Arena *arena)
     if (options->dtype)
         PUSH(arena, &wishes, (Wish){dtype_name(options->dtype), CAN_MATMUL, options->dtype});
     if (options->format && options->format->kind != AFFINE)
-        PUSH(arena, &wishes,
-             (Wish){options->format->name,
-                    options->format->bits == 4 ? CAN_MATMUL_FP4 : CAN_MATMUL_FP8});
+        PUSH(arena, &wishes, (Wish){options->format->name, capability_for(options->format)});
     EACH (feature, features)
         if (is_among(options->selection.features, *feature))
             PUSH(arena, &wishes, (Wish){*feature, find_pass(*feature)->needs});

@@ -59,6 +59,13 @@ Needs node_needs(const Node *node)
     return needs;
 }
 
+Capability capability_for(const Format *format)
+{
+    return format->kind == AFFINE  ? CAN_MATMUL_NBITS
+           : format->kind == MXFP8 ? CAN_MATMUL_FP8
+                                   : CAN_MATMUL_FP4;
+}
+
 Support support_for(const Model *model, const Provider *provider)
 {
     Support support = {model_opset(model, "") > 25 ? VERSION(1, 26) : OLDEST_RUNTIME};

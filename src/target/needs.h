@@ -3,6 +3,7 @@
 
 #include "ir/ir.h"
 #include "target/table.h"
+#include "weights/blocks.h"
 
 typedef struct Needs {
     Dtype dtype;
@@ -12,6 +13,9 @@ typedef struct Needs {
 
 /* The node must be typed. */
 Needs node_needs(const Node *node);
+
+/* The runtime's own operator for weights of a format. */
+Capability capability_for(const Format *format);
 
 typedef struct Support {
     Version since;        /* the oldest runtime that has all that the provider ever has of it */

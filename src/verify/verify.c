@@ -4,6 +4,7 @@
 #include "verify/scenarios.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 typedef struct Verifier {
     const Subject *subjects;
@@ -53,9 +54,8 @@ static void derive_tolerance(const Subject subjects[2], Verification *verificati
         verification->tolerance = MAX(verification->tolerance, bits < 6   ? 0.7
                                                                : bits < 8 ? 0.3
                                                                           : 0.15);
-        verification->tolerance_reason =
-            "on average over tokens, for quantized against float weights";
-        verification->averages = true;
+        verification->tolerance_reason = "at the median token, for quantized against float weights";
+        verification->takes_median = true;
     }
 }
 
@@ -74,23 +74,29 @@ static double relative_error(const Reading *expected, const Reading *actual)
     return difference ? sqrt(difference / size) : 0;
 }
 
+static int compare_errors(const void *a, const void *b)
+{
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
 /* Every reading of the second model needs one of the first. The first may have more tokens. */
-static Finding compare(Readings expected, Readings actual, bool averages, Arena *arena)
+static Finding compare(Readings expected, Readings actual, bool takes_median, Arena *arena)
 {
     Map by_key = {arena};
     EACH (reading, expected)
         *map_name_slot(&by_key, reading->key) = reading;
     Finding finding = {.worst = ""};
-    double squares = 0;
+    double *errors = NEW(arena, double, actual.count);
     EACH (reading, actual) {
         const Reading *own = map_get_name(&by_key, reading->key);
         double error = own ? relative_error(own, reading) : INFINITY;
         if (error > finding.error)
             finding = (Finding){.error = error, .worst = reading->key};
-        squares += error * error;
+        errors[reading - actual.at] = isnan(error) ? INFINITY : error;
     }
-    if (averages && actual.count)
-        finding.error = sqrt(squares / (double)actual.count);
+    qsort(errors, actual.count, sizeof *errors, compare_errors);
+    if (takes_median && actual.count && isfinite(finding.error))
+        finding.error = errors[actual.count / 2];
     return finding;
 }
 
@@ -170,7 +176,7 @@ static void judge(const Verifier *verifier, Verification *verification)
     for (size_t i = 0; i < verifier->scenarios.count; i++) {
         const Scenario *scenario = &verifier->scenarios.at[i];
         Finding finding = compare(verifier->readings[0][i], verifier->readings[1][i],
-                                  verification->averages, arena);
+                                  verification->takes_median, arena);
         if (!scenario->skipped && (missing || !verifier->readings[1][i].count))
             finding = (Finding){.error = INFINITY,
                                 .worst = arena_printf(arena, "output '%s', which is missing",

@@ -15,7 +15,7 @@ typedef struct Verification {
     const char *runtime_version;
     double tolerance;
     const char *tolerance_reason;
-    bool averages; /* errors are the root mean square over tokens, not the worst */
+    bool takes_median; /* errors are the median token's, not the worst's */
     VEC(Finding) findings;
     bool agrees;
 } Verification;

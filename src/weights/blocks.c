@@ -2,6 +2,7 @@
 
 #include "base/arena.h"
 #include "weights/grid.h"
+#include "weights/half.h"
 
 #include <math.h>
 
@@ -10,39 +11,18 @@ const Format formats[8] = {
     {"int8", AFFINE, 8}, {"mxfp4", MXFP4, 4, 32}, {"nvfp4", NVFP4, 4, 16}, {"mxfp8", MXFP8, 8, 32},
 };
 
-/* The grids that are tried span the block's range with this many steps more, or fewer. More steps
- * clip the extremes. */
-static const float extra_steps[GRIDS] = {0, -0.6F, -0.3F, 0.25F, 0.5F, 0.8F, 1.1F, 1.5F};
-
-/* For a positive x below 2^22. */
-static float nearest(float x)
+static void quantize_affine(int bits, Dtype scale_dtype, const float *x, size_t count, Block *block)
 {
-    return (x + 0x1p23F) - 0x1p23F;
-}
-
-static void quantize_affine(int bits, Dtype scale_dtype, const float *x, size_t count, float low,
-                            float high, Block *block)
-{
-    float top = (float)((1 << bits) - 1), smallest = scale_dtype == F16 ? 0x1p-24F : 0x1p-100F;
-    float per_range = 1 / MAX(high - low, smallest * top);
-    Grids grids;
-    for (int i = 0; i < GRIDS; i++) {
-        grids.inverse[i] = (top + extra_steps[i]) * per_range;
-        float zero = -low * grids.inverse[i] - extra_steps[i] / 2;
-        zero = nearest(MIN(MAX(zero, 0), top));
-        grids.lowest[i] = -zero;
-        grids.highest[i] = top - zero;
-    }
-    try_grids(x, count, &grids);
-    float scales[GRIDS];
-    int best = 0;
-    for (int i = 0; i < GRIDS; i++)
-        scales[i] = grids.xq[i] / MAX(grids.qq[i], 1);
-    for (int i = 1; i < GRIDS; i++)
-        best = scales[i] * grids.xq[i] > scales[best] * grids.xq[best] ? i : best;
-    block->scale = (float)number_fit(scale_dtype, (Number){.f = MAX(scales[best], smallest)}).f;
-    block->zero = (uint8_t)-grids.lowest[best];
-    block->error = round_to_grid(x, count, block->scale, block->zero, top, block->codes);
+    Grid grid = {scale_dtype == F16 ? 0x1p-24F : 0x1p-100F, .top = (float)((1 << bits) - 1)};
+    block->squares = choose_grid(x, count, &grid);
+    if (!isfinite(block->squares))
+        return;
+    if (scale_dtype != F32)
+        grid.scale = scale_dtype == F16 ? f16_to_float(f16_from_float(grid.scale))
+                                        : bf16_to_float(bf16_from_float(grid.scale));
+    block->scale = grid.scale;
+    block->zero = (uint8_t)grid.zero;
+    block->error = round_to_grid(x, count, grid, block->codes);
 }
 
 /* A small float without its sign. Codes rise with values. */
@@ -53,19 +33,24 @@ typedef struct Minifloat {
 
 static const Minifloat E2M1 = {1, 0, 0x07, 0x08}, E4M3 = {3, -6, 0x7e, 0x80};
 
+static float power_of_two(int exponent)
+{
+    return float_of_bits((uint32_t)(exponent + 127) << 23);
+}
+
 static float decode(Minifloat type, int code)
 {
     int unit = 1 << type.mantissa_bits, exponent = code / unit;
-    return ldexpf((float)(code % unit + (exponent ? unit : 0)),
-                  MAX(exponent - 1, 0) + type.min_exponent - type.mantissa_bits);
+    return (float)(code % unit + (exponent ? unit : 0)) *
+           power_of_two(MAX(exponent - 1, 0) + type.min_exponent - type.mantissa_bits);
 }
 
 static uint8_t encode(Minifloat type, float size)
 {
     size = MIN(size, 1024);
-    int exponent = MAX(size > 0 ? ilogbf(size) : type.min_exponent, type.min_exponent);
+    int exponent = MAX((int)(float_bits(size) >> 23) - 127, type.min_exponent);
     int code = ((exponent - type.min_exponent) << type.mantissa_bits) +
-               (int)rintf(ldexpf(size, type.mantissa_bits - exponent));
+               (int)(size * power_of_two(type.mantissa_bits - exponent) + ROUNDER - ROUNDER);
     return (uint8_t)MIN(code, type.top);
 }
 
@@ -100,15 +85,18 @@ float tensor_factor(const Format *format, float largest)
 void quantize_block(const Format *format, Dtype scale_dtype, float factor, const float *x,
                     size_t count, Block *block)
 {
-    float low, high;
-    block->squares = block_range(x, count, &low, &high);
-    if (!isfinite(block->squares))
-        return;
     if (format->kind == AFFINE) {
-        quantize_affine(format->bits, scale_dtype, x, count, low, high, block);
+        quantize_affine(format->bits, scale_dtype, x, count, block);
         return;
     }
-    float largest = MAX(-low, high);
+    float largest = 0;
+    *block = (Block){0};
+    for (size_t i = 0; i < count; i++) {
+        largest = MAX(largest, fabsf(x[i]));
+        block->squares += x[i] * x[i];
+    }
+    if (!isfinite(block->squares))
+        return;
     Block candidate = *block;
     block->error = INFINITY;
     for (int step = 0; step < (format->kind == NVFP4 ? 8 : 2); step++) {

@@ -81,8 +81,8 @@ static bool read_converted(const Tensor *tensor, const Box *box, char *out, Erro
     if (count_elements(box->rank, box->extent) * (int64_t)sizeof(float) <= SLAB_BYTES)
         return convert_slab(tensor, box, out, err);
     int axis = 0;
-    while (box->extent[axis] == 1)
-        axis++;
+    for (int other = 1; other < box->rank; other++)
+        axis = box->extent[other] > box->extent[axis] ? other : axis;
     Box first = *box, second = *box;
     first.extent[axis] /= 2;
     second.start[axis] += first.extent[axis];

@@ -1,44 +1,45 @@
 #include "weights/quantize.h"
 
 #include "weights/convert.h"
+#include "weights/grid.h"
 #include "weights/half.h"
 
 #include <stdlib.h>
 
-enum { SLAB_BYTES = 4 << 20, FP4_BLOCK = 16, CHUNK = 1024 };
+enum { SLAB_BYTES = 8 << 20, FP4_BLOCK = 16, CHUNK = 1024 };
 
-static size_t row_size(const Tensor *member)
-{
-    return member->size / (uint64_t)member->dims[0];
-}
+/* One row of each member. */
+typedef struct Rows {
+    uint8_t *at[FAMILY_SIZE];
+    size_t sizes[FAMILY_SIZE];
+} Rows;
 
 static void store_block(const Quantized *quantized, const Block *block, size_t index,
-                        uint8_t *const rows[FAMILY_SIZE])
+                        const Rows *rows)
 {
     const Format *format = quantized->format;
-    const Tensor *const *members = quantized->family.members;
     size_t size = (size_t)(quantized->block * format->bits / 8), first = index * size;
-    size = MIN(size, row_size(members[CODES]) - first);
+    size = MIN(size, rows->sizes[CODES] - first);
     if (format->bits == 8)
-        memcpy(rows[CODES] + first, block->codes, size);
-    for (size_t i = 0; format->bits == 4 && i < size; i++)
-        rows[CODES][first + i] = (uint8_t)(block->codes[2 * i] | block->codes[2 * i + 1] << 4);
-
-    size_t copies = (size_t)quantized->block / FP4_BLOCK;
-    if (members[SCALES]->dtype == U8)
-        memset(rows[SCALES] + index * copies, block->scale_code,
-               MIN(copies, row_size(members[SCALES]) - index * copies));
+        memcpy(rows->at[CODES] + first, block->codes, size);
     else
-        number_store(members[SCALES]->dtype, rows[SCALES], index, (Number){.f = block->scale});
+        pack_nibbles(rows->at[CODES] + first, block->codes, size);
+
+    Dtype scale_dtype = quantized->family.members[SCALES]->dtype;
+    size_t copies = (size_t)quantized->block / FP4_BLOCK;
+    if (scale_dtype == U8)
+        memset(rows->at[SCALES] + index * copies, block->scale_code,
+               MIN(copies, rows->sizes[SCALES] - index * copies));
+    else
+        number_store(scale_dtype, rows->at[SCALES], index, (Number){.f = block->scale});
     if (format->kind == AFFINE && format->bits == 4 && index % 2)
-        rows[ZERO_POINTS][index / 2] |= (uint8_t)(block->zero << 4);
+        rows->at[ZERO_POINTS][index / 2] |= (uint8_t)(block->zero << 4);
     else if (format->kind == AFFINE)
-        rows[ZERO_POINTS][index * (size_t)format->bits / 8] = block->zero;
+        rows->at[ZERO_POINTS][index * (size_t)format->bits / 8] = block->zero;
 }
 
 /* `x` is padded with zeros to whole blocks. Returns the squared relative error. */
-static double quantize_row(const Quantized *quantized, const float *x,
-                           uint8_t *const rows[FAMILY_SIZE])
+static double quantize_row(const Quantized *quantized, const float *x, const Rows *rows)
 {
     double squares = 0, errors = 0;
     Block block;
@@ -72,10 +73,12 @@ static bool make_rows(const Family *family, int64_t first, int64_t count,
             break;
         widen(x, in + (size_t)(row % height) * slab.stride[0], weight->dtype,
               (size_t)weight->dims[1]);
-        uint8_t *rows[FAMILY_SIZE] = {0};
-        for (int i = 0; i < family->count; i++)
-            rows[i] = (uint8_t *)out[i] + (size_t)row * row_size(family->members[i]);
-        double error = quantize_row(quantized, x, rows);
+        Rows rows = {{NULL}};
+        for (int i = 0; i < family->count; i++) {
+            rows.sizes[i] = family->members[i]->size / (uint64_t)weight->dims[0];
+            rows.at[i] = (uint8_t *)out[i] + (size_t)row * rows.sizes[i];
+        }
+        double error = quantize_row(quantized, x, &rows);
         ok = !isnan(error) ||
              fail(err, "weight '%s' holds a value that is not finite, or too large to quantize",
                   quantized->name);

@@ -10,8 +10,8 @@ enum {
     /* A transposed one is read across its stored rows, in runs as long as the tile is high. */
     TURNED_TILE = 32 << 20,
     SHORTEST_RUN = 2 << 10,
-    ALL_TILES = 96 << 20,
-    MAX_THREADS = 16,
+    ALL_TILES = 72 << 20,
+    MAX_THREADS = 8, /* recipes take some memory of their own on each */
     CACHE_LINE = 64,
 };
 

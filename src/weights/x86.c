@@ -5,14 +5,14 @@
 #include <immintrin.h>
 #include <stdint.h>
 
-#define AVX2 __attribute__((target("avx2,f16c")))
+#define AVX2 __attribute__((target("avx2,f16c,fma")))
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLLED _Pragma("GCC unroll 8")
 
 /* Every processor with AVX2 has F16C too. */
 bool x86_has_avx2(void)
 {
-    return __builtin_cpu_supports("avx2");
+    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
 }
 
 AVX2 void x86_widen_f16(float *out, const uint16_t *in, size_t count)
@@ -28,71 +28,74 @@ AVX2 void x86_narrow_f16(uint16_t *out, const float *in, size_t count)
                          _mm256_cvtps_ph(_mm256_loadu_ps(in + i), _MM_FROUND_TO_NEAREST_INT));
 }
 
-/* Folds the lanes of v with an operation on 128-bit vectors. */
-#define FOLD(operation, v, result)                                                                 \
+/* Folds the lanes of v with an operation, and leaves the result in all of them. */
+#define FOLD(operation, v)                                                                         \
     do {                                                                                           \
-        __m128 four = operation(_mm256_castps256_ps128(v), _mm256_extractf128_ps(v, 1));           \
-        __m128 two = operation(four, _mm_movehl_ps(four, four));                                   \
-        (result) = _mm_cvtss_f32(operation(two, _mm_movehdup_ps(two)));                            \
+        (v) = operation(v, _mm256_permute2f128_ps(v, v, 1));                                       \
+        (v) = operation(v, _mm256_permute_ps(v, 0x4e));                                            \
+        (v) = operation(v, _mm256_permute_ps(v, 0xb1));                                            \
     } while (0)
 
-AVX2 INLINE __m256 round_within(__m256 x, __m256 low, __m256 high)
+AVX2 INLINE __m256 clamp(__m256 x, __m256 low, __m256 high)
 {
-    return _mm256_round_ps(_mm256_min_ps(_mm256_max_ps(x, low), high),
-                           _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
+    return _mm256_min_ps(_mm256_max_ps(x, low), high);
 }
 
-AVX2 float x86_block_range(const float *x, size_t count, float *low, float *high)
+/* In the search a lane is a grid, so nothing is summed across lanes. */
+AVX2 float x86_choose_grid(const float *x, size_t count, Grid *grid)
 {
-    __m256 lows = _mm256_setzero_ps(), highs = lows, squares = lows;
+    const __m256 nought = _mm256_setzero_ps(), rounder = _mm256_set1_ps(ROUNDER),
+                 extra = {EXTRA_STEPS};
+    const __m256 top = _mm256_set1_ps(grid->top), smallest = _mm256_set1_ps(grid->scale);
+    __m256 low = nought, high = nought, squares = nought;
     for (size_t i = 0; i < count; i += X86_LANES) {
         __m256 v = _mm256_loadu_ps(x + i);
-        lows = _mm256_min_ps(v, lows);
-        highs = _mm256_max_ps(v, highs);
+        low = _mm256_min_ps(v, low);
+        high = _mm256_max_ps(v, high);
         squares += v * v;
     }
-    float sum;
-    FOLD(_mm_min_ps, lows, *low);
-    FOLD(_mm_max_ps, highs, *high);
-    FOLD(_mm_add_ps, squares, sum);
-    return sum;
-}
+    FOLD(_mm256_min_ps, low);
+    FOLD(_mm256_max_ps, high);
+    FOLD(_mm256_add_ps, squares);
 
-/* A lane is a grid, so nothing is summed across lanes. */
-AVX2 void x86_try_grids(const float *x, size_t count, Grids *grids)
-{
-    __m256 inverse = _mm256_loadu_ps(grids->inverse);
-    __m256 lowest = _mm256_loadu_ps(grids->lowest), highest = _mm256_loadu_ps(grids->highest);
-    __m256 even = _mm256_setzero_ps(), odd = even, qq = even;
+    __m256 inverse = (top + extra) / _mm256_max_ps(high - low, smallest * top);
+    __m256 zero = clamp(-low * inverse - extra / 2, nought, top) + rounder - rounder;
+    __m256 lowest = -zero, highest = top - zero, xq[2] = {nought, nought}, qq[2] = {nought, nought};
     for (size_t i = 0; i < count; i += 2) {
-        __m256 a = _mm256_set1_ps(x[i]), b = _mm256_set1_ps(x[i + 1]);
-        __m256 qa = round_within(a * inverse, lowest, highest),
-               qb = round_within(b * inverse, lowest, highest);
-        even += a * qa;
-        odd += b * qb;
-        qq += qa * qa + qb * qb;
+        UNROLLED
+        for (size_t j = 0; j < 2; j++) {
+            __m256 v = _mm256_set1_ps(x[i + j]);
+            __m256 q = clamp(_mm256_fmadd_ps(v, inverse, rounder) - rounder, lowest, highest);
+            xq[j] = _mm256_fmadd_ps(v, q, xq[j]);
+            qq[j] = _mm256_fmadd_ps(q, q, qq[j]);
+        }
     }
-    _mm256_storeu_ps(grids->xq, even + odd);
-    _mm256_storeu_ps(grids->qq, qq);
+    __m256 scale = (xq[0] + xq[1]) / _mm256_max_ps(qq[0] + qq[1], _mm256_set1_ps(1));
+    __m256 gain = scale * (xq[0] + xq[1]), best = gain;
+    FOLD(_mm256_max_ps, best);
+    int lane = __builtin_ctz((unsigned)_mm256_movemask_ps(_mm256_cmp_ps(gain, best, _CMP_EQ_OQ)) |
+                             1U << (GRIDS - 1));
+    grid->scale = _mm256_max_ps(scale, smallest)[lane];
+    grid->zero = zero[lane];
+    return squares[0];
 }
 
-AVX2 float x86_round_to_grid(const float *x, size_t count, float scale, float zero, float top,
-                             uint8_t *codes)
+AVX2 float x86_round_to_grid(const float *x, size_t count, Grid grid, uint8_t *codes)
 {
-    __m256 squares = _mm256_setzero_ps(), lowest = _mm256_set1_ps(-zero),
-           highest = _mm256_set1_ps(top - zero);
+    __m256 squares = _mm256_setzero_ps(), lowest = _mm256_set1_ps(-grid.zero),
+           highest = _mm256_set1_ps(grid.top - grid.zero);
     for (size_t i = 0; i < count; i += X86_LANES) {
-        __m256 v = _mm256_loadu_ps(x + i), q = round_within(v / scale, lowest, highest),
-               error = v - q * scale;
-        __m256i words = _mm256_cvtps_epi32(q + zero);
+        __m256 v = _mm256_loadu_ps(x + i),
+               q = clamp(v / grid.scale, lowest, highest) + ROUNDER - ROUNDER;
+        __m256 error = v - q * grid.scale;
+        __m256i words = _mm256_cvtps_epi32(q + grid.zero);
         __m128i halves =
             _mm_packus_epi32(_mm256_castsi256_si128(words), _mm256_extracti128_si256(words, 1));
         _mm_storel_epi64((__m128i *)(codes + i), _mm_packus_epi16(halves, halves));
         squares += error * error;
     }
-    float sum;
-    FOLD(_mm_add_ps, squares, sum);
-    return sum;
+    FOLD(_mm256_add_ps, squares);
+    return squares[0];
 }
 
 /* Transposes 16 bytes from each of 2n rows into n rows of 32 bytes, where n = 16 / item.

@@ -21,10 +21,8 @@ void x86_widen_f16(float *out, const uint16_t *in, size_t count);
 void x86_narrow_f16(uint16_t *out, const float *in, size_t count);
 
 /* See weights/grid.h. */
-float x86_block_range(const float *x, size_t count, float *low, float *high);
-void x86_try_grids(const float *x, size_t count, Grids *grids);
-float x86_round_to_grid(const float *x, size_t count, float scale, float zero, float top,
-                        uint8_t *codes);
+float x86_choose_grid(const float *x, size_t count, Grid *grid);
+float x86_round_to_grid(const float *x, size_t count, Grid grid, uint8_t *codes);
 
 /* As transpose(), for 2- and 4-byte elements, in square blocks of this many bytes a side. */
 enum { X86_TRANSPOSE_BYTES = 64 };
