@@ -64,14 +64,16 @@ static unsigned roles_of(const Decoder *decoder, const WeightRole *products, con
         const Node *node = use->node;
         if (!node || !output(node, 0))
             continue;
-        bool is_lookup = node->op == OP_Gather || node->op == OP_GatherBlockQuantized;
+        bool is_lookup =
+            node->op == OP_Gather || node->op == OP_GatherND || node->op == OP_GatherBlockQuantized;
         bool is_rotary = node->op == OP_RotaryEmbedding || node->op == OP_MsRotaryEmbedding ||
                          node->op == OP_GroupQueryAttention;
         if (!sources_of(&decoder->flow, output(node, 0)))
             roles |= length < 4 ? roles_of(decoder, products, output(node, 0), length + 1) : 0;
         else if (is_rotary || (decoder->tokens && !is_activation(decoder, output(node, 0)) &&
-                               decoder->positions))
-            roles |= 1 << ROTARY_TABLE;
+                               sources_of(&decoder->flow, output(node, 0)) &
+                                   sources_of(&decoder->flow, decoder->positions)))
+            roles |= dtype_is_float(weight->type.dtype) ? 1 << ROTARY_TABLE : 0;
         else if (is_lookup && !(sources_of(&decoder->flow, output(node, 0)) & FROM_PRODUCT))
             roles |= 1 << EMBEDDING;
         else if (is_lookup || op_is(node->op, MULTIPLIES) || node->op == OP_MoE ||

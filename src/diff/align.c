@@ -43,7 +43,7 @@ bool is_sizes(const Value *value)
     return true;
 }
 
-static void print_size(Buffer *out, Dim dim)
+static void print_size(Buffer *out, Dim dim, bool with_names)
 {
     for (int i = 0; dim.terms && i < dim.terms->count; i++) {
         const Term *term = &dim.terms->at[i];
@@ -57,8 +57,8 @@ static void print_size(Buffer *out, Dim dim)
             const Symbol *symbol = term->factors[j];
             const char *name = symbol->input->as_input->dims[symbol->axis].name;
             buffer_printf(out, "%s", j ? "*" : "");
-            print_name(out, name ? name : symbol->input->name);
-            if (!name)
+            print_name(out, !with_names ? "size" : name ? name : symbol->input->name);
+            if (with_names && !name)
                 buffer_printf(out, ".shape[%d]", symbol->axis);
         }
     }
@@ -66,13 +66,13 @@ static void print_size(Buffer *out, Dim dim)
         buffer_printf(out, dim.terms ? "%+" PRId64 : "%" PRId64, dim.constant);
 }
 
-const char *sizes_text(const Value *value, Arena *arena)
+const char *sizes_text(const Value *value, bool with_names, Arena *arena)
 {
     Buffer out = {0};
     buffer_printf(&out, "%s", value->type.rank ? "[" : "");
     for (int i = 0; i < tracked_count(&value->type); i++) {
         buffer_printf(&out, "%s", i ? "," : "");
-        print_size(&out, value->type.elements[i]);
+        print_size(&out, value->type.elements[i], with_names);
     }
     buffer_printf(&out, "%s", value->type.rank ? "]" : "");
     return buffer_finish(&out, arena);
@@ -91,7 +91,8 @@ bool same_constants(Alignment *alignment, const Value *before, const Value *afte
 
 static bool same_sizes(const Alignment *alignment, const Value *before, const Value *after)
 {
-    return equals(sizes_text(before, alignment->arena), sizes_text(after, alignment->arena)) &&
+    return equals(sizes_text(before, true, alignment->arena),
+                  sizes_text(after, true, alignment->arena)) &&
            before->type.dtype == after->type.dtype;
 }
 
@@ -170,7 +171,8 @@ static bool read_alike(Alignment *alignment, const Use *before, const Use *after
     for (int i = 0; i < before->node->input_count; i++) {
         const Value *left = input(before->node, i), *right = input(after->node, i);
         const Value *known = left ? alignment->values[BEFORE][left->id] : NULL;
-        if (is_sizes(left) && is_sizes(right) && !same_sizes(alignment, left, right))
+        if (left && right && is_sizes(left) && is_sizes(right) &&
+            !same_sizes(alignment, left, right))
             return false;
         if (left && left->tensor && !is_weight(left)
                 ? !right || !right->tensor || !same_constants(alignment, left, right)
@@ -262,12 +264,10 @@ static void pair_interface(Spread *spread, const Graph *before, const Graph *aft
     pair_graphs(spread, before, after);
 }
 
-/* Where paired nodes read results of unpaired ones, those results stand for each other. Failing
- * that, results of the same name do. */
+/* Where paired nodes read results of unpaired ones, those results stand for each other. */
 static void pair_boundaries(Spread *spread)
 {
     Alignment *alignment = spread->alignment;
-    Map by_name = {alignment->arena};
     EACH_GRAPH (graph, alignment->model[AFTER]) {
         EACH_NODE (node, graph) {
             const Node *before = alignment->nodes[AFTER][node->id];
@@ -275,12 +275,20 @@ static void pair_boundaries(Spread *spread)
                 if (input(before, i) && input(before, i)->producer && input(node, i) &&
                     input(node, i)->producer && !input(node, i)->tensor)
                     pair_values(spread, input(before, i), input(node, i));
-            for (int i = 0; i < node->output_count; i++)
-                if (output(node, i) && !output(node, i)->tensor)
-                    *map_name_slot(&by_name, output(node, i)->name) = output(node, i);
         }
     }
     spread_pairs(spread);
+}
+
+static void pair_names(Spread *spread)
+{
+    Alignment *alignment = spread->alignment;
+    Map by_name = {alignment->arena};
+    EACH_GRAPH (graph, alignment->model[AFTER])
+        EACH_NODE (node, graph)
+            for (int i = 0; i < node->output_count; i++)
+                if (output(node, i) && !output(node, i)->tensor)
+                    *map_name_slot(&by_name, output(node, i)->name) = output(node, i);
     EACH_GRAPH (graph, alignment->model[BEFORE])
         EACH_NODE (node, graph)
             for (int i = 0; i < node->output_count; i++)
@@ -290,13 +298,28 @@ static void pair_boundaries(Spread *spread)
     spread_pairs(spread);
 }
 
+/* Nothing leads back to a node that is never read, so any operand in common will do. */
+static void pair_unread(Spread *spread, Node *before)
+{
+    Alignment *alignment = spread->alignment;
+    for (int i = 0; i < before->input_count && !is_used(output(before, 0)); i++) {
+        const Value *after =
+            input(before, i) ? alignment->values[BEFORE][input(before, i)->id] : NULL;
+        int readers = 0;
+        for (const Use *use = after ? after->uses : NULL; use && readers++ < MOST_READERS;
+             use = use->next)
+            if (may_pair(alignment, before, use->node) && !is_used(output(use->node, 0)))
+                pair_nodes(spread, before, use->node);
+    }
+}
+
 static bool is_explained(const Alignment *alignment, int side, const Value *value)
 {
     return value->producer && !value->tensor && !alignment->nodes[side][value->producer->id];
 }
 
-/* An operand that comes from an unpaired node is that node's change, not its reader's. A weight's
- * content is compared with the weights. */
+/* An operand that comes from an unpaired node is that node's change, not its reader's, unless a
+ * weight takes its place. A weight's content is compared with the weights. */
 bool same_operand(Alignment *alignment, const Value *before, const Value *after)
 {
     if (!before || !after)
@@ -310,7 +333,8 @@ bool same_operand(Alignment *alignment, const Value *before, const Value *after)
                       !after->as_input && !before->tensor && !after->tensor;
     return alignment->values[BEFORE][before->id] == after ||
            (are_sparse && equals(before->name, after->name)) ||
-           is_explained(alignment, BEFORE, before) || is_explained(alignment, AFTER, after);
+           (is_explained(alignment, BEFORE, before) && !is_weight(after)) ||
+           (is_explained(alignment, AFTER, after) && !is_weight(before));
 }
 
 static bool same_attr(Alignment *alignment, const Attr *a, const Attr *b)
@@ -373,6 +397,12 @@ void align_models(Alignment *alignment)
     pair_weights(&spread);
     spread_pairs(&spread);
     pair_boundaries(&spread);
+    pair_names(&spread);
+    pair_boundaries(&spread);
+    EACH_GRAPH (graph, alignment->model[BEFORE])
+        EACH_NODE (node, graph)
+            pair_unread(&spread, node);
+    spread_pairs(&spread);
     EACH_GRAPH (graph, alignment->model[BEFORE]) {
         EACH_NODE (node, graph) {
             const Node *after = alignment->nodes[BEFORE][node->id];

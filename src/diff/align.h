@@ -34,8 +34,8 @@ bool is_weight(const Value *value);
 Values weights_of(const Model *model, Arena *arena);
 /* A value that is made of the inputs' sizes alone, and is shown as those. */
 bool is_sizes(const Value *value);
-const char *sizes_text(const Value *value, Arena *arena);
+const char *sizes_text(const Value *value, bool with_names, Arena *arena);
 
 /* The later stages of diff_models(). */
 void diff_weights(Alignment *alignment, Diff *diff);
-void diff_nodes(const Alignment *alignment, bool is_rewrite, Diff *diff);
+void diff_nodes(Alignment *alignment, bool is_rewrite, Diff *diff);

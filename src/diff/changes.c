@@ -13,10 +13,11 @@ typedef struct Hunk {
 } Hunk;
 
 typedef struct Gatherer {
-    const Alignment *alignment;
+    Alignment *alignment;
     Arena *arena;
     int *layers[SIDES];
     uint32_t *parents; /* a union-find over both models' nodes */
+    bool shows_sizes;  /* nothing else differs */
 } Gatherer;
 
 static uint32_t index_of(const Gatherer *gatherer, int side, const Node *node)
@@ -35,7 +36,8 @@ static uint32_t root_of(const Gatherer *gatherer, uint32_t index)
 
 static bool is_shown(const Gatherer *gatherer, int side, const Node *node)
 {
-    return node && gatherer->alignment->differs[side][node->id] && !is_sizes(output(node, 0));
+    return node && gatherer->alignment->differs[side][node->id] &&
+           (gatherer->shows_sizes || !is_sizes(output(node, 0)));
 }
 
 static void unite(Gatherer *gatherer, int side_a, const Node *a, int side_b, const Node *b)
@@ -45,13 +47,15 @@ static void unite(Gatherer *gatherer, int side_a, const Node *a, int side_b, con
             root_of(gatherer, index_of(gatherer, side_b, b));
 }
 
-/* A change ends at a value that both models have, and at the end of a layer. */
+/* A change ends at the end of a layer, and at a value that both models have, unless that is an
+ * output: a cache is returned from the middle of attention. */
 static void connect(Gatherer *gatherer, int side, const Node *node)
 {
     const Alignment *alignment = gatherer->alignment;
     for (int i = 0; i < node->input_count; i++) {
         const Value *value = input(node, i);
-        if (value && value->producer && !alignment->values[side][value->id] &&
+        if (value && value->producer &&
+            (!alignment->values[side][value->id] || is_graph_output(value)) &&
             gatherer->layers[side][value->producer->id] == gatherer->layers[side][node->id])
             unite(gatherer, side, node, side, value->producer);
     }
@@ -65,16 +69,21 @@ static void connect(Gatherer *gatherer, int side, const Node *node)
 
 /* Names values within a hunk. Values that both models have get letters, the others numbers. */
 typedef struct Namer {
-    const Alignment *alignment;
+    Alignment *alignment;
     Arena *arena;
     Map *names;
     int *counts; /* of numbers, then of letters */
     int side;
     bool is_signature; /* leave out what differs from layer to layer */
+    bool shows_sizes;
+    const Node *node; /* the one being written */
 } Namer;
 
+/* A constant or sizes. */
 static const char *literal(const Namer *namer, const Value *value)
 {
+    if (!value->tensor)
+        return sizes_text(value, !namer->is_signature, namer->arena);
     Buffer out = {0};
     if (!is_weight(value)) {
         print_elements(&out, value->tensor);
@@ -85,6 +94,32 @@ static const char *literal(const Namer *namer, const Value *value)
     }
     print_tensor_type(&out, value->tensor);
     return buffer_finish(&out, namer->arena);
+}
+
+/* Whether the node's counterpart reads another literal in its place, which is written alike. */
+static bool is_mistakable(const Namer *namer, const Value *value, const char *text)
+{
+    const Node *twin = namer->alignment->nodes[namer->side][namer->node->id];
+    for (int i = 0; twin && i < namer->node->input_count; i++) {
+        const Value *other = input(twin, i);
+        if (input(namer->node, i) == value && other && (other->tensor || is_sizes(other)) &&
+            equals(text, literal(namer, other)) &&
+            !same_operand(namer->alignment, namer->side == BEFORE ? value : other,
+                          namer->side == BEFORE ? other : value))
+            return true;
+    }
+    return false;
+}
+
+static const char *literal_name(const Namer *namer, const Value *value)
+{
+    const char *text = literal(namer, value);
+    if (!is_mistakable(namer, value, text))
+        return text;
+    if (!is_weight(value))
+        return arena_printf(namer->arena, "%s %s", dtype_onnx_name(value->type.dtype), text);
+    return arena_printf(namer->arena, "%s '%s'", text,
+                        namer->is_signature ? "" : printable(namer->arena, value->name));
 }
 
 static const char *port_name(const Namer *namer, const Value *value)
@@ -102,10 +137,8 @@ static const char *local_name(const Value *value, const void *context)
     const Namer *namer = context;
     if (!value->graph->owner && (value->as_input || is_graph_output(value)))
         return port_name(namer, value);
-    if (value->tensor)
-        return literal(namer, value);
-    if (is_sizes(value))
-        return namer->is_signature ? "sizes" : sizes_text(value, namer->arena);
+    if (value->tensor || (is_sizes(value) && !namer->shows_sizes))
+        return literal_name(namer, value);
     const Value *other = namer->alignment->values[namer->side][value->id];
     const Value *key = namer->side == AFTER && other ? other : value;
     void **slot = map_slot(namer->names, &key, sizeof(const Value *));
@@ -124,10 +157,11 @@ static void write_lines(const Gatherer *gatherer, const Hunk *hunk, bool is_sign
     Map names = {arena}, places = {arena};
     int counts[2] = {0};
     for (int side = BEFORE; side < SIDES; side++) {
-        Namer namer = {gatherer->alignment, arena, &names, counts, side, is_signature};
+        Namer namer = {gatherer->alignment,  arena, &names, counts, side, is_signature,
+                       gatherer->shows_sizes};
         lines[side] = (Lines){0};
         EACH (each, hunk->nodes[side]) {
-            const Node *node = *each;
+            const Node *node = namer.node = *each;
             Line line = {.op = printable(arena, node->type)};
             for (int i = 0; i < node->input_count; i++) {
                 const Value *value = input(node, i);
@@ -207,12 +241,23 @@ static void add_hunk(const Gatherer *gatherer, const Hunk *hunk, bool is_rewrite
         add_passes(gatherer, hunk, change);
 }
 
-static Gatherer connect_all(const Alignment *alignment)
+static bool only_sizes_differ(const Alignment *alignment)
+{
+    for (int side = BEFORE; side < SIDES; side++)
+        EACH_GRAPH (graph, alignment->model[side])
+            EACH_NODE (node, graph)
+                if (alignment->differs[side][node->id] && !is_sizes(output(node, 0)))
+                    return false;
+    return true;
+}
+
+static Gatherer connect_all(Alignment *alignment)
 {
     Arena *arena = alignment->arena;
     uint32_t count = (uint32_t)alignment->model[BEFORE]->nodes.count +
                      (uint32_t)alignment->model[AFTER]->nodes.count;
-    Gatherer gatherer = {alignment, arena, .parents = NEW(arena, uint32_t, count)};
+    Gatherer gatherer = {alignment, arena, .parents = NEW(arena, uint32_t, count),
+                         .shows_sizes = only_sizes_differ(alignment)};
     for (uint32_t i = 0; i < count; i++)
         gatherer.parents[i] = i;
     for (int side = BEFORE; side < SIDES; side++) {
@@ -235,7 +280,7 @@ static Gatherer connect_all(const Alignment *alignment)
     return gatherer;
 }
 
-void diff_nodes(const Alignment *alignment, bool is_rewrite, Diff *diff)
+void diff_nodes(Alignment *alignment, bool is_rewrite, Diff *diff)
 {
     Arena *arena = alignment->arena;
     Gatherer gatherer = connect_all(alignment);

@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "diff/align.h"
 #include "diff/interface.h"
+#include "io/print.h"
 
 static void add_to_both(Arena *arena, Diff *diff, const char *what)
 {
@@ -18,6 +19,54 @@ static Strings port_names(const Graph *graph, Arena *arena)
     EACH (out, graph->outputs)
         PUSH(arena, &names, (*out)->use.value->name);
     return names;
+}
+
+/* A line spells out only a tensor's type, not a sequence's, a map's or an optional's. */
+static void diff_other_type(Alignment *alignment, Diff *diff, const char *port, const Value *value,
+                            const Declaration *before, const Declaration *after)
+{
+    Arena *arena = alignment->arena;
+    if (before->dtype == NO_DTYPE && before->origin && after->origin &&
+        !same_messages(alignment->models, before->origin, after->origin))
+        add_to_both(arena, diff,
+                    arena_printf(arena, "the type of %s %s", port, printable(arena, value->name)));
+}
+
+/* "(float[4], bool) => (float[4])" */
+static const char *graph_type(const Graph *graph, Arena *arena)
+{
+    Buffer out = {0};
+    buffer_printf(&out, "(");
+    EACH (value, graph->inputs) {
+        buffer_printf(&out, "%s", value == graph->inputs.at ? "" : ", ");
+        print_declaration(&out, (*value)->as_input);
+    }
+    buffer_printf(&out, ") => (");
+    EACH (each, graph->outputs) {
+        buffer_printf(&out, "%s", each == graph->outputs.at ? "" : ", ");
+        print_declaration(&out, (*each)->declared);
+    }
+    buffer_printf(&out, ")");
+    return buffer_finish(&out, arena);
+}
+
+static void diff_subgraph_types(const Alignment *alignment, const Node *before, Diff *diff)
+{
+    Arena *arena = alignment->arena;
+    const Node *after = alignment->nodes[BEFORE][before->id];
+    EACH (attr, before->attrs) {
+        const Attr *other =
+            after && attr->kind == ATTR_GRAPH ? find_attr(after, attr->name, ATTR_GRAPH) : NULL;
+        if (!other)
+            continue;
+        const char *types[SIDES] = {graph_type(attr->graphs[0], arena),
+                                    graph_type(other->graphs[0], arena)};
+        for (int side = BEFORE; side < SIDES && !equals(types[BEFORE], types[AFTER]); side++)
+            PUSH(arena, &diff->sides[side].interface,
+                 printable(arena,
+                           arena_printf(arena, "%s of '%s': %s", attr->name,
+                                        node_label(side == BEFORE ? before : after), types[side])));
+    }
 }
 
 /* What the lines of the interface do not show. */
@@ -38,7 +87,19 @@ static void diff_insides(Alignment *alignment, Diff *diff)
             add_to_both(
                 arena, diff,
                 arena_printf(arena, "the value of output %s", printable(arena, before->name)));
+        if (equals(before->name, after->name))
+            diff_other_type(alignment, diff, "output", before, a->graph->outputs.at[i]->declared,
+                            b->graph->outputs.at[i]->declared);
     }
+    for (size_t i = 0; has_same_lines && i < MIN(a->graph->inputs.count, b->graph->inputs.count);
+         i++) {
+        const Value *before = a->graph->inputs.at[i], *after = b->graph->inputs.at[i];
+        if (equals(before->name, after->name))
+            diff_other_type(alignment, diff, "input", before, before->as_input, after->as_input);
+    }
+    EACH_GRAPH (graph, a)
+        EACH_NODE (node, graph)
+            diff_subgraph_types(alignment, node, diff);
     Map functions = {arena};
     EACH (function, a->functions)
         *map_name_slot(&functions, arena_printf(arena, "%s.%s", function->domain, function->name)) =

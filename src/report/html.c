@@ -27,7 +27,8 @@ static const char head[] =
     ".before { --side: var(--before) } .after { --side: var(--after) }\n"
     "summary, pre.before, pre.after { color: var(--side) } summary { cursor: pointer }\n"
     "pre { overflow-x: auto; font-size: 12px; margin: .3rem 0 }\n"
-    "svg { display: block; margin: .4rem auto; max-width: 100%; height: auto; font-size: 12px }\n"
+    "svg { display: block; margin: .4rem auto; max-width: 100%; height: auto; font: 11px monospace "
+    "}\n"
     "rect { fill: color-mix(in srgb, var(--side) 14%, Canvas); stroke: var(--side) }\n"
     "text { fill: CanvasText; text-anchor: middle } path { fill: none; stroke: #888 }\n"
     "</style>\n";
