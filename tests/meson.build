@@ -17,3 +17,11 @@ foreach pass : [
 ]
   test(pass, runner, args: meson.current_source_dir() / 'passes' / pass, suite: 'passes')
 endforeach
+
+ort_headers = meson.project_source_root() / '.deps/include/onnxruntime/core/session'
+if import('fs').is_file(ort_headers / 'onnxruntime_c_api.h')
+  ort_api = executable(
+    'ort_api', 'unit/ort_api.c', include_directories: includes, c_args: ['-isystem', ort_headers],
+  )
+  test('ort_api', ort_api, suite: 'unit')
+endif
