@@ -29,39 +29,41 @@ static Node *find_head(Value *logits, Values *path, Arena *arena)
     return NULL;
 }
 
-/* Among the new tokens, as [batch, 1]. */
-static Value *emit_last_real(Rewriter *rw, const Outline *outline, Value *sequence)
+/* Each row's last real token among the new ones, as [batch, 1]. */
+static Value *emit_last_real(Rewriter *rw, const Outline *outline, Value *x)
 {
-    Value *mask = emit_cast(rw, outline->decoder.mask, I64);
-    Value *zero = emit_scalar(rw, I64, 0), *one = emit_scalar(rw, I64, 1);
-    /* Here padding is on the right and in the first call only, and the mask may have any width. */
+    Value *mask = emit_cast(rw, outline->decoder.mask, I64), *one = emit_scalar(rw, I64, 1),
+          *axis = emit_ints(rw, INTS(1));
+    Value *sequence = emit(rw, OP_Gather, IN(emit(rw, OP_Shape, IN(x), NO_ATTRS), axis), NO_ATTRS),
+          *count;
     if (outline->has_gqa && !outline->moves_padding) {
+        /* Padding is on the right and in the first call only, and the mask may have any width. No
+         * size enters the arithmetic, since copying one to the device would end graph capture. */
         Value *real =
-            emit(rw, OP_Min, IN(emit_on_axes(rw, OP_ReduceSum, mask, INTS(1), NO_ATTRS), sequence),
-                 NO_ATTRS);
-        return emit(rw, OP_Sub, IN(emit(rw, OP_Max, IN(real, one), NO_ATTRS), one), NO_ATTRS);
+            emit(rw, OP_Slice, IN(mask, emit_ints(rw, INTS(0)), sequence, axis), NO_ATTRS);
+        count = emit(rw, OP_Max, IN(emit_on_axes(rw, OP_ReduceSum, real, INTS(1), NO_ATTRS), one),
+                     NO_ATTRS);
+    } else {
+        Value *start = emit(rw, OP_Neg, IN(sequence), NO_ATTRS);
+        Value *real =
+            emit(rw, OP_Slice, IN(mask, start, emit_ints(rw, INTS(INT64_MAX)), axis), NO_ATTRS);
+        Value *ones = emit(rw, OP_Max, IN(real, one), NO_ATTRS);
+        Value *numbers =
+            emit(rw, OP_Mul, IN(real, emit(rw, OP_CumSum, IN(ones, one), NO_ATTRS)), NO_ATTRS);
+        count = emit_on_axes(rw, OP_ReduceMax, numbers, INTS(1), NO_ATTRS);
     }
-    Value *start = emit_reshape(rw, emit(rw, OP_Neg, IN(sequence), NO_ATTRS), DIMS(dim_of(1)));
-    Value *end = emit_ints(rw, INTS(INT64_MAX)), *axis = emit_ints(rw, INTS(1));
-    Value *real = emit(rw, OP_Slice, IN(mask, start, end, axis), NO_ATTRS);
-    Value *slots = emit(rw, OP_Range, IN(zero, sequence, one), NO_ATTRS);
-    return emit_on_axes(rw, OP_ReduceMax, emit(rw, OP_Mul, IN(real, slots), NO_ATTRS), INTS(1),
-                        NO_ATTRS);
+    return emit(rw, OP_Sub, IN(count, one), NO_ATTRS);
 }
 
 static Value *emit_last_token(Rewriter *rw, const Outline *outline, Value *x)
 {
     if (!outline->decoder.mask)
         return emit_slice(rw, x, 1, -1, INT64_MAX);
-    Value *shape = emit(rw, OP_Shape, IN(x), NO_ATTRS), *zero = emit_scalar(rw, I64, 0);
-    Value *batch = emit(rw, OP_Gather, IN(shape, zero), NO_ATTRS);
-    Value *sequence = emit(rw, OP_Gather, IN(shape, emit_scalar(rw, I64, 1)), NO_ATTRS);
-    Value *count = emit(rw, OP_Mul, IN(batch, sequence), NO_ATTRS);
-    Value *rows = emit_reshape(rw, emit(rw, OP_Range, IN(zero, count, sequence), NO_ATTRS),
-                               DIMS(dim_of(-1), dim_of(1)));
-    Value *slots = emit(rw, OP_Add, IN(rows, emit_last_real(rw, outline, sequence)), NO_ATTRS);
-    return emit(rw, OP_Gather, IN(emit(rw, OP_Flatten, IN(x), ATTRS(INT(axis, 2))), slots),
-                NO_ATTRS);
+    Value *index =
+        emit_on_axes(rw, OP_Unsqueeze, emit_last_real(rw, outline, x), INTS(2), NO_ATTRS);
+    Value *width = emit_slice(rw, emit(rw, OP_Shape, IN(x), NO_ATTRS), 0, 2, 3);
+    return emit(rw, OP_GatherElements, IN(x, emit(rw, OP_Expand, IN(index, width), NO_ATTRS)),
+                ATTRS(INT(axis, 1)));
 }
 
 bool keep_last_token(Rewriter *rw)

@@ -72,6 +72,18 @@ static bool check_model_fits(Rewriter *rw, const Decoder *decoder, int64_t *leng
                            reader->type, node_label(reader));
 }
 
+/* The gqa pass takes max(real tokens, new tokens) for a row's length, which keeps NaN away from
+ * unfused layers. There are none here, and copying a size to the device would end graph capture. */
+static void count_real_tokens_only(const Node *gqa)
+{
+    const Node *cast = made_by(input(gqa, GQA_LAST_SLOTS), OP_Cast);
+    Node *less_one = cast ? made_by(input(cast, 0), OP_Sub) : NULL;
+    const Node *larger = less_one ? made_by(input(less_one, 0), OP_Max) : NULL;
+    if (larger && made_by(input(larger, 0), OP_ReduceSum) && larger->input_count == 2 &&
+        input(larger, 1)->type.elements)
+        set_input(less_one, 0, input(larger, 0));
+}
+
 /* A batched prompt is taken only if the total length is that of the prompt. Where that length is
  * read on the host, computing it would end graph capture, so there it stays the mask's width. */
 static void compute_total(Rewriter *rw, Node *gqa)
@@ -97,9 +109,8 @@ bool fix_cache_length(Rewriter *rw)
     Decoder decoder = find_decoder(rw->model, rw->arena);
     size_t fixed = 0;
     EACH (cache, decoder.caches)
-        fixed += (*cache)->as_input->dims[2].size ==
-                     MIN(rw->settings->max_seq_len, (*cache)->as_input->dims[2].size) &&
-                 (*cache)->as_input->dims[2].size > 0;
+        fixed += (*cache)->as_input->dims[2].size > 0 &&
+                 (*cache)->as_input->dims[2].size <= rw->settings->max_seq_len;
     if (fixed && fixed == decoder.caches.count) {
         rw->tally->already += decoder.attentions.count;
         return true;
@@ -112,6 +123,7 @@ bool fix_cache_length(Rewriter *rw)
             declare_size(input(attention->node, GQA_PAST_KEY + i), 2, length);
             declare_size(output(attention->node, 1 + i), 2, length);
         }
+        count_real_tokens_only(attention->node);
         compute_total(rw, attention->node);
         rw->tally->taken++;
     }
