@@ -101,5 +101,14 @@ bool quantize_cache(Rewriter *rw)
     if (rw->tally->taken && !rw->settings->scale_file)
         add_warning(rw->ledger, "fp8-kv-cache uses scales of 1.0, so keys and values beyond 448 "
                                 "are clipped; give calibrated ones with --kv-cache-scale-file");
+    /* ONNX Runtime 1.30 does not copy a quantized past into a separate present. */
+
+    if (rw->tally->taken)
+        add_assumption(rw->ledger, "cache-in-place",
+                       "Each present is bound to its past's memory; otherwise an fp8 cache is lost "
+                       "between calls, with no error.");
+    if (rw->tally->taken && !rw->settings->wants_static_cache)
+        add_warning(rw->ledger, "an fp8 cache gives wrong results unless it is updated in place; "
+                                "add static-cache, or bind each present to its past");
     return !is_measured || raise_opset(rw, FP8_OPSET);
 }

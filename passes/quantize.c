@@ -79,11 +79,15 @@ static bool check_format(Rewriter *rw, Dtype dtype)
         if (runs(target, other, dtype))
             PUSH(rw->arena, &ways, arena_printf(rw->arena, "--quantize %s", other->name));
     EACH (provider, target->table->providers) {
-        Target newest = {NULL, *provider, NEVER - 1};
-        if (runs(&newest, format, dtype) || runs(&newest, format, F16))
+        Dtype fitting = runs(&(Target){NULL, *provider, NEVER - 1}, format, dtype) ? dtype : F16;
+        Version since = provider_since(*provider, capability_for(format), fitting);
+        bool is_later = !runs(&(Target){NULL, *provider, target->version}, format, fitting);
+        if (runs(&(Target){NULL, *provider, NEVER - 1}, format, fitting))
             PUSH(rw->arena, &ways,
-                 arena_printf(rw->arena, "--ep %s%s", (*provider)->name,
-                              runs(&newest, format, dtype) ? "" : " --dtype f16"));
+                 arena_printf(rw->arena, "--ep %s%s%s%s", (*provider)->name,
+                              fitting == dtype ? "" : " --dtype f16",
+                              is_later ? " --ort-version " : "",
+                              is_later ? format_version(rw->arena, since) : ""));
     }
     return fail(rw->err,
                 "%s on ONNX Runtime %s cannot run %s weights with %s activations; these can: %s",
@@ -186,33 +190,56 @@ static bool is_candidate(Rewriter *rw, Projection *projection)
            decline(rw, "'%s' stays in float: it routes tokens to experts", name);
 }
 
-static bool quantize_projection(Rewriter *rw, const Projection *projection)
+/* A weight's quantized tensors. */
+typedef struct Stored {
+    const Quantized *quantized;
+    Value *values[FAMILY_SIZE];
+} Stored;
+
+/* Products that read one weight the same way share these. */
+static Stored *store_quantized(Rewriter *rw, const Projection *projection)
 {
     static const char *const suffixes[FAMILY_SIZE] = {"codes", "scales", "zero_points"};
     const Settings *settings = rw->settings;
+    const uint32_t key[] = {projection->stored->id, projection->is_stored_turned};
+    Stored *stored = map_get(&rw->shared, key, sizeof key);
+    if (stored)
+        return stored;
     int64_t block = settings->format->block ? settings->format->block
                     : settings->block_size  ? settings->block_size
                                             : DEFAULT_BLOCK;
     const char *name = projection->stored->name;
-    Node *node = rw->root, *lookup;
-    if (!check_format(rw, projection->weight->dtype) || !find_tied_lookup(rw, projection, &lookup))
-        return false;
-    Quantized *quantized = quantize_weight(&rw->model->arena, projection->weight, name,
-                                           settings->format, block, &settings->workers, rw->err);
+    const Quantized *quantized =
+        quantize_weight(&rw->model->arena, projection->weight, name, settings->format, block,
+                        &settings->workers, rw->err);
     if (!quantized)
-        return false;
+        return NULL;
     PUSH(&rw->ledger->arena, &rw->ledger->quantized, quantized);
-
-    Value *in[FAMILY_SIZE] = {0};
+    stored = *map_slot(&rw->shared, key, sizeof key) = NEW(rw->arena, Stored, 1);
+    stored->quantized = quantized;
+    /* They go where the weight is, which may be an outer graph. */
+    Node *root = rw->root;
+    rw->root = projection->stored->graph->first;
     for (int i = 0; i < quantized->family.count; i++)
-        in[i] = emit_weight(rw, arena_printf(rw->arena, "%s_%s", name, suffixes[i]),
-                            quantized->family.members[i]);
-    if (lookup && can_share(rw, projection, lookup, block))
-        share_with_lookup(rw, lookup, quantized, in);
-    else if (lookup || !owns_weight(projection))
-        add_remark(rw, "'%s' is also read elsewhere, so its %s in float may stay too", name,
-                   format_size(rw->arena, projection->weight->size));
-    Value *y = emit_product(rw, projection, quantized, in);
+        stored->values[i] = emit_weight(rw, arena_printf(rw->arena, "%s_%s", name, suffixes[i]),
+                                        quantized->family.members[i]);
+    rw->root = root;
+    return stored;
+}
+
+static bool quantize_projection(Rewriter *rw, const Projection *projection)
+{
+    Node *node = rw->root, *lookup;
+    Stored *stored;
+    if (!check_format(rw, projection->weight->dtype) ||
+        !find_tied_lookup(rw, projection, &lookup) || !(stored = store_quantized(rw, projection)))
+        return false;
+    if (lookup && can_share(rw, projection, lookup, stored->quantized->block))
+        share_with_lookup(rw, lookup, stored->quantized, stored->values);
+    else if (lookup)
+        add_remark(rw, "'%s' is also looked up, so its %s in float stay too",
+                   projection->stored->name, format_size(rw->arena, projection->weight->size));
+    Value *y = emit_product(rw, projection, stored->quantized, stored->values);
     replace(output(node, 0),
             input(node, 2) ? emit(rw, OP_Add, IN(y, input(node, 2)), NO_ATTRS) : y);
     rw->tally->taken++;

@@ -62,9 +62,11 @@ static bool feed_input(Talk *talk, const Value *input, Blob *blob)
     for (int axis = 0; axis < blob->rank; axis++)
         blob->dims[axis] = declared->dims[axis].size >= 0 ? declared->dims[axis].size : 3;
     blob->dims[first] = talk->batch;
+    /* A static cache takes a mask of its own width, except for a prompt with several rows. */
+    int64_t mask_width =
+        MAX(talk->past + talk->fresh, talk->batch == 1 ? trial->outline->caches.at[0].dims[2] : 0);
     blob->dims[first + 1] =
-        kind != FOR_MASK ? talk->fresh
-                         : MAX(talk->past + talk->fresh, trial->outline->caches.at[0].dims[2]);
+        kind != FOR_MASK ? talk->fresh : MAX(mask_width, declared->dims[1].size);
     if (!blob_create(trial->runtime, blob, trial->err))
         return false;
     int64_t width = count_elements(blob->rank - first - 2, blob->dims + first + 2),
