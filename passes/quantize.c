@@ -120,20 +120,19 @@ static Value *emit_product(Rewriter *rw, const Projection *projection, const Qua
                            Value *in[FAMILY_SIZE])
 {
     const Format *format = quantized->format;
+    Value *x = input(projection->product, 0); /* the lookup that it read may have been replaced */
     if (format->kind == MXFP8)
-        return emit(rw, OP_MatMulFp8, IN(projection->x, in[CODES], in[SCALES]),
+        return emit(rw, OP_MatMulFp8, IN(x, in[CODES], in[SCALES]),
                     ATTRS(INT(block_size, quantized->block)));
     if (format->kind != AFFINE)
-        return emit(
-            rw, OP_MatMulFp4,
-            IN(projection->x, in[CODES], in[SCALES], emit_scalar(rw, F32, quantized->factor)),
-            NO_ATTRS);
+        return emit(rw, OP_MatMulFp4,
+                    IN(x, in[CODES], in[SCALES], emit_scalar(rw, F32, quantized->factor)),
+                    NO_ATTRS);
     Attrs attrs = ATTRS(INT(K, projection->weight->dims[1]), INT(N, projection->outputs),
                         INT(bits, format->bits), INT(block_size, quantized->block),
                         INT(accuracy_level, INT8_ACTIVATIONS));
     attrs.count -= !target_can(&rw->settings->target, CAN_NBITS_INT8, projection->weight->dtype);
-    return emit(rw, OP_MatMulNBits, IN(projection->x, in[CODES], in[SCALES], in[ZERO_POINTS]),
-                attrs);
+    return emit(rw, OP_MatMulNBits, IN(x, in[CODES], in[SCALES], in[ZERO_POINTS]), attrs);
 }
 
 static bool can_share(const Rewriter *rw, const Projection *projection, const Node *lookup,

@@ -139,15 +139,6 @@ static bool plan_layer(Planner *planner, const Attention *attention, Plan *plan)
     return target_takes(rw, plan) && plan_feeds(planner, plan);
 }
 
-static bool function_attends(const Model *model, const Node *node)
-{
-    EACH (function, model->functions)
-        if (function->attends && equals(function->name, node->type) &&
-            equals(function->domain, node->domain))
-            return true;
-    return false;
-}
-
 /* A call may reach attention through other functions, so any call that takes a cache counts. */
 static void decline_functions(Rewriter *rw, const Decoder *decoder)
 {
@@ -157,9 +148,9 @@ static void decline_functions(Rewriter *rw, const Decoder *decoder)
             takes_cache |=
                 input(node, i) && input(node, i)->as_input && input(node, i)->type.rank == 4;
         rw->root = node;
-        if (node->op == OP_UNKNOWN &&
-            (function_attends(rw->model, node) || (takes_cache && !decoder->attentions.count &&
-                                                   model_attends_in_functions(rw->model)))) {
+        const Function *function = function_called_by(node);
+        if (function && (function->attends || (takes_cache && !decoder->attentions.count &&
+                                               model_attends_in_functions(rw->model)))) {
             decline(rw, "its attention is inside the local function '%s'", node->type);
             suggest(rw, "inlining first, with onnx.inliner.inline_local_functions");
         }

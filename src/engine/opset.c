@@ -53,15 +53,6 @@ static bool upgrade_node(Rewriter *rw, int64_t opset)
     return true;
 }
 
-static bool calls_function(const Model *model, const Node *node)
-{
-    EACH (function, model->functions)
-        if (node->op == OP_UNKNOWN && equals(function->name, node->type) &&
-            equals(function->domain, node->domain))
-            return true;
-    return false;
-}
-
 bool raise_opset(Rewriter *rw, int64_t opset)
 {
     Model *model = rw->model;
@@ -72,7 +63,7 @@ bool raise_opset(Rewriter *rw, int64_t opset)
     EACH_GRAPH (graph, model) {
         EACH_NODE (node, graph) {
             rw->root = node;
-            bool ok = !calls_function(model, node);
+            bool ok = !function_called_by(node);
             for (int64_t next = from + 1; ok && next <= opset && is_onnx_domain(node->domain);
                  next++)
                 ok = upgrade_node(rw, next);

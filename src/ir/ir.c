@@ -30,6 +30,15 @@ int64_t model_opset(const Model *model, const char *domain)
     return 0;
 }
 
+const Function *function_called_by(const Node *node)
+{
+    EACH (function, node->graph->model->functions)
+        if (node->op == OP_UNKNOWN && equals(function->name, node->type) &&
+            equals(function->domain, node->domain))
+            return function;
+    return NULL;
+}
+
 bool model_attends_in_functions(const Model *model)
 {
     EACH (function, model->functions)

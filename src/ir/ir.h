@@ -155,6 +155,9 @@ Model *model_new(void);
 void model_free(Model *model);
 /* The imported version of a domain, or 0. */
 int64_t model_opset(const Model *model, const char *domain);
+/* The local function that a node calls, or NULL. A runtime prefers its own operator of that name.
+ */
+const Function *function_called_by(const Node *node);
 bool model_attends_in_functions(const Model *model);
 size_t model_live_nodes(const Model *model);
 

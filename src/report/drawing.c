@@ -1,5 +1,7 @@
 /* Draws nodes in rows, each as late as its readers allow and near the middle of those. */
-#include "report/html.h"
+#include "report/drawing.h"
+
+#include "report/phrases.h"
 
 #include <stdlib.h>
 #include <string.h>

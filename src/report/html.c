@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "report/changes.h"
+#include "report/drawing.h"
 #include "report/summary.h"
 
 #include <stdlib.h>
@@ -32,16 +33,6 @@ static const char head[] =
     "rect { fill: color-mix(in srgb, var(--side) 14%, Canvas); stroke: var(--side) }\n"
     "text { fill: CanvasText; text-anchor: middle } path { fill: none; stroke: #888 }\n"
     "</style>\n";
-
-void print_escaped(Buffer *out, const char *text)
-{
-    for (; *text; text++) {
-        if (strchr("&<>\"'", *text))
-            buffer_printf(out, "&#%d;", *text);
-        else
-            buffer_append(out, text, 1);
-    }
-}
 
 static void print_element(Buffer *out, const char *tag, const char *text)
 {

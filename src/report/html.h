@@ -7,8 +7,3 @@
 
 /* With a ledger, the page has the table of passes. */
 void print_page(Buffer *out, const Diff *diff, const Ledger *ledger);
-
-/* For report/drawing.c: text with all that means something in HTML escaped. */
-void print_escaped(Buffer *out, const char *text);
-/* One side of a change as an SVG graph. */
-void draw_lines(Buffer *out, Lines lines);

@@ -65,3 +65,13 @@ void add_texts(cJSON *parent, const char *key, Strings texts)
     EACH (text, texts)
         add_text(list, NULL, *text);
 }
+
+void print_escaped(Buffer *out, const char *text)
+{
+    for (; *text; text++) {
+        if (strchr("&<>\"'", *text))
+            buffer_printf(out, "&#%d;", *text);
+        else
+            buffer_append(out, text, 1);
+    }
+}

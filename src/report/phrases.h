@@ -14,6 +14,9 @@ void print_row(Buffer *out, const char *label, const char *format, ...) PRINTF(3
 /* "layers 0-2, 5", from rising numbers. */
 const char *format_layers(Arena *arena, const int *layers, size_t count);
 
+/* Text with all that means something in HTML escaped. */
+void print_escaped(Buffer *out, const char *text);
+
 cJSON *new_document(void);
 cJSON *add_item(cJSON *list);
 /* Adds someone else's text as valid UTF-8 without control characters; NULL becomes null. Without a

@@ -33,7 +33,7 @@ cJSON *table_to_json(const Table *table)
     EACH (provider, table->providers) {
         cJSON *item = cJSON_CreateObject();
         cJSON_AddItemToArray(list, item);
-        cJSON_AddStringToObject(item, "name", printable(table->arena, (*provider)->name));
+        cJSON_AddStringToObject(item, "name", (*provider)->name);
         cJSON_AddNumberToObject(item, "max_tensor_bytes", (double)(*provider)->largest_tensor);
         cJSON *rows = cJSON_AddArrayToObject(item, "rows");
         for (Capability capability = 0; capability < CAPABILITY_COUNT; capability++)
@@ -90,6 +90,12 @@ static bool read_row(Reader *reader, const cJSON *row, Provider *provider, uint6
     return true;
 }
 
+/* A stray space or capital would make a new provider, and leave the one that was meant as it is. */
+static bool is_provider_name(const char *name)
+{
+    return *name && !name[strspn(name, "abcdefghijklmnopqrstuvwxyz0123456789-_.")];
+}
+
 static bool read_provider(Reader *reader, const cJSON *item)
 {
     const Json *json = &reader->json;
@@ -97,8 +103,10 @@ static bool read_provider(Reader *reader, const cJSON *item)
         return false;
     const cJSON *name = json_get(item, "name"), *rows = json_get(item, "rows");
     const cJSON *limit = json_get(item, "max_tensor_bytes");
-    if (!cJSON_IsString(name) || !*name->valuestring)
-        return json_fail(json, name ? name : item, reader->err, "needs a 'name' that is text");
+    if (!cJSON_IsString(name) || !is_provider_name(name->valuestring))
+        return json_fail(json, name ? name : item, reader->err,
+                         "%s lower-case letters, digits, '-', '_' and '.'",
+                         name ? "may have only" : "needs a 'name' of");
     if (rows && !cJSON_IsArray(rows))
         return json_fail(json, rows, reader->err, "must be a list");
     if (limit && !(cJSON_IsNumber(limit) && limit->valuedouble >= 0 && limit->valuedouble < 0x1p62))
