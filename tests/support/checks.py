@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import onnx
+import onnxruntime
 from compare_decoders import DTYPES, SCENARIOS, Scenario, judge, open_model
 
 from support.cli import Result, rewrite, snapshot
@@ -13,6 +14,8 @@ from support.cli import Result, rewrite, snapshot
 # Padding ends up in the middle of a row once a right-padded prompt is continued.
 NO_MID_ROW_PADDING = {name: s for name, s in SCENARIOS.items() if name != "right-padded"}
 UNPADDED = {name: SCENARIOS[name] for name in ("single", "chunked", "batch")}
+RUNTIME = max(Path(onnxruntime.__file__).parent.glob("capi/libonnxruntime.*"))
+VERIFY = ("--verify", "--ort-lib", RUNTIME)
 
 
 def evaluate(path: Path, feed: dict[str, Any]) -> list[np.ndarray]:
