@@ -38,8 +38,9 @@ static bool fold_initializer(Rewriter *rw)
     int axis = axis_of((Call){node}, 0);
     const Tensor *folded = NULL;
     if (node->op == OP_Transpose ? perm_of((Call){node}, perm) : axis >= 0)
-        folded = node->op == OP_Transpose ? tensor_transpose(&rw->model->arena, parts.at[0], perm)
-                                          : tensor_concat(&rw->model->arena, parts, axis);
+        folded = node->op == OP_Transpose
+                     ? tensor_transpose(&rw->model->arena, input(node, 0)->tensor, perm)
+                     : tensor_concat(&rw->model->arena, parts, axis);
     if (!folded)
         return decline(rw, "its operands do not fit its axes");
     if (node->op == OP_Concat && !fits_target(rw, folded->size))

@@ -168,8 +168,15 @@ static bool is_candidate(Rewriter *rw, Projection *projection)
     const Value *weight = op_is(node->op, MULTIPLIES) ? input(node, 1) : NULL;
     if (node->op == OP_MatMulNBits || node->op == OP_MatMulFp4 || node->op == OP_MatMulFp8)
         return already_done(rw);
+    for (int i = 0; !weight && i < node->input_count; i++) {
+        const Tensor *stack = constant_of(input(node, i));
+        bool picks_experts = node->op == OP_Gather || node->op == OP_GatherND || node->op == OP_MoE;
+        if (picks_experts && stack && stack->rank == 3 && dtype_is_float(stack->dtype))
+            decline(rw, "'%s' stays in float: it is a stack of matrices", input(node, i)->name);
+    }
     if (!projection_at(node, projection)) {
-        weight = made_by(weight, OP_Transpose) ? input(weight->producer, 0) : weight;
+        const Node *transpose = made_by(weight, OP_Transpose);
+        weight = transpose ? input(transpose, 0) : weight;
         return weight && weight->tensor &&
                decline(rw, "'%s' stays in float: it is overridable, or not a plain matrix",
                        weight->name);
@@ -198,7 +205,7 @@ typedef struct Stored {
 /* Products that read one weight the same way share these. */
 static Stored *store_quantized(Rewriter *rw, const Projection *projection)
 {
-    static const char *const suffixes[FAMILY_SIZE] = {"codes", "scales", "zero_points"};
+
     const Settings *settings = rw->settings;
     const uint32_t key[] = {projection->stored->id, projection->is_stored_turned};
     Stored *stored = map_get(&rw->shared, key, sizeof key);
@@ -219,9 +226,11 @@ static Stored *store_quantized(Rewriter *rw, const Projection *projection)
     /* They go where the weight is, which may be an outer graph. */
     Node *root = rw->root;
     rw->root = projection->stored->graph->first;
-    for (int i = 0; i < quantized->family.count; i++)
-        stored->values[i] = emit_weight(rw, arena_printf(rw->arena, "%s_%s", name, suffixes[i]),
+    for (int i = 0; i < quantized->family.count; i++) {
+        const char *part = i == CODES ? "codes" : i == SCALES ? "scales" : "zero_points";
+        stored->values[i] = emit_weight(rw, arena_printf(rw->arena, "%s_%s", name, part),
                                         quantized->family.members[i]);
+    }
     rw->root = root;
     return stored;
 }
@@ -249,7 +258,7 @@ bool quantize_weights(Rewriter *rw)
 {
     EACH_GRAPH (graph, rw->model) {
         EACH_NODE (node, graph) {
-            Projection projection;
+            Projection projection = {0};
             rw->root = node;
             if (is_candidate(rw, &projection) && !quantize_projection(rw, &projection))
                 return false;

@@ -70,7 +70,7 @@ static Attrs attrs_of(Rewriter *rw, const Plan *plan)
     PUSH(rw->arena, &attrs, (Attr)INT(num_heads, layer->query_heads.count));
     PUSH(rw->arena, &attrs, (Attr)INT(kv_num_heads, layer->cache_heads.count));
     PUSH(rw->arena, &attrs, (Attr)FLOAT(scale, layer->scale * plan->query.scale));
-    if (softcap)
+    if (softcap != 0)
         PUSH(rw->arena, &attrs, (Attr)FLOAT(softcap, softcap));
     if (plan->window)
         PUSH(rw->arena, &attrs, (Attr)INT(local_window_size, plan->window));

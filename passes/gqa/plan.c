@@ -107,7 +107,7 @@ static bool target_takes(Rewriter *rw, const Plan *plan)
                        layer->query_heads.size, HEAD_MULTIPLE);
     return rw->settings->wants_static_cache ||
            ((!plan->window || supports(rw, CAN_GQA_WINDOW, layer->dtype)) &&
-            (!layer->attention->softcap || supports(rw, CAN_GQA_SOFTCAP, layer->dtype)) &&
+            (layer->attention->softcap == 0 || supports(rw, CAN_GQA_SOFTCAP, layer->dtype)) &&
             (!layer->sinks || supports(rw, CAN_GQA_SINK, layer->dtype)));
 }
 

@@ -120,7 +120,9 @@ static Value *repeated(Rewriter *rw, const Core *core, Value *x)
         return x;
     Value *copies = APPLY(Expand, unsqueezed(rw, x, INTS(2)),
                           emit_ints(rw, INTS(1, 1, core->heads / core->kv_heads, 1, 1)));
-    return reshaped(rw, copies, INTS(0, core->heads, -1, last_dim(x).constant));
+    return reshaped(
+        rw, copies,
+        INTS(0, core->heads, -1, dim_is_number(last_dim(x)) ? last_dim(x).constant : core->size));
 }
 
 static Value *emit_core(Rewriter *rw, const Core *core)
@@ -128,10 +130,10 @@ static Value *emit_core(Rewriter *rw, const Core *core)
     Dtype dtype = core->query->type.dtype;
     double scale = attr_float(rw->root, "scale", 0), softcap = attr_float(rw->root, "softcap", 0);
     Value *query = APPLY(Mul, core->query,
-                         emit_scalar(rw, dtype, scale ? scale : 1 / sqrt((double)core->size)));
+                         emit_scalar(rw, dtype, scale != 0 ? scale : 1 / sqrt((double)core->size)));
     Value *scores =
         APPLY(MatMul, query, emit_transpose(rw, repeated(rw, core, core->keys), INTS(0, 1, 3, 2)));
-    if (softcap) {
+    if (softcap != 0) {
         Value *cap = emit_scalar(rw, dtype, softcap);
         scores = APPLY(Mul, APPLY(Tanh, APPLY(Div, scores, cap)), cap);
     }
@@ -239,6 +241,10 @@ static void expand_gqa(Rewriter *rw, Core core)
         fresh[i] = emit_transpose(
             rw, reshaped(rw, input(gqa, i), INTS(0, 0, i ? core.kv_heads : core.heads, core.size)),
             INTS(0, 2, 1, 3));
+    /* Some builders leave the head size symbolic, and only the operator's shapes told it. */
+    for (int i = GQA_PAST_KEY; i <= GQA_PAST_VALUE; i++)
+        if (input(gqa, i)->as_input && !dim_is_number(last_dim(input(gqa, i))))
+            declare_size(input(gqa, i), 3, core.size);
     core.query = fresh[GQA_QUERY];
     core.keys = emit_present(rw, input(gqa, GQA_PAST_KEY), fresh[GQA_KEY], starts, slots);
     core.values = emit_present(rw, input(gqa, GQA_PAST_VALUE), fresh[GQA_VALUE], starts, slots);

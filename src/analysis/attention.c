@@ -30,7 +30,7 @@ static void add_mask(Walk *walk, const Node *node, Value *mask, MaskUse use, con
 {
     if (is_scores(walk, mask))
         block(walk, node, "gives the scores a bias that is computed from activations");
-    else if (walk->attention->softcap)
+    else if (walk->attention->softcap != 0)
         block(walk, node, "masks the scores before they are capped");
     else
         PUSH(walk->arena, &walk->attention->masks, (MaskTerm){mask, use, walk->factor, scores});
@@ -66,7 +66,7 @@ static bool step_up(Walk *walk, const Node *node, int at)
         walk->factor *= node->op == OP_Mul ? number : 1 / number;
         return true;
     case OP_Tanh:
-        if (attention->softcap)
+        if (attention->softcap != 0)
             return false;
         attention->softcap = walk->factor; /* c tanh(s x) is a cap of c on a scale of c s */
         return true;
@@ -74,15 +74,16 @@ static bool step_up(Walk *walk, const Node *node, int at)
     case OP_Where:
         add_mask(walk, node, input(node, 0), at == 1 ? MASK_KEEPS : MASK_HIDES, scores);
         return at > 0 && hides(walk, input(node, 3 - at));
-    case OP_Max: return node->input_count == 2 && hides(walk, other) && !attention->softcap;
+    case OP_Max: return node->input_count == 2 && hides(walk, other) && attention->softcap == 0;
     case OP_Sub:
-        if (at != 0 || attention->softcap || attention->masks.count || !subtracts_maximum(node))
+        if (at != 0 || attention->softcap != 0 || attention->masks.count ||
+            !subtracts_maximum(node))
             return false;
         PUSH(walk->arena, &attention->scores, input(node, 1));
         return true;
     case OP_Concat:
         if (at != 0 || node->input_count != 2 || attention->sinks || attention->masks.count ||
-            attention->softcap || walk->factor != 1 || is_scores(walk, other))
+            attention->softcap != 0 || walk->factor != 1 || is_scores(walk, other))
             return false;
         attention->sinks = other;
         return true;

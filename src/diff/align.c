@@ -1,6 +1,7 @@
 #include "diff/align.h"
 
 #include "analysis/call.h"
+#include "analysis/shapes.h"
 #include "base/text.h"
 #include "io/print.h"
 #include "weights/compare.h"
@@ -143,8 +144,7 @@ static bool may_pair(const Alignment *alignment, const Node *before, const Node 
 static bool have_like_producers(const Alignment *alignment, const Value *before, const Value *after)
 {
     return before && after &&
-           (before->tensor ? is_weight(before) && is_weight(after) &&
-                                 tensor_same_form(before->tensor, after->tensor)
+           (before->tensor ? is_weight(before) && is_weight(after) && same_shape(before, after)
                            : may_pair(alignment, before->producer, after->producer));
 }
 

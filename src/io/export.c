@@ -1,6 +1,6 @@
 #include "io/export.h"
 
-#include <assert.h>
+#include <stdlib.h>
 #include <string.h>
 
 typedef struct Exporter {
@@ -106,7 +106,7 @@ static Onnx__AttributeProto *export_attr(Exporter *exporter, const Attr *attr)
         for (size_t i = 0; i < attr->count; i++)
             proto->graphs[i] = export_graph(exporter, attr->graphs[i]);
         break;
-    default: assert(!"no pass makes such an attribute");
+    default: abort(); /* no pass makes such an attribute */
     }
     return proto;
 }

@@ -71,7 +71,7 @@ static double relative_error(const Reading *expected, const Reading *actual)
         difference += isfinite(a) ? (a - b) * (a - b) : 0;
         size += isfinite(a) ? a * a : 0;
     }
-    return difference ? sqrt(difference / size) : 0;
+    return difference > 0 ? sqrt(difference / size) : 0;
 }
 
 static int compare_errors(const void *a, const void *b)
