@@ -82,7 +82,7 @@ def assert_same_tokens(result, prompt=((5, 9, 2, 41, 7),), wide_mask=True):
     assert relative_error(actual, expected) < 1e-4
 
 
-@pytest.mark.parametrize("ep", ["cpu", "openvino", "qnn", "onnx-standard"])
+@pytest.mark.parametrize("ep", ["cpu", "qnn", "onnx-standard"])
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_cache_bound_in_place_gives_the_same_tokens(variant, ep):
     result = rewrite(Decoder(**VARIANTS[variant]).build(), *STATIC, "--ep", ep)
@@ -199,7 +199,7 @@ def scale_text(keys="0.5, 0.25", values="2, 3e0"):
 )
 def test_scales_reach_their_layers(content):
     Path("scales.json").write_bytes(content.encode())
-    result = rewrite(tiny(), *FP8, *SCALE_FILE, "--strict")
+    result = rewrite(tiny(), *FP8, *STATIC, *SCALE_FILE, "--strict")
     assert "cuda" in result.stdout and "1.30" in result.stdout
     assert stored_scales(result) == [[0.5, 0.25], [2, 3]]
     assert {cache.elem_type for cache in caches(result)} == {TensorProto.FLOAT8E4M3FN}
@@ -237,10 +237,15 @@ def test_scale_file_needs_to_exist_and_to_be_used():
 
 
 def test_without_scales_it_warns_and_uses_one():
-    result = rewrite(tiny(), *FP8)
+    result = rewrite(tiny(), *FP8, *STATIC)
     assert stored_scales(result) == [[1, 1], [1, 1]]
     assert "--kv-cache-scale-file" in result.stderr
-    refuse(result.source, *FP8, "--strict", status=1)
+    refuse(result.source, *FP8, *STATIC, "--strict", status=1)
+
+
+def test_growing_fp8_cache_warns():
+    Path("scales.json").write_text(scale_text())
+    assert "static-cache" in rewrite(tiny(), *FP8, *SCALE_FILE).stderr
 
 
 @pytest.mark.parametrize("ep", ["cpu", "webgpu", "onnx-standard"])

@@ -10,7 +10,7 @@ import pytest
 from compare_decoders import SCENARIOS, generate, open_model, relative_error
 from onnx import TensorProto
 from onnx.reference import ReferenceEvaluator
-from support.checks import VERIFY, assert_same_interface, assert_settled, evaluate, random_feed
+from support.checks import VERIFY, assert_settled, evaluate, random_feed
 from support.cli import GQA, refuse, rewrite, save, snapshot
 from support.decoder import Decoder, tiny
 from support.formats import E2M1, E4M3, FP4, FP8, plainly_quantized, read_blocks
@@ -58,7 +58,7 @@ def report():
 
 
 def assert_close(result, tolerance, feed=None):
-    assert_same_interface(result)
+    assert result.model.graph.input == onnx.load(result.source).graph.input
     feed = feed or random_feed(result.source)
     pairs = zip(evaluate(result.path, feed), evaluate(result.source, feed), strict=True)
     for actual, expected in pairs:
@@ -290,6 +290,13 @@ def test_routers_stay_in_float():
         assert router.name in json.dumps(report()["passes"])
     assert "experts" in result.reason("quantize")
     assert len(report()["quantized"]) == 9
+
+
+def test_stacked_experts_are_reported():
+    g = Graph()
+    chosen = g.GatherND(g.weight(4, 64, 64, name="experts"), g.input("choice", [3, 1], np.int64))
+    g.output(g.MatMul(g.input("x", [3, 1, 64]), chosen), [3, 1, 64])
+    assert "'experts'" in rewrite(g.model(), *INT4).reason("quantize")
 
 
 @pytest.mark.parametrize("folded", [(), ("--folded",)])

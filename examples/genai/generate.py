@@ -48,9 +48,9 @@ def make_config(filename: str, facts: Json, config: Json, provider: str) -> Json
     decoder = {
         "filename": filename,
         "hidden_size": config["hidden_size"],
-        "head_size": head_size,
+        "head_size": layers[0]["head_size"] or head_size,
         "num_attention_heads": layers[0]["heads"],
-        "num_key_value_heads": kv_heads,
+        "num_key_value_heads": layers[0]["kv_heads"] or kv_heads,
         "num_hidden_layers": len(layers),
         "inputs": inputs | cache_names(facts["inputs"], "past"),
         "outputs": {"logits": "logits"} | cache_names(facts["outputs"], "present"),
