@@ -36,6 +36,7 @@ static void derive_tolerance(const Subject subjects[2], Verification *verificati
     Dtype coarsest = F32;
     int64_t fewest_bits[2] = {INT32_MAX, INT32_MAX};
     size_t quantized[2] = {0};
+    bool rounds_activations[2] = {0};
     for (int side = 0; side < 2; side++) {
         EACH_GRAPH (graph, subjects[side].model) {
             EACH_NODE (node, graph) {
@@ -44,17 +45,20 @@ static void derive_tolerance(const Subject subjects[2], Verification *verificati
                     coarsest = dtype;
                 fewest_bits[side] = MIN(fewest_bits[side], weight_bits(node));
                 quantized[side] += weight_bits(node) < INT32_MAX;
+                rounds_activations[side] |=
+                    node->op == OP_MatMulNBits && attr_int(node, "accuracy_level", 0) == 4;
             }
         }
     }
     verification->tolerance = coarsest == BF16 ? 1.5e-1 : coarsest == F16 ? 2e-2 : 1e-4;
     verification->tolerance_reason = arena_printf(arena, "for %s", dtype_name(coarsest));
-    if (!quantized[0] != !quantized[1]) {
-        int64_t bits = MIN(fewest_bits[0], fewest_bits[1]);
+    bool one_is_float = !quantized[0] != !quantized[1];
+    if (one_is_float || rounds_activations[0] != rounds_activations[1]) {
+        int64_t bits = one_is_float ? MIN(fewest_bits[0], fewest_bits[1]) : 8;
         verification->tolerance = MAX(verification->tolerance, bits < 6   ? 0.7
                                                                : bits < 8 ? 0.3
                                                                           : 0.15);
-        verification->tolerance_reason = "at the median token, for quantized against float weights";
+        verification->tolerance_reason = "at the median token, for quantized against float";
         verification->takes_median = true;
     }
 }
