@@ -1,4 +1,4 @@
-"""Time spent on the graph: tiny TorchScript exports with ten times the layers, and beside onnxslim."""
+"""Time spent on the graph of tiny TorchScript exports, by their depth and beside onnxslim."""
 
 import argparse
 import subprocess

@@ -12,4 +12,4 @@ sources '*.c' | xargs -0 -n 8 -P "$(nproc)" clang-tidy -p build --quiet 2> >(gre
 sources '*.sh' .ci/run | xargs -0 shellcheck
 .venv/bin/ruff check --quiet
 .venv/bin/ruff format --check --quiet
-.venv/bin/mypy tools bench
+.venv/bin/mypy tools bench examples/genai

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "weights/dtype.h"
+#include "weights/grid.h"
 
 typedef enum FormatKind { AFFINE, MXFP4, NVFP4, MXFP8 } FormatKind;
 
@@ -13,7 +14,7 @@ typedef struct Format {
 } Format;
 
 extern const Format formats[8];
-enum { DEFAULT_BLOCK = 32, LARGEST_BLOCK = 256 };
+enum { DEFAULT_BLOCK = 32 };
 
 typedef struct Block {
     uint8_t codes[LARGEST_BLOCK];

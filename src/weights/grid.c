@@ -3,6 +3,7 @@
 
 #include "weights/x86.h"
 
+#include <float.h>
 #include <math.h>
 #include <string.h>
 
@@ -29,18 +30,21 @@ float choose_grid(const float *x, size_t count, Grid *grid)
         high = x[i] > high ? x[i] : high;
         squares[i % X86_LANES] += x[i] * x[i];
     }
+    float rms = sqrtf(sum_lanes(squares) / (float)count);
     for (int i = 0; i < GRIDS; i++) {
         float extra = (const float[]){EXTRA_STEPS}[i];
         float inverse = (grid->top + extra) / fmaxf(high - low, smallest * grid->top);
         float zero = clamp(-low * inverse - extra / 2, 0, grid->top) + ROUNDER - ROUNDER;
-        float xq[2] = {0}, qq = 0;
+        float xq[2] = {0}, qq[2] = {0};
         for (size_t j = 0; j < count; j++) {
             float q = clamp(fmaf(x[j], inverse, ROUNDER) - ROUNDER, -zero, grid->top - zero);
-            xq[j % 2] = fmaf(x[j], q, xq[j % 2]);
-            qq += q * q; /* whole numbers below 2^24, so the order does not matter */
+            float weighted = q * (fabsf(x[j]) + rms);
+            xq[j % 2] = fmaf(x[j], weighted, xq[j % 2]);
+            qq[j % 2] = fmaf(q, weighted, qq[j % 2]);
         }
         /* The best scale for these codes takes scale * xq off the sum of squares. */
-        float scale = (xq[0] + xq[1]) / fmaxf(qq, 1), gain = scale * (xq[0] + xq[1]);
+        float scale = (xq[0] + xq[1]) / fmaxf(qq[0] + qq[1], FLT_MIN),
+              gain = scale * (xq[0] + xq[1]);
         if (gain > best)
             *grid = (Grid){fmaxf(scale, smallest), zero, grid->top};
         best = fmaxf(best, gain);

@@ -5,6 +5,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+enum { LARGEST_BLOCK = 256 };
+
 typedef struct Grid {
     float scale, zero, top;
 } Grid;
@@ -18,8 +20,9 @@ enum { GRIDS = 8 };
 #define ROUNDER 0x1.8p23F
 
 /* Rounds the block to each of those grids, fits the scale to the codes by least squares, and keeps
- * the best. Takes `top`, and in `scale` the smallest allowed. Returns the block's sum of squares;
- * if that is not finite, the grid means nothing. */
+ * the best. An element's error counts |x| + rms(x) times: large weights matter more to a model, and
+ * plain least squares clips them. Takes `top`, and in `scale` the smallest allowed. Returns the
+ * block's sum of squares; if that is not finite, the grid means nothing. */
 float choose_grid(const float *x, size_t count, Grid *grid);
 
 /* Writes the nearest codes, one to a byte. Returns the sum of squared errors. */

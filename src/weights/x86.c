@@ -2,6 +2,7 @@
 
 #if HAVE_X86
 
+#include <float.h>
 #include <immintrin.h>
 #include <stdint.h>
 
@@ -58,6 +59,12 @@ AVX2 float x86_choose_grid(const float *x, size_t count, Grid *grid)
     FOLD(_mm256_max_ps, high);
     FOLD(_mm256_add_ps, squares);
 
+    float weights[LARGEST_BLOCK];
+    __m256 rms = _mm256_sqrt_ps(squares / (float)count);
+    for (size_t i = 0; i < count; i += X86_LANES) {
+        __m256 v = _mm256_loadu_ps(x + i);
+        _mm256_storeu_ps(weights + i, _mm256_max_ps(v, -v) + rms);
+    }
     __m256 inverse = (top + extra) / _mm256_max_ps(high - low, smallest * top);
     __m256 zero = clamp(-low * inverse - extra / 2, nought, top) + rounder - rounder;
     __m256 lowest = -zero, highest = top - zero, xq[2] = {nought, nought}, qq[2] = {nought, nought};
@@ -66,11 +73,12 @@ AVX2 float x86_choose_grid(const float *x, size_t count, Grid *grid)
         for (size_t j = 0; j < 2; j++) {
             __m256 v = _mm256_set1_ps(x[i + j]);
             __m256 q = clamp(_mm256_fmadd_ps(v, inverse, rounder) - rounder, lowest, highest);
-            xq[j] = _mm256_fmadd_ps(v, q, xq[j]);
-            qq[j] = _mm256_fmadd_ps(q, q, qq[j]);
+            __m256 weighted = q * weights[i + j];
+            xq[j] = _mm256_fmadd_ps(v, weighted, xq[j]);
+            qq[j] = _mm256_fmadd_ps(q, weighted, qq[j]);
         }
     }
-    __m256 scale = (xq[0] + xq[1]) / _mm256_max_ps(qq[0] + qq[1], _mm256_set1_ps(1));
+    __m256 scale = (xq[0] + xq[1]) / _mm256_max_ps(qq[0] + qq[1], _mm256_set1_ps(FLT_MIN));
     __m256 gain = scale * (xq[0] + xq[1]), best = gain;
     FOLD(_mm256_max_ps, best);
     int lane = __builtin_ctz((unsigned)_mm256_movemask_ps(_mm256_cmp_ps(gain, best, _CMP_EQ_OQ)) |
