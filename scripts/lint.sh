@@ -8,7 +8,10 @@ sources() {
     git ls-files -z --cached --others --exclude-standard "$@"
 }
 sources '*.c' '*.h' | xargs -0 clang-format --dry-run --Werror
-sources '*.c' | xargs -0 -n 8 -P "$(nproc)" clang-tidy -p build --quiet 2> >(grep -v ' generated\.$' >&2)
+# The analyzer's deep mode takes three times as long, which CI does not have.
+shallow=(--extra-arg-before={-Xclang,-analyzer-config,-Xclang,mode=shallow})
+sources '*.c' | xargs -0 -n 8 -P "$(nproc)" clang-tidy -p build --quiet "${shallow[@]}" \
+    2> >(grep -v ' generated\.$' >&2)
 sources '*.sh' .ci/run | xargs -0 shellcheck
 .venv/bin/ruff check --quiet
 .venv/bin/ruff format --check --quiet
