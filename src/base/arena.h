@@ -5,7 +5,8 @@
 #include <stdarg.h>
 #include <stddef.h>
 
-#define PRINTF(format_index, first) __attribute__((format(printf, format_index, first)))
+#define PRINTF(format_index, first)                                                                \
+    __attribute__((format(printf, format_index, first), nonnull(format_index)))
 #define COUNT(array) (sizeof(array) / sizeof((array)[0]))
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
