@@ -146,6 +146,7 @@ sources = files(
   'src/verify/scenarios.c',
   'src/verify/trial.c',
   'src/verify/verify.c',
+  'src/weights/bits.c',
   'src/weights/blocks.c',
   'src/weights/compare.c',
   'src/weights/convert.c',

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <sched.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 /* Adds one call's progress to *done. False when the transfer cannot go on. */
@@ -50,6 +51,13 @@ bool os_reserve(int fd, uint64_t size)
     return errno != ENOSPC && errno != EDQUOT && ftruncate(fd, (off_t)size) == 0;
 }
 
+void os_prefer_large_pages(void *block, size_t size)
+{
+    size_t page = (size_t)sysconf(_SC_PAGESIZE), skipped = -(uintptr_t)block % page;
+    if (size > skipped)
+        madvise((char *)block + skipped, size - skipped, MADV_HUGEPAGE);
+}
+
 int os_processors(void)
 {
     cpu_set_t allowed;
@@ -67,6 +75,11 @@ bool os_copy(int from, uint64_t from_offset, int to, uint64_t to_offset, size_t 
 bool os_reserve(int fd, uint64_t size)
 {
     return ftruncate(fd, (off_t)size) == 0;
+}
+
+void os_prefer_large_pages(void *block, size_t size)
+{
+    (void)block, (void)size;
 }
 
 int os_processors(void)

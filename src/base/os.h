@@ -15,5 +15,8 @@ bool os_copy(int from, uint64_t from_offset, int to, uint64_t to_offset, size_t 
 /* Gives a new file its final size. Where space can be claimed, a full disk fails here, early. */
 bool os_reserve(int fd, uint64_t size);
 
+/* Asks that a block be backed by large pages, which speeds up accesses that are far apart. */
+void os_prefer_large_pages(void *block, size_t size);
+
 /* The number of processors that this process may use. */
 int os_processors(void);

@@ -1,7 +1,6 @@
 #include "weights/blocks.h"
 
-#include "base/arena.h"
-#include "weights/grid.h"
+#include "weights/convert.h"
 #include "weights/half.h"
 
 #include <math.h>
@@ -11,18 +10,37 @@ const Format formats[8] = {
     {"int8", AFFINE, 8}, {"mxfp4", MXFP4, 4, 32}, {"nvfp4", NVFP4, 4, 16}, {"mxfp8", MXFP8, 8, 32},
 };
 
-static void quantize_affine(int bits, Dtype scale_dtype, const float *x, size_t count, Block *block)
+Row row_new(Arena *arena, size_t blocks, size_t block)
 {
-    Grid grid = {scale_dtype == F16 ? 0x1p-24F : 0x1p-100F, .top = (float)((1 << bits) - 1)};
-    block->squares = choose_grid(x, count, &grid);
-    if (!isfinite(block->squares))
-        return;
-    if (scale_dtype != F32)
-        grid.scale = scale_dtype == F16 ? f16_to_float(f16_from_float(grid.scale))
-                                        : bf16_to_float(bf16_from_float(grid.scale));
-    block->scale = grid.scale;
-    block->zero = (uint8_t)grid.zero;
-    block->error = round_to_grid(x, count, grid, block->codes);
+    return (Row){blocks, block, NEW(arena, uint8_t, blocks * block), NEW(arena, float, blocks),
+                 NEW(arena, uint8_t, blocks)};
+}
+
+/* Sums of squares, of elements and of their errors. */
+typedef struct Sums {
+    double squares, errors;
+} Sums;
+
+static Sums quantize_affine(int bits, Dtype scale_dtype, const float *x, Row row)
+{
+    Sums sums = {0};
+    Blocks blocks = {.size = row.block, .top = (float)((1 << bits) - 1)};
+    for (size_t first = 0; first < row.blocks; first += blocks.count) {
+        blocks.x = x + first * row.block;
+        blocks.count = MIN(row.blocks - first, MOST_BLOCKS);
+        sums.squares += choose_grids(&blocks, scale_dtype == F16 ? 0x1p-24F : 0x1p-100F);
+        if (!isfinite(sums.squares))
+            break;
+        _Alignas(float) char stored[sizeof blocks.scales];
+        narrow(stored, scale_dtype, blocks.scales, blocks.count);
+        widen(blocks.scales, stored, scale_dtype, blocks.count);
+        sums.errors += round_to_grids(&blocks, row.codes + first * row.block);
+        for (size_t i = 0; i < blocks.count; i++) {
+            row.scales[first + i] = blocks.scales[i];
+            row.bytes[first + i] = (uint8_t)blocks.zeros[i];
+        }
+    }
+    return sums;
 }
 
 /* A small float without its sign. Codes rise with values. */
@@ -54,13 +72,18 @@ static uint8_t encode(Minifloat type, float size)
     return (uint8_t)MIN(code, type.top);
 }
 
-static void try_scale(Minifloat type, const float *x, size_t count, Block candidate, float scale,
-                      Block *best)
+/* One way to write a block of a float format. */
+typedef struct Candidate {
+    float scale, error;
+    uint8_t scale_code, codes[DEFAULT_BLOCK];
+} Candidate;
+
+static void try_scale(Minifloat type, const float *x, size_t count, Candidate candidate,
+                      Candidate *best)
 {
-    candidate.error = 0;
     for (size_t i = 0; i < count; i++) {
-        uint8_t code = encode(type, fabsf(x[i]) / scale);
-        float error = fabsf(x[i]) - decode(type, code) * scale;
+        uint8_t code = encode(type, fabsf(x[i]) / candidate.scale);
+        float error = fabsf(x[i]) - decode(type, code) * candidate.scale;
         candidate.error += error * error;
         candidate.codes[i] = code | (x[i] < 0 && code ? type.sign : 0);
     }
@@ -82,33 +105,50 @@ float tensor_factor(const Format *format, float largest)
                                  : MAX(largest, 0x1p-90F) / (6 * 448);
 }
 
-void quantize_block(const Format *format, Dtype scale_dtype, float factor, const float *x,
-                    size_t count, Block *block)
+static Candidate choose_scale(FormatKind kind, float factor, const float *x, size_t count,
+                              float largest)
 {
-    if (format->kind == AFFINE) {
-        quantize_affine(format->bits, scale_dtype, x, count, block);
-        return;
-    }
-    float largest = 0;
-    *block = (Block){0};
-    for (size_t i = 0; i < count; i++) {
-        largest = MAX(largest, fabsf(x[i]));
-        block->squares += x[i] * x[i];
-    }
-    if (!isfinite(block->squares))
-        return;
-    Block candidate = *block;
-    block->error = INFINITY;
-    for (int step = 0; step < (format->kind == NVFP4 ? 8 : 2); step++) {
-        if (format->kind == MXFP8) {
-            candidate.scale = ldexpf(power_above(largest / 448), -step);
-            try_scale(E4M3, x, count, candidate, candidate.scale, block);
+    Candidate best = {.error = INFINITY};
+    for (int step = 0; step < (kind == NVFP4 ? 8 : 2); step++) {
+        if (kind == MXFP8) {
+            try_scale(E4M3, x, count, (Candidate){ldexpf(power_above(largest / 448), -step)},
+                      &best);
             continue;
         }
         float power = ldexpf(power_above(largest / 6) / factor, -step);
-        int code = format->kind == MXFP4 ? encode(E4M3, MIN(MAX(power, 0x1p-9F), 256))
-                                         : encode(E4M3, largest / 6 / factor) + step - 2;
-        candidate.scale_code = (uint8_t)MIN(MAX(code, 1), E4M3.top);
-        try_scale(E2M1, x, count, candidate, decode(E4M3, candidate.scale_code) * factor, block);
+        int code = kind == MXFP4 ? encode(E4M3, MIN(MAX(power, 0x1p-9F), 256))
+                                 : encode(E4M3, largest / 6 / factor) + step - 2;
+        code = MIN(MAX(code, 1), E4M3.top);
+        try_scale(E2M1, x, count, (Candidate){decode(E4M3, code) * factor, 0, (uint8_t)code},
+                  &best);
     }
+    return best;
+}
+
+static Sums quantize_floats(FormatKind kind, float factor, const float *x, Row row)
+{
+    Sums sums = {0};
+    for (size_t block = 0; block < row.blocks; block++, x += row.block) {
+        float largest = 0, squares = 0;
+        for (size_t i = 0; i < row.block; i++) {
+            largest = MAX(largest, fabsf(x[i]));
+            squares += x[i] * x[i];
+        }
+        sums.squares += squares;
+        if (!isfinite(squares))
+            break;
+        Candidate best = choose_scale(kind, factor, x, row.block, largest);
+        memcpy(row.codes + block * row.block, best.codes, row.block);
+        row.scales[block] = best.scale;
+        row.bytes[block] = best.scale_code;
+        sums.errors += best.error;
+    }
+    return sums;
+}
+
+double quantize_row(const Format *format, Dtype scale_dtype, float factor, const float *x, Row row)
+{
+    Sums sums = format->kind == AFFINE ? quantize_affine(format->bits, scale_dtype, x, row)
+                                       : quantize_floats(format->kind, factor, x, row);
+    return !isfinite(sums.squares) ? NAN : sums.squares > 0 ? sums.errors / sums.squares : 0;
 }

@@ -1,6 +1,7 @@
-/* Quantizes one block: searches for the scale that leaves the least squared error. */
+/* Quantizes in blocks: searches for the scales that leave the least squared error. */
 #pragma once
 
+#include "base/arena.h"
 #include "weights/dtype.h"
 #include "weights/grid.h"
 
@@ -16,18 +17,21 @@ typedef struct Format {
 extern const Format formats[8];
 enum { DEFAULT_BLOCK = 32 };
 
-typedef struct Block {
-    uint8_t codes[LARGEST_BLOCK];
-    /* AFFINE and MXFP8: the factor itself. The FP4 formats: an E4M3 code, to be multiplied by the
-     * tensor's factor. */
-    float scale;
-    uint8_t scale_code, zero;
-    float squares, error; /* sums of squares, of the elements and of their errors */
-} Block;
+/* A row in blocks, with nothing packed. */
+typedef struct Row {
+    size_t blocks, block;
+    uint8_t *codes;
+    float *scales; /* AFFINE and MXFP8 */
+    /* AFFINE: zero points. The FP4 formats: scales as E4M3, to be multiplied by the tensor's
+     * factor. */
+    uint8_t *bytes;
+} Row;
+
+Row row_new(Arena *arena, size_t blocks, size_t block);
 
 /* An FP4 format's factor for a whole tensor, from its largest magnitude. */
 float tensor_factor(const Format *format, float largest);
 
-/* `scale_dtype` is the type in which an affine scale is stored. */
-void quantize_block(const Format *format, Dtype scale_dtype, float factor, const float *x,
-                    size_t count, Block *block);
+/* `x` fills the row's blocks, and `scale_dtype` is the type in which an affine scale is stored.
+ * Returns the squared relative error, or NAN if an element or its square is not finite. */
+double quantize_row(const Format *format, Dtype scale_dtype, float factor, const float *x, Row row);

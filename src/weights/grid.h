@@ -1,15 +1,20 @@
 /* The inner loops of integer quantization. A grid is the values scale * (code - zero), for codes up
- * to `top`. Counts are multiples of 16. */
+ * to `top`. */
 #pragma once
 
 #include <stddef.h>
 #include <stdint.h>
 
-enum { LARGEST_BLOCK = 256 };
+enum { LARGEST_BLOCK = 256, MOST_BLOCKS = 32 };
 
-typedef struct Grid {
-    float scale, zero, top;
-} Grid;
+/* A few blocks and their grids. Each loop runs over all of them, so that the long chains of
+ * dependent steps in one block overlap with those in the next. */
+typedef struct Blocks {
+    const float *x;
+    size_t count, size; /* of the blocks; a size is a multiple of 16 */
+    float top;
+    float scales[MOST_BLOCKS], zeros[MOST_BLOCKS];
+} Blocks;
 
 /* The grids that are tried span a block's range with this many steps more, or fewer. More steps
  * clip the extremes. */
@@ -19,14 +24,11 @@ enum { GRIDS = 8 };
 /* Adding this rounds a small float to a whole number. */
 #define ROUNDER 0x1.8p23F
 
-/* Rounds the block to each of those grids, fits the scale to the codes by least squares, and keeps
+/* Rounds each block to each of those grids, fits the scale to the codes by least squares, and keeps
  * the best. An element's error counts |x| + rms(x) times: large weights matter more to a model, and
- * plain least squares clips them. Takes `top`, and in `scale` the smallest allowed. Returns the
- * block's sum of squares; if that is not finite, the grid means nothing. */
-float choose_grid(const float *x, size_t count, Grid *grid);
+ * plain least squares clips them. Returns the sum of squares; if that is not finite, the grids mean
+ * nothing. */
+double choose_grids(Blocks *blocks, float smallest_scale);
 
 /* Writes the nearest codes, one to a byte. Returns the sum of squared errors. */
-float round_to_grid(const float *x, size_t count, Grid grid, uint8_t *codes);
-
-/* Two codes to a byte, the first in the low half. */
-void pack_nibbles(uint8_t *out, const uint8_t *codes, size_t bytes);
+float round_to_grids(const Blocks *blocks, uint8_t *codes);

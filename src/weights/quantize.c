@@ -1,58 +1,33 @@
 #include "weights/quantize.h"
 
+#include "weights/bits.h"
 #include "weights/convert.h"
-#include "weights/grid.h"
 #include "weights/half.h"
 
 #include <stdlib.h>
 
 enum { SLAB_BYTES = 8 << 20, FP4_BLOCK = 16, CHUNK = 1024 };
 
-/* One row of each member. */
-typedef struct Rows {
-    uint8_t *at[FAMILY_SIZE];
-    size_t sizes[FAMILY_SIZE];
-} Rows;
-
-static void store_block(const Quantized *quantized, const Block *block, size_t index,
-                        const Rows *rows)
+/* Writes row `index` of each member. */
+static void store_row(const Quantized *quantized, Row row, char *const out[FAMILY_SIZE],
+                      size_t index)
 {
-    const Format *format = quantized->format;
-    size_t size = (size_t)(quantized->block * format->bits / 8), first = index * size;
-    size = MIN(size, rows->sizes[CODES] - first);
-    if (format->bits == 8)
-        memcpy(rows->at[CODES] + first, block->codes, size);
-    else
-        pack_nibbles(rows->at[CODES] + first, block->codes, size);
-
-    Dtype scale_dtype = quantized->family.members[SCALES]->dtype;
-    size_t copies = (size_t)quantized->block / FP4_BLOCK;
-    if (scale_dtype == U8)
-        memset(rows->at[SCALES] + index * copies, block->scale_code,
-               MIN(copies, rows->sizes[SCALES] - index * copies));
-    else
-        number_store(scale_dtype, rows->at[SCALES], index, (Number){.f = block->scale});
-    if (format->kind == AFFINE && format->bits == 4 && index % 2)
-        rows->at[ZERO_POINTS][index / 2] |= (uint8_t)(block->zero << 4);
-    else if (format->kind == AFFINE)
-        rows->at[ZERO_POINTS][index * (size_t)format->bits / 8] = block->zero;
-}
-
-/* `x` is padded with zeros to whole blocks. Returns the squared relative error. */
-static double quantize_row(const Quantized *quantized, const float *x, const Rows *rows)
-{
-    double squares = 0, errors = 0;
-    Block block;
-    for (size_t i = 0; i < (size_t)quantized->blocks; i++) {
-        quantize_block(quantized->format, quantized->weight->dtype, quantized->factor,
-                       x + i * (size_t)quantized->block, (size_t)quantized->block, &block);
-        if (!isfinite(block.squares))
-            return NAN;
-        store_block(quantized, &block, i, rows);
-        squares += block.squares;
-        errors += block.error;
+    const Family *family = &quantized->family;
+    uint8_t *at[FAMILY_SIZE] = {NULL};
+    size_t sizes[FAMILY_SIZE] = {0};
+    for (int i = 0; i < family->count; i++) {
+        sizes[i] = family->members[i]->size / (uint64_t)quantized->weight->dims[0];
+        at[i] = (uint8_t *)out[i] + index * sizes[i];
     }
-    return squares > 0 ? errors / squares : 0;
+    int bits = quantized->format->bits;
+    pack_codes(at[CODES], row.codes, sizes[CODES] * 8 / (size_t)bits, bits);
+    if (quantized->format->kind == AFFINE)
+        pack_codes(at[ZERO_POINTS], row.bytes, row.blocks, bits);
+    if (family->members[SCALES]->dtype != U8)
+        narrow(at[SCALES], family->members[SCALES]->dtype, row.scales, row.blocks);
+    else
+        for (size_t i = 0; i < sizes[SCALES]; i++)
+            at[SCALES][i] = row.bytes[i * FP4_BLOCK / row.block];
 }
 
 static bool make_rows(const Family *family, int64_t first, int64_t count,
@@ -62,9 +37,10 @@ static bool make_rows(const Family *family, int64_t first, int64_t count,
     const Tensor *weight = quantized->weight;
     Box slab = tensor_box(weight);
     int64_t height = MIN(count, MAX(SLAB_BYTES / (int64_t)slab.stride[0], 1));
-    size_t padded = (size_t)(quantized->blocks * quantized->block);
     char *in = reallocate(NULL, (size_t)height, slab.stride[0]);
-    float *x = memset(reallocate(NULL, padded, sizeof *x), 0, padded * sizeof *x);
+    Arena arena = {0};
+    Row blocks = row_new(&arena, (size_t)quantized->blocks, (size_t)quantized->block);
+    float *x = NEW(&arena, float, blocks.blocks *blocks.block);
     bool ok = true;
     for (int64_t row = 0; ok && row < count; row++) {
         slab.start[0] = first + row;
@@ -73,12 +49,8 @@ static bool make_rows(const Family *family, int64_t first, int64_t count,
             break;
         widen(x, in + (size_t)(row % height) * slab.stride[0], weight->dtype,
               (size_t)weight->dims[1]);
-        Rows rows = {{NULL}};
-        for (int i = 0; i < family->count; i++) {
-            rows.sizes[i] = family->members[i]->size / (uint64_t)weight->dims[0];
-            rows.at[i] = (uint8_t *)out[i] + (size_t)row * rows.sizes[i];
-        }
-        double error = quantize_row(quantized, x, &rows);
+        double error = quantize_row(quantized->format, weight->dtype, quantized->factor, x, blocks);
+        store_row(quantized, blocks, out, (size_t)row);
         ok = !isnan(error) ||
              fail(err, "weight '%s' holds a value that is not finite, or too large to quantize",
                   quantized->name);
@@ -86,7 +58,7 @@ static bool make_rows(const Family *family, int64_t first, int64_t count,
         quantized->errors += ok && is_final ? (uint64_t)(error * 0x1p32) : 0;
     }
     free(in);
-    free(x);
+    arena_free(&arena);
     return ok;
 }
 

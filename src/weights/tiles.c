@@ -1,5 +1,7 @@
 #include "weights/tiles.h"
 
+#include "base/os.h"
+
 #include <pthread.h>
 #include <stdint.h>
 #include <stdlib.h>
@@ -117,6 +119,8 @@ static void *work(void *argument)
             room = tile.size > PLAIN_TILE ? queue->turned_tile : PLAIN_TILE;
             free(block);
             block = reallocate(NULL, room + CACHE_LINE, 1);
+            if (room > PLAIN_TILE)
+                os_prefer_large_pages(block, room);
         }
         ok = queue->visit(queue->context, &tile, block + -(uintptr_t)block % CACHE_LINE, &err);
     }

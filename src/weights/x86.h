@@ -21,8 +21,8 @@ void x86_widen_f16(float *out, const uint16_t *in, size_t count);
 void x86_narrow_f16(uint16_t *out, const float *in, size_t count);
 
 /* See weights/grid.h. */
-float x86_choose_grid(const float *x, size_t count, Grid *grid);
-float x86_round_to_grid(const float *x, size_t count, Grid grid, uint8_t *codes);
+double x86_choose_grids(Blocks *blocks, float smallest_scale);
+float x86_round_to_grids(const Blocks *blocks, uint8_t *codes);
 
 /* As transpose(), for 2- and 4-byte elements, in square blocks of this many bytes a side. */
 enum { X86_TRANSPOSE_BYTES = 64 };
