@@ -53,8 +53,10 @@ sources = files(
   'passes/pipeline.c',
   'passes/qk_norm.c',
   'passes/quantize.c',
+  'passes/router.c',
   'passes/share_weights.c',
   'passes/skip_norm.c',
+  'passes/split_k.c',
   'passes/static_cache.c',
   'passes/transposed_matmul.c',
   'passes/unflatten_gemm.c',
@@ -76,6 +78,7 @@ sources = files(
   'src/analysis/program.c',
   'src/analysis/projection.c',
   'src/analysis/rotary.c',
+  'src/analysis/router.c',
   'src/analysis/shape_rules.c',
   'src/analysis/shapes.c',
   'src/analysis/tokenwise.c',
@@ -152,9 +155,11 @@ sources = files(
   'src/weights/convert.c',
   'src/weights/dtype.c',
   'src/weights/family.c',
+  'src/weights/format.c',
   'src/weights/grid.c',
   'src/weights/quantize.c',
   'src/weights/rearrange.c',
+  'src/weights/repack.c',
   'src/weights/source.c',
   'src/weights/store.c',
   'src/weights/tensor.c',
@@ -169,7 +174,15 @@ core = declare_dependency(
   include_directories: includes,
   dependencies: dependencies,
 )
-rewrite = executable('rewrite', 'src/main.c', dependencies: core, install: true)
+rewrite = executable(
+  'rewrite', 'src/main.c', dependencies: core, install: true,
+  build_rpath: '$ORIGIN/kernels', install_rpath: get_option('prefix') / get_option('libdir'),
+)
+
+subdir('kernels')
+if nvcc.found()
+  subdir('bench')
+endif
 
 cmocka = dependency('cmocka', required: false)
 if cmocka.found()

@@ -3,12 +3,14 @@
 PyTorch only holds the buffers: unlike numpy, it has bf16 and fp8, on either device.
 """
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnxruntime as ort
 import torch
+from measure import ROOT
 from numpy.typing import NDArray
 from onnx import TensorProto
 
@@ -80,6 +82,7 @@ class Decoder:
         options = ort.SessionOptions()
         options.log_severity_level = 3
         options.intra_op_num_threads = 2
+        options.register_custom_ops_library(str(ROOT / "build/kernels/librewrite_ops.so"))
         provider = f"{device.upper()}ExecutionProvider"
         settings = {"enable_cuda_graph": "1"} if capture else {}
         self.session = ort.InferenceSession(
@@ -126,3 +129,18 @@ class Decoder:
         call = self.prepare(ids, real)
         call.run()
         return np.asarray(call.logits.float().cpu().numpy()).copy()
+
+
+def bind_product(session: ort.InferenceSession, x: Any, y: Any) -> Callable[[], None]:
+    """For the models of products.py. Each number of rows gets a graph of its own."""
+    binding, options = session.io_binding(), ort.RunOptions()
+    options.add_run_config_entry("gpu_graph_id", str(len(x)))
+    binding.bind_input("x", "cuda", 0, CODES[x.dtype], list(x.shape), x.data_ptr())
+    for output in session.get_outputs():
+        binding.bind_output(output.name, "cuda", 0, CODES[y.dtype], list(y.shape), y.data_ptr())
+
+    def run() -> None:
+        session.run_with_iobinding(binding, options)
+
+    torch.cuda.synchronize()
+    return run

@@ -6,6 +6,7 @@ own, since a failed kernel spoils the CUDA context. Exits 0 when all pass.
 """
 
 import argparse
+import re
 import subprocess
 import sys
 import tempfile
@@ -19,6 +20,7 @@ import onnx
 from bound import Array, Decoder
 from measure import ROOT, print_table
 from onnx import TensorProto, helper, numpy_helper
+from panels import E2M1, FORMATS
 
 MADE = {
     "tied": "--size tiny --dtype float32",
@@ -35,7 +37,7 @@ STEPS, GREEDY_TOKENS = 4, 32
 F16, BF16, NEW = "--dtype f16", "--dtype bf16", "--ort-version 1.30"
 STATIC = "--max-seq-len 64 --features static-cache"
 LLAMA, QWEN3 = "llama-dynamo-fp32", "qwen3-dynamo-fp32"
-E2M1 = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6, 0, -0.5, -1, -1.5, -2, -3, -4, -6], np.float32)
+SPLIT_K, ROUTER = "--features split-k", "--features bf16x3-router"
 
 
 @dataclass(frozen=True)
@@ -83,6 +85,11 @@ CASES = [
     Case("wide", f"{F16} {NEW} {STATIC},transposed-matmul,last-token-logits"),
     Case("tied", f"{F16} {NEW} --quantize int4 {STATIC}", decoded=True),
     *(Case(model, f"{F16} {STATIC},fp8-kv-cache", 0.2) for model in (LLAMA, QWEN3, "wide")),
+    *(Case(LLAMA, f"{F16} --quantize {name} {SPLIT_K}", decoded=True) for name in FORMATS),
+    Case("qwen2-dynamo-fp32", f"{F16} --quantize int6 {SPLIT_K}", decoded=True),
+    Case(LLAMA, f"{BF16} --quantize int8 {SPLIT_K}", 0.1),
+    Case("wide", f"{F16} {NEW} --quantize int4 {SPLIT_K} {STATIC}", decoded=True),
+    *(Case(f"{family}-dynamo-fp32", f"{F16} {ROUTER}") for family in ("mixtral", "qwen3_moe")),
 ]
 
 
@@ -202,7 +209,7 @@ def main() -> int:
     parser.add_argument("corpus", type=Path)
     parser.add_argument("--rewrite", type=Path, default=ROOT / "build" / "rewrite")
     parser.add_argument("--device", choices=("cuda", "cpu"), default="cuda")
-    parser.add_argument("--match", default="", help="only cases with this in model or options")
+    parser.add_argument("--match", default="", help="a regular expression for model and options")
     parser.add_argument("--jobs", type=int, default=8)
     parser.add_argument("--case", type=int, help=argparse.SUPPRESS)
     parser.add_argument("--made", type=Path, help=argparse.SUPPRESS)
@@ -214,7 +221,7 @@ def main() -> int:
             model = (args.made if case.model in MADE else args.corpus) / f"{case.model}.onnx"
             print(*check(case, model, args.rewrite, args.device, Path(folder)), sep="\t")
             return 0
-        chosen = [i for i, c in enumerate(CASES) if args.match in f"{c.model} {c.options}"]
+        chosen = [i for i, c in enumerate(CASES) if re.search(args.match, f"{c.model} {c.options}")]
         for name in MADE.keys() & {CASES[i].model for i in chosen}:
             maker = [sys.executable, str(ROOT / "tools" / "make_decoder.py")]
             subprocess.run([*maker, f"{folder}/{name}.onnx", *MADE[name].split()], check=True)

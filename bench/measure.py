@@ -42,8 +42,12 @@ def verdict(holds: bool) -> str:
     return "met" if holds else "MISSED"
 
 
-def print_table(head: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    cpu = Path("/proc/cpuinfo").read_text().split("model name")[1].split("\n")[0].strip("\t :")
-    print(f"{cpu}, {platform.system()} {platform.release()}\n")
+def print_table(
+    head: Sequence[str], rows: Sequence[Sequence[str]], names_machine: bool = True
+) -> None:
+    if names_machine:
+        cpu = Path("/proc/cpuinfo").read_text().split("model name")[1].split("\n")[0].strip("\t :")
+        print(f"{cpu}, {platform.system()} {platform.release()}\n")
     for row in (head, ["---"] * len(head), *rows):
         print("| " + " | ".join(row) + " |")
+    print()

@@ -5,6 +5,9 @@
 
 #include "analysis/decoder.h"
 #include "analysis/evaluate.h"
+#include "analysis/projection.h"
+#include "analysis/router.h"
+#include "base/text.h"
 #include "engine/build.h"
 #include "engine/opset.h"
 #include "weights/convert.h"
@@ -47,6 +50,26 @@ static bool squares_for_statistic(const Node *node)
            reader && op_is(reader->op, REDUCES);
 }
 
+/* For bf16x3-router: an f32 router stays so, up to its choice of experts. */
+static void keep_routers(Converter *converter)
+{
+    Rewriter *rw = converter->rw;
+    EACH (node, converter->nodes) {
+        Nodes path = {0};
+        Projection router;
+        bool is_f32 =
+            (*node)->op == OP_RouterMatMul ||
+            (rw->settings->wants_router &&
+             target_can(&rw->settings->target, CAN_ROUTER, converter->dtype) &&
+             projection_at(*node, &router) && router.weight && router.weight->dtype == F32);
+        if (!is_f32 || !chooses_experts(output(*node, 0), rw->arena, &path))
+            continue;
+        PUSH(rw->arena, &path, *node);
+        EACH (step, path)
+            converter->wanted[(*step)->id] = converter->wanted[(*step)->id] ? F32 : NO_DTYPE;
+    }
+}
+
 static void choose_types(Converter *converter)
 {
     Rewriter *rw = converter->rw;
@@ -56,7 +79,7 @@ static void choose_types(Converter *converter)
         const Node *node = *each;
         bool reads_one = false;
         if (!op_inputs(node->op) || has_subgraphs(node) || node->op == OP_DequantizeLinear ||
-            op_is(node->op, MEASURES) ||
+            equals(node->domain, OWN_DOMAIN) || op_is(node->op, MEASURES) ||
             (!is_activation(&decoder, output(node, 0)) &&
              (converter->dtype != F32 || node->op == OP_ConstantOfShape)))
             continue;
@@ -65,6 +88,7 @@ static void choose_types(Converter *converter)
             statistics[node->id] || reads_one || squares_for_statistic(node) ? F32
                                                                              : converter->dtype;
     }
+    keep_routers(converter);
     /* What only lays out a weight, or only widens for a statistic, goes with its readers. */
     for (size_t i = converter->nodes.count; i--;) {
         const Node *node = converter->nodes.at[i];

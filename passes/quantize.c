@@ -1,15 +1,17 @@
 /* --quantize: weights only, in blocks along the inputs. It makes ONNX Runtime's own operators;
- * where the target lacks one, the lower pass turns that into DequantizeLinear. */
+ * split-k may take those over, and where the target lacks one, the lower pass turns it into
+ * DequantizeLinear. */
 #include "passes.h"
 
 #include "analysis/projection.h"
+#include "analysis/router.h"
 #include "engine/build.h"
 #include "target/needs.h"
 #include "weights/compare.h"
 
 #include <fnmatch.h>
 
-enum { INT8_ACTIVATIONS = 4, ROUTER_DISTANCE = 6, LONGEST_ROW = 1 << 20 };
+enum { INT8_ACTIVATIONS = 4, LONGEST_ROW = 1 << 20 };
 
 static bool mark_if_matching(const char *glob, const char *name, Value *weight)
 {
@@ -43,21 +45,6 @@ bool mark_excluded_weights(Rewriter *rw)
     return true;
 }
 
-static bool chooses_experts(const Value *value, int steps)
-{
-    EACH_USE (use, value) {
-        const Node *node = use->node;
-        if (!node || !output(node, 0) ||
-            op_is(node->op, MEASURES | MULTIPLIES | NORMALIZES | ATTENDS))
-            continue;
-        if (node->op == OP_TopK ||
-            ((node->op == OP_MoE || node->op == OP_QMoE) && use_index(use) == 1) ||
-            (steps && chooses_experts(output(node, 0), steps - 1)))
-            return true;
-    }
-    return false;
-}
-
 static bool runs(const Target *target, const Format *format, Dtype dtype)
 {
     bool is_affine = format->kind == AFFINE, is_narrow = format->bits == 4;
@@ -72,9 +59,13 @@ static bool check_format(Rewriter *rw, Dtype dtype)
 {
     const Target *target = &rw->settings->target;
     const Format *format = rw->settings->format;
-    if (runs(target, format, dtype))
+    if (runs(target, format, dtype) || has_own_kernels(rw->settings, dtype))
         return true;
     Strings ways = {0};
+    if (provider_since(target->provider, CAN_SPLIT_K, NO_DTYPE) != NEVER)
+        PUSH(rw->arena, &ways,
+             target_can(target, CAN_SPLIT_K, dtype) ? "--features split-k"
+                                                    : "--features split-k --dtype f16");
     for (const Format *other = formats; other < formats + COUNT(formats); other++)
         if (runs(target, other, dtype))
             PUSH(rw->arena, &ways, arena_printf(rw->arena, "--quantize %s", other->name));
@@ -144,8 +135,8 @@ static bool can_share(const Rewriter *rw, const Projection *projection, const No
                                     (use->node != projection->product &&
                                      output(use->node, 0) != input(projection->product, 1))))
             return false;
-    return rw->settings->format->kind == AFFINE && projection->weight->dims[1] % block == 0 &&
-           !table->stays_float &&
+    return rw->settings->format->kind == AFFINE && rw->settings->format->bits % 4 == 0 &&
+           projection->weight->dims[1] % block == 0 && !table->stays_float &&
            target_can(&rw->settings->target, CAN_GATHER_QUANTIZED, projection->weight->dtype);
 }
 
@@ -166,8 +157,11 @@ static bool is_candidate(Rewriter *rw, Projection *projection)
 {
     Node *node = rw->root;
     const Value *weight = op_is(node->op, MULTIPLIES) ? input(node, 1) : NULL;
-    if (node->op == OP_MatMulNBits || node->op == OP_MatMulFp4 || node->op == OP_MatMulFp8)
+    if (node->op == OP_MatMulNBits || node->op == OP_MatMulFp4 || node->op == OP_MatMulFp8 ||
+        node->op == OP_QuantizedMatMul)
         return already_done(rw);
+    if (node->op == OP_RouterMatMul)
+        return false;
     for (int i = 0; !weight && i < node->input_count; i++) {
         const Tensor *stack = constant_of(input(node, i));
         bool picks_experts = node->op == OP_Gather || node->op == OP_GatherND || node->op == OP_MoE;
@@ -192,7 +186,7 @@ static bool is_candidate(Rewriter *rw, Projection *projection)
         add_remark(rw, "'%s' stays in float: --quantize-exclude names it", name);
         return false;
     }
-    return !chooses_experts(projection->result, ROUTER_DISTANCE) ||
+    return !chooses_experts(projection->result, rw->arena, &(Nodes){0}) ||
            decline(rw, "'%s' stays in float: it routes tokens to experts", name);
 }
 
@@ -223,15 +217,14 @@ static Stored *store_quantized(Rewriter *rw, const Projection *projection)
     PUSH(&rw->ledger->arena, &rw->ledger->quantized, quantized);
     stored = *map_slot(&rw->shared, key, sizeof key) = NEW(rw->arena, Stored, 1);
     stored->quantized = quantized;
-    /* They go where the weight is, which may be an outer graph. */
-    Node *root = rw->root;
-    rw->root = projection->stored->graph->first;
+
     for (int i = 0; i < quantized->family.count; i++) {
         const char *part = i == CODES ? "codes" : i == SCALES ? "scales" : "zero_points";
-        stored->values[i] = emit_weight(rw, arena_printf(rw->arena, "%s_%s", name, part),
-                                        quantized->family.members[i]);
+        stored->values[i] =
+            emit_weight_beside(projection->stored, arena_printf(rw->arena, "%s_%s", name, part),
+                               quantized->family.members[i]);
     }
-    rw->root = root;
+
     return stored;
 }
 

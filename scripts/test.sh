@@ -12,5 +12,5 @@ else
     meson setup "$build" "${@:2}"
 fi
 meson test -C "$build" --print-errorlogs
-ninja -C "$build" rewrite
+ninja -C "$build"
 REWRITE=$(realpath "$build/rewrite") .venv/bin/pytest --quiet --numprocesses=auto

@@ -10,6 +10,11 @@ foreach module : [
   test(module, executable(name, 'unit' / name + '.c', dependencies: harness), suite: 'unit')
 endforeach
 
+test(
+  'kernels', executable('test_kernels', 'unit/test_kernels.c', dependencies: [host_kernels, cmocka]),
+  suite: 'unit',
+)
+
 runner = executable('test_passes', 'unit/test_passes.c', dependencies: harness)
 foreach pass : [
   'clean-up', 'unflatten-gemm', 'layer-norm', 'rms-norm', 'gelu', 'silu', 'gqa', 'skip-norm',

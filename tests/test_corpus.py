@@ -7,7 +7,7 @@ from pathlib import Path
 import onnx
 import pytest
 from compare_decoders import SCENARIOS
-from support.checks import NO_MID_ROW_PADDING, assert_same_generation, assert_settled
+from support.checks import NO_MID_ROW_PADDING, VERIFY, assert_same_generation, assert_settled
 from support.cli import GQA, TRANSPOSED, rewrite
 
 ARCHIVE = os.environ.get("REWRITE_CORPUS")
@@ -44,3 +44,11 @@ def test_export_fuses_and_agrees(name):
         scenarios = NO_MID_ROW_PADDING
     assert_same_generation(result, scenarios)
     assert_settled(result)
+
+
+@pytest.mark.parametrize("name", [n for n in sorted(EXPORTS) if "mixtral" in n or "moe" in n])
+def test_routers_are_taken_and_agree(name):
+    options = ("--ep", "cpu", "--dtype", "f16", "--features", "bf16x3-router")
+    result = rewrite(onnx.load_from_string(EXPORTS[name]), *options, *VERIFY)
+    assert result.ops["RouterMatMul"] == 2
+    assert result.stdout.count(" same ") >= 6

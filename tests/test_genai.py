@@ -7,8 +7,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from compare_decoders import DTYPES, empty_cache, open_model
-from support.cli import BINARY, ROOT, rewrite
+from compare_decoders import DTYPES, empty_cache
+from support.checks import session_for
+from support.cli import BINARY, LIBRARY, ROOT, rewrite
 from support.decoder import VOCAB, Decoder
 
 PROMPT, NEW_TOKENS = [5, 9, 2, 41, 7], 10
@@ -24,7 +25,7 @@ def run_example(model, *args):
 
 
 def greedy_without_cache(path):
-    model, ids = open_model(path), list(PROMPT)
+    model, ids = session_for(path), list(PROMPT)
     for _ in range(NEW_TOKENS):
         known = {
             "input_ids": [ids],
@@ -55,6 +56,15 @@ def test_genai_generates_what_the_export_does(options):
 def test_genai_runs_a_quantized_model():
     result = rewrite(Decoder().build(), "--max-seq-len", 64, "--quantize", "int4")
     printed = run_example(result.path, "--tokens", NEW_TOKENS, "--ids", *PROMPT)
+    assert list(map(int, printed.split())) == greedy_without_cache(result.path)
+
+
+def test_genai_runs_our_operators():
+    options = ("--quantize", "int5", "--features", "split-k", "--ep", "cpu")
+    result = rewrite(Decoder().build(), "--max-seq-len", 64, *options, output="a/m.onnx")
+    printed = run_example(
+        result.path, "--ops-lib", LIBRARY, "--tokens", NEW_TOKENS, "--ids", *PROMPT
+    )
     assert list(map(int, printed.split())) == greedy_without_cache(result.path)
 
 

@@ -10,12 +10,14 @@ import pytest
 from compare_decoders import SCENARIOS, generate, open_model, relative_error
 from onnx import TensorProto
 from onnx.reference import ReferenceEvaluator
+from panels import E2M1, E4M3
 from support.checks import VERIFY, assert_settled, evaluate, random_feed
 from support.cli import GQA, refuse, rewrite, save, snapshot
 from support.decoder import Decoder, tiny
-from support.formats import E2M1, E4M3, FP4, FP8, plainly_quantized, read_blocks
+from support.formats import FP4, FP8, plainly_quantized, read_blocks
 from support.graph import Graph
 from support.tensors import save_external, stored_bytes
+from support.weights import awkward_weight, product
 
 pytestmark = pytest.mark.usefixtures("short_context")
 
@@ -34,23 +36,6 @@ EMITTED = [
     ("mxfp8", "cpu", np.float32, DEQUANTIZE),
     *((name, "onnx-standard", np.float32, DEQUANTIZE) for name in BLOCKS),
 ]
-
-
-def awkward_weight(rows, length, dtype=np.float32):
-    """[out, in], with heavy tails, zero blocks, and rows that are constant or of one sign."""
-    rng = np.random.default_rng(3)
-    weight = rng.standard_t(5, (rows, length)) * rng.uniform(0.01, 0.2, (rows, 1))
-    weight[0] = 0
-    weight[1, :32] = 0
-    weight[2], weight[3], weight[4] = np.abs(weight[2]), -np.abs(weight[3]), 0.37
-    return weight.astype(dtype)
-
-
-def product(weight, opset=18):
-    g = Graph(opset, weight.dtype)
-    g.MatMul(g.input("x", ["rows", weight.shape[1]]), g.constant(weight.T, "w"), out="y")
-    g.output("y", ["rows", weight.shape[0]])
-    return g.model()
 
 
 def report():

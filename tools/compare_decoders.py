@@ -52,8 +52,10 @@ class UnknownSizeError(Exception):
     """A cache has a symbolic head count or head size that nothing gives a value."""
 
 
-def open_model(path: Path) -> ort.InferenceSession:
+def open_model(path: Path, ops_library: Path | None = None) -> ort.InferenceSession:
     options = ort.SessionOptions()
+    if ops_library:
+        options.register_custom_ops_library(str(ops_library))
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
@@ -153,9 +155,10 @@ def main(argv: list[str] | None = None) -> int:
         metavar="NAME=N",
         help="the value of a cache's symbolic head count or head size; repeatable",
     )
+    parser.add_argument("--ops-lib", type=Path, help="librewrite_ops.so, if a model needs it")
     args = parser.parse_args(argv)
 
-    before, after = open_model(args.before), open_model(args.after)
+    before, after = (open_model(path, args.ops_lib) for path in (args.before, args.after))
     try:
         verdicts = {
             name: judge(before, after, SCENARIOS[name], args.tolerance, dict(args.size))

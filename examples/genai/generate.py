@@ -8,6 +8,7 @@ size come from the Hugging Face config.json, which must lie beside the model.
 import argparse
 import json
 import re
+import shutil
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
@@ -68,14 +69,19 @@ def make_config(filename: str, facts: Json, config: Json, provider: str) -> Json
     }
 
 
-def write_config(model: Path, rewrite: str, provider: str) -> None:
+def write_config(model: Path, rewrite: str, provider: str, library: Path | None) -> None:
     command = [rewrite, "inspect", str(model), "--json"]
     facts = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
     if not facts["layers"] or not facts["cache"]:
         sys.exit(f"{model} is not a decoder with a cache")
     config = json.loads(model.with_name("config.json").read_bytes())
-    text = json.dumps(make_config(model.name, facts, config, provider), indent=2)
-    model.with_name("genai_config.json").write_text(text + "\n")
+    result = make_config(model.name, facts, config, provider)
+    if library:
+        # onnxruntime-genai refuses a library outside the model's folder.
+        if library.resolve().parent != model.parent.resolve():
+            shutil.copy(library, model.parent)
+        result["model"]["decoder"]["session_options"]["custom_ops_library"] = library.name
+    model.with_name("genai_config.json").write_text(json.dumps(result, indent=2) + "\n")
 
 
 def continue_greedily(model: genai.Model, prompt: Sequence[int], count: int) -> Iterator[int]:
@@ -97,9 +103,10 @@ def main() -> None:
     parser.add_argument("--tokens", type=int, default=32, help="the most to generate")
     parser.add_argument("--provider", default="cpu", help="as onnxruntime-genai names it")
     parser.add_argument("--rewrite", default="rewrite", help="the path of the command")
+    parser.add_argument("--ops-lib", type=Path, help="librewrite_ops.so, if the model needs it")
     args = parser.parse_args()
 
-    write_config(args.model, args.rewrite, args.provider)
+    write_config(args.model, args.rewrite, args.provider, args.ops_lib)
     if not args.prompt and not args.ids:
         return
     model = genai.Model(str(args.model.parent))

@@ -97,7 +97,7 @@ bool prepare_lowering(Rewriter *rw)
                 opset = MAX(opset, opset_for_lowering(&settings->target, node));
             if (node->op != OP_MatMul || !dtype_is_float(dtype))
                 continue;
-            if (settings->format &&
+            if (settings->format && !has_own_kernels(settings, dtype) &&
                 !target_can(&settings->target, capability_for(settings->format), dtype))
                 opset =
                     MAX(opset, capability_for(settings->format) == CAN_MATMUL_FP4 ? FP4_OPSET

@@ -47,6 +47,16 @@ static const Tensor *bias_in(const Value *value, const Projection *projection)
                : NULL;
 }
 
+bool take_in_bias(Projection *projection)
+{
+    const Node *add = sole_reader(projection->result);
+    if (add && add->op == OP_Add && add->graph == projection->product->graph) {
+        projection->bias = bias_in(input(add, input(add, 0) == projection->result), projection);
+        projection->result = projection->bias ? output(add, 0) : projection->result;
+    }
+    return projection->bias;
+}
+
 bool projection_at(Node *node, Projection *projection)
 {
     if (node->op != OP_MatMul && node->op != OP_FusedMatMul && node->op != OP_Gemm &&
@@ -59,12 +69,15 @@ bool projection_at(Node *node, Projection *projection)
     const Value *own_bias = input(node, node->op == OP_MatMulNBits ? NBITS_BIAS : 2);
     if (own_bias)
         return (projection->bias = bias_in(own_bias, projection));
-    const Node *add = sole_reader(projection->result);
-    if (add && add->op == OP_Add && add->graph == node->graph) {
-        projection->bias = bias_in(input(add, input(add, 0) == projection->result), projection);
-        projection->result = projection->bias ? output(add, 0) : projection->result;
-    }
+    take_in_bias(projection);
     return true;
+}
+
+Value *bias_value(const Projection *projection)
+{
+    const Node *node = projection->product, *add = projection->result->producer;
+    return add != node ? input(add, input(add, 0) == output(node, 0))
+                       : input(node, node->op == OP_MatMulNBits ? NBITS_BIAS : 2);
 }
 
 bool is_read_once(const Value *weight)

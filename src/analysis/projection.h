@@ -23,6 +23,10 @@ bool is_read_once(const Value *weight);
 
 /* The projection whose product is `node`. It takes in a bias that nothing else comes between. */
 bool projection_at(Node *node, Projection *projection);
+/* That step alone, for a projection that has only its product, result and outputs so far. */
+bool take_in_bias(Projection *projection);
+/* The value that holds the projection's bias, or NULL. */
+Value *bias_value(const Projection *projection);
 
 /* Whether nothing but the projection reads its weight, so that rearranging it adds no copy. */
 bool owns_weight(const Projection *projection);

@@ -365,7 +365,11 @@ static Shape first_result(Call call, Shape x, bool hopeful)
     case OP_MatMul:
     case OP_FusedMatMul:
     case OP_Gemm: return matmul(call, x, hopeful);
-    case OP_MatMulNBits: return with_last(x, dim_of(attr_int(node, "N", -1)));
+    case OP_MatMulNBits:
+    case OP_QuantizedMatMul:
+    case OP_RouterMatMul:
+        x.dtype = node->op == OP_RouterMatMul ? F32 : x.dtype;
+        return with_last(x, dim_of(attr_int(node, "N", -1)));
     case OP_MatMulFp4:
     case OP_MatMulFp8:
         return with_last(x,

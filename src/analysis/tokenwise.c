@@ -61,6 +61,8 @@ static unsigned mixed_axes(const Node *node)
     case OP_FusedMatMul:
         return input(node, 1)->type.rank == 2 && !attr_int(node, "transA", 0) ? last : ~0U;
     case OP_MatMulNBits:
+    case OP_QuantizedMatMul:
+    case OP_RouterMatMul:
     case OP_MoE:
     case OP_QMoE:
     case OP_MsRotaryEmbedding:

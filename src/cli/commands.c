@@ -38,7 +38,8 @@ Workers workers_for(const Options *options)
 
 VerifyOptions verify_options(const Options *options)
 {
-    return (VerifyOptions){options->ort_library, options->tolerance, workers_for(options).threads};
+    return (VerifyOptions){options->ort_library, options->ops_library, options->tolerance,
+                           workers_for(options).threads};
 }
 
 static Status dispatch(const Options *options, Arena *arena, Error *err)

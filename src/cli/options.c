@@ -13,7 +13,8 @@ const char usage[] =
     "Usage: rewrite [OPTIONS] MODEL.onnx\n"
     "       rewrite inspect MODEL.onnx [--graph] [--json]\n"
     "       rewrite diff A.onnx B.onnx [--json] [--html FILE]\n"
-    "       rewrite verify A.onnx B.onnx [--json] [--tolerance X] [--ort-lib FILE]\n"
+    "       rewrite verify A.onnx B.onnx [--json] [--tolerance X] [--ort-lib FILE] [--ops-lib "
+    "FILE]\n"
     "       rewrite list eps|features|passes [--json]\n"
     "\n"
     "Rewrites an exported decoder for an ONNX Runtime execution provider (EP).\n"
@@ -28,7 +29,8 @@ const char usage[] =
     "  --padding any|right   'right' leaves out the support for left-padded batches\n"
     "  --max-seq-len N       length of rotary tables; default: from config.json, else 32768\n"
     "  --dtype f16|bf16|f32  convert weights, activations and the cache\n"
-    "  --quantize FORMAT     int4, int8, mxfp4, nvfp4 or mxfp8\n"
+    "  --quantize FORMAT     int4, int8, mxfp4, nvfp4 or mxfp8; with split-k also int3, int5, "
+    "int6\n"
     "  --block-size N        of the integer formats; default: 32\n"
     "  --quantize-exclude GLOB  weights or nodes that stay in float\n"
     "  --kv-cache-scale-file FILE.json  scales for fp8-kv-cache\n"
@@ -41,6 +43,7 @@ const char usage[] =
     "  --verify              compare with the input on ONNX Runtime first\n"
     "  --tolerance X         of verification; default: by the models' types\n"
     "  --ort-lib FILE        default: the system's libonnxruntime, else Python's\n"
+    "  --ops-lib FILE        default: the librewrite_ops.so that came with this program\n"
     "  --require PASS,...    fail unless the pass took every candidate, and at least one\n"
     "  --strict              fail on a warning\n"
     "  --threads N           default: the number of processors\n"
@@ -73,6 +76,7 @@ enum {
     RUN_VERIFY,
     TOLERANCE,
     ORT_LIB,
+    OPS_LIB,
     DTYPE,
     QUANTIZE,
     BLOCK_SIZE,
@@ -114,6 +118,7 @@ static const struct {
     {{"verify", no_argument, NULL, RUN_VERIFY}, FOR(REWRITE)},
     {{"tolerance", required_argument, NULL, TOLERANCE}, FOR(REWRITE) | FOR(VERIFY)},
     {{"ort-lib", required_argument, NULL, ORT_LIB}, FOR(REWRITE) | FOR(VERIFY)},
+    {{"ops-lib", required_argument, NULL, OPS_LIB}, FOR(REWRITE) | FOR(VERIFY)},
     {{"threads", required_argument, NULL, THREADS}, ~0U},
     {{"quiet", no_argument, NULL, 'q'}, ~0U},
     {{"help", no_argument, NULL, 'h'}, ~0U},
@@ -161,11 +166,9 @@ static bool read_count(const char *option, const char *text, int64_t most, int64
 static bool read_format(Arena *arena, const char *text, Options *options, Error *err)
 {
     Strings names = {0};
-    options->format = NULL;
-    for (const Format *format = formats; format < formats + COUNT(formats); format++) {
-        options->format = equals(text, format->name) ? format : options->format;
-        PUSH(arena, &names, format->name);
-    }
+    options->format = format_named(text);
+    for (size_t i = 0; i < COUNT(formats); i++)
+        PUSH(arena, &names, formats[i].name);
     PUSH(arena, &options->selection.typed, "--quantize");
     return options->format ||
            fail(err, "unknown format '%s'; the valid ones are %s", text, join(arena, names, ", "));
@@ -217,6 +220,7 @@ static bool take_option(int code, const char *text, Arena *arena, Options *optio
         options->html = text;
         return !equals(text, "-") || fail(err, "--html needs a file name");
     case ORT_LIB: options->ort_library = text; return true;
+    case OPS_LIB: options->ops_library = text; return true;
     case GRAPH: return options->graph = true;
     case SHOW_DIFF: return options->diff = true;
     case RUN_VERIFY: return options->verify = true;
@@ -242,8 +246,8 @@ static bool check_combination(const Options *options, Error *err)
     if (options->verify && options->dry_run)
         return fail(err, "--verify needs the files that --dry-run does not write");
     if (options->command == REWRITE && !options->verify &&
-        (options->tolerance >= 0 || options->ort_library))
-        return fail(err, "--tolerance and --ort-lib need --verify");
+        (options->tolerance >= 0 || options->ort_library || options->ops_library))
+        return fail(err, "--tolerance, --ort-lib and --ops-lib need --verify");
     if (!format && (options->block_size || options->quantize_exclude.count))
         return fail(err, "--block-size and --quantize-exclude need --quantize");
     if (format && format->block && options->block_size && options->block_size != format->block)

@@ -8,7 +8,7 @@ typedef enum Command { REWRITE, LIST, INSPECT, DIFF, VERIFY, HELP, SHOW_VERSION 
 typedef struct Options {
     Command command;
     Strings operands;
-    const char *output, *ep, *report, *html, *ort_library;
+    const char *output, *ep, *report, *html, *ort_library, *ops_library;
     double tolerance; /* negative if not given */
     const char *scale_file;
     Strings ep_files, require, quantize_exclude;

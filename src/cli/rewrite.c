@@ -54,7 +54,9 @@ static bool transform(Job *job)
                            options->block_size,
                            options->quantize_exclude,
                            options->scale_file,
-                           options->ort_version};
+                           options->ort_version,
+                           .wants_split_k = selects_feature(&options->selection, "split-k"),
+                           selects_feature(&options->selection, "bf16x3-router")};
     if (!settings->max_seq_len &&
         !read_context_length(job->model->path, &settings->max_seq_len, &job->config_trouble))
         settings->max_seq_len_trouble = &job->config_trouble;
@@ -73,6 +75,7 @@ static bool transform(Job *job)
     const Provider *provider = settings->target.provider;
     Support support = support_for(job->model, provider);
     job->run.minimum_version = support.since;
+    job->run.needs_ops_library = uses_own_operators(job->model);
     if (support.obstacle)
         add_warning(&job->ledger, "%s %s, which '%s' needs", provider->name,
                     why_unsupported(&job->ledger.arena, provider, support),

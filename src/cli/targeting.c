@@ -18,7 +18,8 @@ static Wishes wishes_of(const Options *options, Arena *arena)
     Strings features = pass_names(arena, true);
     if (options->dtype)
         PUSH(arena, &wishes, (Wish){dtype_name(options->dtype), CAN_MATMUL, options->dtype});
-    if (options->format && options->format->kind != AFFINE)
+    if (options->format && options->format->kind != AFFINE &&
+        !selects_feature(&options->selection, "split-k"))
         PUSH(arena, &wishes, (Wish){options->format->name, capability_for(options->format)});
     EACH (feature, features)
         if (is_among(options->selection.features, *feature))
@@ -33,10 +34,14 @@ bool choose_target(const Options *options, const Table *table, Target *target, c
     *reason = options->ep ? "--ep" : "the default";
     Wishes wishes = wishes_of(options, table->arena);
     EACH (wish, wishes) {
-        if (!options->ep &&
-            provider_since(find_provider(table, name), wish->capability, wish->dtype) == NEVER) {
+        bool is_lacking =
+            provider_since(find_provider(table, name), wish->capability, wish->dtype) == NEVER;
+        /* Our kernels run on the CPU too, but it is a GPU that they speed up. */
+        bool is_own = wish->capability == CAN_SPLIT_K || wish->capability == CAN_ROUTER;
+        if (!options->ep && !equals(name, "cuda") && (is_lacking || is_own)) {
             name = "cuda";
-            *reason = arena_printf(table->arena, "%s needs it", wish->option);
+            *reason = arena_printf(table->arena, is_lacking ? "%s needs it" : "%s is meant for it",
+                                   wish->option);
         }
     }
     *target = (Target){table, find_provider(table, name),

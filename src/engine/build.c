@@ -96,12 +96,22 @@ Value *emit(Rewriter *rw, Op op, Values inputs, Attrs attrs)
     return output(known, 0);
 }
 
-Value *emit_weight(Rewriter *rw, const char *name, const Tensor *tensor)
+static Value *add_weight(Graph *graph, const char *name, const Tensor *tensor)
 {
-    Value *value = add_value(rw->root->graph, fresh_name(rw->model, name));
+    Value *value = add_value(graph, fresh_name(graph->model, name));
     add_initializer(value, tensor);
     infer_constant(value);
     return value;
+}
+
+Value *emit_weight(Rewriter *rw, const char *name, const Tensor *tensor)
+{
+    return add_weight(rw->root->graph, name, tensor);
+}
+
+Value *emit_weight_beside(const Value *old, const char *name, const Tensor *tensor)
+{
+    return add_weight(old->graph, name, tensor);
 }
 
 static Value *emit_small(Rewriter *rw, const char *name, Dtype dtype, int rank, int64_t count,

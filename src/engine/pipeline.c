@@ -16,6 +16,12 @@ static const char *model_obstacle(Arena *arena, const Pass *pass, const Model *m
     return NULL;
 }
 
+bool selects_feature(const Selection *selection, const char *name)
+{
+    return is_among(selection->features, name) && !is_among(selection->skip, name) &&
+           (!selection->only.count || is_among(selection->only, name));
+}
+
 /* Why a pass is not to run, or NULL. */
 static const char *why_idle(const Pass *pass, const Selection *selection, const Rewriter *rw)
 {

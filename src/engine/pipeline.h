@@ -27,6 +27,9 @@ typedef struct Selection {
     bool checks_model; /* assert the model's invariants after every stage */
 } Selection;
 
+/* Whether a feature is asked for, and not then left out. */
+bool selects_feature(const Selection *selection, const char *name);
+
 /* Leaves the model sorted and typed, and a tally for each pass in the ledger. */
 MUST_CHECK bool run_pipeline(Stages stages, const Selection *selection, Model *model,
                              const Settings *settings, Ledger *ledger, Error *err);

@@ -52,6 +52,15 @@ bool already_done(Rewriter *rw)
     return false;
 }
 
+void warn_if_fruitless(Rewriter *rw, const char *otherwise)
+{
+    const Tally *tally = rw->tally;
+    const Refusal *first = tally->left.count ? tally->left.at : &(Refusal){.reason = otherwise};
+    if (!tally->taken && !tally->already)
+        add_warning(rw->ledger, "%s took nothing: %s%s%s", tally->pass, first->reason,
+                    first->help ? "; try " : "", first->help ? first->help : "");
+}
+
 bool supports(Rewriter *rw, Capability capability, Dtype dtype)
 {
     const Target *target = &rw->settings->target;

@@ -19,7 +19,14 @@ typedef struct Settings {
     const char *scale_file;
     bool is_version_given;
     const Error *max_seq_len_trouble; /* if it should have come from a file that is faulty */
+    bool wants_split_k, wants_router; /* the passes are selected */
 } Settings;
+
+/* Whether split-k will take what --quantize makes, whatever the runtime itself can run. */
+static inline bool has_own_kernels(const Settings *settings, Dtype dtype)
+{
+    return settings->wants_split_k && target_can(&settings->target, CAN_SPLIT_K, dtype);
+}
 
 /* GroupQueryAttentions that are new and cannot take left padding yet, and the inputs that they
  * were planned for. */
@@ -59,6 +66,8 @@ void add_remark(Rewriter *rw, const char *format, ...) PRINTF(2, 3);
 bool suggest(Rewriter *rw, const char *format, ...) PRINTF(2, 3);
 /* Records that rw->root is as the pass would make it. Always false. */
 bool already_done(Rewriter *rw);
+/* For a feature that found nothing to take: warns with its first refusal, else with `otherwise`. */
+void warn_if_fruitless(Rewriter *rw, const char *otherwise);
 
 /* Whether the target has the capability; declines if not. */
 bool supports(Rewriter *rw, Capability capability, Dtype dtype);

@@ -10,7 +10,9 @@ typedef struct OpInfo {
 
 #define ONNX(name, inputs, traits) {#name, "", inputs, traits},
 #define MS(enumerator, name, inputs, traits) {#name, MS_DOMAIN, inputs, traits},
-static const OpInfo ops[OP_COUNT] = {{"an unknown operator", "", 0, PLAIN}, OPERATORS(ONNX, MS)};
+#define OWN(name, inputs, traits) {#name, OWN_DOMAIN, inputs, traits},
+static const OpInfo ops[OP_COUNT] = {{"an unknown operator", "", 0, PLAIN},
+                                     OPERATORS(ONNX, MS, OWN)};
 
 bool is_onnx_domain(const char *domain)
 {

@@ -4,6 +4,7 @@
 #include <stdbool.h>
 
 #define MS_DOMAIN "com.microsoft"
+#define OWN_DOMAIN "rewrite" /* of librewrite_ops.so */
 
 typedef enum OpTrait {
     PLAIN = 0,
@@ -20,9 +21,9 @@ typedef enum OpTrait {
     CONVOLVES = 1 << 10,
 } OpTrait;
 
-/* ONNX(name, required inputs, traits) and MS(enumerator, name, required inputs, traits). */
+/* ONNX and OWN take (name, required inputs, traits), and MS an enumerator before those. */
 /* clang-format off */
-#define OPERATORS(ONNX, MS)                                                                        \
+#define OPERATORS(ONNX, MS, OWN)                                                                   \
     ONNX(Abs, 1, MAPS)                                                                             \
     ONNX(Add, 2, BROADCASTS | COMMUTES)                                                            \
     ONNX(And, 2, BROADCASTS | COMMUTES | TESTS)                                                    \
@@ -131,10 +132,12 @@ typedef enum OpTrait {
     MS(QMoE, QMoE, 1, PLAIN)                                                                       \
     MS(QuickGelu, QuickGelu, 1, MAPS)                                                              \
     MS(SkipLayerNormalization, SkipLayerNormalization, 3, NORMALIZES)                              \
-    MS(SkipSimplifiedLayerNormalization, SkipSimplifiedLayerNormalization, 3, NORMALIZES)
+    MS(SkipSimplifiedLayerNormalization, SkipSimplifiedLayerNormalization, 3, NORMALIZES)          \
+    OWN(QuantizedMatMul, 2, MULTIPLIES)                                                            \
+    OWN(RouterMatMul, 2, MULTIPLIES)
 
 #define ENUMERATOR(enumerator, ...) OP_##enumerator,
-typedef enum Op { OP_UNKNOWN, OPERATORS(ENUMERATOR, ENUMERATOR) OP_COUNT } Op;
+typedef enum Op { OP_UNKNOWN, OPERATORS(ENUMERATOR, ENUMERATOR, ENUMERATOR) OP_COUNT } Op;
 #undef ENUMERATOR
 /* clang-format on */
 

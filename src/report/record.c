@@ -72,6 +72,7 @@ cJSON *record_run(const Run *run)
     add_text(document, "ep", run->target.provider->name);
     add_text(document, "ort_version", format_version(&arena, run->target.version));
     add_text(document, "min_ort_version", format_version(&arena, run->minimum_version));
+    cJSON_AddBoolToObject(document, "needs_ops_library", run->needs_ops_library);
     add_pair(document, "nodes", (double)run->nodes_before, (double)run->nodes_after);
     add_pair(document, "bytes", (double)run->bytes_before, (double)run->bytes_after);
     add_ledger(document, run->ledger);

@@ -61,6 +61,15 @@ void print_summary(Buffer *out, const Run *run)
     EACH (path, run->linked)
         print_row(out, path == run->linked.at ? "depends on" : "", "%s", *path);
 
+    if (run->needs_ops_library)
+        buffer_printf(
+            out,
+            "\nThe result loads only with the operator library. Register it with the session's "
+            "options:\n"
+            "  Python  options.register_custom_ops_library(\"/path/to/librewrite_ops.so\")\n"
+            "  C       api->RegisterCustomOpsLibrary_V2(options, \"/path/to/librewrite_ops.so\")\n"
+            "  genai   \"custom_ops_library\" in model.decoder.session_options of "
+            "genai_config.json\n");
     if (ledger->assumptions.count)
         buffer_printf(out, "\nThe fused attention accepts less than the export did (--skip gqa "
                            "keeps everything):\n");

@@ -51,6 +51,8 @@ Needs node_needs(const Node *node)
                 CAN_DEQUANTIZE);
         break;
     case OP_MatMulNBits: need_if(&needs, true, CAN_MATMUL_NBITS); break;
+    case OP_QuantizedMatMul: need_if(&needs, true, CAN_SPLIT_K); break;
+    case OP_RouterMatMul: need_if(&needs, true, CAN_ROUTER); break;
     case OP_RMSNormalization: need_if(&needs, input(node, 0)->type.rank == 4, CAN_RMS_NORM); break;
     default:
         need_if(&needs, equals(node->domain, MS_DOMAIN), CAN_MS_OTHER);
@@ -64,6 +66,15 @@ Capability capability_for(const Format *format)
     return format->kind == AFFINE  ? CAN_MATMUL_NBITS
            : format->kind == MXFP8 ? CAN_MATMUL_FP8
                                    : CAN_MATMUL_FP4;
+}
+
+bool uses_own_operators(const Model *model)
+{
+    EACH_GRAPH (graph, model)
+        EACH_NODE (node, graph)
+            if (equals(node->domain, OWN_DOMAIN))
+                return true;
+    return false;
 }
 
 Support support_for(const Model *model, const Provider *provider)

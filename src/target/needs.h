@@ -3,7 +3,7 @@
 
 #include "ir/ir.h"
 #include "target/table.h"
-#include "weights/blocks.h"
+#include "weights/format.h"
 
 typedef struct Needs {
     Dtype dtype;
@@ -16,6 +16,9 @@ Needs node_needs(const Node *node);
 
 /* The runtime's own operator for weights of a format. */
 Capability capability_for(const Format *format);
+
+/* Whether the model loads only with librewrite_ops.so. */
+bool uses_own_operators(const Model *model);
 
 typedef struct Support {
     Version since;        /* the oldest runtime that has all that the provider ever has of it */

@@ -76,6 +76,9 @@ static const Row rows[] = {
     {"cpu webgpu", CAN_GQA_COMPUTED_TOTAL, T32 | T16},
     {"cpu dml webgpu", CAN_MS_OTHER, T32 | T16},
     {"cuda", CAN_MS_OTHER, FLOATS},
+    {"cpu", CAN_SPLIT_K, FLOATS},
+    {"cuda", CAN_SPLIT_K, T16 | TB16},
+    {"cpu cuda", CAN_ROUTER, T16 | TB16},
 };
 
 static const struct {

@@ -35,7 +35,9 @@
     X(DEQUANTIZE, "dequantize", "DequantizeLinear in blocks")                                      \
     X(FP8_CACHE, "fp8-kv-cache", "an fp8 cache in GroupQueryAttention")                            \
     X(GQA_COMPUTED_TOTAL, "gqa-computed-total", "a total length computed from the mask")           \
-    X(MS_OTHER, "ms-other", "other com.microsoft operators")
+    X(MS_OTHER, "ms-other", "other com.microsoft operators")                                       \
+    X(SPLIT_K, "split-k", "our QuantizedMatMul")                                                   \
+    X(ROUTER, "bf16x3-router", "our RouterMatMul")
 
 #define ENUMERATOR(enumerator, name, meaning) CAN_##enumerator,
 typedef enum Capability { CAPABILITIES(ENUMERATOR) CAPABILITY_COUNT } Capability;

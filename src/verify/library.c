@@ -21,17 +21,30 @@ static void *open_from_python(void)
     return pclose(answer) == 0 && found ? dlopen(path, RTLD_NOW) : NULL;
 }
 
+static void *open_named(const char *option, const char *path, Error *err)
+{
+    Arena arena = {0};
+    void *library = dlopen(strchr(path, '/') ? path : arena_printf(&arena, "./%s", path), RTLD_NOW);
+    arena_free(&arena);
+    if (!library)
+        error_set(err, "%s: %s", option, dlerror());
+    return library;
+}
+
+void *open_ops_library(const char *path, Error *err)
+{
+    if (path)
+        return open_named("--ops-lib", path, err);
+    void *library = dlopen("librewrite_ops.so", RTLD_NOW);
+    if (!library)
+        error_set(err, "%s; build it, or name it with --ops-lib", dlerror());
+    return library;
+}
+
 void *open_ort_library(const char *path, Error *err)
 {
-    if (path) {
-        Arena arena = {0};
-        void *library =
-            dlopen(strchr(path, '/') ? path : arena_printf(&arena, "./%s", path), RTLD_NOW);
-        arena_free(&arena);
-        if (!library)
-            error_set(err, "--ort-lib: %s", dlerror());
-        return library;
-    }
+    if (path)
+        return open_named("--ort-lib", path, err);
     void *library = dlopen("libonnxruntime.so.1", RTLD_NOW);
     library = library ? library : dlopen("libonnxruntime.so", RTLD_NOW);
     library = library ? library : open_from_python();

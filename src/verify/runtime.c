@@ -1,7 +1,7 @@
 #include "verify/runtime.h"
 
+#include "ort/api.h"
 #include "verify/library.h"
-#include "verify/ort_api.h"
 
 #include <dlfcn.h>
 #include <stdlib.h>
@@ -9,12 +9,9 @@
 
 enum { LOG_FATAL = 4, NO_OPTIMIZATION = 0, LARGEST_BLOB = 1 << 30 };
 
-#define MEMBER(name, place, Result, ...) Result (*name)(__VA_ARGS__);
-#define BIND(name, place, Result, ...) runtime->name = (Result(*)(__VA_ARGS__))slots[place];
-
 struct Runtime {
-    ORT_FUNCTIONS(MEMBER)
-    const char *version;
+    Ort ort;
+    const OrtEntry *entry;
     void *env, *options, *allocator, *session;
 };
 
@@ -22,14 +19,14 @@ static bool succeeds(const Runtime *runtime, void *status, Error *err)
 {
     if (!status)
         return true;
-    error_set(err, "%s", runtime->GetErrorMessage(status));
+    error_set(err, "%s", runtime->ort.GetErrorMessage(status));
     for (char *c = err->message; (c = strchr(c, '\n'));)
         *c = c[1] ? ' ' : '\0';
-    runtime->ReleaseStatus(status);
+    runtime->ort.ReleaseStatus(status);
     return false;
 }
 
-#define CALL(name, ...) succeeds(runtime, runtime->name(__VA_ARGS__), err)
+#define CALL(name, ...) succeeds(runtime, runtime->ort.name(__VA_ARGS__), err)
 
 /* The library is never unloaded: its threads and destructors outlive our use of it. */
 Runtime *runtime_open(const char *path, int threads, Error *err)
@@ -47,8 +44,7 @@ Runtime *runtime_open(const char *path, int threads, Error *err)
         return NULL;
     }
     Runtime *runtime = reallocate(NULL, 1, sizeof *runtime);
-    *runtime = (Runtime){.version = get_entry()->get_version()};
-    ORT_FUNCTIONS(BIND)
+    *runtime = (Runtime){ort_bind(slots), get_entry()};
     if (CALL(CreateEnv, LOG_FATAL, "rewrite", &runtime->env) &&
         CALL(DisableTelemetryEvents, runtime->env) &&
         CALL(CreateSessionOptions, &runtime->options) &&
@@ -61,15 +57,27 @@ Runtime *runtime_open(const char *path, int threads, Error *err)
     return NULL;
 }
 
+bool runtime_add_operators(Runtime *runtime, const char *path, Error *err)
+{
+    void *library = open_ops_library(path, err);
+    if (!library)
+        return false;
+    void *(*add)(void *options, const OrtEntry *entry),
+        *symbol = dlsym(library, "RegisterCustomOps");
+    memcpy(&add, &symbol, sizeof symbol);
+    return symbol ? succeeds(runtime, add(runtime->options, runtime->entry), err)
+                  : fail(err, "%s", dlerror());
+}
+
 const char *runtime_version(const Runtime *runtime)
 {
-    return runtime->version;
+    return runtime->entry->get_version();
 }
 
 static void unload(Runtime *runtime)
 {
     if (runtime->session)
-        runtime->ReleaseSession(runtime->session);
+        runtime->ort.ReleaseSession(runtime->session);
     runtime->session = NULL;
 }
 
@@ -77,9 +85,9 @@ void runtime_close(Runtime *runtime)
 {
     unload(runtime);
     if (runtime->options)
-        runtime->ReleaseSessionOptions(runtime->options);
+        runtime->ort.ReleaseSessionOptions(runtime->options);
     if (runtime->env)
-        runtime->ReleaseEnv(runtime->env);
+        runtime->ort.ReleaseEnv(runtime->env);
     free(runtime);
 }
 
@@ -100,7 +108,7 @@ static bool describe(Runtime *runtime, Blob *blob, Error *err)
               CALL(GetDimensions, info, blob->dims, rank) &&
               CALL(GetTensorMutableData, blob->handle, &blob->data);
     if (info)
-        runtime->ReleaseTensorTypeAndShapeInfo(info);
+        runtime->ort.ReleaseTensorTypeAndShapeInfo(info);
     blob->dtype = (Dtype)dtype;
     blob->rank = ok ? (int)rank : 0;
     blob->count = count_elements(blob->rank, blob->dims);
@@ -143,7 +151,7 @@ void blobs_free(Runtime *runtime, Blob *blobs, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
         if (blobs[i].handle)
-            runtime->ReleaseValue(blobs[i].handle);
+            runtime->ort.ReleaseValue(blobs[i].handle);
         blobs[i] = (Blob){0};
     }
 }

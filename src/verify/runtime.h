@@ -17,6 +17,8 @@ typedef struct Blob {
 
 /* See open_ort_library() for `path`. */
 Runtime *runtime_open(const char *path, int threads, Error *err);
+/* For the models that are loaded afterwards. See open_ops_library() for `path`. */
+MUST_CHECK bool runtime_add_operators(Runtime *runtime, const char *path, Error *err);
 const char *runtime_version(const Runtime *runtime);
 void runtime_close(Runtime *runtime);
 

@@ -1,6 +1,7 @@
 #include "verify/verify.h"
 
 #include "base/text.h"
+#include "target/needs.h"
 #include "verify/scenarios.h"
 
 #include <math.h>
@@ -24,10 +25,15 @@ static int64_t weight_bits(const Node *node)
     Dtype codes = node->op == OP_DequantizeLinear ? input(node, 0)->type.dtype : NO_DTYPE;
     if (node->op == OP_MatMulNBits)
         return attr_int(node, "bits", 4);
-    return node->op == OP_MatMulFp8 || codes == F8E4M3 ? 6
-           : node->op == OP_MatMulFp4                  ? 4
-           : codes                                     ? dtype_bits(codes)
-                                                       : INT32_MAX;
+    const Attr *name =
+        node->op == OP_QuantizedMatMul ? find_attr(node, "format", ATTR_STRING) : NULL;
+    const Format *format = name ? format_named(name->s) : NULL;
+    if (format && format->kind != MXFP8)
+        return format->bits;
+    return format || node->op == OP_MatMulFp8 || codes == F8E4M3 ? 6
+           : node->op == OP_MatMulFp4                            ? 4
+           : codes                                               ? dtype_bits(codes)
+                                                                 : INT32_MAX;
 }
 
 /* By the coarsest float type that either model computes in. */
@@ -55,9 +61,8 @@ static void derive_tolerance(const Subject subjects[2], Verification *verificati
     bool one_is_float = !quantized[0] != !quantized[1];
     if (one_is_float || rounds_activations[0] != rounds_activations[1]) {
         int64_t bits = one_is_float ? MIN(fewest_bits[0], fewest_bits[1]) : 8;
-        verification->tolerance = MAX(verification->tolerance, bits < 6   ? 0.7
-                                                               : bits < 8 ? 0.3
-                                                                          : 0.15);
+        double usual = bits == 3 ? 1 : bits < 6 ? 0.7 : bits < 8 ? 0.3 : 0.15;
+        verification->tolerance = MAX(verification->tolerance, usual);
         verification->tolerance_reason = "at the median token, for quantized against float";
         verification->takes_median = true;
     }
@@ -210,7 +215,9 @@ bool verify_models(const Subject subjects[2], const VerifyOptions *options, Aren
         derive_tolerance(subjects, verification, arena);
     verifier.scenarios = choose_scenarios((const Model *[]){subjects[0].model, subjects[1].model},
                                           verifier.outlines, &verifier.calling, arena);
-    bool ok = run_model(&verifier, 0, verification->tolerance) &&
+    bool needs_ops = uses_own_operators(subjects[0].model) || uses_own_operators(subjects[1].model);
+    bool ok = (!needs_ops || runtime_add_operators(verifier.runtime, options->ops_library, err)) &&
+              run_model(&verifier, 0, verification->tolerance) &&
               run_model(&verifier, 1, verification->tolerance);
     runtime_close(verifier.runtime);
     if (ok)

@@ -21,8 +21,8 @@ typedef struct Verification {
 } Verification;
 
 typedef struct VerifyOptions {
-    const char *library; /* or NULL */
-    double tolerance;    /* negative to derive it from the models */
+    const char *library, *ops_library; /* or NULL */
+    double tolerance;                  /* negative to derive it from the models */
     int threads;
 } VerifyOptions;
 

@@ -5,11 +5,6 @@
 
 #include <math.h>
 
-const Format formats[8] = {
-    {"int3", AFFINE, 3}, {"int4", AFFINE, 4},     {"int5", AFFINE, 5},     {"int6", AFFINE, 6},
-    {"int8", AFFINE, 8}, {"mxfp4", MXFP4, 4, 32}, {"nvfp4", NVFP4, 4, 16}, {"mxfp8", MXFP8, 8, 32},
-};
-
 Row row_new(Arena *arena, size_t blocks, size_t block)
 {
     return (Row){blocks, block, NEW(arena, uint8_t, blocks * block), NEW(arena, float, blocks),
@@ -61,6 +56,11 @@ static float decode(Minifloat type, int code)
     int unit = 1 << type.mantissa_bits, exponent = code / unit;
     return (float)(code % unit + (exponent ? unit : 0)) *
            power_of_two(MAX(exponent - 1, 0) + type.min_exponent - type.mantissa_bits);
+}
+
+float e4m3_to_float(uint8_t code)
+{
+    return decode(E4M3, code);
 }
 
 static uint8_t encode(Minifloat type, float size)

@@ -3,19 +3,8 @@
 
 #include "base/arena.h"
 #include "weights/dtype.h"
+#include "weights/format.h"
 #include "weights/grid.h"
-
-typedef enum FormatKind { AFFINE, MXFP4, NVFP4, MXFP8 } FormatKind;
-
-typedef struct Format {
-    const char *name;
-    FormatKind kind;
-    int bits;
-    int block; /* 0 if it can be chosen */
-} Format;
-
-extern const Format formats[8];
-enum { DEFAULT_BLOCK = 32 };
 
 /* A row in blocks, with nothing packed. */
 typedef struct Row {
@@ -28,6 +17,8 @@ typedef struct Row {
 } Row;
 
 Row row_new(Arena *arena, size_t blocks, size_t block);
+
+float e4m3_to_float(uint8_t code); /* without its sign */
 
 /* An FP4 format's factor for a whole tensor, from its largest magnitude. */
 float tensor_factor(const Format *format, float largest);

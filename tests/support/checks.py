@@ -9,7 +9,7 @@ import onnx
 import onnxruntime
 from compare_decoders import DTYPES, SCENARIOS, Scenario, judge, open_model
 
-from support.cli import Result, rewrite, snapshot
+from support.cli import LIBRARY, Result, rewrite, snapshot
 
 # Padding ends up in the middle of a row once a right-padded prompt is continued.
 NO_MID_ROW_PADDING = {name: s for name, s in SCENARIOS.items() if name != "right-padded"}
@@ -18,8 +18,14 @@ RUNTIME = max(Path(onnxruntime.__file__).parent.glob("capi/libonnxruntime.*"))
 VERIFY = ("--verify", "--ort-lib", RUNTIME)
 
 
+def session_for(path: Path) -> onnxruntime.InferenceSession:
+    """With the operator library only if the model imports it."""
+    imports = onnx.load(path, load_external_data=False).opset_import
+    return open_model(path, LIBRARY if any(o.domain == "rewrite" for o in imports) else None)
+
+
 def evaluate(path: Path, feed: dict[str, Any]) -> list[np.ndarray]:
-    return open_model(path).run(None, feed)
+    return session_for(path).run(None, feed)
 
 
 def random_feed(path: Path) -> dict[str, np.ndarray]:
@@ -57,7 +63,7 @@ def assert_same_outputs(
 
 
 def disagreements(result: Result, scenarios: dict[str, Scenario] = SCENARIOS) -> dict[str, str]:
-    before, after = open_model(result.source), open_model(result.path)
+    before, after = session_for(result.source), session_for(result.path)
     verdicts = {name: judge(before, after, scenario) for name, scenario in scenarios.items()}
     return {name: text for name, text in verdicts.items() if not text.startswith("same")}
 

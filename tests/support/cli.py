@@ -12,6 +12,7 @@ import onnx
 
 ROOT = Path(__file__).resolve().parents[2]
 BINARY = Path(os.environ.get("REWRITE", ROOT / "build/rewrite")).resolve()
+LIBRARY = BINARY.parent / "kernels/librewrite_ops.so"
 TRANSPOSED = ("--features", "transposed-matmul")
 GQA = "GroupQueryAttention"
 

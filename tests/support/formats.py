@@ -5,25 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 import onnx
 from onnx import TensorProto, numpy_helper
+from panels import E2M1, E4M3
 
 from support.cli import Result
 from support.tensors import stored_bytes
 
 FP4, FP8 = "MatMulBlockQuantizedFp4Weight", "MatMulBlockQuantizedFp8Weight"
-
-
-def minifloats(exponent_bits: int, mantissa_bits: int) -> np.ndarray:
-    """The value of every code: a sign, a biased exponent and a mantissa, with subnormals."""
-    exponent, mantissa = np.divmod(
-        np.arange(1 << exponent_bits + mantissa_bits), 1 << mantissa_bits
-    )
-    bias = (1 << exponent_bits - 1) - 1
-    sizes = ((exponent > 0) + mantissa / 2**mantissa_bits) * 2.0 ** (np.maximum(exponent, 1) - bias)
-    return np.concatenate([sizes, -sizes])
-
-
-E2M1 = minifloats(2, 1)
-E4M3 = np.where(np.arange(256) % 128 == 127, np.nan, minifloats(4, 3))
 
 
 @dataclass

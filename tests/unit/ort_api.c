@@ -1,6 +1,6 @@
-/* Compiles only if each place in verify/ort_api.h is that function's place in the official table.
- */
-#include "verify/ort_api.h"
+/* Compiles only if our declarations of ONNX Runtime's tables agree with the official ones. */
+#include "ort/api.h"
+#include "ort/custom_op.h"
 
 #include <assert.h>
 
@@ -11,6 +11,14 @@
 #define CHECK_PLACE(name, place, ...)                                                              \
     static_assert(offsetof(OrtApi, name) == (place) * sizeof(OrtSlot), #name " is misplaced");
 ORT_FUNCTIONS(CHECK_PLACE)
+
+#define CHECK_MEMBER(name, ...)                                                                    \
+    static_assert(offsetof(OrtCustomOp, name) == offsetof(CustomOp, name), #name " is misplaced");
+CUSTOM_OP_MEMBERS(CHECK_MEMBER)
+static_assert(sizeof(CustomOp) == sizeof(OrtCustomOp), "members are missing");
+static_assert(OPTIONAL_INPUT == (int)INPUT_OUTPUT_OPTIONAL &&
+                  INVALID_ARGUMENT == (int)ORT_INVALID_ARGUMENT,
+              "a constant differs");
 
 static_assert(offsetof(OrtApiBase, GetApi) == offsetof(OrtEntry, get_api), "GetApi is misplaced");
 static_assert(offsetof(OrtApiBase, GetVersionString) == offsetof(OrtEntry, get_version),

@@ -1,0 +1,131 @@
+"""Calls the CUDA kernels on PyTorch's tensors, without ONNX Runtime, and times CUDA graphs."""
+
+import ctypes as c
+import statistics
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import panels
+import torch
+from panels import Layout
+
+TYPES = {"f16": torch.float16, "bf16": torch.bfloat16}
+DTYPE_NUMBERS = {torch.float16: 10, torch.bfloat16: 16}
+BEYOND_L2 = 160 << 20
+
+
+def fields(kind: Any, names: str) -> list[tuple[str, Any]]:
+    return [(name, kind) for name in names.split()]
+
+
+class Product(c.Structure):
+    _fields_ = [
+        *fields(c.c_void_p, "format x weight bias y"),
+        *fields(c.c_int, "m n k block"),
+        ("factor", c.c_float),
+        ("dtype", c.c_int),
+        ("is_weight_constant", c.c_bool),
+    ]
+
+
+class Plan(c.Structure):
+    _fields_ = [*fields(c.c_int, "rows outputs splits stages depth"), ("overlaps", c.c_bool)]
+
+    def numbers(self) -> list[int]:
+        return [getattr(self, field[0]) for field in self._fields_]
+
+
+class Footprint(c.Structure):
+    _fields_ = [
+        *fields(c.c_int64, "row_tiles output_tiles"),
+        *fields(c.c_int, "threads x_bytes stage_bytes shared_bytes"),
+        *fields(c.c_int64, "x_scratch parts_scratch"),
+    ]
+
+
+def load(build: Path, flavour: str = "all") -> Any:
+    library = c.CDLL(str(build / "bench" / f"libdirect_{flavour}.so"))
+    library.direct_plan.restype = library.direct_run.restype = c.c_char_p
+    torch.cuda.set_stream(torch.cuda.Stream())
+    torch.zeros(1, device="cuda")
+    return library
+
+
+def on_device(array: Any) -> Any:
+    if array.dtype == panels.TYPES["bf16"]:
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16).cuda()
+    return torch.from_numpy(array).cuda()
+
+
+@dataclass
+class Call:
+    """A product of `x` with any weight of one layout, or with a router's if that is None."""
+
+    library: Any
+    layout: Layout | None
+    x: Any
+    y: Any
+    bias: Any = None
+    plan: Any = None
+
+    def __post_init__(self) -> None:
+        layout, self.plan, self.footprint = self.layout, self.plan or Plan(), Footprint()
+        bias = None if self.bias is None else self.bias.data_ptr()
+        self.product = Product(
+            *(None, self.x.data_ptr(), None, bias, self.y.data_ptr()),
+            *(*self.y.shape, self.x.shape[1]),
+            *((layout.block, layout.factor) if layout else (0, 1)),
+            *(DTYPE_NUMBERS[self.x.dtype], True),
+        )
+        name = layout.format.encode() if layout else None
+        places = c.byref(self.product), name, c.byref(self.plan), c.byref(self.footprint)
+        if error := self.library.direct_plan(*places):
+            raise ValueError(error.decode())
+        size = self.footprint.x_scratch + self.footprint.parts_scratch
+        self.scratch = torch.empty(size, dtype=torch.uint8, device="cuda")
+        self.rest = [
+            c.c_void_p(self.scratch.data_ptr()),
+            c.c_void_p(torch.cuda.current_stream().cuda_stream),
+        ]
+
+    def __call__(self, weight: Any) -> None:
+        self.product.weight = weight.data_ptr()
+        if error := self.library.direct_run(c.byref(self.product), c.byref(self.plan), *self.rest):
+            raise RuntimeError(error.decode())
+
+
+def copies_beyond_l2(size: int) -> int:
+    return max(2, -(-BEYOND_L2 // size))
+
+
+def turns_for(copies: int) -> int:
+    """How often a graph goes through its weights, so that its launch is a small part of it."""
+    return 2 if copies <= 2 else -(-24 // copies)
+
+
+def random_weights(layout: Layout) -> list[Any]:
+    """Distinct buffers, which repeat 64 random outputs."""
+    part = Layout(layout.format, layout.dtype, 64, layout.k).random(np.random.default_rng(0))
+    whole = on_device(part).repeat(-(-layout.n // 64), 1, 1)
+    return [whole.clone() for _ in range(copies_beyond_l2(whole.numel()))]
+
+
+def microseconds(call: Callable[[Any], Any], weights: Sequence[Any], replays: int = 9) -> float:
+    """Of one call, in the median replay of a graph that goes through all the weights."""
+    turns = list(weights) * turns_for(len(weights))
+    call(weights[-1])
+    graph = torch.cuda.CUDAGraph()
+    graph.capture_begin()
+    for weight in turns:
+        call(weight)
+    graph.capture_end()
+    events = [torch.cuda.Event(enable_timing=True) for _ in range(replays + 1)]
+    for event in events:
+        graph.replay()
+        event.record()
+    events[-1].synchronize()
+    times = [a.elapsed_time(b) for a, b in zip(events, events[1:], strict=False)]
+    return float(1000 * statistics.median(times) / len(turns))

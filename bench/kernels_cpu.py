@@ -1,0 +1,57 @@
+"""QuantizedMatMul on the CPU beside MatMulNBits, for int4 in blocks of 32 and f32 activations.
+
+A run goes through 160 MiB of weights. Times are of one product, in the median of nine runs.
+"""
+
+import argparse
+import statistics
+import time
+from pathlib import Path
+
+import numpy as np
+import onnxruntime as ort
+import products
+import shapes
+from measure import ROOT, print_table, verdict
+from panels import Layout
+
+ROWS = (1, 16)
+
+
+def milliseconds(product: products.Product, library: Path, threads: int) -> list[float]:
+    copies = -(-(160 << 20) // sum(weight.nbytes for weight in product[2]))
+    model = products.model_of(product, "f32", copies, copies)
+    session, medians = products.open_session(model, library, threads=threads), []
+    for m in ROWS:
+        x, seconds = np.random.default_rng(0).standard_normal((m, product[3]["K"]), "f"), []
+        for _ in range(11):
+            start = time.perf_counter()
+            session.run(None, {"x": x})
+            seconds.append(time.perf_counter() - start)
+        medians.append(1000 * statistics.median(seconds[2:]) / copies)
+    return medians
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--library", type=Path, default=ROOT / "build/kernels/librewrite_ops.so")
+    parser.add_argument("--threads", type=int, default=2)
+    args = parser.parse_args()
+    rows = []
+    for k, n in shapes.EIGHT_B:
+        layout = Layout("int4", "f32", n, k)
+        ways = [
+            products.ours(layout, layout.random(np.random.default_rng(0))),
+            *(products.theirs(layout, accuracy_level=level) for level in (0, 4)),
+        ]
+        times = [milliseconds(way, args.library, args.threads) for way in ways]
+        for m, (own, same, rounded) in zip(ROWS, zip(*times, strict=True), strict=True):
+            target = f" (at most 1.25: {verdict(own <= 1.25 * same)})" if m == 1 else ""
+            cells = (f"{each:.2f}" for each in (own, same, rounded))
+            rows.append([f"{k} x {n}", str(m), *cells, f"{own / same:.2f}{target}"])
+    print(f"ONNX Runtime {ort.__version__}, {args.threads} threads, milliseconds")
+    print_table(["K x N", "M", "Ours", "Level 0", "Level 4", "Times level 0"], rows)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,39 @@
+nvcc_args = [
+  '-std=c++17', '-O3', '--compress-mode=size',
+  '-I', meson.project_source_root() / 'kernels', '-I', meson.project_source_root() / 'src',
+  '-Xcompiler=-fPIC,-fvisibility=hidden,-fno-exceptions,-fno-threadsafe-statics,-Wall',
+  get_option('werror') ? '--Werror=all-warnings' : [],
+]
+
+# Later chips compile the compute_80 code when they first load it. 'older' is that code assembled
+# for Hopper, where bench/kernels_check.py can run it.
+architectures = {
+  'all': ['-gencode=arch=compute_90a,code=sm_90a', '-gencode=arch=compute_80,code=[sm_80,compute_80]'],
+  'older': ['-gencode=arch=compute_80,code=sm_90'],
+}
+units = {
+  'launch': ['launch.cu', []],
+  'router': ['router.cu', []],
+  'matmul_f16': ['matmul.cu', '-DACTIVATION=half'],
+  'matmul_bf16': ['matmul.cu', '-DACTIVATION=nv_bfloat16'],
+}
+
+# The runtime is linked in, and opens the driver when it is first called.
+toolkit = import('fs').parent(import('fs').parent(nvcc.full_path()))
+cudart = cc.find_library('cudart_static', dirs: [toolkit / 'lib64', toolkit / 'lib'])
+
+cuda_kernels = {}
+foreach flavour, gencode : architectures
+  objects = []
+  foreach name, unit : units
+    objects += custom_target(
+      input: unit[0], output: f'@name@_@flavour@.o', depfile: f'@name@_@flavour@.d',
+      command: [nvcc, nvcc_args, gencode, unit[1], '-MD', '-MF', '@DEPFILE@', '-c', '@INPUT@', '-o', '@OUTPUT@'],
+    )
+  endforeach
+  cuda_kernels += {
+    flavour: declare_dependency(
+      sources: objects, dependencies: [cudart, dependency('threads'), dependency('dl')],
+    ),
+  }
+endforeach

@@ -1,0 +1,42 @@
+kernel_includes = include_directories('.', '../src')
+hidden = {'include_directories': kernel_includes, 'gnu_symbol_visibility': 'hidden'}
+
+processors = {'portable': []}
+kernel_args = []
+if host_machine.cpu_family() == 'x86_64' and not get_option('portable')
+  processors += {'avx2': ['-mavx2', '-mfma']}
+  kernel_args += '-DWITH_AVX2'
+endif
+matmuls = []
+foreach name, flags : processors
+  # Vectors are passed only to functions that are inlined, so their calling convention is moot.
+  matmuls += static_library(
+    'matmul_' + name, 'cpu/matmul.c', kwargs: hidden,
+    c_args: ['-DMULTIPLY=multiply_' + name, '-ffp-contract=fast', '-Wno-psabi', flags],
+  )
+endforeach
+
+# All that runs without ONNX Runtime and without CUDA.
+host_kernels = declare_dependency(
+  link_with: static_library(
+    'host_kernels', 'cpu/cpu.c', 'cpu/router.c', 'cuda/plan.c', '../src/weights/format.c',
+    c_args: kernel_args, link_with: matmuls, kwargs: hidden,
+  ),
+  compile_args: kernel_args,
+  include_directories: kernel_includes,
+  dependencies: cc.find_library('m'),
+)
+
+library_parts = [host_kernels]
+nvcc = find_program('nvcc', required: get_option('cuda'))
+if nvcc.found()
+  subdir('cuda')
+  library_parts += declare_dependency(
+    sources: 'ort/on_cuda.c', compile_args: '-DWITH_CUDA', dependencies: cuda_kernels['all'],
+  )
+endif
+
+ops_library = shared_module(
+  'rewrite_ops', 'ort/kernel.c', 'ort/on_cpu.c', 'ort/register.c',
+  dependencies: library_parts, link_args: '-Wl,--no-undefined', install: true, kwargs: hidden,
+)

@@ -1,0 +1,46 @@
+/* How a library describes an operator to ONNX Runtime, as of ORT_API_LEVEL. tests/unit/ort_api.c
+ * holds it against the official header. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+enum { OPTIONAL_INPUT = 1, INVALID_ARGUMENT = 2 };
+
+typedef struct CustomOp CustomOp;
+
+/* X(name, result, parameters...). Those without parameters are left NULL. */
+/* clang-format off */
+#define CUSTOM_OP_MEMBERS(X)                                                                       \
+    X(CreateKernel, void, void)                                                                    \
+    X(GetName, const char *, const CustomOp *op)                                                   \
+    X(GetExecutionProviderType, const char *, const CustomOp *op)                                  \
+    X(GetInputType, int, const CustomOp *op, size_t index)                                         \
+    X(GetInputTypeCount, size_t, const CustomOp *op)                                               \
+    X(GetOutputType, int, const CustomOp *op, size_t index)                                        \
+    X(GetOutputTypeCount, size_t, const CustomOp *op)                                              \
+    X(KernelCompute, void, void)                                                                   \
+    X(KernelDestroy, void, void *kernel)                                                           \
+    X(GetInputCharacteristic, int, const CustomOp *op, size_t index)                               \
+    X(GetOutputCharacteristic, int, const CustomOp *op, size_t index)                              \
+    X(GetInputMemoryType, int, const CustomOp *op, size_t index)                                   \
+    X(GetVariadicInputMinArity, void, void)                                                        \
+    X(GetVariadicInputHomogeneity, void, void)                                                     \
+    X(GetVariadicOutputMinArity, void, void)                                                       \
+    X(GetVariadicOutputHomogeneity, void, void)                                                    \
+    X(CreateKernelV2, void *, const CustomOp *op, const void *api, const void *info, void **kernel)\
+    X(KernelComputeV2, void *, void *kernel, void *context)                                        \
+    X(InferOutputShapeFn, void, void)                                                              \
+    X(GetStartVersion, void, void)                                                                 \
+    X(GetEndVersion, void, void)                                                                   \
+    X(GetMayInplace, void, void)                                                                   \
+    X(ReleaseMayInplace, void, void)                                                               \
+    X(GetAliasMap, void, void)                                                                     \
+    X(ReleaseAliasMap, void, void)
+/* clang-format on */
+
+#define CUSTOM_OP_MEMBER(name, Result, ...) Result (*name)(__VA_ARGS__);
+struct CustomOp {
+    uint32_t version;
+    CUSTOM_OP_MEMBERS(CUSTOM_OP_MEMBER)
+};

@@ -1,0 +1,209 @@
+#include "weights/repack.h"
+
+#include "weights/bits.h"
+#include "weights/half.h"
+#include "weights/quantize.h"
+#include "weights/rearrange.h"
+
+#include <stdlib.h>
+
+typedef struct Panels {
+    Family family;
+    Packed weight;
+    const Family *source;            /* that makes all the parts in one go, or NULL */
+    const Tensor *rows[FAMILY_SIZE]; /* the parts as bytes [outputs, row size] */
+    StripLayout strip;
+    int64_t blocks, columns;
+} Panels;
+
+static uint64_t power_code(const Packed *weight, const uint8_t *scale)
+{
+    float value;
+    if (weight->format->kind == MXFP8)
+        memcpy(&value, scale, sizeof value);
+    else
+        value = e4m3_to_float(*scale) * weight->factor;
+    return float_bits(value) >> 23;
+}
+
+/* One plane of a row's codes in a panel. */
+static inline void place_plane(uint8_t *plane, int output, const uint8_t *codes, int low_bits,
+                               int width)
+{
+    uint32_t mask = ((1U << width) - 1) * 0x10001;
+    for (int lane = output / 2; lane < LANES; lane += STRIP / 2) {
+        for (int pair = output % 2; pair < PAIRS; pair += 2) {
+            const uint8_t *two = codes + PAIR_INPUT(lane, pair);
+            uint32_t word, both = (two[0] | (uint32_t)two[1] << 16) >> low_bits & mask;
+            uint8_t *place = plane + (ptrdiff_t)(PLANE_WORD(width, pair) * LANES + lane) * 4;
+            memcpy(&word, place, sizeof word);
+            word |= both << PLANE_SHIFT(width, pair);
+            memcpy(place, &word, sizeof word);
+        }
+    }
+}
+
+/* Constant widths turn the divisions into shifts. */
+static void place_codes(uint8_t *strip, int output, const uint8_t *codes, int bits)
+{
+    int low = LOW_PLANE(bits);
+    uint8_t *high = strip + (ptrdiff_t)low * LANES * 4;
+    if (low == 8)
+        place_plane(strip, output, codes, 0, 8);
+    else if (low == 4)
+        place_plane(strip, output, codes, 0, 4);
+    else
+        place_plane(strip, output, codes, 0, 2);
+    if (bits - low == 2)
+        place_plane(high, output, codes, low, 2);
+    else if (bits - low == 1)
+        place_plane(high, output, codes, low, 1);
+}
+
+/* A row with its codes and zero points unpacked. Codes run to the end of the last panel. */
+typedef struct Unpacked {
+    uint8_t *codes, *zeros;
+    const uint8_t *scales;
+} Unpacked;
+
+static void place_row(const Panels *panels, Unpacked row, uint8_t *strip, int output)
+{
+    const Packed *weight = &panels->weight;
+    const Format *format = weight->format;
+    StripLayout layout = panels->strip;
+    size_t scale_size = dtype_bits(weight->parts[SCALES]->dtype) / 8;
+    for (int64_t first = 0; first < weight->inputs;
+         first += PANEL, strip += (ptrdiff_t)STRIPS * layout.size) {
+        place_codes(strip, output, row.codes + first, format->bits);
+        size_t index = (size_t)output;
+        for (int64_t input = first; input < MIN(first + PANEL, weight->inputs);
+             input += layout.block, index += STRIP) {
+            size_t block = (size_t)(input / weight->block);
+            const uint8_t *scale = row.scales + block * scale_size;
+            if (format->kind == AFFINE) {
+                memcpy(strip + layout.scales + index * scale_size, scale, scale_size);
+                (strip + layout.zeros)[index] = row.zeros[block];
+            } else {
+                (strip + layout.scales)[index] =
+                    format->kind == NVFP4 ? *scale : (uint8_t)power_code(weight, scale);
+            }
+        }
+    }
+}
+
+static bool read_parts(const Panels *panels, int64_t first, int64_t count, bool is_final,
+                       char *in[FAMILY_SIZE], Arena *arena, Error *err)
+{
+    bool ok = true;
+    for (int i = 0; ok && i < FAMILY_SIZE && panels->rows[i]; i++) {
+        const Tensor *rows = tensor_rows(arena, panels->rows[i], first, count);
+        in[i] = arena_alloc(arena, rows->size, 1);
+        ok = panels->source || tensor_load(rows, in[i], err);
+    }
+    return ok && (!panels->source ||
+                  panels->source->make_rows(panels->source, first, count, in, is_final, err));
+}
+
+static bool make_panels(const Family *family, int64_t first, int64_t count,
+                        char *const out[FAMILY_SIZE], bool is_final, Error *err)
+{
+    const Panels *panels = (const Panels *)family;
+    const Packed *weight = &panels->weight;
+    int64_t rows = MIN(count * PANEL, weight->outputs - first * PANEL);
+    int64_t row_size = panels->columns * STRIPS * panels->strip.size;
+    memset(out[0], 0, (size_t)(count * row_size));
+
+    Arena arena = {0};
+    char *in[FAMILY_SIZE] = {NULL};
+    bool ok = read_parts(panels, first * PANEL, rows, is_final, in, &arena, err);
+    Unpacked row = {NEW(&arena, uint8_t, (size_t)panels->columns * PANEL),
+                    NEW(&arena, uint8_t, (size_t)panels->blocks)};
+    memset(row.zeros, 1 << (weight->bits - 1), (size_t)panels->blocks);
+    for (int64_t i = 0; ok && i < rows; i++) {
+        const uint8_t *at[FAMILY_SIZE] = {NULL};
+        for (int part = 0; part < FAMILY_SIZE && in[part]; part++)
+            at[part] = (const uint8_t *)in[part] + i * panels->rows[part]->dims[1];
+        unpack_codes(row.codes, at[CODES], (size_t)weight->inputs, weight->bits);
+        if (at[ZERO_POINTS])
+            unpack_codes(row.zeros, at[ZERO_POINTS], (size_t)panels->blocks, weight->bits);
+        row.scales = at[SCALES];
+        place_row(panels, row,
+                  (uint8_t *)out[0] + i / PANEL * row_size + i % PANEL / STRIP * panels->strip.size,
+                  (int)(i % STRIP));
+    }
+    arena_free(&arena);
+    return ok;
+}
+
+const Tensor *tensor_panels(Arena *arena, const Packed *weight)
+{
+    FormatKind kind = weight->format->kind;
+    int64_t blocks = divide_up(weight->inputs, weight->block);
+    Panels *panels = NEW(arena, Panels, 1);
+    *panels = (Panels){{make_panels},
+                       *weight,
+                       .strip = strip_layout(weight->format, panel_block(weight),
+                                             (int)dtype_bits(weight->dtype) / 8),
+                       blocks,
+                       divide_up(weight->inputs, PANEL)};
+    const Dtype dtypes[] = {kind == MXFP8 ? F8E4M3 : U8,
+                            kind == AFFINE  ? weight->dtype
+                            : kind == MXFP8 ? F32
+                                            : U8,
+                            U8};
+    const int64_t row_bits[] = {(kind == AFFINE ? blocks * weight->block : weight->inputs) *
+                                    weight->bits,
+                                blocks * dtype_bits(dtypes[SCALES]), blocks * weight->bits};
+    const Tensor *codes = weight->parts[CODES];
+    panels->source = codes->recipe == RECIPE_MEMBER ? codes->member.family : NULL;
+    for (int i = 0; i < FAMILY_SIZE; i++) {
+        const Tensor *part = weight->parts[i];
+        const int64_t dims[] = {weight->outputs, divide_up(row_bits[i], 8)};
+        if (part && (part->dtype != dtypes[i] || (int64_t)part->size != count_elements(2, dims)))
+            return NULL;
+        panels->rows[i] = part ? tensor_view(arena, part, U8, 2, dims) : NULL;
+        if (panels->source && panels->source->members[i] != part)
+            panels->source = NULL;
+    }
+    family_add(arena, &panels->family, U8, 3,
+               (int64_t[]){divide_up(weight->outputs, PANEL), panels->columns,
+                           (int64_t)STRIPS * panels->strip.size});
+    return panels->family.members[0];
+}
+
+static uint16_t term_of(float value, int64_t term)
+{
+    for (; term; term--) {
+        float large = bf16_to_float(bf16_from_float(value));
+        value = isfinite(large) ? value - large : 0;
+    }
+    return bf16_from_float(value);
+}
+
+static bool read_terms(const Tensor *tensor, const Box *box, char *out, Error *err)
+{
+    const Tensor *weight = tensor->context;
+    int64_t width = MAX(MIN(box->extent[2], weight->dims[1] - box->start[2]), 0);
+    Box part = {2, sizeof(float), {box->start[1], box->start[2]}, {box->extent[1], width}};
+    float *in = reallocate(NULL, box_make_dense(&part) + 1, 1);
+    bool ok = !width || tensor_read(weight, &part, in, err);
+    for (int64_t term = 0; ok && term < box->extent[0]; term++) {
+        for (int64_t row = 0; row < box->extent[1]; row++) {
+            char *to = out + (size_t)term * box->stride[0] + (size_t)row * box->stride[1];
+            for (int64_t i = 0; i < box->extent[2]; i++)
+                memcpy(
+                    to + 2 * i,
+                    &(uint16_t){i < width ? term_of(in[row * width + i], box->start[0] + term) : 0},
+                    2);
+        }
+    }
+    free(in);
+    return ok;
+}
+
+const Tensor *tensor_terms(Arena *arena, const Tensor *weight)
+{
+    return tensor_computed(arena, BF16, 3,
+                           (int64_t[]){TERMS, weight->dims[0], term_pitch(weight->dims[1])},
+                           read_terms, weight);
+}

@@ -1,0 +1,27 @@
+/* Recipes for the weights of our own operators, in the layouts of weights/panel.h. */
+#pragma once
+
+#include "weights/family.h"
+#include "weights/panel.h"
+
+/* A weight [outputs, inputs] as ONNX Runtime's operators hold it. See weights/quantize.h. */
+typedef struct Packed {
+    const Format *format; /* of the panels, whose codes may be wider than `bits` */
+    const Tensor *parts[FAMILY_SIZE];
+    int64_t outputs, inputs, block;
+    int bits;
+    float factor; /* of the FP4 formats */
+    Dtype dtype;  /* of the activations */
+} Packed;
+
+/* The same values as panels, or NULL if the parts do not have the types and sizes of such a weight.
+ * A block is a power of two from 16 on; larger ones than a panel repeat their scales. */
+const Tensor *tensor_panels(Arena *arena, const Packed *weight);
+
+static inline int panel_block(const Packed *weight)
+{
+    return weight->format->block ? weight->format->block : (int)MIN(weight->block, PANEL);
+}
+
+/* An f32 [outputs, inputs] as three bf16 terms that add up to it. */
+const Tensor *tensor_terms(Arena *arena, const Tensor *weight);

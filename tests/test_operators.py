@@ -1,0 +1,156 @@
+"""The operators of librewrite_ops.so on the CPU, against fp64 in numpy."""
+
+import ctypes
+import subprocess
+
+import numpy as np
+import products
+import pytest
+from onnx import TensorProto, helper
+from panels import FORMATS, TYPES, Layout, router_terms
+from support.cli import BINARY, LIBRARY
+
+ROUNDING = {"f32": 2.0**-24, "f16": 2.0**-11, "bf16": 2.0**-8}
+SMALL = Layout("int4", "f32", 70, 100)
+
+
+def runner(product, dtype):
+    """numpy cannot hand over bf16, so that is cast from and to f32 inside the model."""
+    model = products.model_of(product, dtype)
+    if dtype == "bf16":
+        graph, node = model.graph, model.graph.node[0]
+        node.input[0], node.output[0] = "narrow", "result"
+        graph.node.insert(0, helper.make_node("Cast", ["x"], ["narrow"], to=TensorProto.BFLOAT16))
+        graph.node.append(helper.make_node("Cast", ["result"], ["y0"], to=TensorProto.FLOAT))
+        for port in (*graph.input, *graph.output):
+            port.type.tensor_type.elem_type = TensorProto.FLOAT
+    session = products.open_session(model, LIBRARY)
+    return lambda x: session.run(None, {"x": x.astype("f") if dtype == "bf16" else x})[0]
+
+
+def check_product(layout, rows):
+    rng, dtype = np.random.default_rng(layout.k), TYPES[layout.dtype]
+    panels = layout.random(rng)
+    bias = [rng.standard_normal(layout.n).astype(dtype)] * (layout.k % 2)
+    run, weight = runner(products.ours(layout, panels, *bias), layout.dtype), layout.decode(panels)
+    for m in rows:
+        x = rng.standard_normal((m, layout.k)).astype(dtype)
+        y, exact = run(x), x.astype(float)
+        expected = exact @ weight.T + sum(b.astype(float) for b in bias)
+        # The result is rounded once, and each term passes through at most this many sums in f32.
+        sums = 64 + -(-layout.k // 64) + 2
+        allowed = ROUNDING[layout.dtype] * np.abs(expected)
+        allowed += sums * ROUNDING["f32"] * (np.abs(exact) @ np.abs(weight.T))
+        assert y.shape == expected.shape
+        assert np.all(np.abs(y - expected) <= allowed + 2**-25)
+        assert run(x).tobytes() == y.tobytes()
+
+
+@pytest.mark.parametrize("dtype", TYPES)
+@pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize(("k", "n"), [(1, 1), (33, 70), (128, 64), (1001, 130)])
+def test_product_is_that_of_the_dequantized_weight(name, dtype, k, n):
+    layout = Layout(name, dtype, n, k, factor=0.375 if name == "nvfp4" else 1)
+    check_product(layout, (0, 1, 2, 4, 5, 17, 64, 65, 257))
+
+
+@pytest.mark.parametrize("block", [16, 64])
+@pytest.mark.parametrize("name", ["int3", "int4", "int8"])
+def test_other_blocks(name, block):
+    check_product(Layout(name, "f16", 70, 201, block), (1, 6))
+
+
+def test_leading_axes_are_kept():
+    rng = np.random.default_rng(0)
+    run = runner(products.ours(SMALL, SMALL.random(rng)), "f32")
+    x = rng.standard_normal((2, 3, SMALL.k), "f")
+    assert np.array_equal(run(x), run(x.reshape(6, -1)).reshape(2, 3, SMALL.n))
+    assert np.array_equal(run(x[0, 0]), run(x[0, :1])[0])
+
+
+@pytest.mark.parametrize("dtype", ["f16", "bf16"])
+@pytest.mark.parametrize(("k", "n"), [(6144, 128), (3072, 256), (1000, 17), (2880, 384), (77, 9)])
+def test_router_has_the_accuracy_of_f32(k, n, dtype):
+    rng = np.random.default_rng(k)
+    weight, bias = rng.standard_normal((n, k), "f") / 50, [rng.standard_normal(n, "f")] * (n % 2)
+    run = runner(products.router(router_terms(weight), k, *bias), dtype)
+    for m in (1, 32, 33, 96, 257, *((1000, 2047, 2048) if n < 200 else ())):
+        x = rng.standard_normal((m, k), "f").astype(TYPES[dtype])
+        y, expected = run(x), x.astype(float) @ weight.T.astype(float) + sum(bias)
+        assert y.dtype == np.float32
+        assert np.linalg.norm(y - expected) <= 3e-7 * np.linalg.norm(expected)
+        ranked = np.sort(expected)
+        is_clear = ranked[:, -4] - ranked[:, -5] > 1e-6
+        chosen, right = (np.sort(np.argsort(scores)[:, -4:]) for scores in (y, expected))
+        assert is_clear.mean() > 0.9
+        assert np.array_equal(chosen[is_clear], right[is_clear])
+        assert m > 257 or run(x).tobytes() == y.tobytes()
+
+
+def complaint(product, dtype="f32", width=SMALL.k):
+    with pytest.raises(Exception, match="ONNXRuntimeError") as caught:
+        runner(product, dtype)(np.ones((2, width), TYPES[dtype]))
+    return str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"layout": 2}, "has layout 2, and this library knows only 1"),
+        ({"layout": None}, "'layout' must be an integer"),
+        ({"K": 0}, "'K' must be an integer"),
+        ({"K": 100.0}, "'K' must be an integer"),
+        ({"K": 99}, "last axis of X must have K = 99"),
+        ({"N": 1 << 40}, "'N' must be an integer"),
+        ({"N": 129}, "weight must have the shape [3, 2, 2688]"),
+        ({"format": "int7"}, "'format' must be int3"),
+        ({"format": "int4" * 20}, "'format' must be int3"),
+        ({"format": "int8"}, "weight must have the shape [2, 2, 4736]"),
+        ({"format": "nvfp4"}, "nvfp4 does not come in blocks of 32"),
+        ({"format": "nvfp4", "block_size": 16}, "needs the float attribute 'factor'"),
+        ({"block_size": 8}, "does not come in blocks of 8"),
+        ({"block_size": 48}, "does not come in blocks of 48"),
+        ({"block_size": 128}, "does not come in blocks of 128"),
+    ],
+)
+def test_wrong_attributes_are_named(change, message):
+    *head, attributes = products.ours(SMALL, SMALL.random(np.random.default_rng(0)))
+    changed = {name: value for name, value in (attributes | change).items() if value is not None}
+    assert message in complaint((*head, changed))
+
+
+def test_wrong_operands_are_named():
+    panels = SMALL.random(np.random.default_rng(0))
+    assert "weight must have the shape" in complaint(products.ours(SMALL, panels.ravel()))
+    assert "this type of X" in complaint(products.ours(SMALL, panels), "f16")
+    assert "shape [70]" in complaint(products.ours(SMALL, panels, np.ones(69, "f")))
+    assert "no kernel def matches" in complaint(products.ours(SMALL, panels, np.ones(70, "e")))
+    assert "tensor(int8)" in complaint(products.ours(SMALL, panels.view(np.int8)))
+    terms = router_terms(np.ones((9, 100), "f"))
+    assert "[3, 9, 104]" in complaint(products.router(terms[:2], 100), "f16")
+    assert "tensor(float)" in complaint(products.router(terms, 100), "f32")
+
+
+def test_stored_layout_still_reads_the_same():
+    """Models in users' hands hold layout 1. This one weight is spelt out byte by byte."""
+    strip = np.zeros(512 + 128 + 32, np.uint8)
+    # Output 5, input 43: lane 8 * 1 + 2, pair 11, second half. That is word 2, bits 28 to 31.
+    strip[(2 * 32 + 10) * 4 + 3] = 0xB0
+    strip[512 + (16 + 5) * 4 :][:4] = np.frombuffer(np.float32(0.5).tobytes(), np.uint8)
+    strip[640 + 16 + 5] = 3
+    panels = np.concatenate([0 * strip, strip, 0 * strip, 0 * strip])[None, None]
+    weight = runner(products.ours(Layout("int4", "f32", 64, 64), panels), "f32")(
+        np.eye(64, dtype="f")
+    )
+    expected = np.zeros((64, 64), "f")
+    expected[32:, 21], expected[43, 21] = -1.5, 4
+    assert np.array_equal(weight, expected)
+
+
+def test_library_and_command_stand_alone():
+    def needs(path):
+        return subprocess.run(["ldd", path], capture_output=True, text=True, check=True).stdout
+
+    assert ctypes.CDLL(str(LIBRARY)).RegisterCustomOps
+    for name in ("libcuda", "libonnxruntime", "librewrite_ops"):
+        assert name not in needs(LIBRARY) + needs(BINARY)

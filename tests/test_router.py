@@ -1,0 +1,134 @@
+"""bf16x3-router: finding a router, and the three terms of its weight."""
+
+import numpy as np
+import pytest
+from ml_dtypes import bfloat16
+from onnx import TensorProto
+from panels import router_terms
+from support.checks import assert_same_outputs, assert_settled, evaluate
+from support.cli import rewrite
+from support.graph import Graph
+from support.tensors import stored_bytes
+
+OURS = "RouterMatMul"
+ROUTER = ("--features", "bf16x3-router")
+ON_CPU = (*ROUTER, "--ep", "cpu")
+WEIGHT = np.random.default_rng(0).standard_normal((17, 100), "f")
+BIAS = np.linspace(-1, 1, 17, dtype="f")
+MS = "com.microsoft"
+
+SPELLINGS = {
+    "folded": lambda g, x: g.MatMul(x, WEIGHT.T),
+    "transposed": lambda g, x: g.MatMul(x, g.Transpose(WEIGHT)),
+    "with Add": lambda g, x: g.Add(BIAS, g.MatMul(x, WEIGHT.T)),
+    "Gemm": lambda g, x: g.Gemm(x, WEIGHT, BIAS, transB=1),
+    "FusedMatMul": lambda g, x: g.op("FusedMatMul", x, WEIGHT, domain=MS, transB=1),
+    "moved after the Cast": lambda g, x: g.MatMul(g.Flatten(g.Gather(x, [[2], [0]])), WEIGHT.T),
+}
+
+
+def routed(project=SPELLINGS["folded"], dtype=np.float16, width=100, choose=None):
+    g = Graph()
+    x = g.input("x", ["rows", width], dtype)
+    scores = project(g, x if dtype == np.float32 else g.cast(x))
+    if choose:
+        g.output(choose(g, scores))
+    else:
+        g.TopK(g.Softmax(scores), [2], out=["shares", "experts"])
+        g.output("shares")
+        g.output("experts", dtype=np.int64)
+    return g.model()
+
+
+def terms_of(result):
+    (node,) = result.nodes(OURS)
+    tensor = result.initializer(node.input[1])
+    assert tensor.data_type == TensorProto.BFLOAT16
+    return np.frombuffer(stored_bytes(tensor), bfloat16).reshape(tensor.dims)
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_library_runs_every_spelling(spelling):
+    result = rewrite(routed(SPELLINGS[spelling]), *ON_CPU)
+    assert set(result.ops) - {"Gather", "Flatten", "Reshape"} == {OURS, "Softmax", "TopK"}
+    assert np.array_equal(terms_of(result), router_terms(WEIGHT))
+    assert_same_outputs(result)
+    assert_settled(result)
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (384, 2881), (3, 1_100_001)], ids=str)
+def test_terms_add_up_to_the_weight_exactly(shape):
+    rng = np.random.default_rng(0)
+    weight = (rng.standard_normal(shape) * 10 ** rng.uniform(-20, 20, shape)).astype("f")
+    model = routed(lambda g, x: g.MatMul(x, weight.T), bfloat16, shape[1])
+    result = rewrite(model, *ROUTER)
+    assert "cuda (bf16x3-router is meant for it)" in result.stdout
+    total = terms_of(result).astype(float).sum(0)
+    assert np.array_equal(total, np.pad(weight, ((0, 0), (0, -shape[1] % 8))))
+
+
+@pytest.mark.parametrize(("place", "count"), [(0, 0), (1, 1)])
+def test_scores_of_a_moe_operator(place, count):
+    def choose(g, scores):
+        operands = [g.input("other", None)]
+        operands.insert(place, g.cast(scores, np.float16))
+        return g.op("MoE", *operands, domain=MS)
+
+    assert rewrite(routed(choose=choose), *ROUTER).ops[OURS] == count
+
+
+@pytest.mark.parametrize(
+    ("model", "reason"),
+    [
+        (routed(dtype=np.float32), "truly f32"),
+        (routed(lambda g, x: g.MatMul(g.Mul(x, 0.3), WEIGHT.T)), "truly f32"),
+        (routed(lambda g, x: g.Gemm(x, WEIGHT.T, alpha=2.0)), "not a plain product"),
+        (routed(lambda g, x: g.MatMul(x, g.input("w", [100, 17]))), "not a plain product"),
+        (
+            routed(lambda g, x: g.cast(g.MatMul("x", WEIGHT.T.astype("e")))),
+            "is f16, so there is no",
+        ),
+    ],
+    ids=["f32", "computed in f32", "alpha", "input", "f16 weight"],
+)
+def test_others_are_left_with_a_reason(model, reason):
+    result = rewrite(model, *ON_CPU)
+    assert result.ops[OURS] == 0
+    assert reason in result.reason("bf16x3-router")
+    assert reason in result.stderr
+
+
+def test_projection_that_chooses_nothing_is_no_router():
+    result = rewrite(routed(choose=lambda g, scores: g.Softmax(scores)), *ON_CPU)
+    assert result.ops["MatMul"] == 1
+    assert "no expert router" in result.stderr
+
+
+def test_other_targets_ignore_it():
+    result = rewrite(routed(), *ROUTER, "--ep", "webgpu")
+    assert result.ops["MatMul"] == 1
+    assert "bf16x3-router is ignored" in result.stderr
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_dtype_keeps_f32_up_to_the_choice(spelling):
+    model = routed(SPELLINGS[spelling], np.float32)
+    result = rewrite(model, *ON_CPU, "--dtype", "f16", "--quantize", "int4")
+    assert np.array_equal(terms_of(result), router_terms(WEIGHT))
+    assert [node.op_type for node in result.model.graph.node][-4:] == [
+        OURS,
+        "Softmax",
+        "TopK",
+        "Cast",
+    ]
+    assert_settled(result)
+
+
+def test_library_tells_apart_experts_that_f16_cannot():
+    weight = np.ones((3, 100), "f") * np.array([[1], [1 + 2**-15], [1 + 2**-14]], "f") / 100
+    model, feed = (
+        routed(lambda g, x: g.MatMul(x, weight.T), np.float32),
+        {"x": np.ones((1, 100), "e")},
+    )
+    assert evaluate(rewrite(model, *ON_CPU, "--dtype", "f16").path, feed)[1].tolist() == [[2, 1]]
+    assert evaluate(rewrite(model, "--dtype", "f16").path, feed)[1].tolist() == [[0, 1]]
