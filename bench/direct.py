@@ -26,7 +26,7 @@ class Product(c.Structure):
         *fields(c.c_void_p, "format x weight bias y"),
         *fields(c.c_int, "m n k block"),
         ("factor", c.c_float),
-        ("dtype", c.c_int),
+        *fields(c.c_int, "dtype scale_dtype"),
         ("is_weight_constant", c.c_bool),
     ]
 
@@ -77,8 +77,9 @@ class Call:
         self.product = Product(
             *(None, self.x.data_ptr(), None, bias, self.y.data_ptr()),
             *(*self.y.shape, self.x.shape[1]),
-            *((layout.block, layout.factor) if layout else (0, 1)),
-            *(DTYPE_NUMBERS[self.x.dtype], True),
+            *((layout.block, layout.factor if "fp4" in layout.format else 1) if layout else (0, 1)),
+            *(DTYPE_NUMBERS[self.x.dtype],) * 2,
+            True,
         )
         name = layout.format.encode() if layout else None
         places = c.byref(self.product), name, c.byref(self.plan), c.byref(self.footprint)

@@ -94,8 +94,9 @@ def time_in_runtime(library: Path, layout: Layout) -> Timed:
 
 def copy_rate() -> float:
     """Bytes read and written in a microsecond."""
-    buffers = [torch.randint(256, (1 << 30,), dtype=torch.uint8, device="cuda") for _ in range(2)]
-    return (2 << 30) / microseconds(torch.empty_like(buffers[0]).copy_, buffers)
+    buffers = [torch.randn(1 << 28, device="cuda") for _ in range(2)]
+    copy = torch.empty_like(buffers[0])
+    return (2 << 30) / microseconds(lambda buffer: torch.neg(buffer, out=copy), buffers)
 
 
 def report(times: Times, rate: float) -> None:

@@ -61,10 +61,9 @@ def check_layout(library: Any, layout: Layout, runs: list[tuple[int, Any]]) -> I
 
 def check_matmuls(library: Any, few: bool) -> Iterator[Outcome]:
     for name, dtype in itertools.product(panels.FORMATS, TYPES):
-        factor = 0.37 if name == "nvfp4" else 1
         for k, n in SHAPES[2:3] if few else SHAPES:
             runs = [(m, None) for m in ((1, 6, 9, 17, 33, 257) if few else ROWS)]
-            yield from check_layout(library, Layout(name, dtype, n, k, 0, factor), runs)
+            yield from check_layout(library, Layout(name, dtype, n, k), runs)
         for block in (16, 64) if name.startswith("int") else ():
             layout = Layout(name, dtype, 70, 200, block)
             yield from check_layout(library, layout, [(1, None), (40, None)])

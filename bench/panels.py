@@ -32,14 +32,14 @@ E4M3 = np.where(np.arange(256) % 128 == 127, np.nan, minifloats(4, 3))
 
 @dataclass(frozen=True)
 class Layout:
-    """What QuantizedMatMul's attributes and the type of its input say of its weight."""
+    """What QuantizedMatMul's attributes say of its weight."""
 
     format: str
     dtype: str
     n: int
     k: int
     block_size: int = 0  # 0 for the format's usual one
-    factor: float = 1.0
+    factor: float = 3 / 2**14  # of the FP4 formats
 
     @property
     def bits(self) -> int:
@@ -78,7 +78,7 @@ class Layout:
             values = rows_of_blocks - per_block(zeros)
             values *= per_block(scales.copy().view(TYPES[self.dtype]))
         else:
-            scales = E4M3[rest] * self.factor if self.format == "nvfp4" else 2.0 ** (rest - 127.0)
+            scales = E4M3[rest] * self.factor if self.bits == 4 else 2.0 ** (rest - 127.0)
             values = (E2M1 if self.bits == 4 else E4M3)[rows_of_blocks] * per_block(scales)
         rows, columns = panels.shape[:2]
         whole = values.reshape(rows, columns, 64, 64).swapaxes(1, 2).reshape(64 * rows, -1)
@@ -93,11 +93,11 @@ class Layout:
             scales = rng.uniform(0.1, 0.4, per_block) * rng.choice([-1, 1], per_block)
             stored: Array = (scales / 2**self.bits).astype(TYPES[self.dtype])
             rest = [stored.view(np.uint8), rng.integers(0, 2**self.bits, per_block, np.uint8)]
-        elif self.format == "nvfp4":
-            rest = [rng.integers(0, 40, per_block, np.uint8)]
+        elif self.bits == 4:
+            codes_of_scales = rng.integers(0, 127, per_block, np.uint8)
+            rest = [codes_of_scales & 0x78 if self.format == "mxfp4" else codes_of_scales]
         else:
-            top = 123 if self.bits == 4 else 118
-            rest = [rng.integers(top - 3, top + 1, per_block, np.uint8)]
+            rest = [rng.integers(115, 119, per_block, np.uint8)]
         if self.format == "mxfp8":
             codes[codes % 128 == 127] = 0
         return np.concatenate([codes, *rest], axis=-1).reshape(*shape[:2], -1)

@@ -25,14 +25,14 @@ Numbers = tuple[int, ...]
 def matmul_plans(m: int) -> Iterator[Numbers]:
     tiles = (1, 8) if m == 1 else (m,) if m < 64 else (m // 2, m) if m < 256 else (64, 128)
     for rows, outputs, splits in itertools.product(tiles, (64, 128, 192, 256), SPLITS):
-        rings = ((3, 2), (2, 4), (3, 4)) if rows <= 32 else ((4, 1), (7, 1), (4, 2))
+        rings = ((3, 4),) if rows <= 32 else ((4, 2), (6, 1))
         if rows < 128 or outputs < 256:
             yield from ((rows, outputs, splits, *ring, 1) for ring in rings)
 
 
 def router_plans(m: int) -> Iterator[Numbers]:
     tiles = (64, 128) if m > 64 else (64,)
-    for *form, ring in itertools.product(tiles, (16, 32, 64), SPLITS, ((4, 1), (8, 1), (3, 2))):
+    for *form, ring in itertools.product(tiles, (16, 32, 64), SPLITS, ((4, 1), (8, 1))):
         yield (*form, *ring, 1)
 
 
@@ -43,7 +43,8 @@ def products() -> Iterator[tuple[Layout | None, int, int, int, list[Any]]]:
             yield None, m, k, n, terms
     for name, (k, n) in [
         *(("int4", shape) for shape in shapes.ALL),
-        *(("int8", shape) for shape in shapes.EIGHT_B + shapes.ALL[::6]),
+        *(("int8", shape) for shape in shapes.EIGHT_B + shapes.ALL[::8]),
+        *(("nvfp4", shape) for shape in shapes.EIGHT_B),
     ]:
         layout = Layout(name, "f16", n, k)
         weights = random_weights(layout)

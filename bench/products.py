@@ -17,7 +17,9 @@ Product = tuple[str, str, Sequence[Array], dict[str, Any]]  # domain, operator, 
 def ours(layout: Layout, panels: Array, *bias: Array) -> Product:
     attributes = {"layout": 1, "K": layout.k, "N": layout.n, "format": layout.format}
     attributes["block_size"] = layout.block
-    if layout.format == "nvfp4":
+    if layout.is_affine:
+        attributes["scale_type"] = helper.np_dtype_to_tensor_dtype(np.dtype(TYPES[layout.dtype]))
+    elif layout.bits == 4:
         attributes["factor"] = float(layout.factor)
     return "rewrite", "QuantizedMatMul", [panels, *bias], attributes
 

@@ -11,11 +11,11 @@ typedef struct Product {
     int m, n, k; /* from 1 to LARGEST_SIZE */
     int block;
     float factor;
-    Dtype dtype; /* of x */
+    Dtype dtype, scale_dtype; /* of x, and of an integer format's scales */
     bool is_weight_constant;
 } Product;
 
 static inline StripLayout strips_of(const Product *product)
 {
-    return strip_layout(product->format, product->block, product->dtype == F32 ? 4 : 2);
+    return strip_layout(product->format, product->block, product->scale_dtype == F32 ? 4 : 2);
 }

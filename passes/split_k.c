@@ -120,8 +120,10 @@ static bool take_product(Rewriter *rw)
         bias = bias_value(&projection);
     Attrs attrs = ATTRS(INT(layout, WEIGHT_LAYOUT), INT(K, weight.inputs), INT(N, weight.outputs),
                         TEXT(format, weight.format->name), INT(block_size, panel_block(&weight)),
-                        FLOAT(factor, weight.factor));
-    attrs.count -= weight.format->kind != NVFP4;
+                        INT(scale_type, weight.dtype));
+    if (node->op == OP_MatMulFp4)
+        attrs.at[attrs.count - 1] = (Attr)FLOAT(factor, weight.factor);
+    attrs.count -= node->op == OP_MatMulFp8;
     return replace(projection.result,
                    emit(rw, OP_QuantizedMatMul, IN(input(node, 0), panels, bias), attrs));
 }

@@ -50,7 +50,7 @@ def check_product(layout, rows):
 @pytest.mark.parametrize("name", FORMATS)
 @pytest.mark.parametrize(("k", "n"), [(1, 1), (33, 70), (128, 64), (1001, 130)])
 def test_product_is_that_of_the_dequantized_weight(name, dtype, k, n):
-    layout = Layout(name, dtype, n, k, factor=0.375 if name == "nvfp4" else 1)
+    layout = Layout(name, dtype, n, k)
     check_product(layout, (0, 1, 2, 4, 5, 17, 64, 65, 257))
 
 
@@ -108,6 +108,9 @@ def complaint(product, dtype="f32", width=SMALL.k):
         ({"format": "int8"}, "weight must have the shape [2, 2, 4736]"),
         ({"format": "nvfp4"}, "nvfp4 does not come in blocks of 32"),
         ({"format": "nvfp4", "block_size": 16}, "needs the float attribute 'factor'"),
+        ({"scale_type": None}, "'scale_type' must be 1, 10 or 16"),
+        ({"scale_type": 11}, "'scale_type' must be 1, 10 or 16"),
+        ({"scale_type": 10}, "weight must have the shape [2, 2, 2432]"),
         ({"block_size": 8}, "does not come in blocks of 8"),
         ({"block_size": 48}, "does not come in blocks of 48"),
         ({"block_size": 128}, "does not come in blocks of 128"),
@@ -122,7 +125,6 @@ def test_wrong_attributes_are_named(change, message):
 def test_wrong_operands_are_named():
     panels = SMALL.random(np.random.default_rng(0))
     assert "weight must have the shape" in complaint(products.ours(SMALL, panels.ravel()))
-    assert "this type of X" in complaint(products.ours(SMALL, panels), "f16")
     assert "shape [70]" in complaint(products.ours(SMALL, panels, np.ones(69, "f")))
     assert "no kernel def matches" in complaint(products.ours(SMALL, panels, np.ones(70, "e")))
     assert "tensor(int8)" in complaint(products.ours(SMALL, panels.view(np.int8)))

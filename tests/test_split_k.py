@@ -199,6 +199,15 @@ def test_library_is_found_by_verify(name):
     assert_settled(result)
 
 
+def test_library_runs_where_the_runtime_widens_a_lone_f16_node():
+    g = Graph(dtype=np.float16)
+    x = g.input("x", ["rows", 64])
+    for _ in range(3):
+        x = g.MatMul(g.Softmax(x), g.weight(64, 64))
+    g.output(g.Softmax(x), ["rows", 64])
+    assert_same_outputs(rewrite(g.model(), "--quantize", "int8", *ON_CPU), tolerance=0.01)
+
+
 def test_library_may_be_named():
     path = rewrite(nbits()[0], *ON_CPU).path
     verify = ("verify", "model.onnx", path, *VERIFY[1:], "--ops-lib")

@@ -71,7 +71,7 @@ INLINE Grid grid_of(Coding coding, Dtype dtype, const char *strip, StripLayout l
     ptrdiff_t first = (ptrdiff_t)block * STRIP;
     if (coding.kind != AFFINE) {
         Words bytes = every_other_byte(scales + first, odd);
-        return (Grid){coding.kind == NVFP4 ? minifloats(bytes, 0, 4, 3) : (Floats)(bytes << 23)};
+        return (Grid){coding.bits == 4 ? minifloats(bytes, 0, 4, 3) : (Floats)(bytes << 23)};
     }
     Grid grid = {.zero = to_floats(every_other_byte(strip + layout.zeros + first, odd))};
     if (dtype == F32) {

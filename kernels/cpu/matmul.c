@@ -88,10 +88,10 @@ INLINE void multiply_tile(Coding coding, Tile *tile)
         const float *x = tile->job->x + (panel * product->m + tile->top) * PANEL;
         for (int i = 0; i < STRIPS; i++, strip += layout.size) {
             if (tile->rows == 1) {
-                decode_strip(coding, product->dtype, strip, layout, x, tile->totals[i]);
+                decode_strip(coding, product->scale_dtype, strip, layout, x, tile->totals[i]);
             } else {
                 Outputs weights[PANEL];
-                decode_strip(coding, product->dtype, strip, layout, NULL, weights);
+                decode_strip(coding, product->scale_dtype, strip, layout, NULL, weights);
                 add_all_rows(tile->totals[i], weights, x, tile->rows);
             }
         }
@@ -101,7 +101,7 @@ INLINE void multiply_tile(Coding coding, Tile *tile)
 static void multiply_in_format(const Format *format, Tile *tile)
 {
     switch (format->kind) {
-    case MXFP4: multiply_tile((Coding){MXFP4, 4}, tile); return;
+    case MXFP4:
     case NVFP4: multiply_tile((Coding){NVFP4, 4}, tile); return;
     case MXFP8: multiply_tile((Coding){MXFP8, 8}, tile); return;
     case AFFINE: break;

@@ -1,8 +1,10 @@
 /* A thread's part of a strip, as pairs of 16-bit floats. This is all that differs between formats.
- * No conversion instruction is needed: a code's bits are moved into the fields of a float. */
+ * A code's bits are moved into the fields of a float. */
 #pragma once
 
 #include "cuda/engines.cuh"
+
+#include <cuda_fp8.h>
 
 /* In both halves of a word: `rest`, with `width` bits of `word` moved in. */
 DEVICE uint32_t merge(uint32_t word, int from, int width, int to, uint32_t rest)
@@ -22,68 +24,119 @@ template <class T> struct Floats {
         return (exponent + BIAS) * 0x10001U << MANTISSA;
     }
 
-    /* An unsigned integer, plus a constant that cancels when two are subtracted. */
-    DEVICE static Pair<T> integer(uint32_t word, int from, int bits)
+    DEVICE static Pair<T> scaled(Pair<T> pair, int exponent)
+    {
+        return pair * bits_as<Pair<T>>(power_of_two(exponent));
+    }
+
+    /* An unsigned integer, plus a constant that cancels when two are subtracted. The constant is
+     * 2^(MANTISSA - lift), and bit `lift` counts as one. */
+    DEVICE static Pair<T> integer(uint32_t word, int from, int bits, int lift = 0)
     {
         if (bits <= MANTISSA)
-            return bits_as<Pair<T>>(merge(word, from, bits, 0, power_of_two(MANTISSA)));
+            return bits_as<Pair<T>>(merge(word, from, bits, lift, power_of_two(MANTISSA - lift)));
         return bits_as<Pair<T>>(merge(word, from, 7, 0, power_of_two(7))) -
                bits_as<Pair<T>>(merge(~word, from + 7, 1, 7, power_of_two(7)));
     }
 
-    /* Subnormal codes become subnormal floats, so one exact product corrects the bias of all. */
-    DEVICE static Pair<T> minifloat(uint32_t word, int from, int exponent, int mantissa)
+    /* A small float keeps its exponent's bias, which leaves it this many powers of two short. So
+     * subnormal codes become subnormal floats, and need no case of their own. */
+    static constexpr int E2M1_SHORTFALL = BIAS - 1, E4M3_SHORTFALL = BIAS - 7;
+
+    DEVICE static Pair<T> e4m3(uint32_t word, int from)
     {
-        int size = exponent + mantissa, bias = (1 << (exponent - 1)) - 1;
-        uint32_t sign = merge(word, from + size, 1, 15, 0);
-        return bits_as<Pair<T>>(merge(word, from, size, MANTISSA - mantissa, sign)) *
-               bits_as<Pair<T>>(power_of_two(BIAS - bias));
+        return bits_as<Pair<T>>(
+            merge(word, from, 7, MANTISSA - 3, merge(word, from + 7, 1, 15, 0)));
     }
 };
 
-template <class T, FormatKind KIND, int BITS> struct Strip {
-    using F = Floats<T>;
-    static constexpr int LOW = LOW_PLANE(BITS), HIGH = BITS - LOW;
-    /* E4M3 codes reach 448, which leaves their scales too small for f16. Both meet halfway. */
-    static constexpr bool IS_RESCALED = KIND == MXFP8 && is_f16<T>;
+/* A multiply-add moves an FP4 code, and carries its sign on to the top. The factors are pinned, or
+ * it would become a shift on the unit that is busy with the masks. In an f16 the code goes so far
+ * up that a second one can stay in the word, and share the first mask. */
+template <class T> struct Nibbles {
+    static constexpr int TO = Floats<T>::MANTISSA - 1, SECOND = is_f16<T> ? 8 : 4;
+    const uint32_t factors[2] = {uint32_t(pinned(1 << TO)), uint32_t(pinned(1 << (TO - SECOND)))};
 
-    int offset;
-    uint32_t words[BITS];
-
-    DEVICE explicit Strip(int at) : offset(at)
+    DEVICE Pair<T> e2m1(uint32_t word, int from) const
     {
-        int lane = threadIdx.x % 4 * 8 + threadIdx.x / 4 % 8;
+        int at = from & SECOND;
+        uint32_t codes = word >> (from - at) & (is_f16<T> ? 0x0f0f0f0f : 0x000f000f << at);
+        uint32_t moved = codes * factors[at / SECOND] + (0x8000 - (8 << TO)) * 0x10001U;
+        return bits_as<Pair<T>>(moved & (0x8000 | 7 << TO) * 0x10001U);
+    }
+};
+
+struct Nothing {
+};
+
+/* With STEPS = 1 each step of 16 inputs may have a scale of its own; with 2 they come in twos. */
+template <class T, FormatKind KIND, int BITS, int STEPS> struct Strip {
+    using F = Floats<T>;
+    using Number = T;
+    static constexpr int LOW = LOW_PLANE(BITS), HIGH = BITS - LOW, SCALES = BITS * LANES * 4;
+    static constexpr bool IS_FP4 = KIND == MXFP4 || KIND == NVFP4;
+    /* An odd output's code lies four bits up, where an f16 has room for it. That saves a shift. */
+    static constexpr int LIFT = is_f16<T> && LOW == 4 ? 4 : 0;
+    /* FP4 weights come out exact but this much too small, as their scales could not take more. */
+    static constexpr int FP4_SHORTFALL = 14;
+    static constexpr float FACTOR = IS_FP4 ? 1 << FP4_SHORTFALL : 1;
+
+    /* Offsets from `address`: of the thread's first word, and of each step's scales and zeros. */
+    int word_place, scale_places[4], zero_places[4];
+    uint32_t address, words[BITS];
+    std::conditional_t<IS_FP4, Nibbles<T>, Nothing> nibbles;
+
+    DEVICE explicit Strip(const StripLayout &layout)
+    {
+        int pair = threadIdx.x / 4 % 8;
+        word_place = pinned((threadIdx.x % 4 * 8 + pair) * 4);
+        int first = pinned(2 * pair);
+        UNROLLED
+        for (int step = 0; step < 4; step += STEPS) {
+            int index = 2 * pair + (step >> layout.block / 32) * STRIP;
+            scale_places[step] =
+                SCALES + (KIND == AFFINE ? pinned(2 * index) : first + step / STEPS * STRIP);
+            zero_places[step] = KIND == AFFINE ? pinned(layout.zeros + index) : 0;
+        }
+    }
+
+    DEVICE void read(uint32_t from)
+    {
+        address = from;
         UNROLLED
         for (int i = 0; i < BITS; i++)
-            words[i] = shared_at<uint32_t>(offset + (i * LANES + lane) * 4);
+            words[i] = shared_at<uint32_t>(address + word_place + i * LANES * 4);
     }
 
     /* Of the thread's two outputs, one in each half. */
     DEVICE uint32_t two_bytes(int at, uint32_t high_bytes = 0) const
     {
-        return __byte_perm(shared_at<uint16_t>(offset + at), high_bytes, 0x5150);
+        return __byte_perm(shared_at<uint16_t>(address + at), high_bytes, 0x5150);
     }
 
     DEVICE Pair<T> zeros(int at) const
     {
-        if constexpr (BITS <= F::MANTISSA)
-            return bits_as<Pair<T>>(two_bytes(at, F::power_of_two(F::MANTISSA)));
-        else
+        if constexpr (BITS > F::MANTISSA)
             return F::integer(two_bytes(at), 0, BITS);
+        auto both = bits_as<Pair<T>>(two_bytes(at, F::power_of_two(F::MANTISSA)));
+        return LIFT ? both - Pair<T>(0.0F, float((1 << F::MANTISSA) - (1 << (F::MANTISSA - LIFT))))
+                    : both;
     }
 
-    DEVICE Pair<T> scales(int index) const
+    DEVICE Pair<T> scales(int at) const
     {
-        constexpr int START = BITS * LANES * 4;
         if constexpr (KIND == AFFINE)
-            return shared_at<Pair<T>>(offset + START + index * 2);
-        uint32_t bytes = two_bytes(START + index);
-        if constexpr (KIND == NVFP4) {
-            return F::minifloat(bytes, 0, 4, 3);
+            return shared_at<Pair<T>>(address + at);
+        uint32_t bytes = two_bytes(at);
+        if constexpr (IS_FP4 && is_f16<T> && HOPPER) {
+            return __nv_cvt_fp8x2_to_halfraw2(shared_at<uint16_t>(address + at), __NV_E4M3);
+        } else if constexpr (IS_FP4) {
+            Pair<T> scale = F::scaled(F::e4m3(bytes, 0), F::E4M3_SHORTFALL);
+            return is_f16<T> ? scale : F::scaled(scale, F::E2M1_SHORTFALL - FP4_SHORTFALL);
         } else if constexpr (is_f16<T>) {
             float2 powers = widen<nv_bfloat16>(bytes << 7);
-            return __floats2half2_rn(powers.x * (IS_RESCALED ? 256 : 1),
-                                     powers.y * (IS_RESCALED ? 256 : 1));
+            return __floats2half2_rn(powers.x * (1 << F::E4M3_SHORTFALL),
+                                     powers.y * (1 << F::E4M3_SHORTFALL));
         } else {
             return bits_as<Pair<T>>(bytes << 7);
         }
@@ -92,32 +145,36 @@ template <class T, FormatKind KIND, int BITS> struct Strip {
     DEVICE Pair<T> codes(int pair) const
     {
         uint32_t word = words[PLANE_WORD(LOW, pair)];
-        int from = PLANE_SHIFT(LOW, pair);
-        if constexpr (IS_RESCALED)
-            return bits_as<Pair<T>>(merge(word, from, 7, 7, merge(word, from + 7, 1, 15, 0)));
-        else if constexpr (KIND != AFFINE)
-            return BITS == 4 ? F::minifloat(word, from, 2, 1) : F::minifloat(word, from, 4, 3);
+        int from = PLANE_SHIFT(LOW, pair), lift = pair % 2 * LIFT;
+        if constexpr (IS_FP4)
+            return nibbles.e2m1(word, from);
+        else if constexpr (KIND == MXFP8)
+            return is_f16<T> ? F::e4m3(word, from)
+                             : F::scaled(F::e4m3(word, from), F::E4M3_SHORTFALL);
         else if constexpr (HIGH == 0)
-            return F::integer(word, from, LOW);
+            return F::integer(word, from, LOW, lift);
         else
             return bits_as<Pair<T>>(merge(words[LOW + PLANE_WORD(HIGH, pair)],
-                                          PLANE_SHIFT(HIGH, pair), HIGH, LOW,
-                                          bits_as<uint32_t>(F::integer(word, from, LOW))));
+                                          PLANE_SHIFT(HIGH, pair), HIGH, LOW + lift,
+                                          bits_as<uint32_t>(F::integer(word, from, LOW, lift))));
     }
 
     /* The weights for one half of the strip's inputs. */
-    DEVICE void decode(Fragment &a, int side, const StripLayout &layout) const
+    DEVICE void decode(Fragment &a, int side) const
     {
         auto spread = [](Pair<T> both, int p) {
             return p % 2 ? Pair<T>(both.y, both.y) : Pair<T>(both.x, both.x);
         };
-        int block = KIND == AFFINE ? layout.block : KIND == NVFP4 ? 16 : 32;
+
+        Pair<T> scale, zero;
         UNROLLED
         for (int i = 0; i < 2; i++) {
-            int step = 2 * side + i, index = (step >> block / 32) * STRIP + threadIdx.x / 4 % 8 * 2;
-            Pair<T> scale = scales(index), zero;
-            if constexpr (KIND == AFFINE)
-                zero = zeros(layout.zeros + index);
+            int step = 2 * side + i;
+            if (i % STEPS == 0) {
+                scale = scales(scale_places[step]);
+                if constexpr (KIND == AFFINE)
+                    zero = zeros(zero_places[step]);
+            }
             UNROLLED
             for (int p = 0; p < 4; p++) {
                 Pair<T> code = codes(4 * step + p);

@@ -29,11 +29,11 @@ template <class T> DEVICE float2 widen(uint32_t pair)
         return {__uint_as_float(pair << 16), __uint_as_float(pair & 0xffff0000)};
 }
 
-DEVICE void load_matrices(uint32_t (&registers)[4], int offset)
+DEVICE void load_matrices(uint32_t (&registers)[4], uint32_t address)
 {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(registers[0]), "=r"(registers[1]), "=r"(registers[2]), "=r"(registers[3])
-                 : "r"(shared_address(offset))
+                 : "r"(address)
                  : "memory");
 }
 
@@ -53,12 +53,14 @@ struct Synchronous {
 
 /* One row of B, on the ordinary arithmetic units. */
 struct VectorEngine : Synchronous {
-    template <class T> DEVICE static void add(float (&sums)[4], const Fragment &a, int b, int side)
+    const int place = pinned(threadIdx.x % 4 * 4);
+
+    template <class T> DEVICE void add(float (&sums)[4], const Fragment &a, int b, int side) const
     {
         UNROLLED
         for (int i = 0; i < 8; i++) {
             int chunk = 4 * side + i / 2;
-            float2 x = widen<T>(shared_at<uint32_t>(b + chunk * 16 + threadIdx.x % 4 * 4));
+            float2 x = widen<T>(shared_at<uint32_t>(b + chunk * 16 + place));
             float2 w = widen<T>(a[i / 4][i % 4]);
             sums[i % 2 * 2] = fmaf(w.x, x.x, sums[i % 2 * 2]);
             sums[i % 2 * 2 + 1] = fmaf(w.y, x.y, sums[i % 2 * 2 + 1]);
@@ -86,6 +88,9 @@ struct VectorEngine : Synchronous {
 
 /* The matrix unit, a warp at a time. */
 struct WarpEngine : Synchronous {
+    const int places[2] = {pinned(swizzled(threadIdx.x % 8, threadIdx.x / 8 % 4)),
+                           pinned(swizzled(threadIdx.x % 8, threadIdx.x / 8 % 4 + 4))};
+
     template <class T> DEVICE static void step(float *d, const uint32_t *a, const uint32_t *b)
     {
         FOR_TYPE("mma.sync.aligned.m16n8k16.row.col",
@@ -94,13 +99,12 @@ struct WarpEngine : Synchronous {
     }
 
     template <class T, int COUNT>
-    DEVICE static void add(float (&sums)[COUNT], const Fragment &a, int b, int side)
+    DEVICE void add(float (&sums)[COUNT], const Fragment &a, int b, int side) const
     {
-        b += swizzled(threadIdx.x % 8, 4 * side + threadIdx.x / 8 % 4);
         UNROLLED
         for (int j = 0; j < COUNT / 4; j++) {
             uint32_t rows[4];
-            load_matrices(rows, b + j * SWIZZLE_BYTES);
+            load_matrices(rows, b + places[side] + j * SWIZZLE_BYTES);
             step<T>(sums + 4 * j, a[0], rows);
             step<T>(sums + 4 * j, a[1], rows + 2);
         }
@@ -145,7 +149,7 @@ struct TileEngine {
     {
         /* In units of 16 bytes: the address, and the distance between groups of eight rows. */
         constexpr uint64_t SWIZZLED = 1ULL << 62 | uint64_t{SWIZZLE_BYTES / 16} << 32;
-        uint32_t address = shared_address(b) / 16 % 0x4000;
+        uint32_t address = uint32_t(b) / 16 % 0x4000;
         UNROLLED
         for (int i = 0; i < 2; i++)
             step<T, 2 * COUNT>(sums, a[i], SWIZZLED | (address + 4 * side + 2 * i));

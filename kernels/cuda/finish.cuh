@@ -8,7 +8,7 @@
 /* Where a block leaves its sums for `finish_tile`, once all its threads are done with the ring. */
 DEVICE float *tile_sums(const Job &job, int row, int output)
 {
-    return &shared_at<float>((row * (job.plan.outputs + SUMS_PADDING) + output) * 4);
+    return reinterpret_cast<float *>(shared) + row * (job.plan.outputs + SUMS_PADDING) + output;
 }
 
 template <class T> DEVICE T finished(const Product &product, float sum, int output)

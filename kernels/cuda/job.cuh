@@ -39,20 +39,22 @@ struct Job {
 using Kernel = void (*)(Job);
 
 /* One instance of matmul.cu defines each. */
-template <class T> Kernel matmul_kernel(const Format *format, int rows);
+template <class T> Kernel matmul_kernel(const Product &product, int rows);
 Kernel router_kernel(Dtype dtype, int outputs);
 
 extern __shared__ __align__(SWIZZLE_BYTES)
 char shared[];
 
-DEVICE uint32_t shared_address(int offset)
+template <class T> DEVICE T shared_at(uint32_t address)
 {
-    return (uint32_t)__cvta_generic_to_shared(shared) + offset;
+    return *static_cast<const T *>(__cvta_shared_to_generic(address));
 }
 
-template <class T> DEVICE T &shared_at(int offset)
+/* The value itself, hidden from the compiler. It would else save a register by working the value
+ * out again in every turn of a loop. */
+DEVICE int pinned(int value)
 {
-    return *reinterpret_cast<T *>(shared + offset);
+    return __shfl_sync(~0U, value, threadIdx.x % 32);
 }
 
 /* Where 16 bytes of a row lie. Eight rows of one column fall into different banks. */

@@ -82,10 +82,9 @@ const char *cuda_multiply(const Product *product, Plan plan, Chip chip, void *sc
     launch.attrs = hopper;
     launch.numAttrs = !chip.is_hopper ? 0 : plan.splits > 1 ? 2 : 1;
 
-    Kernel kernel = !product->format ? router_kernel(product->dtype, plan.outputs)
-                    : product->dtype == F16
-                        ? matmul_kernel<half>(product->format, plan.rows)
-                        : matmul_kernel<nv_bfloat16>(product->format, plan.rows);
+    Kernel kernel = !product->format        ? router_kernel(product->dtype, plan.outputs)
+                    : product->dtype == F16 ? matmul_kernel<half>(*product, plan.rows)
+                                            : matmul_kernel<nv_bfloat16>(*product, plan.rows);
     TRY(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
                              chip.shared_bytes));
     TRY(cudaLaunchKernelEx(&launch, kernel, job));

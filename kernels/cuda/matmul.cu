@@ -6,10 +6,11 @@
 #include "cuda/finish.cuh"
 #include "cuda/ring.cuh"
 
-template <class T, FormatKind KIND, int BITS, int ROWS>
+template <class Weights, int ROWS>
 __global__ void __launch_bounds__(THREADS_FOR(MOST_GROUPS(ROWS)), 1)
     multiply(const __grid_constant__ Job job)
 {
+    using T = typename Weights::Number;
     using Engine = std::conditional_t<ROWS == 1, VectorEngine,
                                       std::conditional_t<ROWS <= 16, WarpEngine, TileEngine>>;
     const Share share = own_share(job);
@@ -25,14 +26,16 @@ __global__ void __launch_bounds__(THREADS_FOR(MOST_GROUPS(ROWS)), 1)
 
     float sums[ROWS < 8 ? 4 : ROWS / 2] = {};
     if (ring.computes()) {
+        Weights strip(job.strip);
+        Engine engine;
         ring.compute<HOPPER && (ROWS > 16)>([&](int x, int weights, int index) {
-            Strip<T, KIND, BITS> strip(weights + own_strip + index * panel_bytes);
+            strip.read(weights + own_strip + index * panel_bytes);
             UNROLLED
             for (int side = 0; side < 2; side++) {
                 Fragment a;
-                strip.decode(a, side, job.strip);
+                strip.decode(a, side);
                 Engine::begin();
-                Engine::template add<T>(sums, a, x, side);
+                engine.template add<T>(sums, a, x, side);
                 Engine::end();
             }
         });
@@ -53,38 +56,42 @@ __global__ void __launch_bounds__(THREADS_FOR(MOST_GROUPS(ROWS)), 1)
         UNROLLED
         for (int j = 0; j < 2; j++)
             *reinterpret_cast<float2 *>(tile_sums(job, 2 * i + row + j, output)) = {
-                sums[i + j], sums[i + j + 2]};
+                sums[i + j] * Weights::FACTOR, sums[i + j + 2] * Weights::FACTOR};
     }
     finish_tile<T>(job, share);
 }
 
-template <class T, FormatKind KIND, int BITS> static Kernel with_rows(int rows)
+template <class Weights> static Kernel with_rows(int rows)
 {
     switch (rows) {
-    case 1: return multiply<T, KIND, BITS, 1>;
-    case 8: return multiply<T, KIND, BITS, 8>;
-    case 16: return multiply<T, KIND, BITS, 16>;
-    case 32: return multiply<T, KIND, BITS, 32>;
-    case 64: return multiply<T, KIND, BITS, 64>;
-    default: return multiply<T, KIND, BITS, 128>;
+    case 1: return multiply<Weights, 1>;
+    case 8: return multiply<Weights, 8>;
+    case 16: return multiply<Weights, 16>;
+    case 32: return multiply<Weights, 32>;
+    case 64: return multiply<Weights, 64>;
+    default: return multiply<Weights, 128>;
     }
 }
 
-template <class T> Kernel matmul_kernel(const Format *format, int rows)
+/* Of the integers only int4 is short enough of time to get code of its own for blocks above 16. */
+template <class T> Kernel matmul_kernel(const Product &product, int rows)
 {
-    switch (format->kind) {
-    case MXFP4: return with_rows<T, MXFP4, 4>(rows);
-    case NVFP4: return with_rows<T, NVFP4, 4>(rows);
-    case MXFP8: return with_rows<T, MXFP8, 8>(rows);
+    switch (product.format->kind) {
+    case MXFP4: return with_rows<Strip<T, MXFP4, 4, 2>>(rows);
+    case NVFP4: return with_rows<Strip<T, NVFP4, 4, 1>>(rows);
+    case MXFP8: return with_rows<Strip<T, MXFP8, 8, 2>>(rows);
     case AFFINE: break;
     }
-    switch (format->bits) {
-    case 3: return with_rows<T, AFFINE, 3>(rows);
-    case 4: return with_rows<T, AFFINE, 4>(rows);
-    case 5: return with_rows<T, AFFINE, 5>(rows);
-    case 6: return with_rows<T, AFFINE, 6>(rows);
-    default: return with_rows<T, AFFINE, 8>(rows);
+    bool is_fine = product.block == STRIP;
+    switch (product.format->bits) {
+    case 3: return with_rows<Strip<T, AFFINE, 3, 1>>(rows);
+    case 4:
+        return is_fine ? with_rows<Strip<T, AFFINE, 4, 1>>(rows)
+                       : with_rows<Strip<T, AFFINE, 4, 2>>(rows);
+    case 5: return with_rows<Strip<T, AFFINE, 5, 1>>(rows);
+    case 6: return with_rows<Strip<T, AFFINE, 6, 1>>(rows);
+    default: return with_rows<Strip<T, AFFINE, 8, 1>>(rows);
     }
 }
 
-template Kernel matmul_kernel<ACTIVATION>(const Format *format, int rows);
+template Kernel matmul_kernel<ACTIVATION>(const Product &product, int rows);

@@ -5,7 +5,7 @@
 #include <math.h>
 
 /* The vector engine starts sooner than the matrix unit, and then takes twice the instructions. */
-enum { LARGEST_FOR_VECTORS = 4 << 20 };
+enum { LARGEST_FOR_VECTORS = 1 << 20 };
 
 static int64_t round_up(int64_t size, int64_t unit)
 {

@@ -37,7 +37,7 @@ struct Barrier {
 };
 
 struct Stage {
-    int offset;
+    uint32_t address;
     Barrier full, empty;
 
 #if HOPPER
@@ -61,7 +61,7 @@ struct Stage {
     {
         expect(bytes);
         asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], "
-                     "[%1], %2, [%3];" ::"r"(shared_address(offset + at)),
+                     "[%1], %2, [%3];" ::"r"(address + at),
                      "l"(from), "r"(bytes), "r"(full.address)
                      : "memory");
     }
@@ -71,7 +71,7 @@ struct Stage {
     {
         expect(matrix.box_rows * ROW_BYTES);
         asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
-                     " [%0], [%1, {%2, %3}], [%4];" ::"r"(shared_address(offset + at)),
+                     " [%0], [%1, {%2, %3}], [%4];" ::"r"(address + at),
                      "l"(&matrix.map), "r"(column), "r"(row), "r"(full.address)
                      : "memory");
     }
@@ -89,10 +89,9 @@ struct Stage {
 
     DEVICE void load_chunk(int at, const char *from, int bytes) const
     {
-        asm volatile(
-            "cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(offset + at)),
-            "l"(from), "r"(bytes)
-            : "memory");
+        asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address + at), "l"(from),
+                     "r"(bytes)
+                     : "memory");
     }
 
     DEVICE void load_bytes(int at, const char *from, int bytes) const
@@ -143,13 +142,14 @@ struct Ring {
     const Job &job;
     const Share &share;
     const int warp = __shfl_sync(~0U, threadIdx.x / 32, 0), computing_warps = blockDim.x / 32 - 1;
+    const uint32_t start = __shfl_sync(~0U, __cvta_generic_to_shared(shared), 0);
     int slot = 0, parity = 0;
 
     DEVICE Ring(const Job &of, const Share &part) : job(of), share(part)
     {
         if (threadIdx.x < job.plan.stages) {
             stage(threadIdx.x).full.start(Stage::LOADERS);
-            stage(threadIdx.x).empty.start(computing_warps);
+            stage(threadIdx.x).empty.start(32 * computing_warps);
         }
 #if HOPPER
         asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
@@ -166,8 +166,8 @@ struct Ring {
 
     DEVICE Stage stage(int index) const
     {
-        uint32_t barriers = shared_address(job.footprint.shared_bytes - BARRIER_BYTES) + 16 * index;
-        return {index * job.footprint.stage_bytes, {barriers}, {barriers + 8}};
+        uint32_t barriers = start + job.footprint.shared_bytes - BARRIER_BYTES + 16 * index;
+        return {start + index * job.footprint.stage_bytes, {barriers}, {barriers + 8}};
     }
 
     DEVICE Stage next_stage()
@@ -212,12 +212,12 @@ struct Ring {
         }
     }
 
-    /* `use(x, weights, index)` takes the offsets of a panel of x and of its stage's weights. With
+    /* `use(x, weights, index)` takes the addresses of a panel of x and of its stage's weights. With
      * LAGS it may leave a product running until it is called again. */
     template <bool LAGS, class Use> DEVICE void compute(Use use)
     {
         const int depth = job.plan.depth, x_bytes = job.footprint.x_bytes;
-        const bool speaks = threadIdx.x % 32 == 0;
+
         wait_for_inputs();
         let_next_kernel_start();
         Barrier before = {};
@@ -228,10 +228,9 @@ struct Ring {
             stage.full.wait(this_lap);
 #pragma unroll 1
             do
-                use(stage.offset + i * x_bytes, stage.offset + depth * x_bytes, i);
+                use(stage.address + i * x_bytes, stage.address + depth * x_bytes, i);
             while (++i < count);
-            __syncwarp();
-            if (speaks && (!LAGS || first > share.first_panel))
+            if (!LAGS || first > share.first_panel)
                 (LAGS ? before : stage.empty).arrive();
             before = stage.empty;
         }

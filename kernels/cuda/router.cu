@@ -10,10 +10,9 @@
 /* An f16 has 11 significant bits and a bf16 has 8, so two of those hold it exactly. */
 DEVICE uint32_t bf16_part(uint32_t pair, bool is_rest)
 {
-    float2 x = widen<half>(pair);
-    uint32_t rounded = bits_as<uint32_t>(__float22bfloat162_rn(x));
-    float2 kept = widen<nv_bfloat16>(rounded);
-    return is_rest ? bits_as<uint32_t>(__floats2bfloat162_rn(x.x - kept.x, x.y - kept.y)) : rounded;
+    half2 large = bits_as<half2>(pair & 0xfff8fff8);
+    float2 part = __half22float2(is_rest ? bits_as<half2>(pair) - large : large);
+    return __byte_perm(__float_as_uint(part.x), __float_as_uint(part.y), 0x7632);
 }
 
 template <class T, int OUTPUTS>
@@ -21,6 +20,7 @@ __global__ void __launch_bounds__(THREADS_FOR(MOST_ROUTER_GROUPS), 1)
     route(const __grid_constant__ Job job)
 {
     constexpr int TERM_BYTES = OUTPUTS * ROW_BYTES, COUNT = OUTPUTS / 2;
+    constexpr int TURNS = OUTPUTS < 64 ? 2 : 1; /* for which there are registers */
     const Share share = own_share(job);
     Ring ring(job, share);
     const int warp = ring.warp, lane = threadIdx.x % 32;
@@ -28,22 +28,28 @@ __global__ void __launch_bounds__(THREADS_FOR(MOST_ROUTER_GROUPS), 1)
     /* A stage holds the terms one after the other, so one product makes the sums of all three. */
     float totals[COUNT] = {}, sums[TERMS * COUNT] = {};
     if (ring.computes()) {
+        TileEngine engine;
         ring.compute<false>([&](int x, int weights, int index) {
             int terms = weights + index * TERMS * TERM_BYTES;
-            /* The rests of f16 go first, while the sums are too small to cut anything off them. */
+            /* A turn is one side of the panel. The rests of f16 go first, while the sums are too
+             * small to cut anything off them. */
             UNROLLED
-            for (int turn = is_f16<T> ? 0 : 2; turn < 4; turn++) {
-                int side = turn % 2;
-                Fragment a;
+            for (int first = is_f16<T> ? 0 : 2; first < 4; first += TURNS) {
+                Fragment a[TURNS];
                 UNROLLED
-                for (int i = 0; i < 2; i++)
-                    load_matrices(
-                        a[i], x + swizzled(warp * 16 + lane % 16, 4 * side + 2 * i + lane / 16));
-                UNROLLED
-                for (int i = 0; i < 8 && is_f16<T>; i++)
-                    a[i / 4][i % 4] = bf16_part(a[i / 4][i % 4], turn < 2);
+                for (int i = 0; i < 2 * TURNS; i++) {
+                    int turn = first + i / 2;
+                    auto &step = a[i / 2][i % 2];
+                    load_matrices(step, x + swizzled(warp * 16 + lane % 16,
+                                                     turn % 2 * 4 + i % 2 * 2 + lane / 16));
+                    UNROLLED
+                    for (uint32_t &pair : step)
+                        pair = is_f16<T> ? bf16_part(pair, turn < 2) : pair;
+                }
                 TileEngine::begin();
-                TileEngine::add<nv_bfloat16>(sums, a, terms, side);
+                UNROLLED
+                for (int i = 0; i < TURNS; i++)
+                    engine.add<nv_bfloat16>(sums, a[i], terms, (first + i) % 2);
                 TileEngine::end();
             }
             TileEngine::settle(sums);

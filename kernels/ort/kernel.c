@@ -37,6 +37,17 @@ static void *read_size(const Kernel *kernel, const void *info, const char *name,
     return NULL;
 }
 
+/* It need not be the type of X: the runtime may run an f16 node in f32 between two Casts. */
+static void *read_scale_type(Kernel *kernel, const void *info)
+{
+    int64_t dtype;
+    if (!succeeds(kernel, kernel->ort.KernelInfoGetAttribute_int64(info, "scale_type", &dtype)) ||
+        (dtype != F32 && dtype != F16 && dtype != BF16))
+        return refuse(kernel, "attribute 'scale_type' must be 1, 10 or 16, for f32, f16 or bf16");
+    kernel->product.scale_dtype = (Dtype)dtype;
+    return NULL;
+}
+
 static void *read_format(Kernel *kernel, const void *info)
 {
     Product *product = &kernel->product;
@@ -51,10 +62,11 @@ static void *read_format(Kernel *kernel, const void *info)
     if (product->format->block ? product->block != product->format->block
                                : product->block % STRIP || PANEL % product->block)
         return refuse(kernel, "%s does not come in blocks of %d", name, product->block);
-    if (product->format->kind == NVFP4 &&
-        !succeeds(kernel,
-                  kernel->ort.KernelInfoGetAttribute_float(info, "factor", &product->factor)))
-        return refuse(kernel, "nvfp4 needs the float attribute 'factor'");
+    if (product->format->kind == AFFINE)
+        return read_scale_type(kernel, info);
+    if (product->format->bits == 4 && !succeeds(kernel, kernel->ort.KernelInfoGetAttribute_float(
+                                                            info, "factor", &product->factor)))
+        return refuse(kernel, "%s needs the float attribute 'factor'", name);
     return NULL;
 }
 
@@ -134,7 +146,7 @@ static void *check_operands(const Kernel *kernel, const Operand in[INPUTS])
     if (weight->rank != 3 || memcmp(weight->dims, dims, sizeof dims) != 0)
         return refuse(kernel,
                       "the weight must have the shape [%" PRId64 ", %" PRId64 ", %" PRId64
-                      "] for these attributes and this type of X",
+                      "] for these attributes",
                       dims[0], dims[1], dims[2]);
     if (bias->value && (bias->rank != 1 || bias->dims[0] != product->n))
         return refuse(kernel, "the bias must have the shape [%d]", product->n);

@@ -8,6 +8,8 @@ void *run_on_cuda(const Kernel *kernel, const Product *product, void *context, c
     const Ort *ort = &kernel->ort;
     if ((uintptr_t)product->weight % 16)
         return refuse(kernel, "the weight's address must be a multiple of 16");
+    if (product->scale_dtype && product->scale_dtype != product->dtype)
+        return refuse(kernel, "on CUDA the scales must have the type of X");
     Chip chip;
     const char *error = cuda_chip(&chip);
     if (error)

@@ -58,11 +58,6 @@ static float decode(Minifloat type, int code)
            power_of_two(MAX(exponent - 1, 0) + type.min_exponent - type.mantissa_bits);
 }
 
-float e4m3_to_float(uint8_t code)
-{
-    return decode(E4M3, code);
-}
-
 static uint8_t encode(Minifloat type, float size)
 {
     size = MIN(size, 1024);

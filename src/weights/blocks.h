@@ -18,8 +18,6 @@ typedef struct Row {
 
 Row row_new(Arena *arena, size_t blocks, size_t block);
 
-float e4m3_to_float(uint8_t code); /* without its sign */
-
 /* An FP4 format's factor for a whole tensor, from its largest magnitude. */
 float tensor_factor(const Format *format, float largest);
 

@@ -34,11 +34,11 @@ typedef struct StripLayout {
     int block, scales, zeros, size;
 } StripLayout;
 
-/* An affine scale has the activations' type. Any other is one byte. */
-static inline StripLayout strip_layout(const Format *format, int block, int activation_size)
+/* `float_size` is of an integer format's scales. The FP4 formats have E4M3, and mxfp8 E8M0. */
+static inline StripLayout strip_layout(const Format *format, int block, int float_size)
 {
     int count = PANEL / block * STRIP, scales = format->bits * LANES * 4;
-    int zeros = scales + count * (format->kind == AFFINE ? activation_size : 1);
+    int zeros = scales + count * (format->kind == AFFINE ? float_size : 1);
     StripLayout layout = {block, scales, zeros, zeros + (format->kind == AFFINE ? count : 0)};
     return layout;
 }

@@ -16,14 +16,12 @@ typedef struct Panels {
     int64_t blocks, columns;
 } Panels;
 
-static uint64_t power_code(const Packed *weight, const uint8_t *scale)
+/* The exponent of a power of two in f32. */
+static uint8_t e8m0_of(const uint8_t *scale)
 {
-    float value;
-    if (weight->format->kind == MXFP8)
-        memcpy(&value, scale, sizeof value);
-    else
-        value = e4m3_to_float(*scale) * weight->factor;
-    return float_bits(value) >> 23;
+    uint32_t bits;
+    memcpy(&bits, scale, sizeof bits);
+    return (uint8_t)(bits >> 23);
 }
 
 /* One plane of a row's codes in a panel. */
@@ -84,8 +82,7 @@ static void place_row(const Panels *panels, Unpacked row, uint8_t *strip, int ou
                 memcpy(strip + layout.scales + index * scale_size, scale, scale_size);
                 (strip + layout.zeros)[index] = row.zeros[block];
             } else {
-                (strip + layout.scales)[index] =
-                    format->kind == NVFP4 ? *scale : (uint8_t)power_code(weight, scale);
+                (strip + layout.scales)[index] = format->kind == MXFP8 ? e8m0_of(scale) : *scale;
             }
         }
     }

@@ -11,7 +11,7 @@ typedef struct Packed {
     int64_t outputs, inputs, block;
     int bits;
     float factor; /* of the FP4 formats */
-    Dtype dtype;  /* of the activations */
+    Dtype dtype;  /* of the activations, and of an integer format's scales */
 } Packed;
 
 /* The same values as panels, or NULL if the parts do not have the types and sizes of such a weight.

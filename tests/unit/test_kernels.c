@@ -59,7 +59,7 @@ static void rows_choose_the_engine(void **state)
     (void)state;
     const int cases[][2] = {{1, 1}, {2, 8}, {8, 8}, {9, 16}, {16, 16}, {17, 32}, {32, 32}};
     for (size_t i = 0; i < COUNT(cases); i++)
-        assert_int_equal(plan_for("int4", cases[i][0], 4096, 1024, H100).rows, cases[i][1]);
+        assert_int_equal(plan_for("int4", cases[i][0], 1024, 1024, H100).rows, cases[i][1]);
     assert_int_equal(plan_for("int4", 1, 4096, 4096, H100).rows, 8);
     assert_int_equal(plan_for("int4", 4096, 4096, 4096, H100).rows, 128);
 }
@@ -100,7 +100,7 @@ static void portable_code_agrees_with_the_chosen(void **state)
     (void)state;
     for (size_t i = 0; i < 2 * COUNT(formats); i++) {
         Product product = product_of(&formats[i / 2], i % 2 ? 70 : 1, 100, 70);
-        product.dtype = F32;
+        product.dtype = product.scale_dtype = F32;
         StripLayout strip = strips_of(&product);
         size_t size = (size_t)strip.size * 2 * 2 * STRIPS, count = (size_t)product.m * 100;
         uint8_t *weight = malloc(size);
