@@ -1,11 +1,11 @@
 """QuantizedMatMul on the CPU beside MatMulNBits, for int4 in blocks of 32 and f32 activations.
 
-A run goes through 160 MiB of weights. Times are of one product, in the median of nine runs.
+A run goes through 160 MiB of weights. Times are of one product, in the median of 15 turns.
 """
 
 import argparse
-import statistics
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -13,23 +13,22 @@ import onnxruntime as ort
 import products
 import shapes
 from measure import ROOT, print_table, verdict
-from panels import Layout
+from panels import Array, Layout
 
 ROWS = (1, 16)
 
 
-def milliseconds(product: products.Product, library: Path, threads: int) -> list[float]:
+def timer(product: products.Product, library: Path, threads: int) -> Callable[[Array], float]:
     copies = -(-(160 << 20) // sum(weight.nbytes for weight in product[2]))
     model = products.model_of(product, "f32", copies, copies)
-    session, medians = products.open_session(model, library, threads=threads), []
-    for m in ROWS:
-        x, seconds = np.random.default_rng(0).standard_normal((m, product[3]["K"]), "f"), []
-        for _ in range(11):
-            start = time.perf_counter()
-            session.run(None, {"x": x})
-            seconds.append(time.perf_counter() - start)
-        medians.append(1000 * statistics.median(seconds[2:]) / copies)
-    return medians
+    session = products.open_session(model, library, threads=threads)
+
+    def milliseconds(x: Array) -> float:
+        start = time.perf_counter()
+        session.run(None, {"x": x})
+        return 1000 * (time.perf_counter() - start) / copies
+
+    return milliseconds
 
 
 def main() -> None:
@@ -44,8 +43,11 @@ def main() -> None:
             products.ours(layout, layout.random(np.random.default_rng(0))),
             *(products.theirs(layout, accuracy_level=level) for level in (0, 4)),
         ]
-        times = [milliseconds(way, args.library, args.threads) for way in ways]
-        for m, (own, same, rounded) in zip(ROWS, zip(*times, strict=True), strict=True):
+        timers = [timer(way, args.library, args.threads) for way in ways]
+        for m in ROWS:
+            x = np.random.default_rng(0).standard_normal((m, k), "f")
+            rounds = [[each(x) for each in timers] for _ in range(15)]
+            own, same, rounded = np.median(rounds, axis=0)
             target = f" (at most 1.25: {verdict(own <= 1.25 * same)})" if m == 1 else ""
             cells = (f"{each:.2f}" for each in (own, same, rounded))
             rows.append([f"{k} x {n}", str(m), *cells, f"{own / same:.2f}{target}"])

@@ -76,6 +76,7 @@ def open_session(
     options.register_custom_ops_library(str(library))
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level, options.intra_op_num_threads = 4, threads
+    options.add_session_config_entry("session.force_spinning_stop", "1")
     provider = f"{device.upper()}ExecutionProvider"
     settings = {"enable_cuda_graph": "1"} if device == "cuda" else {}
     session = ort.InferenceSession(

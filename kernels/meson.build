@@ -4,15 +4,15 @@ hidden = {'include_directories': kernel_includes, 'gnu_symbol_visibility': 'hidd
 processors = {'portable': []}
 kernel_args = []
 if host_machine.cpu_family() == 'x86_64' and not get_option('portable')
-  processors += {'avx2': ['-mavx2', '-mfma']}
-  kernel_args += '-DWITH_AVX2'
+  processors += {'avx2': ['-mavx2', '-mfma'], 'avx512': ['-mavx512f', '-mfma']}
+  kernel_args += '-DWITH_X86'
 endif
 matmuls = []
 foreach name, flags : processors
   # Vectors are passed only to functions that are inlined, so their calling convention is moot.
   matmuls += static_library(
     'matmul_' + name, 'cpu/matmul.c', kwargs: hidden,
-    c_args: ['-DMULTIPLY=multiply_' + name, '-ffp-contract=fast', '-Wno-psabi', flags],
+    c_args: ['-DMULTIPLY=multiply_' + name, '-ffp-contract=fast', '-Wno-psabi', '-g1', flags],
   )
 endforeach
 

@@ -6,7 +6,9 @@
 
 static Task *matmul_for_this_processor(void)
 {
-#ifdef WITH_AVX2
+#ifdef WITH_X86
+    if (__builtin_cpu_supports("avx512f"))
+        return multiply_avx512;
     if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
         return multiply_avx2;
 #endif

@@ -18,5 +18,5 @@ typedef struct CpuJob {
 /* False if there is no memory. */
 bool cpu_prepare(const Product *product, CpuJob *job);
 
-/* The first two are one source, compiled for two processors. */
-Task multiply_portable, multiply_avx2, route;
+/* The first three are one source, compiled for different processors. */
+Task multiply_portable, multiply_avx2, multiply_avx512, route;

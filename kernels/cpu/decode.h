@@ -1,5 +1,6 @@
-/* A strip's weights as vectors of floats. A vector is the eight lanes that hold the same inputs:
- * the strip's even outputs, or its odd ones. The compiler picks the instructions. */
+/* A strip's weights as vectors of floats, for which the compiler picks the instructions. Eight
+ * lanes hold the same inputs, so the 16 outputs are the even ones of those lanes and then the odd
+ * ones: one vector or two, as the processor has them. */
 #pragma once
 
 #include "product.h"
@@ -9,11 +10,22 @@
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLLED _Pragma("GCC unroll 16")
 
-enum { WIDTH = 8 };
+#ifdef __AVX512F__
+enum { PARTS = 1 };
+#define TWICE 0, 1, 2, 3, 4, 5, 6, 7, 0, 1, 2, 3, 4, 5, 6, 7
+#define ODD(part) ((Words){0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 1, 1, 1, 1, 1, 1} + (uint32_t)(part))
+#else
+enum { PARTS = 2 };
+#define TWICE 0, 1, 2, 3, 4, 5, 6, 7
+#define ODD(part) ((Words){0} + (uint32_t)(part))
+#endif
+
+enum { WIDTH = STRIP / PARTS, SAME_INPUTS = 8 };
 typedef float Floats __attribute__((vector_size(4 * WIDTH)));
 typedef int32_t Ints __attribute__((vector_size(4 * WIDTH)));
 typedef uint32_t Words __attribute__((vector_size(4 * WIDTH)));
-typedef uint16_t Shorts __attribute__((vector_size(2 * WIDTH)));
+typedef uint32_t EightWords __attribute__((vector_size(32)));
+typedef uint16_t EightShorts __attribute__((vector_size(16)));
 
 /* What the compiler is to know when it inlines. */
 typedef struct Coding {
@@ -21,16 +33,25 @@ typedef struct Coding {
     int bits;
 } Coding;
 
-INLINE Words load_words(const char *bytes)
+INLINE EightWords load_words(const char *bytes)
 {
-    Words words;
+    EightWords words;
     memcpy(&words, bytes, sizeof words);
     return words;
 }
 
-INLINE Words field(Words words, int from, int width)
+/* Of each lane's word, the field at `from` for its even output and the next for its odd one. */
+INLINE Words fields(EightWords lanes, int from, int width, int part)
 {
-    return words >> from & ((1U << width) - 1);
+    Words words = __builtin_shufflevector(lanes, lanes, TWICE);
+    return words >> (ODD(part) * (uint32_t)width + (uint32_t)from) & ((1U << width) - 1);
+}
+
+INLINE Words bytes_at(const char *bytes, int part)
+{
+    EightShorts pairs;
+    memcpy(&pairs, bytes, sizeof pairs);
+    return fields(__builtin_convertvector(pairs, EightWords), 0, 8, part);
 }
 
 INLINE Floats to_floats(Words integers)
@@ -40,23 +61,29 @@ INLINE Floats to_floats(Words integers)
 
 /* Subnormal codes are read as normal ones and corrected, since arithmetic on subnormal floats is a
  * hundred times slower. */
-INLINE Floats minifloats(Words words, int from, int exponent, int mantissa)
+INLINE Floats minifloats(Words codes, int exponent, int mantissa)
 {
     uint32_t zero_exponent = 127U - ((1U << (exponent - 1)) - 1);
-    Words size = field(words, from, exponent + mantissa);
+    Words size = codes & ((1U << (exponent + mantissa)) - 1);
     Words normal = (size << (23 - mantissa)) + (zero_exponent << 23);
     Words least = (Words){0} + ((zero_exponent + 1) << 23);
     Words small = (Words)((Floats)normal * 2 - (Floats)least),
           is_small = (Words)((Ints)normal < (Ints)least);
     return (Floats)((small & is_small) | (normal & ~is_small) |
-                    words >> (from + exponent + mantissa) << 31);
+                    codes >> (exponent + mantissa) << 31);
 }
 
-INLINE Words every_other_byte(const char *bytes, int odd)
+INLINE Floats floats_at(const char *bytes, Dtype dtype, int part)
 {
-    Shorts pairs;
-    memcpy(&pairs, bytes, sizeof pairs);
-    return field(__builtin_convertvector(pairs, Words), 8 * odd, 8);
+    EightWords a = load_words(bytes);
+    if (dtype != F32)
+        return dtype == F16 ? minifloats(fields(a, 0, 16, part), 5, 10)
+                            : (Floats)(fields(a, 0, 16, part) << 16);
+    EightWords b = load_words(bytes + sizeof a);
+    EightWords even = __builtin_shufflevector(a, b, 0, 2, 4, 6, 8, 10, 12, 14),
+               odd = __builtin_shufflevector(a, b, 1, 3, 5, 7, 9, 11, 13, 15);
+    return (Floats)((__builtin_shufflevector(even, even, TWICE) & (ODD(part) - 1)) |
+                    (__builtin_shufflevector(odd, odd, TWICE) & -ODD(part)));
 }
 
 /* A weight is (code - zero) * scale. */
@@ -65,41 +92,32 @@ typedef struct Grid {
 } Grid;
 
 INLINE Grid grid_of(Coding coding, Dtype dtype, const char *strip, StripLayout layout, int block,
-                    int odd)
+                    int part)
 {
     const char *scales = strip + layout.scales;
     ptrdiff_t first = (ptrdiff_t)block * STRIP;
-    if (coding.kind != AFFINE) {
-        Words bytes = every_other_byte(scales + first, odd);
-        return (Grid){coding.bits == 4 ? minifloats(bytes, 0, 4, 3) : (Floats)(bytes << 23)};
-    }
-    Grid grid = {.zero = to_floats(every_other_byte(strip + layout.zeros + first, odd))};
-    if (dtype == F32) {
-        Words a = load_words(scales + 4 * first), b = load_words(scales + 4 * first + sizeof a);
-        grid.scale = (Floats)(odd ? __builtin_shufflevector(a, b, 1, 3, 5, 7, 9, 11, 13, 15)
-                                  : __builtin_shufflevector(a, b, 0, 2, 4, 6, 8, 10, 12, 14));
-    } else {
-        Words pairs = load_words(scales + 2 * first);
-        grid.scale =
-            dtype == F16 ? minifloats(pairs, 16 * odd, 5, 10) : (Floats)(pairs >> 16 * odd << 16);
-    }
-    return grid;
+    if (coding.kind == AFFINE)
+        return (Grid){floats_at(scales + first * (dtype == F32 ? 4 : 2), dtype, part),
+                      to_floats(bytes_at(strip + layout.zeros + first, part))};
+    Words bytes = bytes_at(scales + first, part);
+    return (Grid){coding.bits == 4 ? minifloats(bytes, 4, 3) : (Floats)(bytes << 23)};
 }
 
-INLINE Words plane_field(const char *plane, int width, int lane, int pair, int second)
+INLINE Words plane_fields(const char *plane, int width, int pair, int second, int part)
 {
-    return field(load_words(plane + (ptrdiff_t)(PLANE_WORD(width, pair) * LANES + lane) * 4),
-                 PLANE_SHIFT(width, pair) + 16 * second, width);
+    return fields(load_words(plane + (ptrdiff_t)PLANE_WORD(width, pair) * LANES * 4),
+                  PLANE_SHIFT(width, pair) + 16 * second, width, part);
 }
 
-/* The first or second code of a pair, in eight lanes from `lane` on. */
-INLINE Floats codes_of(Coding coding, const char *strip, int lane, int pair, int second)
+/* The first or second code of an even pair and the next, in the eight lanes that start at `lanes`.
+ */
+INLINE Floats codes_of(Coding coding, const char *lanes, int pair, int second, int part)
 {
     int low = LOW_PLANE(coding.bits), high = coding.bits - low;
-    Words codes = plane_field(strip, low, lane, pair, second);
+    Words codes = plane_fields(lanes, low, pair, second, part);
     if (high)
-        codes |= plane_field(strip + (ptrdiff_t)low * LANES * 4, high, lane, pair, second) << low;
+        codes |= plane_fields(lanes + (ptrdiff_t)low * LANES * 4, high, pair, second, part) << low;
     return coding.kind == AFFINE ? to_floats(codes)
-           : coding.bits == 4    ? minifloats(codes, 0, 2, 1)
-                                 : minifloats(codes, 0, 4, 3);
+           : coding.bits == 4    ? minifloats(codes, 2, 1)
+                                 : minifloats(codes, 4, 3);
 }

@@ -7,46 +7,48 @@
 #include "cpu/decode.h"
 #include "cpu/elements.h"
 
-enum { STEP_PAIRS = 4, STEPS = PAIRS / STEP_PAIRS, ROWS_AT_ONCE = 4 };
+/* Enough independent sums to keep two multiply-add units busy. */
+enum { STEP_PAIRS = 4, STEPS = PAIRS / STEP_PAIRS, CHAINS = 4, ROWS_AT_ONCE = 8 / PARTS };
 
-/* A strip's even and odd outputs. */
-typedef Floats Outputs[2];
+typedef Floats Outputs[PARTS];
 
 /* With `x`, adds that one row's products to `out[0]`. Without, writes the weights to `out[input]`.
  */
 INLINE void decode_strip(Coding coding, Dtype dtype, const char *strip, StripLayout layout,
                          const float *x, Outputs *out)
 {
-    Outputs sums[2] = {{{0}}};
-    Grid grids[2];
+    Outputs sums = {{0}};
+    Grid grids[PARTS];
     UNROLLED
     for (int step = 0; step < STEPS; step++) {
         UNROLLED
-        for (int odd = 0; odd < 2; odd++)
+        for (int part = 0; part < PARTS; part++)
             if (step == 0 || (step * STRIP & (layout.block - 1)) == 0)
-                grids[odd] = grid_of(coding, dtype, strip, layout, step >> layout.block / 32, odd);
-        Outputs unscaled[2] = {{{0}}};
-        for (int lane = 0; lane < LANES; lane += WIDTH) {
+                grids[part] =
+                    grid_of(coding, dtype, strip, layout, step >> layout.block / 32, part);
+        Floats unscaled[CHAINS] = {{0}};
+        for (size_t lane = 0; lane < LANES; lane += SAME_INPUTS) {
             UNROLLED
-            for (int i = 0; i < 2 * STEP_PAIRS; i++) {
-                int pair = step * STEP_PAIRS + i / 2, second = i % 2, odd = pair % 2;
-                int input = PAIR_INPUT(lane, pair) + second;
-                Floats code = codes_of(coding, strip, lane, pair, second);
-                code = coding.kind == AFFINE ? code - grids[odd].zero : code;
+            for (int i = 0; i < 4 * PARTS; i++) {
+                int part = i % PARTS, second = i / PARTS % 2,
+                    pair = step * STEP_PAIRS + i / PARTS / 2 * 2;
+                size_t input = PAIR_INPUT(0, (size_t)pair) + lane / 4 + (size_t)second;
+                Floats code = codes_of(coding, strip + 4 * lane, pair, second, part);
+                code = coding.kind == AFFINE ? code - grids[part].zero : code;
                 if (x)
-                    unscaled[second][odd] += code * x[input];
+                    unscaled[i % CHAINS] += code * x[input];
                 else
-                    out[input][odd] = code * grids[odd].scale;
+                    out[input][part] = code * grids[part].scale;
             }
         }
         UNROLLED
-        for (int i = 0; i < 4; i++)
-            sums[i / 2][i % 2] += unscaled[i / 2][i % 2] * grids[i % 2].scale;
+        for (int i = 0; i < CHAINS / 2; i++)
+            sums[i % PARTS] += (unscaled[i] + unscaled[i + CHAINS / 2]) * grids[i % PARTS].scale;
     }
     UNROLLED
-    for (int odd = 0; odd < 2; odd++)
+    for (int part = 0; part < PARTS; part++)
         if (x)
-            out[0][odd] += sums[0][odd] + sums[1][odd];
+            out[0][part] += sums[part];
 }
 
 INLINE void add_rows(Outputs *totals, Outputs weights[PANEL], const float *x, int rows)
@@ -54,12 +56,12 @@ INLINE void add_rows(Outputs *totals, Outputs weights[PANEL], const float *x, in
     Outputs sums[ROWS_AT_ONCE] = {{{0}}};
     for (int input = 0; input < PANEL; input++) {
         UNROLLED
-        for (int i = 0; i < 2 * rows; i++)
-            sums[i / 2][i % 2] += weights[input][i % 2] * x[i / 2 * PANEL + input];
+        for (int i = 0; i < PARTS * rows; i++)
+            sums[i / PARTS][i % PARTS] += weights[input][i % PARTS] * x[i / PARTS * PANEL + input];
     }
     UNROLLED
-    for (int i = 0; i < 2 * rows; i++)
-        totals[i / 2][i % 2] += sums[i / 2][i % 2];
+    for (int i = 0; i < PARTS * rows; i++)
+        totals[i / PARTS][i % PARTS] += sums[i / PARTS][i % PARTS];
 }
 
 static void add_all_rows(Outputs *totals, Outputs weights[PANEL], const float *x, int64_t rows)
@@ -67,7 +69,9 @@ static void add_all_rows(Outputs *totals, Outputs weights[PANEL], const float *x
     int64_t row = 0;
     for (; row + ROWS_AT_ONCE <= rows; row += ROWS_AT_ONCE)
         add_rows(totals + row, weights, x + row * PANEL, ROWS_AT_ONCE);
-    for (; row < rows; row++)
+    for (; row + 2 <= rows; row += 2)
+        add_rows(totals + row, weights, x + row * PANEL, 2);
+    if (row < rows)
         add_rows(totals + row, weights, x + row * PANEL, 1);
 }
 
@@ -117,19 +121,24 @@ static void multiply_in_format(const Format *format, Tile *tile)
 
 void MULTIPLY(void *job, size_t index)
 {
-    Tile tile = {job};
+    Tile tile;
+    tile.job = job;
     const Product *product = tile.job->product;
     int64_t columns = divide_up(product->n, PANEL);
     tile.column = (int64_t)index % columns;
     tile.top = (int64_t)index / columns * TASK_ROWS;
     tile.rows = MIN(TASK_ROWS, product->m - tile.top);
+    for (int strip = 0; strip < STRIPS; strip++)
+        memset(tile.totals[strip], 0, (size_t)tile.rows * sizeof(Outputs));
     multiply_in_format(product->format, &tile);
 
     for (int64_t i = 0, output = tile.column * PANEL; i < PANEL && output < product->n;
          i++, output++) {
+        int64_t place = i % 2 * SAME_INPUTS + i % STRIP / 2;
         float bias = product->bias ? load_float(product->dtype, product->bias, output) : 0;
         for (int64_t row = 0; row < tile.rows; row++)
-            store_float(product->dtype, product->y, (tile.top + row) * product->n + output,
-                        tile.totals[i / STRIP][row][i % 2][i % STRIP / 2] * product->factor + bias);
+            store_float(
+                product->dtype, product->y, (tile.top + row) * product->n + output,
+                tile.totals[i / STRIP][row][place / WIDTH][place % WIDTH] * product->factor + bias);
     }
 }

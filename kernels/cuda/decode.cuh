@@ -50,12 +50,13 @@ template <class T> struct Floats {
     }
 };
 
-/* A multiply-add moves an FP4 code, and carries its sign on to the top. The factors are pinned, or
- * it would become a shift on the unit that is busy with the masks. In an f16 the code goes so far
- * up that a second one can stay in the word, and share the first mask. */
+/* A multiply-add moves an FP4 code, and carries its sign on to the top. The factors come from a one
+ * that the compiler cannot see, or it would become a shift on the unit that is busy with the masks.
+ * In an f16 the code goes so far up that a second one can stay in the word, and share the first
+ * mask. */
 template <class T> struct Nibbles {
     static constexpr int TO = Floats<T>::MANTISSA - 1, SECOND = is_f16<T> ? 8 : 4;
-    const uint32_t factors[2] = {uint32_t(pinned(1 << TO)), uint32_t(pinned(1 << (TO - SECOND)))};
+    const uint32_t factors[2] = {blockDim.y << TO, blockDim.y << (TO - SECOND)};
 
     DEVICE Pair<T> e2m1(uint32_t word, int from) const
     {

@@ -95,9 +95,8 @@ static float *run(Product product, Task *instead)
     return product.y;
 }
 
-static void portable_code_agrees_with_the_chosen(void **state)
+static void check_against_the_chosen(Task *other)
 {
-    (void)state;
     for (size_t i = 0; i < 2 * COUNT(formats); i++) {
         Product product = product_of(&formats[i / 2], i % 2 ? 70 : 1, 100, 70);
         product.dtype = product.scale_dtype = F32;
@@ -117,15 +116,25 @@ static void portable_code_agrees_with_the_chosen(void **state)
             x[j] = sinf((float)j);
         product.x = x;
         product.weight = weight;
-        float *chosen = run(product, NULL), *portable = run(product, multiply_portable);
+        float *chosen = run(product, NULL), *given = run(product, other);
         double squares = 0, errors = 0;
         for (int j = 0; j < product.m * product.n; j++) {
             squares += pow(chosen[j], 2);
-            errors += pow(chosen[j] - portable[j], 2);
+            errors += pow(chosen[j] - given[j], 2);
         }
         assert_true(squares > 0 && errors <= 1e-10 * squares);
-        free(chosen), free(portable), free(weight), free(x);
+        free(chosen), free(given), free(weight), free(x);
     }
+}
+
+static void other_processors_agree(void **state)
+{
+    (void)state;
+    check_against_the_chosen(multiply_portable);
+#ifdef WITH_X86
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
+        check_against_the_chosen(multiply_avx2);
+#endif
 }
 
 int main(void)
@@ -135,7 +144,7 @@ int main(void)
         cmocka_unit_test(rows_choose_the_engine),
         cmocka_unit_test(splits_follow_k_and_the_chip),
         cmocka_unit_test(routers_go_from_narrow_and_split_to_wide_and_whole),
-        cmocka_unit_test(portable_code_agrees_with_the_chosen),
+        cmocka_unit_test(other_processors_agree),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
