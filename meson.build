@@ -53,7 +53,8 @@ sources = files(
   'passes/pipeline.c',
   'passes/qk_norm.c',
   'passes/quantize.c',
-  'passes/router.c',
+  'passes/router/respell.c',
+  'passes/router/take.c',
   'passes/share_weights.c',
   'passes/skip_norm.c',
   'passes/split_k.c',
@@ -180,7 +181,7 @@ rewrite = executable(
 )
 
 subdir('kernels')
-if nvcc.found()
+if has_cuda
   subdir('bench')
 endif
 

@@ -29,7 +29,15 @@ host_kernels = declare_dependency(
 
 library_parts = [host_kernels]
 nvcc = find_program('nvcc', required: get_option('cuda'))
-if nvcc.found()
+has_cuda = nvcc.found()
+if has_cuda
+  release = run_command(nvcc, '--version', check: true).stdout().split('release ')[1].split(',')[0]
+  has_cuda = get_option('cuda').require(
+    release.version_compare('>= 12.8'), error_message: f'nvcc is @release@, not 12.8 or later',
+  ).allowed()
+endif
+summary('CUDA kernels', has_cuda, bool_yn: true)
+if has_cuda
   subdir('cuda')
   library_parts += declare_dependency(
     sources: 'ort/on_cuda.c', compile_args: '-DWITH_CUDA', dependencies: cuda_kernels['all'],

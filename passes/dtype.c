@@ -78,6 +78,9 @@ static void choose_types(Converter *converter)
     EACH (each, converter->nodes) {
         const Node *node = *each;
         bool reads_one = false;
+        if (node->op == OP_QuantizedMatMul && input(node, 0)->type.dtype != converter->dtype)
+            add_warning(rw->ledger, "--dtype leaves the products of split-k as they are, between "
+                                    "Casts; start from the model that this one was made from");
         if (!op_inputs(node->op) || has_subgraphs(node) || node->op == OP_DequantizeLinear ||
             equals(node->domain, OWN_DOMAIN) || op_is(node->op, MEASURES) ||
             (!is_activation(&decoder, output(node, 0)) &&

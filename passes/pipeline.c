@@ -29,6 +29,7 @@ static const Pass
 static const Stage stages[] = {
     {&CLEAN_UP, clean_up},
     {&QUANTIZE, mark_excluded_weights},
+    {&ROUTER, respell_routers},
     {&DTYPE, convert_dtype},
     {&CLEAN_UP, clean_up},
     {&LOWER, prepare_lowering},

@@ -96,6 +96,9 @@ static Value *emit_panels(Rewriter *rw, const Packed *weight)
         if (!use->node || !op_is(use->node->op, MULTIPLIES))
             add_remark(rw, "'%s' is also looked up, so its %s stay beside the panels", codes->name,
                        format_size(rw->arena, weight->parts[CODES]->size));
+    if (weight->bits < weight->format->bits)
+        add_warning(rw->ledger,
+                    "split-k stores 2-bit weights in 3 bits, which makes them half as large again");
     const Quantized *own = made_here(rw, weight->parts[CODES]);
     const char *name = arena_printf(rw->arena, "%s_panels", own ? own->name : codes->name);
     return *map_slot(&rw->shared, key, sizeof key) = emit_weight_beside(codes, name, tensor);

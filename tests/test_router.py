@@ -23,6 +23,14 @@ SPELLINGS = {
     "with Add": lambda g, x: g.Add(BIAS, g.MatMul(x, WEIGHT.T)),
     "Gemm": lambda g, x: g.Gemm(x, WEIGHT, BIAS, transB=1),
     "FusedMatMul": lambda g, x: g.op("FusedMatMul", x, WEIGHT, domain=MS, transB=1),
+    "Einsum": lambda g, x: g.Einsum(x, WEIGHT, equation="ik,jk->ij"),
+    "Einsum, weight first": lambda g, x: g.Einsum(WEIGHT.T, x, equation="kn, ...k -> ...n"),
+    "weight on the left": lambda g, x: g.Transpose(g.MatMul(WEIGHT, g.Transpose(x))),
+    "Gemm, weight on the left": lambda g, x: g.Transpose(
+        g.Gemm(WEIGHT, x, BIAS[:, None], transB=1)
+    ),
+    "Gemm with factors": lambda g, x: g.Gemm(x, WEIGHT.T, BIAS[None], alpha=0.5, beta=2.0),
+    "Gemm without C": lambda g, x: g.Gemm(x, WEIGHT.T, beta=0.0),
     "moved after the Cast": lambda g, x: g.MatMul(g.Flatten(g.Gather(x, [[2], [0]])), WEIGHT.T),
 }
 
@@ -50,7 +58,9 @@ def terms_of(result):
 @pytest.mark.parametrize("spelling", SPELLINGS)
 def test_library_runs_every_spelling(spelling):
     result = rewrite(routed(SPELLINGS[spelling]), *ON_CPU)
-    assert set(result.ops) - {"Gather", "Flatten", "Reshape"} == {OURS, "Softmax", "TopK"}
+    assert result.ops[OURS] == 1
+    assert not {"MatMul", "Gemm", "Einsum", "FusedMatMul"} & set(result.ops)
+    assert ("Cast" in result.ops) == spelling.startswith("moved")
     assert np.array_equal(terms_of(result), router_terms(WEIGHT))
     assert_same_outputs(result)
     assert_settled(result)
@@ -60,6 +70,7 @@ def test_library_runs_every_spelling(spelling):
 def test_terms_add_up_to_the_weight_exactly(shape):
     rng = np.random.default_rng(0)
     weight = (rng.standard_normal(shape) * 10 ** rng.uniform(-20, 20, shape)).astype("f")
+    weight[0, 0] = np.finfo("f").max
     model = routed(lambda g, x: g.MatMul(x, weight.T), bfloat16, shape[1])
     result = rewrite(model, *ROUTER)
     assert "cuda (bf16x3-router is meant for it)" in result.stdout
@@ -82,14 +93,14 @@ def test_scores_of_a_moe_operator(place, count):
     [
         (routed(dtype=np.float32), "truly f32"),
         (routed(lambda g, x: g.MatMul(g.Mul(x, 0.3), WEIGHT.T)), "truly f32"),
-        (routed(lambda g, x: g.Gemm(x, WEIGHT.T, alpha=2.0)), "not a plain product"),
+        (routed(lambda g, x: g.Einsum(x, WEIGHT, equation="ik,jl->ij")), "not a plain product"),
         (routed(lambda g, x: g.MatMul(x, g.input("w", [100, 17]))), "not a plain product"),
         (
             routed(lambda g, x: g.cast(g.MatMul("x", WEIGHT.T.astype("e")))),
             "is f16, so there is no",
         ),
     ],
-    ids=["f32", "computed in f32", "alpha", "input", "f16 weight"],
+    ids=["f32", "computed in f32", "other sum", "input", "f16 weight"],
 )
 def test_others_are_left_with_a_reason(model, reason):
     result = rewrite(model, *ON_CPU)
@@ -115,12 +126,9 @@ def test_dtype_keeps_f32_up_to_the_choice(spelling):
     model = routed(SPELLINGS[spelling], np.float32)
     result = rewrite(model, *ON_CPU, "--dtype", "f16", "--quantize", "int4")
     assert np.array_equal(terms_of(result), router_terms(WEIGHT))
-    assert [node.op_type for node in result.model.graph.node][-4:] == [
-        OURS,
-        "Softmax",
-        "TopK",
-        "Cast",
-    ]
+    ops = [node.op_type for node in result.model.graph.node]
+    assert ops[-3:] == ["Softmax", "TopK", "Cast"]
+    assert "Cast" not in ops[ops.index(OURS) : -1]
     assert_settled(result)
 
 
@@ -132,3 +140,26 @@ def test_library_tells_apart_experts_that_f16_cannot():
     )
     assert evaluate(rewrite(model, *ON_CPU, "--dtype", "f16").path, feed)[1].tolist() == [[2, 1]]
     assert evaluate(rewrite(model, "--dtype", "f16").path, feed)[1].tolist() == [[0, 1]]
+
+
+@pytest.mark.parametrize("move", ["Expand", "Tile"])
+def test_library_needs_no_bf16_kernel_for_a_move(move):
+    g = Graph()
+    x = g.op(move, g.cast(g.cast(g.input("x", [1, 100]), bfloat16)), [3, 1])
+    g.output(g.TopK(g.MatMul(x, WEIGHT.T), [2], out=2)[0])
+    result = rewrite(g.model(), *ON_CPU)
+    assert result.ops[OURS] == 1
+    assert_same_outputs(result)
+
+
+def test_dtype_rounds_what_a_norm_without_gain_leaves_in_f32():
+    model = routed(
+        lambda g, x: g.MatMul(g.Div(x, g.Sqrt(g.mean(g.Mul(x, x)))), WEIGHT.T), np.float32
+    )
+    assert rewrite(model, *ON_CPU, "--dtype", "f16").ops[OURS] == 1
+
+
+def test_head_that_samples_is_no_router():
+    model = routed(lambda g, x: g.MatMul(x, g.random(100, 32000)), np.float32)
+    result = rewrite(model, *ON_CPU, "--dtype", "f16", "--quantize", "int4")
+    assert (result.ops[OURS], result.ops["MatMulNBits"]) == (0, 1)

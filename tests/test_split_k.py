@@ -99,6 +99,7 @@ def test_existing_products_are_repacked_exactly(bits, block, zeros):
     result = rewrite(model, *ON_CPU)
     assert np.array_equal(values_of(result, "f32"), expected)
     assert [tensor.name for tensor in result.model.graph.initializer] == ["codes_panels"]
+    assert ("half as large again" in result.stderr) == (bits == 2)
 
 
 def test_row_longer_than_a_tile():
@@ -208,6 +209,14 @@ def test_library_runs_where_the_runtime_widens_a_lone_f16_node():
     assert_same_outputs(rewrite(g.model(), "--quantize", "int8", *ON_CPU), tolerance=0.01)
 
 
+def test_library_shows_verify_a_head_of_zeros():
+    result = rewrite(tiny("--dtype", "float32"), "--quantize", "int3", *ON_CPU)
+    head = result.initializer(result.nodes(OURS)[-1].input[1])
+    head.raw_data = bytes(len(head.raw_data))
+    done = run("verify", result.source, save(result.model, "zeros.onnx"), *VERIFY[1:], status=1)
+    assert " same " not in done.stdout
+
+
 def test_library_may_be_named():
     path = rewrite(nbits()[0], *ON_CPU).path
     verify = ("verify", "model.onnx", path, *VERIFY[1:], "--ops-lib")
@@ -220,4 +229,6 @@ def test_library_keeps_its_type_under_dtype():
     first = rewrite(nbits()[0], *ON_CPU, output="first.onnx")
     result = rewrite(first.path, "--dtype", "f16", *VERIFY)
     assert result.ops == {"Cast": 2, OURS: 1}
+    assert "--dtype leaves the products of split-k" in result.stderr
+    assert "on f32; start from the model" in refuse(first.path, "--dtype", "f16", *SPLIT_K)
     assert result.model.graph.input[0].type.tensor_type.elem_type == onnx.TensorProto.FLOAT16

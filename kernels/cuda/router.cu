@@ -20,7 +20,7 @@ __global__ void __launch_bounds__(THREADS_FOR(MOST_ROUTER_GROUPS), 1)
     route(const __grid_constant__ Job job)
 {
     constexpr int TERM_BYTES = OUTPUTS * ROW_BYTES, COUNT = OUTPUTS / 2;
-    constexpr int TURNS = OUTPUTS < 64 ? 2 : 1; /* for which there are registers */
+    constexpr int TURNS = is_f16<T> && OUTPUTS == 64 ? 1 : 2; /* for which there are registers */
     const Share share = own_share(job);
     Ring ring(job, share);
     const int warp = ring.warp, lane = threadIdx.x % 32;
@@ -29,6 +29,7 @@ __global__ void __launch_bounds__(THREADS_FOR(MOST_ROUTER_GROUPS), 1)
     float totals[COUNT] = {}, sums[TERMS * COUNT] = {};
     if (ring.computes()) {
         TileEngine engine;
+        const float zero = blockDim.y - 1; /* a constant would take two slow moves */
         ring.compute<false>([&](int x, int weights, int index) {
             int terms = weights + index * TERMS * TERM_BYTES;
             /* A turn is one side of the panel. The rests of f16 go first, while the sums are too
@@ -55,7 +56,7 @@ __global__ void __launch_bounds__(THREADS_FOR(MOST_ROUTER_GROUPS), 1)
             TileEngine::settle(sums);
             UNROLLED
             for (int i = 0; i < COUNT; i++)
-                totals[i] += sums[i], sums[i] = 0;
+                totals[i] += sums[i], sums[i] = zero;
         });
     } else {
         ring.load([&](Stage stage, int at, int first, int count) {

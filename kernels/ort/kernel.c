@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_AXES = 8 };
+enum { MOST_AXES = 64 };
 
 void *refuse(const Kernel *kernel, const char *format, ...)
 {

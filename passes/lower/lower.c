@@ -2,6 +2,7 @@
 #include "lower/lowerings.h"
 
 #include "analysis/flow.h"
+#include "base/text.h"
 #include "engine/opset.h"
 #include "passes.h"
 
@@ -61,6 +62,12 @@ static bool lower_node(Rewriter *rw, Capability lacking)
     Lowering *lowering = lowering_for(node->op);
     if (!raise_opset(rw, opset_for_lowering(target, node)))
         return false;
+    if (equals(node->domain, OWN_DOMAIN))
+        return fail(
+            rw->err,
+            "%s: %s cannot run %s '%s' on %s; start from the model that this one was made from",
+            rw->model->path, target->provider->name, node->type, node_label(node),
+            dtype_name(node_needs(node).dtype));
     const char *obstacle = !lowering                 ? "there is no lowering for it"
                            : !node_needs(node).dtype ? "its type is not known"
                                                      : lowering(rw);

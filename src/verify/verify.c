@@ -61,7 +61,7 @@ static void derive_tolerance(const Subject subjects[2], Verification *verificati
     bool one_is_float = !quantized[0] != !quantized[1];
     if (one_is_float || rounds_activations[0] != rounds_activations[1]) {
         int64_t bits = one_is_float ? MIN(fewest_bits[0], fewest_bits[1]) : 8;
-        double usual = bits == 3 ? 1 : bits < 6 ? 0.7 : bits < 8 ? 0.3 : 0.15;
+        double usual = bits == 3 ? 0.9 : bits < 6 ? 0.7 : bits < 8 ? 0.3 : 0.15;
         verification->tolerance = MAX(verification->tolerance, usual);
         verification->tolerance_reason = "at the median token, for quantized against float";
         verification->takes_median = true;

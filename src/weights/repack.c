@@ -168,13 +168,18 @@ const Tensor *tensor_panels(Arena *arena, const Packed *weight)
     return panels->family.members[0];
 }
 
+/* The largest floats are cut off, where rounding would make them infinite. */
+static uint16_t nearest_term(float value)
+{
+    uint16_t term = bf16_from_float(value);
+    return isinf(bf16_to_float(term)) ? (uint16_t)(float_bits(value) >> 16) : term;
+}
+
 static uint16_t term_of(float value, int64_t term)
 {
-    for (; term; term--) {
-        float large = bf16_to_float(bf16_from_float(value));
-        value = isfinite(large) ? value - large : 0;
-    }
-    return bf16_from_float(value);
+    for (; term; term--)
+        value = isfinite(value) ? value - bf16_to_float(nearest_term(value)) : 0;
+    return nearest_term(value);
 }
 
 static bool read_terms(const Tensor *tensor, const Box *box, char *out, Error *err)

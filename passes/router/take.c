@@ -9,31 +9,32 @@
 
 enum { FARTHEST_CAST = 8 };
 
-/* What `x` was cast up from, perhaps before being moved about; else NULL. */
-static Value *narrow_origin(const Value *x)
+/* The type that `x` was cast up from, perhaps before being moved about; else NO_DTYPE. */
+static Dtype narrow_type(const Value *x)
 {
     for (int steps = 0; steps < FARTHEST_CAST && x->producer; steps++, x = input(x->producer, 0)) {
         const Node *node = x->producer;
         if (node->op == OP_Cast || node->op == OP_CastLike) {
             Dtype from = input(node, 0)->type.dtype;
-            return from == F16 || from == BF16 ? input(node, 0) : NULL;
+            return from == F16 || from == BF16 ? from : NO_DTYPE;
         }
-        if (!only_moves(node->op) || node->op == OP_Concat || node->output_count != 1)
+        if (!only_moves(node->op) || node->op == OP_Concat)
             break;
     }
-    return NULL;
+    return NO_DTYPE;
 }
 
-/* The same moves, without the Cast. */
-static Value *emit_narrow(Rewriter *rw, const Value *x, Value *origin)
+/* Goes round the Cast where only reshapes follow it. Other moves may lack a kernel for the type. */
+static Value *emit_narrow(Rewriter *rw, Value *x, Dtype dtype, int steps)
 {
     const Node *node = x->producer;
-    if (input(node, 0) == origin)
-        return origin;
-    Values inputs = {0};
-    for (int i = 0; i < node->input_count; i++)
-        PUSH(rw->arena, &inputs, i ? input(node, i) : emit_narrow(rw, input(node, 0), origin));
-    return emit(rw, node->op, inputs, node->attrs);
+    if (node && (node->op == OP_Cast || node->op == OP_CastLike) &&
+        input(node, 0)->type.dtype == dtype)
+        return input(node, 0);
+    if (!node || !op_is(node->op, RESHAPES) || !steps)
+        return emit_cast(rw, x, dtype);
+    return emit(rw, node->op, IN(emit_narrow(rw, input(node, 0), dtype, steps - 1), input(node, 1)),
+                node->attrs);
 }
 
 /* float(x) @ w^T + b, leading to a choice of experts  =>  RouterMatMul(x, terms of w, b) */
@@ -51,21 +52,23 @@ static bool take_router(Rewriter *rw)
     if (router.weight->dtype != F32)
         return decline(rw, "'%s' is %s, so there is no f32 accuracy to keep", name,
                        dtype_name(router.weight->dtype));
-    Value *origin = narrow_origin(router.x);
-    if (!origin) {
+    /* Under --dtype they would have been rounded for this product in any case. */
+    Dtype dtype = narrow_type(router.x) ? narrow_type(router.x) : rw->settings->dtype;
+    if (dtype != F16 && dtype != BF16) {
         decline(rw, "its activations are truly f32, and the operator takes f16 or bf16");
         return suggest(rw, "--dtype f16");
     }
-    if (!supports(rw, CAN_ROUTER, origin->type.dtype))
+    if (!supports(rw, CAN_ROUTER, dtype))
         return false;
 
     const int64_t *dims = router.weight->dims;
     Value *terms = emit_weight(rw, arena_printf(rw->arena, "%s_terms", name),
                                tensor_terms(&rw->model->arena, router.weight));
-    return replace(router.result,
-                   emit(rw, OP_RouterMatMul,
-                        IN(emit_narrow(rw, router.x, origin), terms, bias_value(&router)),
-                        ATTRS(INT(layout, WEIGHT_LAYOUT), INT(K, dims[1]), INT(N, dims[0]))));
+    return replace(
+        router.result,
+        emit(rw, OP_RouterMatMul,
+             IN(emit_narrow(rw, router.x, dtype, FARTHEST_CAST), terms, bias_value(&router)),
+             ATTRS(INT(layout, WEIGHT_LAYOUT), INT(K, dims[1]), INT(N, dims[0]))));
 }
 
 bool take_routers(Rewriter *rw)
