@@ -7,7 +7,7 @@ scripts/setup.sh --tests clang-format clang-tidy shellcheck
 sources() {
     git ls-files -z --cached --others --exclude-standard "$@"
 }
-sources '*.c' '*.h' | xargs -0 clang-format --dry-run --Werror
+sources '*.c' '*.h' '*.cu' '*.cuh' | xargs -0 clang-format --dry-run --Werror
 # The analyzer's deep mode takes three times as long, which CI does not have.
 shallow=(--extra-arg-before={-Xclang,-analyzer-config,-Xclang,mode=shallow})
 sources '*.c' | xargs -0 -n 8 -P "$(nproc)" clang-tidy -p build --quiet "${shallow[@]}" \
