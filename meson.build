@@ -175,17 +175,30 @@ core = declare_dependency(
   include_directories: includes,
   dependencies: dependencies,
 )
+
+# `verify` finds the operator library through the run path.
+if get_option('wheel')
+  python = import('python').find_installation(pure: false)
+  bin_folder = python.get_install_dir() / 'onnx_rewrite'
+  library_folder = bin_folder
+  run_path = '$ORIGIN'
+else
+  bin_folder = get_option('bindir')
+  library_folder = get_option('libdir')
+  run_path = '$ORIGIN/..' / library_folder
+endif
 rewrite = executable(
-  'rewrite', 'src/main.c', dependencies: core, install: true,
-  build_rpath: '$ORIGIN/kernels', install_rpath: get_option('prefix') / get_option('libdir'),
+  'rewrite', 'src/main.c', dependencies: core, build_rpath: '$ORIGIN/kernels',
+  install: true, install_dir: bin_folder, install_rpath: run_path,
 )
 
 subdir('kernels')
+subdir('packaging')
 if has_cuda
   subdir('bench')
 endif
 
 cmocka = dependency('cmocka', required: false)
-if cmocka.found()
+if cmocka.found() and not get_option('wheel')
   subdir('tests')
 endif

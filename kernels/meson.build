@@ -46,5 +46,6 @@ endif
 
 ops_library = shared_module(
   'rewrite_ops', 'ort/kernel.c', 'ort/on_cpu.c', 'ort/register.c',
-  dependencies: library_parts, link_args: '-Wl,--no-undefined', install: true, kwargs: hidden,
+  dependencies: library_parts, link_args: '-Wl,--no-undefined', kwargs: hidden,
+  install: true, install_dir: library_folder,
 )

@@ -12,7 +12,7 @@ sources '*.c' '*.h' '*.cu' '*.cuh' | xargs -0 clang-format --dry-run --Werror
 shallow=(--extra-arg-before={-Xclang,-analyzer-config,-Xclang,mode=shallow})
 sources '*.c' | xargs -0 -n 8 -P "$(nproc)" clang-tidy -p build --quiet "${shallow[@]}" \
     2> >(grep -v ' generated\.$' >&2)
-sources '*.sh' .ci/run | xargs -0 shellcheck
+sources '*.sh' '*.bash' .ci/run | xargs -0 shellcheck
 .venv/bin/ruff check --quiet
 .venv/bin/ruff format --check --quiet
-.venv/bin/mypy tools bench examples/genai
+.venv/bin/mypy tools bench examples/genai packaging

@@ -32,7 +32,7 @@ INLINE void decode_strip(Coding coding, Dtype dtype, const char *strip, StripLay
             for (int i = 0; i < 4 * PARTS; i++) {
                 int part = i % PARTS, second = i / PARTS % 2,
                     pair = step * STEP_PAIRS + i / PARTS / 2 * 2;
-                size_t input = PAIR_INPUT(0, (size_t)pair) + lane / 4 + (size_t)second;
+                size_t input = PAIR_INPUT(lane, (size_t)pair) + (size_t)second;
                 Floats code = codes_of(coding, strip + 4 * lane, pair, second, part);
                 code = coding.kind == AFFINE ? code - grids[part].zero : code;
                 if (x)

@@ -27,8 +27,8 @@ struct Kernel {
     Product product; /* as far as the attributes say */
 };
 
-void *create_kernel(const CustomOp *op, const void *api, const void *info, void **kernel);
-void *run_kernel(void *kernel, void *context);
+void *create_kernel(const CustomOp *op, const void *api, const void *info, void **result);
+void *run_kernel(void *self, void *context);
 
 void *refuse(const Kernel *kernel, const char *format, ...) __attribute__((format(printf, 2, 3)));
 

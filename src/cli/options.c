@@ -11,11 +11,11 @@
 
 const char usage[] =
     "Usage: rewrite [OPTIONS] MODEL.onnx\n"
-    "       rewrite inspect MODEL.onnx [--graph] [--json]\n"
-    "       rewrite diff A.onnx B.onnx [--json] [--html FILE]\n"
-    "       rewrite verify A.onnx B.onnx [--json] [--tolerance X] [--ort-lib FILE] [--ops-lib "
+    "  or:  rewrite inspect MODEL.onnx [--graph] [--json]\n"
+    "  or:  rewrite diff A.onnx B.onnx [--json] [--html FILE]\n"
+    "  or:  rewrite verify A.onnx B.onnx [--json] [--tolerance X] [--ort-lib FILE] [--ops-lib "
     "FILE]\n"
-    "       rewrite list eps|features|passes [--json]\n"
+    "  or:  rewrite list eps|features|passes [--json]\n"
     "\n"
     "Rewrites an exported decoder for an ONNX Runtime execution provider (EP).\n"
     "\n"

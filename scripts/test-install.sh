@@ -1,0 +1,46 @@
+#!/usr/bin/env bash
+# Installs in each of the three ways, outside the checkout, and runs the main job from there.
+# Needs the folder that scripts/test.sh built. The git URL gives the last commit.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+checkout=$PWD
+
+scripts/setup.sh --tests clang git
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+runtime=$(echo "$checkout"/.venv/lib/*/site-packages/onnxruntime/capi/libonnxruntime.so.*)
+
+runs_the_main_job() (
+    cd "$work"
+    cp "$checkout/examples/tiny.onnx" .
+    PATH=$1:/usr/bin:/bin
+    rewrite --quiet --features transposed-matmul --require gqa,transposed-matmul tiny.onnx
+    rewrite --quiet --ep cpu --quantize int6 --features split-k --verify --ort-lib "$runtime" tiny.onnx
+)
+
+pip_installs() {
+    python3 -m venv --without-pip "$work/$1"
+    .venv/bin/pip --python "$work/$1/bin/python" install --quiet "${@:2}"
+    runs_the_main_job "$work/$1/bin"
+    library=$("$work/$1/bin/python" -I -c 'import onnx_rewrite; print(onnx_rewrite.library_path())')
+    [[ -f $library && $library == "$work/$1"/* ]]
+}
+
+# This is also the build with clang. CUDA and the optimizer have had their turn in the tests.
+quick=(-Dcuda=disabled -Doptimization=0)
+CC=clang scripts/wheel.sh "$work" -Dwerror=true "${quick[@]}"
+pip_installs wheel "$work"/*.whl
+needs=$(ldd "${library%/*}/rewrite" | grep -E 'protobuf|cjson|utf8proc')
+[[ $(grep -c "=> $work/wheel/" <<<"$needs") == 3 ]]
+
+pip_installs git "${quick[@]/#/-Csetup-args=}" "git+file://$checkout"
+
+meson install -C build --quiet --destdir "$work/system"
+prefix=$work/system/usr/local
+runs_the_main_job "$prefix/bin"
+grep -q 'quantize\\-exclude' "$prefix/share/man/man1/rewrite.1"
+# shellcheck source=packaging/completion.bash
+source "$prefix/share/bash-completion/completions/rewrite"
+_rewrite "$prefix/bin/rewrite" static-cache,spl --features
+[[ ${COMPREPLY[*]} == static-cache,split-k ]]
+echo "The wheel, the git URL and meson install all work."
