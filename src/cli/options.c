@@ -25,7 +25,7 @@ const char usage[] =
     "  --ort-version X.Y     the runtime that will load the result; default: 1.24\n"
     "  --ep-file FILE.json   adds or overrides rows of 'rewrite list eps --json'\n"
     "  --skip PASS,...       see 'rewrite list passes'\n"
-    "  --only PASS,...\n"
+    "  --only PASS,...       run no other pass\n"
     "  --padding any|right   'right' leaves out the support for left-padded batches\n"
     "  --max-seq-len N       length of rotary tables; default: from config.json, else 32768\n"
     "  --dtype f16|bf16|f32  convert weights, activations and the cache\n"
@@ -48,8 +48,8 @@ const char usage[] =
     "  --strict              fail on a warning\n"
     "  --threads N           default: the number of processors\n"
     "  -q, --quiet           print only warnings, errors and what is asked for\n"
-    "  -h, --help\n"
-    "  --version\n"
+    "  -h, --help            print this\n"
+"  --version             print the version\n"
     "\n"
     "Exit status: 0 done; 1 a check said no; 2 trouble. On 1 or 2 no model is written.\n";
 
