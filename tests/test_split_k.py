@@ -196,6 +196,7 @@ def test_library_is_found_by_verify(name):
     result = rewrite(tiny("--dtype", "float32"), "--quantize", name, *ON_CPU, *VERIFY)
     assert result.ops[OURS] == 11
     assert result.stdout.count(" same ") >= 6
+    assert "left in part       1 candidate" in result.stdout
     assert ("stay beside the panels" in result.stdout) == (name in ("int4", "int8"))
     assert_settled(result)
 

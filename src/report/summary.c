@@ -5,6 +5,14 @@
 #include "report/phrases.h"
 #include "weights/quantize.h"
 
+static const char how_to_register[] =
+    "\nThe result loads only with librewrite_ops.so. A build has it in build/kernels, and after "
+    "pip\n"
+    "install onnx_rewrite.library_path() gives its PATH. Register it with the session's options:\n"
+    "  Python  options.register_custom_ops_library(PATH)\n"
+    "  C       api->RegisterCustomOpsLibrary_V2(options, PATH)\n"
+    "  genai   \"custom_ops_library\" in model.decoder.session_options of genai_config.json\n";
+
 static void print_tally(Buffer *out, Arena *arena, const Tally *tally)
 {
     size_t done = tally->taken + tally->already, all = done + tally->left.count;
@@ -41,14 +49,18 @@ void print_summary(Buffer *out, const Run *run)
     const Ledger *ledger = run->ledger;
     print_row(out, "target", "%s (%s), ONNX Runtime %s or later", run->target.provider->name,
               run->target_reason, format_version(&arena, run->minimum_version));
-    size_t left = 0;
+    size_t left = 0, partly = 0;
     EACH (tally, ledger->tallies) {
         print_tally(out, &arena, *tally);
         left += (*tally)->left.count;
+        partly += (*tally)->remarks.count;
     }
     print_errors(out, ledger);
     if (left)
         print_row(out, "left", "%zu candidate%s; --explain says why", left, plural(left));
+    if (partly)
+        print_row(out, "left in part", "%zu candidate%s; --explain says why", partly,
+                  plural(partly));
     print_row(out, "nodes", "%zu -> %zu", run->nodes_before, run->nodes_after);
     print_row(out, "size", "%s -> %s", format_size(&arena, run->bytes_before),
               format_size(&arena, run->bytes_after));
@@ -62,14 +74,7 @@ void print_summary(Buffer *out, const Run *run)
         print_row(out, path == run->linked.at ? "depends on" : "", "%s", *path);
 
     if (run->needs_ops_library)
-        buffer_printf(
-            out,
-            "\nThe result loads only with the operator library. Register it with the session's "
-            "options:\n"
-            "  Python  options.register_custom_ops_library(\"/path/to/librewrite_ops.so\")\n"
-            "  C       api->RegisterCustomOpsLibrary_V2(options, \"/path/to/librewrite_ops.so\")\n"
-            "  genai   \"custom_ops_library\" in model.decoder.session_options of "
-            "genai_config.json\n");
+        buffer_printf(out, "%s", how_to_register);
     if (ledger->assumptions.count)
         buffer_printf(out, "\nThe fused attention accepts less than the export did (--skip gqa "
                            "keeps everything):\n");
