@@ -164,6 +164,7 @@ sources = files(
   'src/weights/source.c',
   'src/weights/store.c',
   'src/weights/tensor.c',
+  'src/weights/terms.c',
   'src/weights/tiles.c',
   'src/weights/transpose.c',
   'src/weights/x86.c',

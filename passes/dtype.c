@@ -147,10 +147,11 @@ static Dtype wanted_by(const Converter *converter, const Use *use, Dtype was)
     if (!node)
         return use->value->graph->owner ? was : converter->dtype;
     int index = use_index(use);
-    bool is_scale = (node->op == OP_GroupQueryAttention &&
-                     (index == GQA_KEY_SCALE || index == GQA_VALUE_SCALE)) ||
-                    (node->op == OP_MatMulFp4 && (index == 3 || index == 4)) ||
-                    (node->op == OP_MatMulFp8 && (index == 2 || index == 3));
+    bool is_scale =
+        (node->op == OP_GroupQueryAttention &&
+         (index == GQA_KEY_SCALE || index == GQA_VALUE_SCALE)) ||
+        (node->op == OP_MatMulFp4 && (index == FP4_FACTOR || index == FP4_INPUT_SCALE)) ||
+        (node->op == OP_MatMulFp8 && (index == FP8_SCALES || index == FP8_INPUT_SCALE));
     return converter->wanted[node->id] && !is_scale ? converter->wanted[node->id] : was;
 }
 
@@ -176,6 +177,7 @@ static bool convert_weight(Converter *converter, Value *weight, Dtype was)
             redirect_use(use, heir);
     }
     heir->tensor = tensor;
+    heir->stays_float = weight->stays_float;
     heir->type.dtype = dtype;
     heir->described = NULL;
     return true;

@@ -2,7 +2,7 @@
 #include "passes.h"
 
 #include "analysis/shapes.h"
-#include "analysis/trace.h"
+
 #include "engine/build.h"
 #include "engine/pattern.h"
 

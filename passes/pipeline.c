@@ -2,59 +2,50 @@
 
 #include "base/text.h"
 
+/* A pass that runs in one place. See Pass for the rest of its row. */
+#define ONCE(function, ...)                                                                        \
+    {                                                                                              \
+        &(const Pass){__VA_ARGS__}, function                                                       \
+    }
+
 /* clang-format off */
 static const Pass
     CLEAN_UP = {"clean-up", "changes", "removes no-ops, dead and repeated nodes; folds constants and shape arithmetic", 7},
-    DTYPE = {"dtype", "nodes", "converts weights, activations and the cache (--dtype)", 11, .option = "--dtype"},
-    UNFLATTEN_GEMM = {"unflatten-gemm", "products", "turns a decoder's Reshape, Gemm, Reshape into MatMul", 7},
-    LAYER_NORM = {"layer-norm", "norms", "fuses layer normalization", 7},
-    RMS_NORM = {"rms-norm", "norms", "fuses RMS normalization", 7},
-    GELU = {"gelu", "activations", "fuses Gelu, exact or with tanh", 7},
-    SILU = {"silu", "activations", "fuses x * sigmoid(a * x)", 7},
     GQA = {"gqa", "layers", "fuses attention, its cache and its rotation into GroupQueryAttention", 12},
-    SKIP_NORM = {"skip-norm", "norms", "fuses a residual Add with the norm after it", 7},
-    QK_NORM = {"qk-norm", "layers", "moves query and key norms into GroupQueryAttention", 7},
-    PACK_QKV = {"pack-qkv", "layers", "makes one projection of those for queries, keys and values", 11},
-    LAST_TOKEN_LOGITS = {"last-token-logits", "heads", "runs the head on each row's last real token only", 12, true, CAN_MATMUL},
-    STATIC_CACHE = {"static-cache", "layers", "gives the cache a fixed length, to be updated in place", 12, true, CAN_MATMUL},
-    FP8_KV_CACHE = {"fp8-kv-cache", "layers", "stores the cache as fp8", 12, true, CAN_FP8_CACHE},
     QUANTIZE = {"quantize", "weights", "quantizes the projections' weights in blocks (--quantize)", 11, .option = "--quantize"},
-    SPLIT_K = {"split-k", "products", "sends quantized projections to our own kernels", 11, true, CAN_SPLIT_K},
     ROUTER = {"bf16x3-router", "routers", "runs f32 expert routers on the bf16 matrix units, as accurately", 11, true, CAN_ROUTER},
     LOWER = {"lower", "nodes", "spells out the operators that the target lacks", 11},
-    TRANSPOSED_MATMUL = {"transposed-matmul", "products", "keeps weights as [out, in], under FusedMatMul", 7, true, CAN_TRANSPOSED_MATMUL},
-    SHARE_WEIGHTS = {"share-weights", "weights", "stores equal weights once", 1},
-    FOLD_INITIALIZERS = {"fold-initializers", "nodes", "folds Transpose and Concat of weights", 4};
+    SHARE_WEIGHTS = {"share-weights", "weights", "stores equal weights once", 1};
 
 static const Stage stages[] = {
     {&CLEAN_UP, clean_up},
     {&QUANTIZE, mark_excluded_weights},
     {&ROUTER, respell_routers},
-    {&DTYPE, convert_dtype},
+    ONCE(convert_dtype, "dtype", "nodes", "converts weights, activations and the cache (--dtype)", 11, .option = "--dtype"),
     {&CLEAN_UP, clean_up},
     {&LOWER, prepare_lowering},
-    {&UNFLATTEN_GEMM, unflatten_gemms},
-    {&LAYER_NORM, fuse_layer_norms},
-    {&RMS_NORM, fuse_rms_norms},
-    {&GELU, fuse_gelus},
-    {&SILU, fuse_silus},
+    ONCE(unflatten_gemms, "unflatten-gemm", "products", "turns a decoder's Reshape, Gemm, Reshape into MatMul", 7),
+    ONCE(fuse_layer_norms, "layer-norm", "norms", "fuses layer normalization", 7),
+    ONCE(fuse_rms_norms, "rms-norm", "norms", "fuses RMS normalization", 7),
+    ONCE(fuse_gelus, "gelu", "activations", "fuses Gelu, exact or with tanh", 7),
+    ONCE(fuse_silus, "silu", "activations", "fuses x * sigmoid(a * x)", 7),
     {&GQA, fuse_attention},
     {&CLEAN_UP, clean_up},
-    {&SKIP_NORM, fuse_skip_norms},
-    {&QK_NORM, fuse_qk_norms},
-    {&PACK_QKV, pack_qkv},
+    ONCE(fuse_skip_norms, "skip-norm", "norms", "fuses a residual Add with the norm after it", 7),
+    ONCE(fuse_qk_norms, "qk-norm", "layers", "moves query and key norms into GroupQueryAttention", 7),
+    ONCE(pack_qkv, "pack-qkv", "layers", "makes one projection of those for queries, keys and values", 11),
     {&GQA, move_padding},
-    {&STATIC_CACHE, fix_cache_length},
-    {&FP8_KV_CACHE, quantize_cache},
-    {&LAST_TOKEN_LOGITS, keep_last_token},
+    ONCE(fix_cache_length, "static-cache", "layers", "gives the cache a fixed length, to be updated in place", 12, true, CAN_MATMUL),
+    ONCE(quantize_cache, "fp8-kv-cache", "layers", "stores the cache as fp8", 12, true, CAN_FP8_CACHE),
+    ONCE(keep_last_token, "last-token-logits", "heads", "runs the head on each row's last real token only", 12, true, CAN_MATMUL),
     {&QUANTIZE, quantize_weights},
-    {&SPLIT_K, take_quantized_products},
+    ONCE(take_quantized_products, "split-k", "products", "sends quantized projections to our own kernels", 11, true, CAN_SPLIT_K),
     {&ROUTER, take_routers},
     {&LOWER, lower},
-    {&TRANSPOSED_MATMUL, transpose_matmuls},
+    ONCE(transpose_matmuls, "transposed-matmul", "products", "keeps weights as [out, in], under FusedMatMul", 7, true, CAN_TRANSPOSED_MATMUL),
     {&SHARE_WEIGHTS, share_weights},
     {&CLEAN_UP, clean_up},
-    {&FOLD_INITIALIZERS, fold_initializers},
+    ONCE(fold_initializers, "fold-initializers", "nodes", "folds Transpose and Concat of weights", 4),
     {&CLEAN_UP, clean_up},
     {&SHARE_WEIGHTS, share_weights},
 };

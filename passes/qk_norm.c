@@ -1,5 +1,6 @@
 #include "passes.h"
 
+#include "analysis/decoder.h"
 #include "analysis/shapes.h"
 #include "engine/build.h"
 
@@ -25,7 +26,7 @@ static bool fuse_qk_norm(Rewriter *rw)
     Node *gqa = rw->root;
     if (gqa->op != OP_GroupQueryAttention)
         return false;
-    rw->layer++;
+
     if (input(gqa, GQA_QUERY_NORM))
         return already_done(rw);
     if (!input(gqa, GQA_KEY) || !input(gqa, GQA_PAST_KEY))
@@ -49,6 +50,11 @@ static bool fuse_qk_norm(Rewriter *rw)
 
 bool fuse_qk_norms(Rewriter *rw)
 {
-    apply_rule(rw, fuse_qk_norm);
+    Decoder decoder = find_decoder(rw->model, rw->arena);
+    EACH (attention, decoder.attentions) {
+        rw->root = attention->node;
+        rw->layer = (int)(attention - decoder.attentions.at);
+        rw->tally->taken += fuse_qk_norm(rw);
+    }
     return true;
 }

@@ -137,6 +137,7 @@ static bool can_share(const Rewriter *rw, const Projection *projection, const No
             return false;
     return rw->settings->format->kind == AFFINE && rw->settings->format->bits % 4 == 0 &&
            projection->weight->dims[1] % block == 0 && !table->stays_float &&
+           lookup->graph == rw->root->graph &&
            target_can(&rw->settings->target, CAN_GATHER_QUANTIZED, projection->weight->dtype);
 }
 

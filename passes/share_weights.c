@@ -14,18 +14,13 @@ static bool is_costly(const Tensor *tensor)
     return tensor->recipe == RECIPE_MEMBER && tensor->member.family->members[0]->size > CHEAP_BYTES;
 }
 
-static bool is_visible_from(const Value *value, const Graph *graph)
-{
-    return value->graph == graph || (graph->owner && is_visible_from(value, graph->owner->graph));
-}
-
 /* Merges `value` with the one under `key` if they are equal, or else puts it there if that is free.
  */
 static bool share_under(Rewriter *rw, Map *seen, uint64_t key, Value *value, bool *is_settled)
 {
     void **slot = map_slot(seen, &key, sizeof key);
     Value *known = *slot;
-    *is_settled = !known || !is_visible_from(known, value->graph);
+    *is_settled = !known || !encloses(known->graph, value->graph);
     if (*is_settled) {
         *slot = value;
         return true;

@@ -5,8 +5,6 @@
 #include "engine/build.h"
 #include "weights/repack.h"
 
-enum { FP4_BLOCK = 16, FP4_FACTOR = 3, FP4_INPUT_SCALE = 4 };
-
 /* Set if --quantize made these codes. It knows more of them than their node says. */
 static const Quantized *made_here(const Rewriter *rw, const Tensor *codes)
 {
@@ -118,7 +116,7 @@ static bool take_product(Rewriter *rw)
         return decline(rw, "its codes, scales and zero points do not fit its sizes");
 
     Projection projection = {node, .result = output(node, 0), .outputs = weight.outputs};
-    Value *bias = input(node, node->op == OP_MatMulFp8 ? 4 : NBITS_BIAS);
+    Value *bias = input(node, node->op == OP_MatMulFp8 ? FP8_BIAS : NBITS_BIAS);
     if (!bias && take_in_bias(&projection))
         bias = bias_value(&projection);
     Attrs attrs = ATTRS(INT(layout, WEIGHT_LAYOUT), INT(K, weight.inputs), INT(N, weight.outputs),

@@ -97,9 +97,7 @@ static void compute_total(Rewriter *rw, Node *gqa)
     rw->root = gqa;
     rw->scope = "lengths/";
     Value *last = emit(rw, OP_ReduceMax, IN(input(gqa, GQA_LAST_SLOTS)), ATTRS(INT(keepdims, 0)));
-    Value *sequence = emit(
-        rw, OP_Gather, IN(emit(rw, OP_Shape, IN(input(gqa, 0)), NO_ATTRS), emit_scalar(rw, I64, 1)),
-        NO_ATTRS);
+    Value *sequence = emit_size_of(rw, input(gqa, 0), 1);
     Value *total = emit(rw, OP_Add, IN(last, emit_scalar(rw, I32, 1)), NO_ATTRS);
     set_input(gqa, GQA_TOTAL, emit(rw, OP_Max, IN(total, emit_cast(rw, sequence, I32)), NO_ATTRS));
 }

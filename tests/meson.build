@@ -16,10 +16,7 @@ test(
 )
 
 runner = executable('test_passes', 'unit/test_passes.c', dependencies: harness)
-foreach pass : [
-  'clean-up', 'unflatten-gemm', 'layer-norm', 'rms-norm', 'gelu', 'silu', 'gqa', 'skip-norm',
-  'qk-norm', 'pack-qkv', 'transposed-matmul', 'share-weights', 'fold-initializers',
-]
+foreach pass : run_command('ls', meson.current_source_dir() / 'passes', check: true).stdout().split()
   test(pass, runner, args: meson.current_source_dir() / 'passes' / pass, suite: 'passes')
 endforeach
 

@@ -125,3 +125,18 @@ def test_colour_on_a_terminal_respects_no_color(no_color):
     with open(screen, "rb", buffering=0) as shown, open(terminal, "wb") as stderr:
         subprocess.run([BINARY, "absent.onnx"], stderr=stderr, env=environment | no_color)
         assert (b"\x1b[" in shown.read(1000)) == (not no_color)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("static-cache", ("--features", "static-cache")),
+        ("quantize", ("--quantize", "int4")),
+        ("dtype", ("--dtype", "f16")),
+    ],
+)
+@pytest.mark.parametrize("ep", ["cpu", "onnx-standard"])
+def test_skipped_pass_leaves_no_trace(name, options, ep):
+    plain = rewrite(Decoder().build(), "--ep", ep, "--max-seq-len", 64, output="a/m.onnx")
+    skipped = rewrite(plain.source, *plain.options, *options, "--skip", name, output="b/m.onnx")
+    assert skipped.model == plain.model

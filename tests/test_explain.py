@@ -2,9 +2,10 @@
 
 import json
 
+import numpy as np
 import pytest
 from support.cli import GQA, refuse, rewrite, run, save
-from support.decoder import Decoder, tiny
+from support.decoder import Decoder, causal, tiny
 
 pytestmark = pytest.mark.usefixtures("short_context")
 
@@ -78,3 +79,13 @@ def test_report_lists_each_candidate():
     assert (row["taken"], row["already"], row["left"]) == (2, 0, 2)
     assert [reason["layer"] for reason in row["reasons"]] == [1, 3]
     assert len({reason["node"] for reason in row["reasons"]}) == 2
+
+
+def test_layers_keep_their_numbers_after_one_that_is_not_fused():
+    def blind(d):
+        return d.g.Less(d.key_slot, d.query_slot)
+
+    model = Decoder(dtype=np.float16, qk_norm="", rules=(blind, causal)).build()
+    result = rewrite(model, "--ep", "cuda", "--max-seq-len", 64)
+    assert "left layer 0" in result.reason("gqa")
+    assert "left layer 1" in result.reason("qk-norm")

@@ -354,3 +354,26 @@ def test_float_formats_choose_cuda(dtype, name, op):
 def test_verify_allows_for_the_format(options):
     result = rewrite(tiny("--dtype", "float32"), *VERIFY, "--quantize", *options.split())
     assert result.ops[NBITS] + result.ops[DEQUANTIZE] >= 9
+
+
+def test_lookup_in_a_branch_keeps_the_float_table():
+    g = Graph()
+    table, ids = g.weight(40, 32, name="table"), g.input("ids", [3], np.int64)
+    branches = {}
+    for side in ("then", "else"):
+        inner = g.subgraph()
+        rows = inner.Gather(table, inner.Abs(ids)) if side == "then" else inner.Neg(g.weight(3, 32))
+        inner.output(rows, [3, 32])
+        branches[f"{side}_branch"] = inner.proto
+    g.output(g.MatMul(g.If(g.input("c", [], bool), **branches), g.Transpose(table)), [3, 40])
+    result = rewrite(g.model(), *INT8)
+    assert (result.ops[NBITS], result.ops[GATHER]) == (1, 0)
+    assert_close(result, 0.03, {"ids": np.array([1, -7, 39]), "c": np.array(True)})
+
+
+def test_exclusion_follows_a_weight_that_dtype_copies():
+    g = Graph()
+    w = g.weight(32, 8, name="w")
+    g.output(g.MatMul(g.input("x", [2, 32]), w), [2, 8])
+    g.output(g.op("Unknown", w, domain="other"))
+    assert rewrite(g.model(), *INT4, "--dtype", "f16", "--quantize-exclude", "w").ops[NBITS] == 0

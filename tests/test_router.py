@@ -159,6 +159,11 @@ def test_dtype_rounds_what_a_norm_without_gain_leaves_in_f32():
     assert rewrite(model, *ON_CPU, "--dtype", "f16").ops[OURS] == 1
 
 
+def test_skipped_dtype_rounds_no_activations():
+    result = rewrite(routed(dtype=np.float32), *ON_CPU, "--dtype", "f16", "--skip", "dtype")
+    assert "truly f32" in result.reason("bf16x3-router")
+
+
 def test_head_that_samples_is_no_router():
     model = routed(lambda g, x: g.MatMul(x, g.random(100, 32000)), np.float32)
     result = rewrite(model, *ON_CPU, "--dtype", "f16", "--quantize", "int4")

@@ -57,9 +57,9 @@ static Value *unchanged_input(const Node *node)
     default: x = passed_through(node);
     }
     /* Reshapes that lead back to where they began. */
-    while (x && !same_shape(x, result) && op_is(node->op, RESHAPES) && x->producer &&
-           op_is(x->producer->op, RESHAPES) && node == result->producer)
-        x = input(node = x->producer, 0);
+    if (x && !same_shape(x, result) && op_is(node->op, RESHAPES) && x->producer &&
+        op_is(x->producer->op, RESHAPES))
+        x = input(x->producer, 0);
     return x && same_shape(x, result) ? x : NULL;
 }
 

@@ -41,9 +41,7 @@ static void emit_lengths(Rewriter *rw, const Decoder *decoder, Value **last_slot
         Value *real = emit_on_axes(rw, OP_ReduceSum, mask, INTS(1), ATTRS(INT(keepdims, 0)));
         Value *sequence = emit_sizes(rw, DIMS(decoder->sizes[ROLE_SEQUENCE]));
         lengths = emit(rw, OP_Max, IN(real, sequence), NO_ATTRS);
-        Value *shape = emit(rw, OP_Shape, IN(decoder->mask), NO_ATTRS);
-        Value *width_axis = emit_scalar(rw, I64, 1);
-        *total = emit(rw, OP_Gather, IN(shape, width_axis), NO_ATTRS);
+        *total = emit_size_of(rw, decoder->mask, 1);
     } else {
         *total = emit_size(rw, total_length(decoder));
         Value *batch = emit_sizes(rw, DIMS(decoder->sizes[ROLE_BATCH]));

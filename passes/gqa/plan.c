@@ -17,6 +17,7 @@ typedef struct Planner {
     Decoder decoder;
     MaskChecker masks;
     TableMaker tables;
+    bool failed; /* to read a table */
 } Planner;
 
 static bool find_feeds(Planner *planner, Plan *plan, unsigned rotation)
@@ -30,12 +31,15 @@ static bool find_feeds(Planner *planner, Plan *plan, unsigned rotation)
                      &plan->key);
 }
 
-static bool are_equal(Rewriter *rw, const Tables *a, const Tables *b)
+static bool are_equal(Planner *planner, const Tables *a, const Tables *b)
 {
-    bool cos, sin;
+    bool cos = false, sin = false;
+    Rewriter *rw = planner->rw;
     const Workers *workers = &rw->settings->workers;
-    return b && a->origin == b->origin && tensors_equal(a->cos, b->cos, workers, &cos, rw->err) &&
-           tensors_equal(a->sin, b->sin, workers, &sin, rw->err) && cos && sin;
+    if (b && a->origin == b->origin)
+        planner->failed |= !tensors_equal(a->cos, b->cos, workers, &cos, rw->err) ||
+                           !tensors_equal(a->sin, b->sin, workers, &sin, rw->err);
+    return cos && sin;
 }
 
 /* The tables for the rotation that both feeds have, or NULL with the reason. */
@@ -55,8 +59,8 @@ static const Tables *tables_for(Planner *planner, const Plan *plan, Error *why)
     }
     bool alike = query->pairs == key->pairs && query->interleaved == key->interleaved;
     const Tables *tables = alike ? make_tables(&planner->tables, query, dtype, why) : NULL;
-    if (!alike || (tables && !are_equal(planner->rw, tables,
-                                        make_tables(&planner->tables, key, dtype, why)))) {
+    if (!alike ||
+        (tables && !are_equal(planner, tables, make_tables(&planner->tables, key, dtype, why)))) {
         error_set(why, "queries and keys are rotated differently");
         return NULL;
     }
@@ -202,7 +206,10 @@ bool fuse_attention(Rewriter *rw)
         Plan plan = {0};
         rw->root = attention->node;
         rw->layer = (int)(attention - decoder->attentions.at);
-        if (!plan_layer(&planner, attention, &plan))
+        bool fuses = plan_layer(&planner, attention, &plan);
+        if (planner.failed)
+            return false;
+        if (!fuses)
             continue;
         if (plan.tables && !plan.tables->stored_cos && rw->settings->max_seq_len_trouble)
             return fail(rw->err, "%s; mend it, or give --max-seq-len",

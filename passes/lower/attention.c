@@ -16,11 +16,6 @@ static Value *unsqueezed(Rewriter *rw, Value *x, Int64s axes)
     return emit_on_axes(rw, OP_Unsqueeze, x, axes, NO_ATTRS);
 }
 
-static Value *size_of(Rewriter *rw, Value *x, int axis)
-{
-    return APPLY(Gather, APPLY(Shape, x), emit_scalar(rw, I64, axis));
-}
-
 static Value *count_to(Rewriter *rw, Value *end)
 {
     return APPLY(Range, emit_scalar(rw, I64, 0), end, emit_scalar(rw, I64, 1));
@@ -103,7 +98,7 @@ const char *lower_scatter(Rewriter *rw)
         return "it is circular, or not along axis 2 of 4";
     Value *starts = input(node, 2) ? input(node, 2) : emit_ints(rw, INTS(0));
     replace(output(node, 0), scatter(rw, input(node, 0), input(node, 1),
-                                     slots_from(rw, starts, size_of(rw, input(node, 1), 2))));
+                                     slots_from(rw, starts, emit_size_of(rw, input(node, 1), 2))));
     return NULL;
 }
 
@@ -191,9 +186,9 @@ const char *lower_attention(Rewriter *rw)
         core.values = joined(rw, IN(input(node, ATTENTION_PAST_VALUE), core.values), 2);
     }
     if (attr_int(node, "is_causal", 0)) {
-        Value *own = count_to(rw, size_of(rw, core.query, 2));
-        own = unsqueezed(rw, past ? APPLY(Add, own, size_of(rw, past, 2)) : own, INTS(1));
-        core.seen = APPLY(LessOrEqual, count_to(rw, size_of(rw, core.keys, 2)), own);
+        Value *own = count_to(rw, emit_size_of(rw, core.query, 2));
+        own = unsqueezed(rw, past ? APPLY(Add, own, emit_size_of(rw, past, 2)) : own, INTS(1));
+        core.seen = APPLY(LessOrEqual, count_to(rw, emit_size_of(rw, core.keys, 2)), own);
     }
     if (mask && mask->type.dtype == BOOL)
         core.seen = core.seen ? APPLY(And, core.seen, mask) : mask;
@@ -223,7 +218,7 @@ static Value *emit_present(Rewriter *rw, Value *past, Value *fresh, Value *start
                    : scatter(rw, past, fresh, slots);
     if (!dim_is_number(past->type.dims[2])) {
         Value *total = reshaped(rw, emit_cast(rw, input(rw->root, GQA_TOTAL), I64), INTS(1));
-        Value *length = APPLY(Max, total, size_of(rw, past, 2));
+        Value *length = APPLY(Max, total, emit_size_of(rw, past, 2));
         past = APPLY(Slice, joined(rw, IN(past, fresh), 2), emit_ints(rw, INTS(0)), length,
                      emit_ints(rw, INTS(2)));
     }
@@ -234,8 +229,8 @@ static void expand_gqa(Rewriter *rw, Core core)
 {
     Node *gqa = rw->root;
     int64_t window = attr_int(gqa, "local_window_size", -1);
-    Value *count = size_of(rw, input(gqa, GQA_QUERY), 1), *starts = emit_starts(rw, gqa, count),
-          *slots = slots_from(rw, starts, count);
+    Value *count = emit_size_of(rw, input(gqa, GQA_QUERY), 1),
+          *starts = emit_starts(rw, gqa, count), *slots = slots_from(rw, starts, count);
     Value *fresh[3];
     for (int i = 0; i < 3; i++)
         fresh[i] = emit_transpose(
@@ -249,7 +244,7 @@ static void expand_gqa(Rewriter *rw, Core core)
     core.keys = emit_present(rw, input(gqa, GQA_PAST_KEY), fresh[GQA_KEY], starts, slots);
     core.values = emit_present(rw, input(gqa, GQA_PAST_VALUE), fresh[GQA_VALUE], starts, slots);
     Value *distance =
-        APPLY(Sub, unsqueezed(rw, slots, INTS(1, 3)), count_to(rw, size_of(rw, core.keys, 2)));
+        APPLY(Sub, unsqueezed(rw, slots, INTS(1, 3)), count_to(rw, emit_size_of(rw, core.keys, 2)));
     core.seen = APPLY(Greater, distance, emit_scalar(rw, I64, -1));
     if (window > 0)
         core.seen =
@@ -274,7 +269,7 @@ static void move_norms_out(Rewriter *rw, const Core *core)
 static void move_rotation_out(Rewriter *rw, const Core *core)
 {
     Node *gqa = rw->root;
-    Value *count = size_of(rw, input(gqa, GQA_QUERY), 1), *cos = input(gqa, GQA_COS);
+    Value *count = emit_size_of(rw, input(gqa, GQA_QUERY), 1), *cos = input(gqa, GQA_COS);
     Value *positions = input(gqa, GQA_POSITIONS)
                            ? input(gqa, GQA_POSITIONS)
                            : slots_from(rw, emit_starts(rw, gqa, count), count);

@@ -16,5 +16,3 @@ int64_t opset_for_lowering(const Target *target, const Node *node);
 
 /* An RMS norm over the last axis, as the opset spells it. */
 Value *emit_rms_norm(Rewriter *rw, Value *x, Value *scale, float epsilon);
-
-#define APPLY(op, ...) emit(rw, OP_##op, IN(__VA_ARGS__), NO_ATTRS)

@@ -98,7 +98,9 @@ static bool read_operands(const Node *node, Blocked *weight)
     weight->blocks = (weight->length - 1) / weight->block + 1;
     return is_lookup ? input(node, 0)->type.rank == 2 && attr_int(node, "gather_axis", 0) == 0 &&
                            attr_int(node, "quantize_axis", 1) != 0
-                     : !input(node, node->op == OP_MatMulFp8 ? 3 : 4) &&
+                     : !input(node, node->op == OP_MatMulFp8   ? FP8_INPUT_SCALE
+                                    : node->op == OP_MatMulFp4 ? FP4_INPUT_SCALE
+                                                               : NBITS_GROUPS) &&
                            !attr_int(node, "weight_prepacked", 0);
 }
 
@@ -112,7 +114,7 @@ static Value *emit_dequantized(Rewriter *rw, const Blocked *weight)
     if (!codes || !scales || (is_affine && !zeros))
         return NULL;
     if (is_fp4)
-        scales = APPLY(Mul, emit_cast(rw, scales, F32), input(rw->root, 3));
+        scales = APPLY(Mul, emit_cast(rw, scales, F32), input(rw->root, FP4_FACTOR));
     return emit(rw, OP_DequantizeLinear, IN(codes, scales, zeros),
                 ATTRS(INT(axis, 1), INT(block_size, weight->block)));
 }
@@ -137,7 +139,7 @@ const char *lower_quantized(Rewriter *rw)
     matrix = emit_transpose(rw, emit_slice(rw, matrix, 1, 0, attr_int(node, "K", weight.length)),
                             INTS(1, 0));
     Value *y = APPLY(MatMul, input(node, 0), matrix),
-          *bias = input(node, node->op == OP_MatMulFp8 ? 4 : 5);
+          *bias = input(node, node->op == OP_MatMulFp8 ? FP8_BIAS : NBITS_BIAS);
     replace(result, bias ? APPLY(Add, y, bias) : y);
     return NULL;
 }

@@ -51,18 +51,14 @@ const char *lower_norm(Rewriter *rw)
     return NULL;
 }
 
-static Value *times(Rewriter *rw, Value *x, double factor)
-{
-    return factor == 1 ? x : APPLY(Mul, x, emit_scalar(rw, x->type.dtype, factor));
-}
-
 const char *lower_activation(Rewriter *rw)
 {
     Node *node = rw->root;
     Value *x = input(node, 1) ? APPLY(Add, input(node, 0), input(node, 1)) : input(node, 0), *gate;
     if (node->op == OP_QuickGelu) {
-        replace(output(node, 0),
-                APPLY(Mul, x, APPLY(Sigmoid, times(rw, x, attr_float(node, "alpha", 1.702F)))));
+        replace(
+            output(node, 0),
+            APPLY(Mul, x, APPLY(Sigmoid, emit_times(rw, x, attr_float(node, "alpha", 1.702F)))));
         return NULL;
     }
     if (opset_of(rw) >= 20 && target_can(&rw->settings->target, CAN_GELU, x->type.dtype)) {
@@ -73,12 +69,13 @@ const char *lower_activation(Rewriter *rw)
     }
     if (node->op == OP_FastGelu) {
         Value *cube = APPLY(Mul, x, APPLY(Mul, x, x));
-        gate = APPLY(Tanh, times(rw, APPLY(Add, x, times(rw, cube, 0.044715)), sqrt(2 / M_PI)));
+        gate = APPLY(Tanh,
+                     emit_times(rw, APPLY(Add, x, emit_times(rw, cube, 0.044715)), sqrt(2 / M_PI)));
     } else {
-        gate = APPLY(Erf, times(rw, x, M_SQRT1_2));
+        gate = APPLY(Erf, emit_times(rw, x, M_SQRT1_2));
     }
     gate = APPLY(Add, gate, emit_scalar(rw, x->type.dtype, 1));
-    replace(output(node, 0), APPLY(Mul, times(rw, x, 0.5), gate));
+    replace(output(node, 0), APPLY(Mul, emit_times(rw, x, 0.5), gate));
     return NULL;
 }
 
@@ -102,6 +99,6 @@ const char *lower_fused_matmul(Rewriter *rw)
         operands[i] = emit_transpose(rw, operands[i], (Int64s){perm, (size_t)rank});
     }
     replace(output(node, 0),
-            times(rw, APPLY(MatMul, operands[0], operands[1]), attr_float(node, "alpha", 1)));
+            emit_times(rw, APPLY(MatMul, operands[0], operands[1]), attr_float(node, "alpha", 1)));
     return NULL;
 }

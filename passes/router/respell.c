@@ -22,11 +22,6 @@ static bool is_weight(const Value *value)
     return value->type.rank == 2 && weight_of(transpose ? input(transpose, 0) : value);
 }
 
-static Value *emit_times(Rewriter *rw, Value *x, double factor)
-{
-    return factor == 1 ? x : emit(rw, OP_Mul, IN(x, emit_scalar(rw, F32, factor)), NO_ATTRS);
-}
-
 /* alpha * a @ b + beta * c, where the weight may be `a`:  a @ b = (b^T @ a^T)^T */
 static Value *emit_gemm(Rewriter *rw)
 {

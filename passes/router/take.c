@@ -5,7 +5,8 @@
 #include "analysis/projection.h"
 #include "analysis/router.h"
 #include "engine/build.h"
-#include "weights/repack.h"
+#include "weights/panel.h"
+#include "weights/terms.h"
 
 enum { FARTHEST_CAST = 8 };
 

@@ -1,5 +1,7 @@
 #include "analysis/router.h"
 
+#include "analysis/shapes.h"
+
 /* A head that samples inside the graph reaches TopK too, but has more outputs. */
 enum { FARTHEST = 6, MOST_EXPERTS = 4096 };
 
@@ -24,7 +26,7 @@ static bool reaches_choice(const Value *value, int steps, Arena *arena, Nodes *p
 
 bool chooses_experts(const Value *result, Arena *arena, Nodes *path)
 {
-    Dim width = result->type.rank > 0 ? result->type.dims[result->type.rank - 1] : dim_unknown();
+    Dim width = last_dim(result);
     return !(dim_is_number(width) && width.constant > MOST_EXPERTS) &&
            reaches_choice(result, FARTHEST, arena, path);
 }

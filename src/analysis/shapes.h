@@ -1,6 +1,7 @@
 /* Symbolic shapes. They come from the graph's inputs and operators alone: value_info is often
  * stale, and the same name is often given to sizes that differ. Every size that cannot be derived
- * gets a symbol of its own, so equalities still carry from there on. */
+ * gets a symbol of its own, so equalities still carry from there on. infer_shapes() of decoder.h
+ * runs these steps on a whole model. */
 #pragma once
 
 #include "ir/ir.h"

@@ -9,12 +9,6 @@
 
 enum { WIDEST_FRONTIER = 16, LONGEST_STRETCH = 128 };
 
-bool keeps_precision(Dtype dtype, Dtype precision)
-{
-    return dtype == precision ||
-           (dtype_is_float(dtype) && dtype_bits(dtype) > dtype_bits(precision));
-}
-
 static bool is_rotation(Op op)
 {
     return op == OP_RotaryEmbedding || op == OP_MsRotaryEmbedding;

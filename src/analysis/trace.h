@@ -45,6 +45,3 @@ static inline const Form *form_at(const Trace *trace, int64_t index)
 {
     return &trace->forms[trace->result.at[index].i];
 }
-
-/* Whether a Cast to this type loses nothing that `precision` holds. */
-bool keeps_precision(Dtype dtype, Dtype precision);

@@ -27,7 +27,8 @@ const char usage[] =
     "  --skip PASS,...       see 'rewrite list passes'\n"
     "  --only PASS,...       run no other pass\n"
     "  --padding any|right   'right' leaves out the support for left-padded batches\n"
-    "  --max-seq-len N       length of rotary tables; default: from config.json, else 32768\n"
+    "  --max-seq-len N       of a static cache and rotary tables; default: config.json's, or "
+    "32768\n"
     "  --dtype f16|bf16|f32  convert weights, activations and the cache\n"
     "  --quantize FORMAT     int4, int8, mxfp4, nvfp4 or mxfp8; with split-k also int3, int5, "
     "int6\n"
@@ -49,7 +50,7 @@ const char usage[] =
     "  --threads N           default: the number of processors\n"
     "  -q, --quiet           print only warnings, errors and what is asked for\n"
     "  -h, --help            print this\n"
-"  --version             print the version\n"
+    "  --version             print the version\n"
     "\n"
     "Exit status: 0 done; 1 a check said no; 2 trouble. On 1 or 2 no model is written.\n";
 

@@ -43,20 +43,21 @@ static bool transform(Job *job)
 {
     const Options *options = job->options;
     Settings *settings = &job->settings;
-    bool is_static = is_among(options->selection.features, "static-cache");
+    const Selection *selection = &options->selection;
+    bool is_static = selects_feature(selection, "static-cache");
     *settings = (Settings){job->run.target,
                            workers_for(options),
                            options->pads_right || is_static,
                            options->max_seq_len,
                            is_static,
-                           options->dtype,
-                           options->format,
+                           lets_run(selection, "dtype") ? options->dtype : NO_DTYPE,
+                           lets_run(selection, "quantize") ? options->format : NULL,
                            options->block_size,
                            options->quantize_exclude,
                            options->scale_file,
                            options->ort_version,
-                           .wants_split_k = selects_feature(&options->selection, "split-k"),
-                           selects_feature(&options->selection, "bf16x3-router")};
+                           .wants_split_k = selects_feature(selection, "split-k"),
+                           selects_feature(selection, "bf16x3-router")};
     if (!settings->max_seq_len &&
         !read_context_length(job->model->path, &settings->max_seq_len, &job->config_trouble))
         settings->max_seq_len_trouble = &job->config_trouble;
@@ -68,8 +69,7 @@ static bool transform(Job *job)
     job->run.nodes_before = model_live_nodes(job->model);
     EACH (source, job->model->sources)
         job->run.bytes_before += (uint64_t)(*source)->status.st_size;
-    if (!run_pipeline(pipeline(), &options->selection, job->model, settings, &job->ledger,
-                      job->err))
+    if (!run_pipeline(pipeline(), selection, job->model, settings, &job->ledger, job->err))
         return false;
     job->run.nodes_after = model_live_nodes(job->model);
     const Provider *provider = settings->target.provider;

@@ -129,7 +129,7 @@ static const Attr *counterpart(const Node *node, const Attr *attr)
 
 static size_t graph_count(const Attr *attr)
 {
-    return attr->kind == ATTR_GRAPH || attr->kind == ATTR_GRAPHS ? attr->count : 0;
+    return holds_graphs(attr) ? attr->count : 0;
 }
 
 static bool may_pair(const Alignment *alignment, const Node *before, const Node *after)

@@ -244,3 +244,14 @@ Value *emit_size(Rewriter *rw, Dim dim)
         return emit_small(rw, "scalar", I64, 0, 1, &dim.constant);
     return emit_on_axes(rw, OP_Squeeze, emit_polynomial(rw, dim), INTS(0), NO_ATTRS);
 }
+
+Value *emit_size_of(Rewriter *rw, Value *x, int axis)
+{
+    Value *shape = APPLY(Shape, x);
+    return APPLY(Gather, shape, emit_scalar(rw, I64, axis));
+}
+
+Value *emit_times(Rewriter *rw, Value *x, double factor)
+{
+    return factor == 1 ? x : APPLY(Mul, x, emit_scalar(rw, x->type.dtype, factor));
+}

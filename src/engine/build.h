@@ -36,6 +36,8 @@ typedef VEC(Dim) Dims;
 
 /* Omitted inputs are NULL. */
 Value *emit(Rewriter *rw, Op op, Values inputs, Attrs attrs);
+/* For an operator without attributes. */
+#define APPLY(op, ...) emit(rw, OP_##op, IN(__VA_ARGS__), NO_ATTRS)
 /* `outputs` has a bit for each output that is wanted. The node is always a new one. */
 Node *emit_node(Rewriter *rw, Op op, Values inputs, Attrs attrs, unsigned outputs);
 
@@ -53,6 +55,7 @@ Value *emit_scalar(Rewriter *rw, Dtype dtype, double number);
 
 /* These do nothing where nothing needs doing. */
 Value *emit_cast(Rewriter *rw, Value *x, Dtype dtype);
+Value *emit_times(Rewriter *rw, Value *x, double factor);
 Value *emit_transpose(Rewriter *rw, Value *x, Int64s perm);
 Value *emit_slice(Rewriter *rw, Value *x, int axis, int64_t start, int64_t end);
 /* Each size must be a number, -1, or one that comes from the graph's inputs. */
@@ -62,6 +65,8 @@ Value *emit_reshape(Rewriter *rw, Value *x, Dims dims);
 Value *emit_on_axes(Rewriter *rw, Op op, Value *x, Int64s axes, Attrs attrs);
 Node *emit_split(Rewriter *rw, Value *x, int axis, Int64s sizes);
 
+/* The size of one axis of any value, as an int64 scalar. */
+Value *emit_size_of(Rewriter *rw, Value *x, int axis);
 /* Sizes that come from the graph's inputs, as an int64 vector or scalar. Needs opset 7. */
 Value *emit_sizes(Rewriter *rw, Dims dims);
 Value *emit_size(Rewriter *rw, Dim dim);

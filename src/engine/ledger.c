@@ -16,10 +16,8 @@ void add_warning(Ledger *ledger, const char *format, ...)
     va_start(args, format);
     const char *text = arena_vprintf(&ledger->arena, format, args);
     va_end(args);
-    EACH (warning, ledger->warnings)
-        if (equals(*warning, text))
-            return;
-    PUSH(&ledger->arena, &ledger->warnings, text);
+    if (!is_among(ledger->warnings, text))
+        PUSH(&ledger->arena, &ledger->warnings, text);
 }
 
 void add_assumption(Ledger *ledger, const char *id, const char *format, ...)

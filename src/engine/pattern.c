@@ -69,7 +69,7 @@ static bool solve_scalar(Matcher *matcher, const Goal *goal)
         return missed(matcher, goal);
     if (pattern->kind == PAT_SCALAR)
         pattern->number = number;
-    /* Whole numbers are exact in every type. */
+    /* Small multiples of a half are exact in every type. */
     double tolerance =
         pattern->number == round(2 * pattern->number) / 2 ? 0 : precision * pattern->number;
     return fabs(number - pattern->number) <= fabs(tolerance) ? solve(matcher, goal->next)
@@ -121,7 +121,7 @@ static bool check_escapes(Rewriter *rw, const Matcher *matcher)
 {
     for (int i = 1; i < matcher->count; i++) {
         const Node *node = matcher->nodes[i]->node;
-        for (int j = 0; j < node->output_count && !matcher->nodes[i]->may_be_shared; j++) {
+        for (int j = 0; j < node->output_count; j++) {
             const Value *value = output(node, j);
             for (const Use *use = value ? value->uses : NULL; use; use = use->next) {
                 if (!use->node)

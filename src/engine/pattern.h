@@ -19,7 +19,7 @@ typedef enum PatKind { PAT_ANY, PAT_VARYING, PAT_SCALAR, PAT_NUMBER, PAT_OP, PAT
 typedef struct Pat {
     PatKind kind;
     Op op;
-    bool may_be_shared;
+
     struct Pat *const *args; /* the leading inputs, or the alternatives; then NULL */
     double number;           /* a scalar's, after a match */
     Value *value;
@@ -35,8 +35,6 @@ typedef struct Pat {
 /* Such a constant that is `n`, to the precision of its type. */
 #define EQ(n) (&(Pat){PAT_NUMBER, .number = (n)})
 #define OP(name, ...) (&(Pat){PAT_OP, OP_##name, .args = PATS(__VA_ARGS__)})
-/* As OP, for a node that other nodes may read too. */
-#define SHARED(name, ...) (&(Pat){PAT_OP, OP_##name, true, PATS(__VA_ARGS__)})
 #define EITHER(...) (&(Pat){PAT_EITHER, .args = PATS(__VA_ARGS__)})
 /* `p` is expanded twice: pass a named pattern. */
 #define MAYBE(name, p) EITHER(OP(name, p), p)

@@ -16,10 +16,15 @@ static const char *model_obstacle(Arena *arena, const Pass *pass, const Model *m
     return NULL;
 }
 
+bool lets_run(const Selection *selection, const char *name)
+{
+    return !is_among(selection->skip, name) &&
+           (!selection->only.count || is_among(selection->only, name));
+}
+
 bool selects_feature(const Selection *selection, const char *name)
 {
-    return is_among(selection->features, name) && !is_among(selection->skip, name) &&
-           (!selection->only.count || is_among(selection->only, name));
+    return is_among(selection->features, name) && lets_run(selection, name);
 }
 
 /* Why a pass is not to run, or NULL. */

@@ -27,6 +27,8 @@ typedef struct Selection {
     bool checks_model; /* assert the model's invariants after every stage */
 } Selection;
 
+/* Whether neither --skip nor --only leaves a pass out. */
+bool lets_run(const Selection *selection, const char *name);
 /* Whether a feature is asked for, and not then left out. */
 bool selects_feature(const Selection *selection, const char *name);
 

@@ -53,7 +53,7 @@ typedef struct Rewriter {
 /* False on bad input or I/O, with rw->err set. */
 typedef bool PassFunction(Rewriter *rw);
 
-/* Rewrites rw->root and returns true, or changes nothing. */
+/* Rewrites rw->root or leaves it. Returns whether that counts as a candidate taken. */
 typedef bool Rule(Rewriter *rw);
 /* Offers every node to the rule, in order, and counts those that it takes. */
 void apply_rule(Rewriter *rw, Rule *rule);

@@ -69,7 +69,7 @@ static Onnx__ValueInfoProto *export_declaration(Exporter *exporter, const Value 
 
 static Onnx__AttributeProto *export_attr(Exporter *exporter, const Attr *attr)
 {
-    if (attr->origin && attr->kind != ATTR_GRAPH && attr->kind != ATTR_GRAPHS)
+    if (attr->origin && !holds_graphs(attr))
         return (Onnx__AttributeProto *)attr->origin;
     Onnx__AttributeProto *proto =
         message_like(exporter, attr->origin, &onnx__attribute_proto__descriptor);

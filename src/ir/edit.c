@@ -264,8 +264,7 @@ static void erase(Node *node, Orphans *orphans)
     for (int i = 0; i < node->input_count; i++)
         release(&node->inputs[i], orphans);
     EACH (attr, node->attrs) {
-        bool holds_graphs = attr->kind == ATTR_GRAPH || attr->kind == ATTR_GRAPHS;
-        for (size_t i = 0; holds_graphs && i < attr->count; i++) {
+        for (size_t i = 0; holds_graphs(attr) && i < attr->count; i++) {
             EACH (out, attr->graphs[i]->outputs)
                 release(&(*out)->use, orphans);
             EACH_NODE (inner, attr->graphs[i])

@@ -90,11 +90,6 @@ Node *sole_reader(const Value *value)
     return reader;
 }
 
-static bool holds_graphs(const Attr *attr)
-{
-    return attr->kind == ATTR_GRAPH || attr->kind == ATTR_GRAPHS;
-}
-
 bool has_subgraphs(const Node *node)
 {
     EACH (attr, node->attrs)
@@ -103,7 +98,7 @@ bool has_subgraphs(const Node *node)
     return false;
 }
 
-static bool encloses(const Graph *outer, const Graph *inner)
+bool encloses(const Graph *outer, const Graph *inner)
 {
     return outer == inner || (inner->owner && encloses(outer, inner->owner->graph));
 }

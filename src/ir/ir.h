@@ -86,6 +86,12 @@ typedef struct Attr {
     };
     const void *origin;
 } Attr;
+
+static inline bool holds_graphs(const Attr *attr)
+{
+    return attr->kind == ATTR_GRAPH || attr->kind == ATTR_GRAPHS;
+}
+
 typedef VEC(Attr) Attrs;
 
 struct Node {
@@ -213,6 +219,8 @@ bool is_graph_output(const Value *value);
  * output. Readers of its shape alone do not count. */
 Node *sole_reader(const Value *value);
 bool has_subgraphs(const Node *node);
+/* Whether `inner` is `outer` or lies within it, and so sees its values. */
+bool encloses(const Graph *outer, const Graph *inner);
 /* Calls `visit` on each input of the node, and on each value of the node's graph or an outer one
  * that its subgraphs read. */
 void each_dependency(const Node *node, void (*visit)(Value *value, void *context), void *context);

@@ -163,6 +163,8 @@ enum {
 };
 enum { ATTENTION_MASK = 3, ATTENTION_PAST_KEY, ATTENTION_PAST_VALUE, ATTENTION_LENGTHS };
 enum { NBITS_CODES = 1, NBITS_SCALES, NBITS_ZERO_POINTS, NBITS_GROUPS, NBITS_BIAS };
+enum { FP4_FACTOR = 3, FP4_INPUT_SCALE }; /* its bias is at NBITS_BIAS */
+enum { FP8_SCALES = 2, FP8_INPUT_SCALE, FP8_BIAS };
 enum { SKIP_NORM_SUM = 3 }; /* an output */
 
 Op op_named(const char *domain, const char *name);

@@ -50,6 +50,13 @@ static inline bool dtype_is_float(Dtype dtype)
     return dtype == F32 || dtype == F16 || dtype == BF16 || dtype == F64;
 }
 
+/* Whether a Cast to this type loses nothing that `precision` holds. */
+static inline bool keeps_precision(Dtype dtype, Dtype precision)
+{
+    return dtype == precision ||
+           (dtype_is_float(dtype) && dtype_bits(dtype) > dtype_bits(precision));
+}
+
 static inline bool dtype_is_index(Dtype dtype)
 {
     return dtype == I64 || dtype == I32;

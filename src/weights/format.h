@@ -11,7 +11,7 @@ typedef struct Format {
 } Format;
 
 extern const Format formats[8];
-enum { DEFAULT_BLOCK = 32 };
+enum { DEFAULT_BLOCK = 32, FP4_BLOCK = 16 /* of the runtime's FP4 operator */ };
 
 /* NULL if there is none. */
 const Format *format_named(const char *name);

@@ -25,8 +25,7 @@ enum { TERMS = 3, TERM_ALIGNMENT = 8 };
 #define PLANE_WORD(width, pair) ((pair) / (16 / (width)))
 #define PLANE_SHIFT(width, pair) ((pair) % (16 / (width)) * (width))
 
-/* The output of a lane's pair within its strip, and the first of its two inputs. */
-#define PAIR_OUTPUT(lane, pair) ((lane) % 8 * 2 + (pair) % 2)
+/* The first of a pair's two inputs. Its output within the strip is lane % 8 * 2 + pair % 2. */
 #define PAIR_INPUT(lane, pair) ((pair) / 2 * 8 + (lane) / 8 * 2)
 
 /* Offsets and size, in bytes. */

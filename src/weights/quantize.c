@@ -6,7 +6,7 @@
 
 #include <stdlib.h>
 
-enum { SLAB_BYTES = 8 << 20, FP4_BLOCK = 16, CHUNK = 1024 };
+enum { SLAB_BYTES = 8 << 20, CHUNK = 1024 };
 
 /* Writes row `index` of each member. */
 static void store_row(const Quantized *quantized, Row row, char *const out[FAMILY_SIZE],

@@ -1,4 +1,4 @@
-/* Recipes for the weights of our own operators, in the layouts of weights/panel.h. */
+/* The recipe for a quantized weight in the layout of weights/panel.h. */
 #pragma once
 
 #include "weights/family.h"
@@ -22,6 +22,3 @@ static inline int panel_block(const Packed *weight)
 {
     return weight->format->block ? weight->format->block : (int)MIN(weight->block, PANEL);
 }
-
-/* An f32 [outputs, inputs] as three bf16 terms that add up to it. */
-const Tensor *tensor_terms(Arena *arena, const Tensor *weight);

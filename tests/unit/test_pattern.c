@@ -82,7 +82,7 @@ static void intermediates_must_not_escape(void **state)
 {
     const char *nodes = "n = Neg (p) other = Abs (n) y = Sqrt (n)";
     assert_outcome(nodes, OP(Sqrt, OP(Neg, ANY())), "'n' is also read by Abs 'other'");
-    assert_outcome(nodes, OP(Sqrt, SHARED(Neg, ANY())), "match");
+
     assert_outcome("n = Neg (p) size = Shape (n) y = Sqrt (n)", OP(Sqrt, OP(Neg, ANY())), "match");
 }
 
