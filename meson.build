@@ -119,6 +119,7 @@ sources = files(
   'src/io/export.c',
   'src/io/external.c',
   'src/io/import.c',
+  'src/io/limits.c',
   'src/io/payload.c',
   'src/io/print.c',
   'src/io/read.c',

@@ -1,3 +1,4 @@
+#include "base/json.h"
 #include "cli/commands.h"
 #include "cli/console.h"
 
@@ -27,6 +28,7 @@ static void prepare_process(void)
 int main(int argc, char **argv)
 {
     prepare_process();
+    json_set_up();
     Error err;
     Status status = run_command(argc, argv, &err);
     if (status == TROUBLE)

@@ -14,6 +14,29 @@ static int line_at(const Json *json, const char *at)
     return line;
 }
 
+static void *allocate(size_t size)
+{
+    return reallocate(NULL, size, 1);
+}
+
+void json_set_up(void)
+{
+    cJSON_InitHooks(&(cJSON_Hooks){allocate, free});
+}
+
+/* The number of lists and objects that are open at `end`. */
+static int depth_at(const char *text, const char *end)
+{
+    int depth = 0;
+    for (bool quoted = false; text < end; text++) {
+        char c = *text;
+        text += quoted && c == '\\';
+        quoted ^= c == '"';
+        depth += quoted ? 0 : (c == '[' || c == '{') - (c == ']' || c == '}');
+    }
+    return depth;
+}
+
 bool json_read(Json *json, const char *path, Error *err)
 {
     *json = (Json){path};
@@ -32,6 +55,9 @@ bool json_read(Json *json, const char *path, Error *err)
         return fail(err, "%s: is not UTF-8 text; if it is UTF-16, save it as UTF-8", path);
     const char *end = json->text;
     json->root = cJSON_ParseWithOpts(json->text, &end, true);
+    if (!json->root && depth_at(json->text, end) >= CJSON_NESTING_LIMIT)
+        return fail(err, "%s:%d: is nested more deeply than the limit of %d levels", path,
+                    line_at(json, end), CJSON_NESTING_LIMIT);
     return json->root || fail(err,
                               "%s:%d: is not valid JSON at '%.*s' (comments, trailing commas and "
                               "single quotes are not JSON)",

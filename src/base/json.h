@@ -13,6 +13,10 @@ typedef struct Json {
     cJSON *root;
 } Json;
 
+/* Makes cJSON end the process when memory runs out, as everything else does. Left alone it would
+ * call a sound file invalid, and drop keys from a report. */
+void json_set_up(void);
+
 /* Call json_free() whatever the outcome. */
 MUST_CHECK bool json_read(Json *json, const char *path, Error *err);
 void json_free(Json *json);

@@ -2,6 +2,7 @@
 
 #include "base/path.h"
 #include "io/import.h"
+#include "io/limits.h"
 #include "io/scan.h"
 
 #include <string.h>
@@ -38,8 +39,8 @@ static bool parse(Model *model, const Source *source, Error *err)
 {
     if (source->status.st_size == 0)
         return fail(err, "is empty");
-    if ((uint64_t)source->status.st_size > MAX_MESSAGE_SIZE)
-        return fail(err, "is larger than the 2 GiB that an ONNX model file can be");
+    if (!check_limits(source, err))
+        return false;
     Buffer skeleton = {0};
     bool scanned = scan_model(model, &skeleton, err);
     const Onnx__ModelProto *proto =
