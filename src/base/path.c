@@ -19,7 +19,8 @@ const char *path_name(const char *path)
 
 const char *path_join(Arena *arena, const char *folder, const char *name)
 {
-    return equals(folder, ".") ? name : arena_printf(arena, "%s/%s", folder, name);
+    const char *slash = *folder && !*path_name(folder) ? "" : "/";
+    return equals(folder, ".") ? name : arena_printf(arena, "%s%s%s", folder, slash, name);
 }
 
 const char *path_real(Arena *arena, const char *path)

@@ -3,6 +3,7 @@
 #include "analysis/decoder.h"
 #include "base/os.h"
 #include "cli/console.h"
+#include "cli/hint.h"
 #include "io/read.h"
 #include "io/write.h"
 #include "passes.h"
@@ -18,6 +19,8 @@ Model *open_model(const char *path, Error *err)
         close(lock);
     if (model)
         infer_shapes(model);
+    else
+        hint_at_model(path, err);
     return model;
 }
 

@@ -1,39 +1,9 @@
 #include "io/read.h"
 
-#include "base/path.h"
 #include "io/import.h"
 #include "io/limits.h"
+#include "io/lookalike.h"
 #include "io/scan.h"
-
-#include <string.h>
-
-/* Files that people pass by mistake, and the bytes that give each away. */
-static const struct {
-    size_t offset;
-    const char *magic, *advice;
-} lookalikes[] = {
-    {0, "version https://git-lfs", "is a Git LFS pointer, not the model; run 'git lfs pull'"},
-    {0, "GGUF", "is a GGUF file, not an ONNX model"},
-    {4, "ORTM", "is in ONNX Runtime's .ort format; use the .onnx file that it was made from"},
-    {8, "{\"", "is a safetensors file, not an ONNX model; export the model to ONNX first"},
-    {0, "PK\3\4", "is a zip archive or a PyTorch checkpoint, not an ONNX model"},
-};
-
-static void name_lookalike(const Source *source, Error *err)
-{
-    char head[32] = {0};
-    Error ignored;
-    if (!source_read(source, head, MIN(sizeof head, (size_t)source->status.st_size), 0, &ignored))
-        return;
-    const char *name = path_name(source->path);
-    size_t length = strlen(name);
-    if (length > 5 && strcmp(name + length - 4, "data") == 0 && strchr("._", name[length - 5]))
-        error_set(err, "looks like a model's data file; name the .onnx file instead");
-    for (size_t i = 0; i < COUNT(lookalikes); i++)
-        if (strncmp(head + lookalikes[i].offset, lookalikes[i].magic,
-                    strlen(lookalikes[i].magic)) == 0)
-            error_set(err, "%s", lookalikes[i].advice);
-}
 
 static bool parse(Model *model, const Source *source, Error *err)
 {
@@ -57,10 +27,14 @@ static bool read_file(Model *model, Error *err)
     if (!source_open(source, model->path, err))
         return false;
     PUSH(&model->arena, &model->sources, source);
-    if (parse(model, source, err))
-        return true;
-    name_lookalike(source, err);
-    return false;
+    bool ok = parse(model, source, err);
+    /* Also after success, since a small tensor fits within a pointer's text. */
+    EACH (data, model->sources)
+        if ((*data)->is_data_file && is_lfs_pointer(*data))
+            return fail(err, "its data file %s is a Git LFS pointer; run 'git lfs pull'",
+                        (*data)->path);
+    const char *advice = ok ? NULL : describe_lookalike(source);
+    return advice ? fail(err, "%s", advice) : ok;
 }
 
 Model *read_model(const char *path, Error *err)

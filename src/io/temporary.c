@@ -90,8 +90,14 @@ static bool claim(Temporary *file, const char *beside, const char *original, Are
 
 bool temporary_create(Temporary *file, const char *destination, Arena *arena, Error *err)
 {
-    if (!claim(file, destination, NULL, arena))
-        return fail(err, "%s: cannot write in its folder: %s", destination, strerror(errno));
+    if (!claim(file, destination, NULL, arena)) {
+        int cause = errno;
+        const char *folder = path_folder(arena, destination);
+        if (cause == EACCES || cause == EPERM || cause == EROFS)
+            return fail(err, "%s: the output folder '%s' is read-only (%s); name another with -o",
+                        destination, folder, strerror(cause));
+        return fail(err, "%s: cannot write in '%s': %s", destination, folder, strerror(cause));
+    }
     struct stat old;
     if (stat(destination, &old) == 0)
         fchmod(file->fd, old.st_mode & 0777);
