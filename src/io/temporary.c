@@ -5,6 +5,7 @@
 #include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -13,11 +14,14 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-static const int interrupts[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+/* What terminals, supervisors and batch schedulers end a process with. */
+static const int interrupts[] = {SIGHUP,  SIGINT,  SIGQUIT, SIGTERM,
+                                 SIGALRM, SIGUSR1, SIGUSR2, SIGXCPU};
 
 /* The program's only mutable globals, since a signal handler has no other way to find them. */
 static _Atomic(const char *) pending[8];
 static bool is_watching;
+static pthread_t owner;
 
 static void remove_pending(void)
 {
@@ -28,10 +32,27 @@ static void remove_pending(void)
     }
 }
 
+/* Only the thread that owns the files acts. Any other, such as one of ONNX Runtime's, would do so
+ * while interrupts are held, and remove the data that a model already points at. The handler stays
+ * in place until the files are gone, since `timeout` and impatient people signal twice. */
 static void on_interrupt(int number)
 {
+    if (!pthread_equal(pthread_self(), owner)) {
+        pthread_kill(owner, number);
+        return;
+    }
     remove_pending();
+    signal(number, SIG_DFL);
     raise(number);
+}
+
+static sigset_t interrupt_set(void)
+{
+    sigset_t set;
+    sigemptyset(&set);
+    for (size_t i = 0; i < COUNT(interrupts); i++)
+        sigaddset(&set, interrupts[i]);
+    return set;
 }
 
 static void watch_for_exit(void)
@@ -39,19 +60,18 @@ static void watch_for_exit(void)
     if (is_watching)
         return;
     is_watching = true;
+    owner = pthread_self();
     atexit(remove_pending);
-    struct sigaction action = {.sa_handler = on_interrupt, .sa_flags = (int)SA_RESETHAND}, old;
+    struct sigaction old, action = {.sa_mask = interrupt_set(), .sa_flags = SA_RESTART};
+    action.sa_handler = on_interrupt;
     for (size_t i = 0; i < COUNT(interrupts); i++)
-        if (sigaction(interrupts[i], NULL, &old) == 0 && old.sa_handler != SIG_IGN)
+        if (sigaction(interrupts[i], NULL, &old) == 0 && old.sa_handler == SIG_DFL)
             sigaction(interrupts[i], &action, NULL);
 }
 
 void hold_interrupts(bool hold)
 {
-    sigset_t set;
-    sigemptyset(&set);
-    for (size_t i = 0; i < COUNT(interrupts); i++)
-        sigaddset(&set, interrupts[i]);
+    sigset_t set = interrupt_set();
     pthread_sigmask(hold ? SIG_BLOCK : SIG_UNBLOCK, &set, NULL);
 }
 

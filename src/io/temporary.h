@@ -1,4 +1,5 @@
-/* Files that are written under a hidden name, and removed if the process is interrupted. */
+/* Files that are written under a hidden name, and removed if the process is interrupted.
+ * All must be handled by one thread. */
 #pragma once
 
 #include "base/error.h"
