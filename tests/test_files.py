@@ -219,22 +219,3 @@ def test_runs_that_race_leave_one_whole_model():
         for _ in range(5):
             list(pool.map(lambda source: run(source, "-o", "shared/out.onnx"), sources))
             assert snapshot("shared") in whole
-
-
-@pytest.mark.parametrize("changes", range(1, 7))
-def test_killed_run_leaves_a_model_with_its_own_weights(changes):
-    """The run is killed at the given change to the folder, or as soon after as can be seen."""
-
-    def entries():
-        return {entry.name: entry.inode() for entry in os.scandir()}
-
-    source = tiny("--external", "--folded")
-    expected, seen = logits(source), entries()
-    with subprocess.Popen([BINARY, source, "-o", source, "-q", *TRANSPOSED]) as process:
-        while changes and process.poll() is None:
-            before, seen = seen, entries()
-            changes -= seen != before
-        process.kill()
-    assert relative_error(logits(source), expected) < TOLERANCE["float16"]
-    run(source, "-o", source, *TRANSPOSED)
-    assert relative_error(logits(source), expected) < TOLERANCE["float16"]

@@ -33,6 +33,7 @@ static bool check_folder(Arena *arena, const char *path, Error *err)
 static bool check_names(Arena *arena, const Model *model, const char *path, const char *data_path,
                         Error *err)
 {
+    const char *input = model->sources.at[0]->path;
     if (!check_name(path, err) || !check_folder(arena, path, err))
         return false;
     if (holds_weights_of(arena, path, model))
@@ -41,9 +42,9 @@ static bool check_names(Arena *arena, const Model *model, const char *path, cons
         return true;
     if (!check_name(data_path, err))
         return false;
-    if (path_replaces(arena, data_path, model->path))
+    if (path_replaces(arena, data_path, input))
         return fail(err, "%s: is the input; choose another output name", data_path);
-    if (holds_weights_of(arena, data_path, model) && !path_replaces(arena, path, model->path))
+    if (holds_weights_of(arena, data_path, model) && !path_replaces(arena, path, input))
         return fail(err, "%s: holds the input's weights; choose another output name", data_path);
     const char *owner = path_real(arena, data_path) ? find_owner(arena, data_path, path) : NULL;
     return !owner || fail(err,
@@ -75,6 +76,22 @@ bool locate_data_files(const Model *model, const char *path, Map *links, Error *
                         "would refuse to load it",
                         real ? real : (*source)->path, path);
         *map_slot(links, source, sizeof(const Source *)) = (void *)location;
+    }
+    return true;
+}
+
+bool check_data_files_stayed(const Model *model, Error *err)
+{
+    EACH (each, model->sources) {
+        const Source *source = *each;
+        struct stat now;
+        if (!source->is_data_file)
+            continue;
+        if (stat(source->path, &now) != 0 || !is_same_file(&now, &source->status))
+            return fail(err, "--link-weights: %s was replaced or removed during the run",
+                        source->path);
+        if (!source_check_unchanged(source, err))
+            return false;
     }
     return true;
 }

@@ -11,3 +11,6 @@ MUST_CHECK bool check_destination(const Model *model, const char *path, const ch
 /* For each data file of the model, its location as seen from the folder of `path`; see Storage.
  * Fails if one does not lie under that folder. */
 MUST_CHECK bool locate_data_files(const Model *model, const char *path, Map *links, Error *err);
+
+/* Fails unless each data file's name still leads to the bytes that were read. */
+MUST_CHECK bool check_data_files_stayed(const Model *model, Error *err);

@@ -111,7 +111,8 @@ int lock_against_commits(const char *path)
     return lock_folder(path, LOCK_SH);
 }
 
-/* Renames reach the disk in the order in which they were made only if each is flushed. */
+/* Renames reach the disk in the order in which they were made only if each is flushed. Some file
+ * systems cannot flush a folder, and stopping between two renames would be worse than going on. */
 static bool rename_durably(Temporary *file, const char *path, int folder, Error *err)
 {
     if (!temporary_rename(file, path, err))
@@ -121,39 +122,71 @@ static bool rename_durably(Temporary *file, const char *path, int folder, Error 
     return true;
 }
 
+/* The staged data under a second hidden name: a hard link where there are any, else a copy. */
+static bool duplicate_data(Writer *writer, Error *err)
+{
+    if (temporary_link(&writer->duplicate, &writer->data, &writer->arena))
+        return true;
+    Source staged;
+    if (!source_open(&staged, writer->data.path, err))
+        return fail_in(err, "%s", writer->data.path);
+    int64_t size = staged.status.st_size;
+    Placement all = {tensor_in_file(&writer->arena, U8, 1, &size, &staged, 0)};
+    bool ok = stage_file(writer, &writer->duplicate, writer->data_path,
+                         &(FileLayout){{&all, 1}, (uint64_t)size}, &(Workers){1}, err);
+    close(staged.fd);
+    return ok;
+}
+
 /* The old graph must be gone before its data is, and the new one cannot name that data before it
  * is there. The interim graph bridges the two steps. */
-static bool replace_pair(Writer *writer, Temporary *second_name, int folder, Error *err)
+static bool replace_pair(Writer *writer, int folder, Error *err)
 {
     if (!rename_durably(&writer->interim, writer->path, folder, err))
         return false;
-    /* Without hard links there is a moment at which the model does not load. */
-    Temporary *data = second_name->path ? second_name : &writer->data;
-    if (rename_durably(data, writer->data_path, folder, err) &&
+    if (rename_durably(&writer->duplicate, writer->data_path, folder, err) &&
         rename_durably(&writer->final, writer->path, folder, err))
         return true;
-    /* Keep the file that makes the new model whole. */
-    temporary_keep(writer->data.path ? &writer->data : &writer->final);
+    /* The onnx package refuses a data file that has two names. */
+    if (!writer->duplicate.path)
+        unlink(writer->data_path);
+    const char *kept = writer->data.path;
+    temporary_keep(&writer->data);
+    return fail_in(err, "%s is the new model, but has its weights in %s until it is written again",
+                   writer->path, kept);
+}
+
+static bool add_files(Writer *writer, int folder, Error *err)
+{
+    if (writer->data_path && !rename_durably(&writer->data, writer->data_path, folder, err))
+        return false;
+    if (rename_durably(&writer->final, writer->path, folder, err))
+        return true;
+    if (writer->data_path)
+        unlink(writer->data_path);
     return false;
+}
+
+static bool commit_under_lock(Writer *writer, int folder, Error *err)
+{
+    /* Another run may have committed since the plan was checked. */
+    if (!check_destination(writer->model, writer->path, writer->data_path, err) ||
+        (writer->layout.linked.count && !check_data_files_stayed(writer->model, err)))
+        return false;
+    bool replaces_pair = writer->data_path && exists(writer->path);
+    if (replaces_pair && !duplicate_data(writer, err))
+        return false;
+    int flushed = replaces_files(writer) ? folder : -1;
+    hold_interrupts(true);
+    bool ok = replaces_pair ? replace_pair(writer, flushed, err) : add_files(writer, flushed, err);
+    hold_interrupts(false);
+    return ok;
 }
 
 bool writer_commit(Writer *writer, Error *err)
 {
     int folder = lock_folder(writer->path, LOCK_EX);
-    bool replaces_pair = writer->data_path && exists(writer->path);
-    Temporary second_name = {0};
-    if (replaces_pair && !temporary_link(&second_name, &writer->data, &writer->arena))
-        second_name.path = NULL;
-    int flushed = replaces_files(writer) ? folder : -1;
-
-    hold_interrupts(true);
-    bool ok = replaces_pair ? replace_pair(writer, &second_name, flushed, err)
-                            : (!writer->data_path ||
-                               rename_durably(&writer->data, writer->data_path, flushed, err)) &&
-                                  rename_durably(&writer->final, writer->path, flushed, err);
-    temporary_remove(&second_name);
-    temporary_remove(&writer->data);
-    hold_interrupts(false);
+    bool ok = commit_under_lock(writer, folder, err);
     if (folder >= 0)
         close(folder);
     return ok;
@@ -162,6 +195,7 @@ bool writer_commit(Writer *writer, Error *err)
 void writer_free(Writer *writer)
 {
     temporary_remove(&writer->data);
+    temporary_remove(&writer->duplicate);
     temporary_remove(&writer->interim);
     temporary_remove(&writer->final);
     buffer_free(&writer->skeleton.bytes);

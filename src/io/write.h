@@ -14,8 +14,9 @@ typedef struct Writer {
     Map links;
     Storage storage;
     Layout layout;
-    /* `interim` is the model with `data` under its hidden name. */
-    Temporary data, interim, final;
+    /* `interim` is the model with `data` under its hidden name. `duplicate` takes the data's real
+     * name while `interim` still needs the hidden one. */
+    Temporary data, duplicate, interim, final;
 } Writer;
 
 /* Lays the files out and checks their names. Call writer_free() whatever the outcome. */
