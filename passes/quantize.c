@@ -86,20 +86,39 @@ static bool check_format(Rewriter *rw, Dtype dtype)
                 dtype_name(dtype), join(rw->arena, ways, ", "));
 }
 
+static bool is_lookup(const Use *use)
+{
+    return use->node && use->node->op == OP_Gather && use_index(use) == 0 &&
+           attr_int(use->node, "axis", 0) == 0;
+}
+
+/* The weights whose rows are looked up. */
+static Values find_tables(const Graph *graph, Arena *arena)
+{
+    Values tables = {0};
+    EACH (weight, graph->initializers) {
+        bool is_table = false;
+        EACH_USE (use, *weight)
+            is_table |= is_lookup(use);
+        if (is_table && !(*weight)->as_input)
+            PUSH(arena, &tables, *weight);
+    }
+    return tables;
+}
+
 /* The one lookup of a table that the head multiplies by, be it the same tensor or a transposed
  * copy. */
-static bool find_tied_lookup(Rewriter *rw, const Projection *projection, Node **lookup)
+static bool find_tied_lookup(Rewriter *rw, const Projection *projection, Values tables,
+                             Node **lookup)
 {
     *lookup = NULL;
-    EACH (table, rw->root->graph->initializers) {
-        if ((*table)->as_input || (*table)->tensor->size != projection->weight->size)
+    EACH (table, tables) {
+        if ((*table)->tensor->size != projection->weight->size)
             continue;
         EACH_USE (use, *table) {
             bool equal = false;
-            if (use->node && use->node->op == OP_Gather && use_index(use) == 0 &&
-                attr_int(use->node, "axis", 0) == 0 &&
-                !tensors_equal((*table)->tensor, projection->weight, &rw->settings->workers, &equal,
-                               rw->err))
+            if (is_lookup(use) && !tensors_equal((*table)->tensor, projection->weight,
+                                                 &rw->settings->workers, &equal, rw->err))
                 return false;
             *lookup = equal ? use->node : *lookup;
         }
@@ -228,12 +247,13 @@ static Stored *store_quantized(Rewriter *rw, const Projection *projection)
     return stored;
 }
 
-static bool quantize_projection(Rewriter *rw, const Projection *projection)
+static bool quantize_projection(Rewriter *rw, const Projection *projection, Values tables)
 {
     Node *node = rw->root, *lookup;
     Stored *stored;
     if (!check_format(rw, projection->weight->dtype) ||
-        !find_tied_lookup(rw, projection, &lookup) || !(stored = store_quantized(rw, projection)))
+        !find_tied_lookup(rw, projection, tables, &lookup) ||
+        !(stored = store_quantized(rw, projection)))
         return false;
     if (lookup && can_share(rw, projection, lookup, stored->quantized->block))
         share_with_lookup(rw, lookup, stored->quantized, stored->values);
@@ -250,10 +270,11 @@ static bool quantize_projection(Rewriter *rw, const Projection *projection)
 bool quantize_weights(Rewriter *rw)
 {
     EACH_GRAPH (graph, rw->model) {
+        Values tables = find_tables(graph, rw->arena);
         EACH_NODE (node, graph) {
             Projection projection = {0};
             rw->root = node;
-            if (is_candidate(rw, &projection) && !quantize_projection(rw, &projection))
+            if (is_candidate(rw, &projection) && !quantize_projection(rw, &projection, tables))
                 return false;
         }
     }
