@@ -10,10 +10,7 @@ enum { FP4_BLOCK = 16, FP4_FACTOR = 3, FP4_INPUT_SCALE = 4 };
 /* Set if --quantize made these codes. It knows more of them than their node says. */
 static const Quantized *made_here(const Rewriter *rw, const Tensor *codes)
 {
-    EACH (quantized, rw->ledger->quantized)
-        if ((*quantized)->family.members[CODES] == codes)
-            return *quantized;
-    return NULL;
+    return map_get(&rw->shared, &codes, sizeof(const Tensor *));
 }
 
 static bool read_integers(Rewriter *rw, Packed *weight)
@@ -133,6 +130,9 @@ static bool take_product(Rewriter *rw)
 
 bool take_quantized_products(Rewriter *rw)
 {
+    EACH (quantized, rw->ledger->quantized)
+        *map_slot(&rw->shared, &(*quantized)->family.members[CODES], sizeof(const Tensor *)) =
+            (void *)*quantized;
     apply_rule(rw, take_product);
     warn_if_fruitless(rw, "the model has no quantized projection; add --quantize");
     return true;
