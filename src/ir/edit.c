@@ -61,12 +61,15 @@ void redirect_use(Use *use, Value *value)
         *(use->previous ? &use->previous->next : &use->value->uses) = use->next;
         if (use->next)
             use->next->previous = use->previous;
+        use->value->output_uses -= !use->node;
     }
     *use = (Use){value, use->node, NULL, value ? value->uses : NULL};
     if (use->next)
         use->next->previous = use;
-    if (value)
+    if (value) {
         value->uses = use;
+        value->output_uses += !use->node;
+    }
 }
 
 void add_graph_output(Graph *graph, Value *value, const Declaration *declared)

@@ -71,10 +71,7 @@ Graph *graph_after(const Graph *graph)
 
 bool is_graph_output(const Value *value)
 {
-    EACH_USE (use, value)
-        if (!use->node)
-            return true;
-    return false;
+    return value->output_uses > 0;
 }
 
 Node *sole_reader(const Value *value)

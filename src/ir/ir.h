@@ -56,6 +56,7 @@ struct Value {
     const Declaration *described; /* its value_info */
     bool stays_float;             /* a weight that is not to be quantized */
     Use *uses;                    /* those in subgraphs too */
+    uint32_t output_uses;         /* how many of them are graph outputs */
     Type type;
 };
 
