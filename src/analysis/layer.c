@@ -42,13 +42,13 @@ static bool check_precision(Values values, Dtype dtype, Error *why)
     return true;
 }
 
-static bool check_cache(const Decoder *decoder, const Cache *cache, Error *why)
+static bool check_cache(const Cache *cache, Error *why)
 {
     if (made_by(cache->past, OP_Cast))
         return fail(why, "its cache goes in as %s and comes out as %s",
                     dtype_name(input(cache->past->producer, 0)->type.dtype),
                     dtype_name(cache->past->type.dtype));
-    if (!cache->past || !contains(decoder->caches, cache->past) || cache->past->type.rank != 4)
+    if (!cache->past || !is_cache_input(cache->past) || cache->past->type.rank != 4)
         return fail(why, "it has no key/value cache of shape [batch, heads, past, size] among the "
                          "graph's inputs");
     if (!cache->present || !is_graph_output(cache->present))
@@ -79,7 +79,7 @@ static bool find_concat_cache(const Decoder *decoder, Value *operand, Arena *are
         return fail(why, "its keys or values come from %s '%s', not straight from a growing cache",
                     present->producer->type, node_label(present->producer));
     *cache = extends ? (Cache){input(concat, 0), present, input(concat, 1)} : (Cache){0};
-    return check_cache(decoder, cache, why);
+    return check_cache(cache, why);
 }
 
 static bool check_cache_read(const Decoder *decoder, const Layer *layer, bool of_keys, Arena *arena,
@@ -108,7 +108,7 @@ static bool find_caches(const Decoder *decoder, Arena *arena, Layer *layer, Erro
     layer->keys = (Cache){input(node, ATTENTION_PAST_KEY), output(node, 1), attention->key};
     layer->values = (Cache){input(node, ATTENTION_PAST_VALUE), output(node, 2), attention->value};
     layer->cache_heads.by_token = layer->query_heads.by_token = attention->query->type.rank == 3;
-    return check_cache(decoder, &layer->keys, why) && check_cache(decoder, &layer->values, why) &&
+    return check_cache(&layer->keys, why) && check_cache(&layer->values, why) &&
            check_private((Values){&layer->keys.present, 1}, NULL, layer->keys.present, why) &&
            check_private((Values){&layer->values.present, 1}, NULL, layer->values.present, why);
 }

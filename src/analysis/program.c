@@ -173,7 +173,8 @@ const Program *compile_program(const Decoder *decoder, Value *value, Arena *aren
 {
     /* Name the input, rather than some operator on the way to it. */
     Sources foreign = is_activation(decoder, value) ? sources_of(&decoder->flow, value) : 0;
-    EACH (other, value->graph->model->graph->inputs) {
+    Values inputs = foreign ? value->graph->model->graph->inputs : (Values){0};
+    EACH (other, inputs) {
         if (foreign & sources_of(&decoder->flow, *other) && is_activation(decoder, *other)) {
             error_set(why, "depends on input '%s'", (*other)->name);
             return NULL;
