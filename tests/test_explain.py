@@ -85,7 +85,7 @@ def test_layers_keep_their_numbers_after_one_that_is_not_fused():
     def blind(d):
         return d.g.Less(d.key_slot, d.query_slot)
 
-    model = Decoder(dtype=np.float16, qk_norm="", rules=(blind, causal)).build()
+    model = Decoder(dtype=np.float16, qk_norm="before-transpose", rules=(blind, causal)).build()
     result = rewrite(model, "--ep", "cuda", "--max-seq-len", 64)
     assert "left layer 0" in result.reason("gqa")
     assert "left layer 1" in result.reason("qk-norm")
