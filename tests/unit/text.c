@@ -9,6 +9,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+enum { MOST_INVENTED = 1 << 18, PERIOD = 61 };
+
 typedef struct Parser {
     Arena arena;
     const char *text, *at;
@@ -158,7 +160,30 @@ static Onnx__TypeProto__Tensor *parse_type(Parser *p)
     return type;
 }
 
-/* {number, ...} */
+/* For a tensor that was printed without its elements. No two tensors get the same ones. */
+static void invent_elements(Parser *p, const Onnx__TensorProto *tensor, Buffer *bytes)
+{
+    Dtype dtype = (Dtype)tensor->data_type;
+    int64_t count = 1;
+    for (size_t i = 0; i < tensor->n_dims; i++)
+        count = MIN(count * MIN(tensor->dims[i], MOST_INVENTED + 1), MOST_INVENTED + 1);
+    if (count > MOST_INVENTED)
+        expected(p, "the elements of so large a tensor");
+    if (p->failed)
+        return;
+    size_t size = (size_t)count * dtype_bits(dtype) / 8, period = PERIOD * dtype_bits(dtype) / 8;
+    char *elements = buffer_extend(bytes, size);
+    unsigned seed = (unsigned)(p->at - p->text);
+    for (size_t i = 0; i < MIN((size_t)count, PERIOD); i++) {
+        int n = rand_r(&seed) % 128;
+        number_store(dtype, elements, i,
+                     dtype_is_float(dtype) ? (Number){.f = n / 64.0 - 1} : (Number){.i = n});
+    }
+    for (size_t done = period; done < size; done *= 2)
+        memcpy(elements + done, elements, MIN(done, size - done));
+}
+
+/* {number, ...} or, literally, {...} */
 static Onnx__TensorProto *parse_tensor(Parser *p, const Onnx__TypeProto__Tensor *type, char *name)
 {
     Onnx__TensorProto *tensor = MESSAGE(p, tensor_proto);
@@ -172,6 +197,8 @@ static Onnx__TensorProto *parse_tensor(Parser *p, const Onnx__TypeProto__Tensor 
 
     Buffer bytes = {0};
     expect(p, "{");
+    if (take(p, "..."))
+        invent_elements(p, tensor, &bytes);
     while (has_item(p, bytes.size, "}"))
         number_store(dtype, buffer_extend(&bytes, dtype_bits(dtype) / 8), 0,
                      parse_number(p, dtype_is_float(dtype)));

@@ -1,5 +1,6 @@
 /* ONNX text, as io/print.h writes it, with `#` comments. Elements of the 16-bit float types are
- * numbers here, as they are there, and not bit patterns. */
+ * numbers here, as they are there, and not bit patterns. Where elements were left out, as `{...}`,
+ * some are made up. */
 #pragma once
 
 #include "base/buffer.h"
