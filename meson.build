@@ -185,6 +185,10 @@ if has_cuda
   subdir('bench')
 endif
 
+if get_option('fuzz')
+  subdir('fuzz')
+endif
+
 cmocka = dependency('cmocka', required: false)
 if cmocka.found()
   subdir('tests')
