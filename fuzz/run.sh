@@ -11,10 +11,13 @@ models=()
 cd "$(dirname "$0")/.."
 build=${BUILD:-build-fuzz}
 
+# Tracing comparisons costs much in the loops over elements, and guides only changes of bytes.
+flags=(-fsanitize=fuzzer-no-link -fno-sanitize-coverage=trace-cmp -fno-sanitize-recover=all
+    -gline-tables-only)
 [[ -f $build/build.ninja ]] ||
     CC=clang meson setup "$build" -Dfuzz=true -Dcuda=disabled -Doptimization=1 \
         -Db_sanitize=address,undefined -Db_lundef=false \
-        -Dc_args='-fsanitize=fuzzer-no-link -fno-sanitize-recover=all -gline-tables-only'
+        -Dc_args="${flags[*]}"
 ninja -C "$build" rewrite fuzz/{wire,text,external}
 
 # Copies standard input behind a header that chooses options; see harness.h.
