@@ -199,6 +199,8 @@ static Shape split(Call call, Shape x, int result)
 
 static Shape gather(Shape x, const Type *indices, int axis)
 {
+    if (axis < 0)
+        return unknown_shape(x.dtype);
     Shape shape = {x.dtype};
     append(&shape, x.dims, axis);
     append(&shape, indices->dims, indices->rank);

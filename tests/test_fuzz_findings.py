@@ -1,0 +1,40 @@
+"""Odd models that must not crash or stall the tool, of the kinds that the targets in fuzz/ make.
+
+Some faults show only in a build with the sanitizers.
+"""
+
+import numpy as np
+from support.cli import rewrite
+from support.graph import Graph
+
+MS = "com.microsoft"
+
+
+def embedded(g):
+    return g.Gather(g.weight(8, 16), g.input("ids", ["batch", "sequence"], np.int64))
+
+
+def with_cache(g, layer=0):
+    """The cache's inputs, and the names of an attention's outputs."""
+    past = [g.input(f"past_{part}.{layer}", ["batch", 1, "past", 8]) for part in ("key", "value")]
+    return past, [g.output(f"{name}.{layer}") for name in ("y", "present_key", "present_value")]
+
+
+def attend(g, qkv, **attrs):
+    past, out = with_cache(g)
+    last = g.cast(g.ReduceSum(g.input("mask", ["batch", "slots"], np.int64), [1]), np.int32)
+    operands = *qkv, *past, last, g.input("total", [], np.int32)
+    g.GroupQueryAttention(*operands, domain=MS, out=out, num_heads=1, kv_num_heads=1, **attrs)
+    return out[0]
+
+
+def test_gather_from_a_value_of_unknown_rank():
+    g = Graph()
+    g.output(g.Gather(g.input("x", None), [0]))
+    assert rewrite(g.model()).ops == {"Gather": 1}
+
+
+def quantized(g, x, outputs):
+    """A product that states its width, whatever its weight holds."""
+    codes = g.rng.integers(0, 256, (8, 1, 8), np.uint8)
+    return g.MatMulNBits(x, codes, g.random(8, 1), domain=MS, K=16, N=outputs, block_size=16)
