@@ -4,7 +4,8 @@ Some faults show only in a build with the sanitizers.
 """
 
 import numpy as np
-from support.cli import rewrite
+from support.cli import refuse, rewrite, save
+from support.decoder import Decoder
 from support.graph import Graph
 
 MS = "com.microsoft"
@@ -32,6 +33,14 @@ def test_gather_from_a_value_of_unknown_rank():
     g = Graph()
     g.output(g.Gather(g.input("x", None), [0]))
     assert rewrite(g.model()).ops == {"Gather": 1}
+
+
+def test_binary_operator_with_a_third_operand():
+    class ScaledTwice(Decoder):
+        def rotate(self, x, part):
+            return self.g.Mul(2.0, 3.0, x)
+
+    assert "Mul takes 2 inputs, and has 3" in refuse(save(ScaledTwice(layers=1).build()))
 
 
 def quantized(g, x, outputs):

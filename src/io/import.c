@@ -171,7 +171,8 @@ static bool create_node(Scope *scope, const Onnx__NodeProto *proto)
     return *type || fail(scope->err, "node '%s' has no operator", node_label(node));
 }
 
-/* Passes rely on the operands that a known operator cannot do without. */
+/* Passes rely on the operands that a known operator cannot do without, and on "the other operand"
+ * of a binary one being the only other. */
 static bool check_operands(const Node *node, Error *err)
 {
     bool all_needed = op_is(node->op, BROADCASTS) || node->op == OP_Concat;
@@ -179,6 +180,10 @@ static bool check_operands(const Node *node, Error *err)
          i++)
         if (!input(node, i))
             return fail(err, "%s lacks input %d", node->type, i);
+    if (op_is(node->op, BROADCASTS) && op_inputs(node->op) > 1 &&
+        node->input_count > op_inputs(node->op))
+        return fail(err, "%s takes %d inputs, and has %d", node->type, op_inputs(node->op),
+                    node->input_count);
     if (node->op != OP_UNKNOWN && node->op != OP_If && !output(node, 0))
         return fail(err, "%s has no output", node->type);
     return true;
