@@ -43,7 +43,21 @@ def test_binary_operator_with_a_third_operand():
     assert "Mul takes 2 inputs, and has 3" in refuse(save(ScaledTwice(layers=1).build()))
 
 
+def test_axis_longer_than_any_tensor():
+    g = Graph(23)
+    angles = g.input("angles", ["batch", "sequence", 2**62])
+    g.output(g.RotaryEmbedding(g.input("x", ["batch", "sequence", 8]), angles, angles))
+    assert "its shapes are not known" in refuse(save(g.model()), "--ep", "qnn")
+
+
 def quantized(g, x, outputs):
     """A product that states its width, whatever its weight holds."""
     codes = g.rng.integers(0, 256, (8, 1, 8), np.uint8)
     return g.MatMulNBits(x, codes, g.random(8, 1), domain=MS, K=16, N=outputs, block_size=16)
+
+
+def test_projections_that_claim_the_largest_width():
+    g = Graph()
+    x = embedded(g)
+    attend(g, [quantized(g, x, 2**63 - 1) for _ in range(3)])
+    assert "do not come from a projection" in rewrite(g.model()).reason("pack-qkv")

@@ -64,7 +64,8 @@ bool projection_at(Node *node, Projection *projection)
         return false;
     *projection = (Projection){node, input(node, 0), output(node, 0), input(node, 1),
                                .outputs = attr_int(node, "N", 0)};
-    if (node->op != OP_MatMulNBits && !read_float_weight(projection))
+    if (node->op == OP_MatMulNBits ? projection->outputs < 0 || projection->outputs > INT32_MAX
+                                   : !read_float_weight(projection))
         return false;
     const Value *own_bias = input(node, node->op == OP_MatMulNBits ? NBITS_BIAS : 2);
     if (own_bias)

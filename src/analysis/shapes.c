@@ -3,6 +3,10 @@
 #include "analysis/elements.h"
 #include "analysis/shape_rules.h"
 
+/* No tensor has a longer axis. One that claims to counts as unknown, so that passes can compute
+ * with sizes and not overflow. */
+#define LARGEST_SIZE ((int64_t)1 << 40)
+
 Dim new_symbol(Model *model, Role role, Value *input, int axis)
 {
     return dim_symbol(&model->arena, (Symbol){model->symbol_count++, role, input, axis});
@@ -12,7 +16,7 @@ static void set_shape(Value *value, Shape shape)
 {
     Model *model = value->graph->model;
     for (int i = 0; i < shape.rank; i++)
-        if (dim_is_unknown(shape.dims[i]))
+        if (dim_is_unknown(shape.dims[i]) || shape.dims[i].constant > LARGEST_SIZE)
             shape.dims[i] = new_symbol(model, NO_ROLE, NULL, 0);
     /* A runtime refuses value_info of the wrong element type, so that much can be trusted. */
     if (!shape.dtype && value->described)
