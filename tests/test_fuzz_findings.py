@@ -50,6 +50,14 @@ def test_axis_longer_than_any_tensor():
     assert "its shapes are not known" in refuse(save(g.model()), "--ep", "qnn")
 
 
+def test_fixed_prompt_too_long_to_probe():
+    g = Graph(23)
+    x = g.input("x", [1, 1, 2**16, 8])
+    past, out = with_cache(g)
+    g.Attention(x, x, x, "", *past, is_causal=1, out=out)
+    assert "the mask is too large to check" in rewrite(g.model()).reason("gqa")
+
+
 def quantized(g, x, outputs):
     """A product that states its width, whatever its weight holds."""
     codes = g.rng.integers(0, 256, (8, 1, 8), np.uint8)

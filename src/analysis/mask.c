@@ -12,6 +12,7 @@ enum {
     LONG_PAST = 1 << 15,    /* longer than any window that no constant gives away */
     LONGEST_PAST = 1 << 20, /* the largest constant that can be probed */
     LONGEST_PROMPT = 1024,
+    MOST_SCORES = 1 << 28, /* of a head on a probe; only sizes that the model fixes give more */
 };
 
 typedef enum Sight { HIDDEN, SEEN, BIASED } Sight;
@@ -69,6 +70,8 @@ static Outcome run_masks(Masks *masks, Probe probe)
     masks->probe = probe;
     masks->varies_by_head = false;
     int64_t batch = probe.sizes[ROLE_BATCH], sequence = probe.sizes[ROLE_SEQUENCE];
+    if ((double)batch * (double)MAX(sequence, 1) * (double)probe_total(&probe) > MOST_SCORES)
+        return TOO_LARGE;
     for (size_t i = 0; i < masks->attention->masks.count; i++) {
         const Value *against = masks->attention->masks.at[i].scores;
         Array *value = &masks->values[i], *scores = &masks->scores[i];
