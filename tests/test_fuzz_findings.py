@@ -58,6 +58,15 @@ def test_fixed_prompt_too_long_to_probe():
     assert "the mask is too large to check" in rewrite(g.model()).reason("gqa")
 
 
+def test_countless_paths_behind_a_projection():
+    g = Graph()
+    y = g.MatMul(g.input("x", ["rows", 32]), g.weight(32, 8))
+    for _ in range(7):
+        y = g.Sum(*[y] * 40)
+    g.output(y)
+    assert rewrite(g.model(), "--quantize", "int4").ops["MatMulNBits"] == 1
+
+
 def quantized(g, x, outputs):
     """A product that states its width, whatever its weight holds."""
     codes = g.rng.integers(0, 256, (8, 1, 8), np.uint8)

@@ -3,8 +3,13 @@
 /* A head that samples inside the graph reaches TopK too, but has more outputs. */
 enum { FARTHEST = 6, MOST_EXPERTS = 4096 };
 
-static bool reaches_choice(const Value *value, int steps, Arena *arena, Nodes *path)
+/* `known` keeps the answers, since there may be far more ways to a value than there are nodes. */
+static bool reaches_choice(const Value *value, int steps, Map *known, Arena *arena, Nodes *path)
 {
+    const uint32_t key[] = {value->id, (uint32_t)steps};
+    const bool *answer = map_get(known, key, sizeof key);
+    if (answer)
+        return *answer;
     bool reaches = false;
     EACH_USE (use, value) {
         Node *node = use->node;
@@ -14,17 +19,21 @@ static bool reaches_choice(const Value *value, int steps, Arena *arena, Nodes *p
             reaches |= use_index(use) == 1;
         } else if (node->op == OP_TopK ||
                    (steps && output(node, 0) &&
-                    reaches_choice(output(node, 0), steps - 1, arena, path))) {
+                    reaches_choice(output(node, 0), steps - 1, known, arena, path))) {
             PUSH(arena, path, node);
             reaches = true;
         }
     }
+    *map_slot(known, key, sizeof key) = arena_copy(known->arena, &reaches, 1, sizeof reaches);
     return reaches;
 }
 
 bool chooses_experts(const Value *result, Arena *arena, Nodes *path)
 {
     Dim width = result->type.rank > 0 ? result->type.dims[result->type.rank - 1] : dim_unknown();
-    return !(dim_is_number(width) && width.constant > MOST_EXPERTS) &&
-           reaches_choice(result, FARTHEST, arena, path);
+    Arena scratch = {0};
+    bool chooses = !(dim_is_number(width) && width.constant > MOST_EXPERTS) &&
+                   reaches_choice(result, FARTHEST, &(Map){&scratch}, arena, path);
+    arena_free(&scratch);
+    return chooses;
 }
