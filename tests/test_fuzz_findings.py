@@ -78,3 +78,11 @@ def test_projections_that_claim_the_largest_width():
     x = embedded(g)
     attend(g, [quantized(g, x, 2**63 - 1) for _ in range(3)])
     assert "do not come from a projection" in rewrite(g.model()).reason("pack-qkv")
+
+
+def test_projection_with_a_reader_that_has_no_first_output():
+    g = Graph()
+    y = g.MatMul(embedded(g), g.weight(16, 24))
+    g.output(g.op("Watch", y, domain="custom", out=["", "seen"])[1])
+    attend(g, [g.cut(y, start, start + 8) for start in (8, 0, 16)])
+    assert rewrite(g.model()).ops["Slice"] == 3

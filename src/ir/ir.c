@@ -79,6 +79,8 @@ bool is_graph_output(const Value *value)
 
 Node *sole_reader(const Value *value)
 {
+    if (!value)
+        return NULL;
     Node *reader = NULL;
     EACH_USE (use, value) {
         if (use->node && op_is(use->node->op, MEASURES))

@@ -210,7 +210,7 @@ static inline bool is_used(const Value *value)
 
 bool is_graph_output(const Value *value);
 /* The one node that reads a value's elements, if there is just one and the value is no graph
- * output. Readers of its shape alone do not count. */
+ * output. Readers of its shape alone do not count, and an omitted value has none. */
 Node *sole_reader(const Value *value);
 bool has_subgraphs(const Node *node);
 /* Calls `visit` on each input of the node, and on each value of the node's graph or an outer one
