@@ -6,6 +6,18 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* To AddressSanitizer a chunk is one block, unless it is told of the gaps between ours. */
+#ifndef __has_feature
+#define __has_feature(feature) 0
+#endif
+#if defined(__SANITIZE_ADDRESS__) || __has_feature(address_sanitizer)
+#include <sanitizer/asan_interface.h>
+enum { GAP = 16 };
+#else
+#define ASAN_POISON_MEMORY_REGION(start, size) ((void)0)
+enum { GAP = 0 };
+#endif
+
 enum { CHUNK_SIZE = 32 << 10, ALIGNMENT = 8, FIRST_CAPACITY = 4 };
 
 typedef struct Chunk {
@@ -46,15 +58,16 @@ static char *add_chunk(Arena *arena, size_t size)
 
 void *arena_alloc(Arena *arena, size_t count, size_t size)
 {
-    size_t bytes = (checked_size(count, size) + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
+    size_t bytes = (checked_size(count, size) + GAP + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
     if (bytes > CHUNK_SIZE / 4)
-        return add_chunk(arena, bytes);
+        return add_chunk(arena, count * size);
     if (bytes > arena->left) {
         arena->next = add_chunk(arena, CHUNK_SIZE);
         arena->left = CHUNK_SIZE;
     }
     arena->next += bytes;
     arena->left -= bytes;
+    ASAN_POISON_MEMORY_REGION(arena->next - bytes + count * size, bytes - count * size);
     return arena->next - bytes;
 }
 
