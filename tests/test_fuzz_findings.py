@@ -4,6 +4,7 @@ Some faults show only in a build with the sanitizers.
 """
 
 import numpy as np
+import pytest
 from support.cli import refuse, rewrite, save
 from support.decoder import Decoder
 from support.graph import Graph
@@ -33,6 +34,14 @@ def test_gather_from_a_value_of_unknown_rank():
     g = Graph()
     g.output(g.Gather(g.input("x", None), [0]))
     assert rewrite(g.model()).ops == {"Gather": 1}
+
+
+@pytest.mark.parametrize("dtype", [bool, np.int32, np.uint64])
+def test_attention_on_integers_is_not_lowered(dtype):
+    g = Graph(23, dtype)
+    x = g.input("x", ["batch", 1, "sequence", 8])
+    g.output(g.Attention(x, x, x, is_causal=1))
+    assert "not a float type" in refuse(save(g.model()), "--ep", "qnn")
 
 
 def test_binary_operator_with_a_third_operand():

@@ -68,9 +68,12 @@ static bool lower_node(Rewriter *rw, Capability lacking)
             "%s: %s cannot run %s '%s' on %s; start from the model that this one was made from",
             rw->model->path, target->provider->name, node->type, node_label(node),
             dtype_name(node_needs(node).dtype));
-    const char *obstacle = !lowering                 ? "there is no lowering for it"
-                           : !node_needs(node).dtype ? "its type is not known"
-                                                     : lowering(rw);
+    Dtype dtype = node_needs(node).dtype;
+    bool is_computable = dtype_is_float(dtype) || node->op == OP_TensorScatter;
+    const char *obstacle = !lowering        ? "there is no lowering for it"
+                           : !dtype         ? "its type is not known"
+                           : !is_computable ? "its type is not a float type"
+                                            : lowering(rw);
     rw->tally->taken++;
     return !obstacle || fail(rw->err, "%s: %s '%s' cannot be lowered for %s, which lacks %s: %s",
                              rw->model->path, node->type, node_label(node), target->provider->name,
