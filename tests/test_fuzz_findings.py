@@ -5,6 +5,7 @@ Some faults show only in a build with the sanitizers.
 
 import numpy as np
 import pytest
+from onnx import numpy_helper
 from support.cli import refuse, rewrite, save
 from support.decoder import Decoder
 from support.graph import Graph
@@ -65,6 +66,14 @@ def test_fixed_prompt_too_long_to_probe():
     past, out = with_cache(g)
     g.Attention(x, x, x, "", *past, is_causal=1, out=out)
     assert "the mask is too large to check" in rewrite(g.model()).reason("gqa")
+
+
+def test_lowered_window_of_the_largest_integer():
+    g = Graph()
+    attend(g, [g.input("x", ["batch", "sequence", 8])] * 3, local_window_size=2**63 - 1)
+    result = rewrite(g.model(), "--ep", "qnn")
+    (within,) = result.nodes("Less")
+    assert numpy_helper.to_array(result.initializer(within.input[1])) == 2**31 - 1
 
 
 def test_countless_paths_behind_a_projection():

@@ -233,7 +233,8 @@ static Value *emit_present(Rewriter *rw, Value *past, Value *fresh, Value *start
 static void expand_gqa(Rewriter *rw, Core core)
 {
     Node *gqa = rw->root;
-    int64_t window = attr_int(gqa, "local_window_size", -1);
+    /* The operator's lengths have 32 bits, so a wider window hides no more. */
+    int64_t window = MIN(attr_int(gqa, "local_window_size", -1), INT32_MAX);
     Value *count = size_of(rw, input(gqa, GQA_QUERY), 1), *starts = emit_starts(rw, gqa, count),
           *slots = slots_from(rw, starts, count);
     Value *fresh[3];
