@@ -10,7 +10,7 @@
 
 #include <string.h>
 
-enum { QKV = 3, LONGEST_PATH = 64 };
+enum { QKV = 3, LONGEST_PATH = 64, MOST_COLUMNS = 1 << 20 };
 
 /* A projection's tensors, each with the outputs along its first axis; NULL where it has none. */
 enum { WEIGHT = CODES, BIAS = ZERO_POINTS + 1, PARTS };
@@ -178,6 +178,8 @@ static Value *columns_of(Rewriter *rw, const Value *value, Int64s *columns)
         input(node, 0)->type.rank != 3 || !dim_is_number(last_dim(input(node, 0))))
         return NULL;
     int64_t count = last_dim(value).constant, first = 0;
+    if (count > MOST_COLUMNS)
+        return NULL;
     const Tensor *indices = node->op == OP_Gather ? constant_of(input(node, 1)) : NULL;
     Slicing slicing;
     if (node->op == OP_Slice && slicing_of((Call){node}, &slicing) && slicing.axes == 1 << 2 &&

@@ -104,3 +104,10 @@ def test_projection_with_a_reader_that_has_no_first_output():
     g.output(g.op("Watch", y, domain="custom", out=["", "seen"])[1])
     attend(g, [g.cut(y, start, start + 8) for start in (8, 0, 16)])
     assert rewrite(g.model()).ops["Slice"] == 3
+
+
+def test_projection_cut_into_more_columns_than_fit_in_memory():
+    g = Graph()
+    y = g.MatMul(embedded(g), g.weight(16, 24))
+    attend(g, g.Split(y, [2**39] * 3, axis=2, out=3))
+    assert rewrite(g.model()).ops["Split"] == 1
