@@ -39,6 +39,8 @@ static bool check_layer(Rewriter *rw, const Attention *attention, int64_t *lengt
         return fail(rw->err, "attention '%s' did not fuse%s%s", node_label(gqa),
                     fusion->left.count ? ": " : "",
                     fusion->left.count ? fusion->left.at[0].reason : "");
+    if (!input(gqa, GQA_LAST_SLOTS) || !input(gqa, GQA_TOTAL))
+        return fail(rw->err, "'%s' lacks the inputs that give its lengths", node_label(gqa));
     for (int i = 0; i < 2; i++) {
         const Value *past = input(gqa, GQA_PAST_KEY + i), *present = output(gqa, 1 + i);
         if (!past || !past->as_input || past->type.rank != 4 || !present ||

@@ -111,3 +111,11 @@ def test_projection_cut_into_more_columns_than_fit_in_memory():
     y = g.MatMul(embedded(g), g.weight(16, 24))
     attend(g, g.Split(y, [2**39] * 3, axis=2, out=3))
     assert rewrite(g.model()).ops["Split"] == 1
+
+
+def test_static_cache_of_a_layer_without_lengths():
+    g = Graph()
+    y = attend(g, [embedded(g)] * 3)
+    past, out = with_cache(g, layer=1)
+    g.GroupQueryAttention(y, y, y, *past, domain=MS, out=out, num_heads=1, kv_num_heads=1)
+    assert "lacks the inputs" in refuse(save(g.model()), "--features", "static-cache")
