@@ -203,6 +203,10 @@ if has_cuda
   subdir('bench')
 endif
 
+if get_option('fuzz')
+  subdir('fuzz')
+endif
+
 cmocka = dependency('cmocka', required: false)
 if cmocka.found() and not get_option('wheel')
   subdir('tests')

@@ -217,7 +217,7 @@ static inline bool is_used(const Value *value)
 
 bool is_graph_output(const Value *value);
 /* The one node that reads a value's elements, if there is just one and the value is no graph
- * output. Readers of its shape alone do not count. */
+ * output. Readers of its shape alone do not count, and an omitted value has none. */
 Node *sole_reader(const Value *value);
 bool has_subgraphs(const Node *node);
 /* Whether `inner` is `outer` or lies within it, and so sees its values. */
