@@ -169,3 +169,17 @@ def test_packing_and_quantizing_need_less_memory_than_the_result_takes():
     )
     assert len(json.loads(done.stdout)["quantized"]) >= 24 * 4
     assert Path("out.onnx.data").stat().st_size > 1.5 * cap
+
+
+def test_sizes_in_a_branch_settle_on_the_constants_outside_it():
+    g = Graph()
+    x = g.input("x", ("rows", 4))
+    g.output(g.unsqueeze(x, 0))
+    branches = {"then_branch": g.subgraph(), "else_branch": g.subgraph()}
+    for branch in branches.values():
+        branch.output(branch.cast(branch.Sub(branch.size(x, 0), 3)))
+    g.output(g.If(g.input("flag", [], bool), **{key: b.proto for key, b in branches.items()}))
+    result = rewrite(g.model())
+    assert_same_outputs(result)
+    again = rewrite(result.path, output="again.onnx")
+    assert again.model == result.model

@@ -40,10 +40,17 @@ static void **constant_slot(Rewriter *rw, const Graph *graph, const Tensor *tens
     return slot_for(rw, &key, graph);
 }
 
+/* The outermost comes first, as in share-weights; or the two would undo each other's work. */
+static Value *visible_constant(Rewriter *rw, const Graph *graph, const Tensor *tensor)
+{
+    Value *outer = graph->owner ? visible_constant(rw, graph->owner->graph, tensor) : NULL;
+    return outer ? outer : *constant_slot(rw, graph, tensor);
+}
+
 Value *shared_constant(Rewriter *rw, Value *constant)
 {
-    void **slot = constant_slot(rw, constant->graph, constant->tensor);
-    return *slot ? *slot : (*slot = constant);
+    Value *known = visible_constant(rw, constant->graph, constant->tensor);
+    return known ? known : (*constant_slot(rw, constant->graph, constant->tensor) = constant);
 }
 
 /* New nodes are named within the scope of the one that they replace: "/layers.0/mlp/Gelu". */
@@ -118,7 +125,7 @@ static Value *emit_small(Rewriter *rw, const char *name, Dtype dtype, int rank, 
                          const void *bytes)
 {
     const Tensor *tensor = tensor_in_memory(rw->arena, dtype, rank, &count, bytes);
-    Value *known = *constant_slot(rw, rw->root->graph, tensor);
+    Value *known = visible_constant(rw, rw->root->graph, tensor);
     if (known && tensor->size < 1024)
         return known;
     Arena *arena = &rw->model->arena;
