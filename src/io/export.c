@@ -56,13 +56,34 @@ static Onnx__TypeProto *edited_type(Exporter *exporter, const Onnx__TypeProto *o
     return type;
 }
 
+/* A declaration that a pass made gives the element type and the rank. */
+static Onnx__TypeProto *new_type(Exporter *exporter, const Declaration *declared)
+{
+    Onnx__TypeProto *type = message_like(exporter, NULL, &onnx__type_proto__descriptor);
+    type->value_case = ONNX__TYPE_PROTO__VALUE_TENSOR_TYPE;
+    Onnx__TypeProto__Tensor *tensor = type->tensor_type =
+        message_like(exporter, NULL, &onnx__type_proto__tensor__descriptor);
+    tensor->has_elem_type = true;
+    tensor->elem_type = (int32_t)declared->dtype;
+    Onnx__TensorShapeProto *shape = tensor->shape =
+        message_like(exporter, NULL, &onnx__tensor_shape_proto__descriptor);
+    shape->n_dim = (size_t)declared->rank;
+    shape->dim = arena_alloc(&exporter->messages, shape->n_dim, sizeof(void *));
+    for (size_t i = 0; i < shape->n_dim; i++)
+        shape->dim[i] =
+            message_like(exporter, NULL, &onnx__tensor_shape_proto__dimension__descriptor);
+    return type;
+}
+
 static Onnx__ValueInfoProto *export_declaration(Exporter *exporter, const Value *value,
                                                 const Declaration *declared)
 {
     Onnx__ValueInfoProto *proto =
         message_like(exporter, declared->origin, &onnx__value_info_proto__descriptor);
     proto->name = (char *)value->name;
-    if (declared->is_edited)
+    if (!declared->origin)
+        proto->type = new_type(exporter, declared);
+    else if (declared->is_edited)
         proto->type = edited_type(exporter, proto->type, declared);
     return proto;
 }
