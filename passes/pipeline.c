@@ -57,6 +57,7 @@ static const Stage stages[] = {
     {&FOLD_INITIALIZERS, fold_initializers},
     {&CLEAN_UP, clean_up},
     {&SHARE_WEIGHTS, share_weights},
+    {&GQA, declare_attention_values},
 };
 /* clang-format on */
 

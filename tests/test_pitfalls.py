@@ -171,6 +171,15 @@ def test_packing_and_quantizing_need_less_memory_than_the_result_takes():
     assert Path("out.onnx.data").stat().st_size > 1.5 * cap
 
 
+@pytest.mark.parametrize("kv_heads", [1, 2])
+def test_runtime_is_told_the_rank_of_values_that_it_cannot_infer(kv_heads):
+    """Otherwise it takes the attention for a packed one, and does not load the model."""
+    decoder = Decoder(opset=13, layers=1, kv_heads=kv_heads, qk_norm="after-transpose")
+    result = rewrite(decoder.build())
+    assert [bool(node.input[2]) for node in result.nodes(GQA)] == [True]
+    assert_same_generation(result)
+
+
 def test_sizes_in_a_branch_settle_on_the_constants_outside_it():
     g = Graph()
     x = g.input("x", ("rows", 4))

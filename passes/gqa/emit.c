@@ -2,6 +2,7 @@
 #include "gqa/plan.h"
 
 #include "analysis/shapes.h"
+#include "passes.h"
 
 /* A feed as [batch, new, heads * size]. */
 static Value *emit_feed(Rewriter *rw, const Decoder *decoder, const Feed *feed, Heads heads,
@@ -128,4 +129,24 @@ Node *emit_plan(Rewriter *rw, const Decoder *decoder, const Plan *plan)
     replace(layer->values.present, output(gqa, 2));
     replace(old, result);
     return gqa;
+}
+
+/* ONNX Runtime takes a GroupQueryAttention for a packed one if it cannot infer the rank of the
+ * values. It then gives the result another width, and refuses the model. */
+static bool declare_values(Rewriter *rw)
+{
+    static const DeclaredDim any[] = {{-1}, {-1}, {-1}};
+    Value *values = rw->root->op == OP_GroupQueryAttention ? input(rw->root, GQA_VALUE) : NULL;
+    if (!values || !values->producer || !values->type.dtype ||
+        (values->described && values->described->rank != UNKNOWN_RANK))
+        return false;
+    Declaration declared = {values->type.dtype, COUNT(any), any};
+    values->described = arena_copy(&rw->model->arena, &declared, 1, sizeof declared);
+    return false; /* nothing is rewritten */
+}
+
+bool declare_attention_values(Rewriter *rw)
+{
+    apply_rule(rw, declare_values);
+    return true;
 }
