@@ -192,3 +192,25 @@ def test_sizes_in_a_branch_settle_on_the_constants_outside_it():
     assert_same_outputs(result)
     again = rewrite(result.path, output="again.onnx")
     assert again.model == result.model
+
+
+@pytest.mark.parametrize("end", [2**31 - 1, 2**63 - 1])
+def test_backward_slice_to_the_largest_end_is_left_to_the_runtime(end):
+    """The standard takes no element, and ONNX Runtime takes all up to the start."""
+    g = Graph()
+    for source in (g.weight(4), g.input("x", [4])):
+        part = g.Slice(source, [2], [end], [0], [-1])
+        g.output(g.Neg(part))
+        g.output(g.Neg(g.Shape(part)), dtype=np.int64)
+    assert_same_outputs(rewrite(g.model()))
+
+
+def test_backward_slice_of_an_empty_axis_is_empty():
+    g = Graph()
+    for source in (g.weight(0), g.input("x", ["n"])):
+        part = g.Slice(source, [0], [-(2**63)], [0], [-1])
+        g.output(g.Neg(part))
+        g.output(g.Neg(g.Shape(part)), dtype=np.int64)
+    result = rewrite(g.model())
+    for n in (0, 3):
+        assert_same_outputs(result, {"x": g.random(n)})

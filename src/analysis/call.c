@@ -146,6 +146,9 @@ static void slice_axis(Slicing *slicing, int64_t axis, Dim size, Dim start, Dim 
     slicing->start[axis] = start;
     slicing->count[axis] = step > 0 ? steps_within(dim_sub(end, start), step)
                                     : steps_within(dim_sub(start, end), -step);
+    /* A backward start is clamped to the first element, which an empty axis does not have. */
+    if (step < 0 && !dim_is(slicing->count[axis], 0) && !dim_at_most(slicing->count[axis], size))
+        slicing->count[axis] = dim_is(size, 0) ? size : dim_unknown();
     slicing->step[axis] = dim_is(slicing->count[axis], 1) ? 1 : step;
 }
 
@@ -171,6 +174,11 @@ bool slicing_of(Call call, Slicing *slicing)
     for (int i = 0; i < count; i++) {
         int64_t axis = axes.count ? axes.at[i] : i, step = steps.count ? steps.at[i] : 1;
         if (!add_axis(&slicing->axes, &axis, x->rank) || step == 0 || step == INT64_MIN)
+            return false;
+        /* Going backwards to the largest end takes nothing by the standard, and all on ONNX
+         * Runtime. */
+        if (step < 0 && end_count == count &&
+            (dim_is(ends[i], INT32_MAX) || dim_is(ends[i], INT64_MAX)))
             return false;
         slice_axis(slicing, axis, x->dims[axis], start_count == count ? starts[i] : dim_unknown(),
                    end_count == count ? ends[i] : dim_unknown(), step);
