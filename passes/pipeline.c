@@ -48,6 +48,7 @@ static const Stage stages[] = {
     ONCE(fold_initializers, "fold-initializers", "nodes", "folds Transpose and Concat of weights", 4),
     {&CLEAN_UP, clean_up},
     {&SHARE_WEIGHTS, share_weights},
+    {&GQA, declare_attention_values},
 };
 /* clang-format on */
 
