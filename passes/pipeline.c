@@ -15,6 +15,7 @@ static const Pass
     QUANTIZE = {"quantize", "weights", "quantizes the projections' weights in blocks (--quantize)", 11, .option = "--quantize"},
     ROUTER = {"bf16x3-router", "routers", "runs f32 expert routers on the bf16 matrix units, as accurately", 11, true, CAN_ROUTER},
     LOWER = {"lower", "nodes", "spells out the operators that the target lacks", 11},
+    TRANSPOSED_MATMUL = {"transposed-matmul", "products", "keeps weights as [out, in], under FusedMatMul", 7, true, CAN_TRANSPOSED_MATMUL},
     SHARE_WEIGHTS = {"share-weights", "weights", "stores equal weights once", 1};
 
 static const Stage stages[] = {
@@ -42,10 +43,11 @@ static const Stage stages[] = {
     ONCE(take_quantized_products, "split-k", "products", "sends quantized projections to our own kernels", 11, true, CAN_SPLIT_K),
     {&ROUTER, take_routers},
     {&LOWER, lower},
-    ONCE(transpose_matmuls, "transposed-matmul", "products", "keeps weights as [out, in], under FusedMatMul", 7, true, CAN_TRANSPOSED_MATMUL),
+    {&TRANSPOSED_MATMUL, transpose_matmuls},
     {&SHARE_WEIGHTS, share_weights},
     {&CLEAN_UP, clean_up},
     ONCE(fold_initializers, "fold-initializers", "nodes", "folds Transpose and Concat of weights", 4),
+    {&TRANSPOSED_MATMUL, transpose_folded_matmuls},
     {&CLEAN_UP, clean_up},
     {&SHARE_WEIGHTS, share_weights},
     {&GQA, declare_attention_values},

@@ -120,6 +120,18 @@ static bool may_be_decoder(Rewriter *rw)
     return !is_other_kind || attends_causally(rw, &decoder);
 }
 
+static bool transpose_all(Rewriter *rw)
+{
+    bool failed = false;
+    EACH_GRAPH (graph, rw->model) {
+        EACH_NODE (node, graph) {
+            rw->root = node;
+            rw->tally->taken += transpose_matmul(rw, &failed);
+        }
+    }
+    return !failed;
+}
+
 bool transpose_matmuls(Rewriter *rw)
 {
     if (!rw->is_insisted_on && !may_be_decoder(rw)) {
@@ -130,12 +142,16 @@ bool transpose_matmuls(Rewriter *rw)
                     rw->tally->idle);
         return true;
     }
-    bool failed = false;
-    EACH_GRAPH (graph, rw->model) {
-        EACH_NODE (node, graph) {
-            rw->root = node;
-            rw->tally->taken += transpose_matmul(rw, &failed);
-        }
-    }
-    return !failed;
+    return transpose_all(rw);
+}
+
+/* Folding makes plain weights of what was none, such as a Concat along the inputs. */
+bool transpose_folded_matmuls(Rewriter *rw)
+{
+    Tally before = *rw->tally;
+    bool ok = transpose_all(rw);
+    /* The first stage has accounted for the products that stay. */
+    rw->tally->already = before.already;
+    rw->tally->left.count = before.left.count;
+    return ok;
 }

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 import pytest
 from compare_decoders import Scenario
-from support.checks import assert_same_generation, assert_same_outputs
+from support.checks import assert_same_generation, assert_same_outputs, assert_settled
 from support.cli import GQA, TRANSPOSED, rewrite, run, save, snapshot
 from support.decoder import Decoder, causal_and, tiny, window
 from support.graph import Graph
@@ -190,8 +190,7 @@ def test_sizes_in_a_branch_settle_on_the_constants_outside_it():
     g.output(g.If(g.input("flag", [], bool), **{key: b.proto for key, b in branches.items()}))
     result = rewrite(g.model())
     assert_same_outputs(result)
-    again = rewrite(result.path, output="again.onnx")
-    assert again.model == result.model
+    assert_settled(result)
 
 
 @pytest.mark.parametrize("end", [2**31 - 1, 2**63 - 1])
@@ -214,3 +213,13 @@ def test_backward_slice_of_an_empty_axis_is_empty():
     result = rewrite(g.model())
     for n in (0, 3):
         assert_same_outputs(result, {"x": g.random(n)})
+
+
+def test_weight_that_only_folding_makes_is_transposed_in_the_same_run():
+    g = Graph()
+    weight = g.Transpose(g.Concat(g.weight(20, 10), g.weight(20, 30), axis=1))
+    g.output(g.MatMul(g.input("x", (2, 40)), weight))
+    result = rewrite(g.model(), *TRANSPOSED)
+    assert result.ops == {"FusedMatMul": 1}
+    assert_same_outputs(result)
+    assert_settled(result)
