@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 from support.cli import TRANSPOSED, rewrite, save
+from support.faults import calls_of
 from support.graph import Graph
 from support.tensors import assert_holds, move_out, noise, save_external, stored_bytes
 
@@ -154,6 +155,15 @@ def test_weight_larger_than_a_tile(shape, dtype, order, threads):
     g, array = Graph(), noise(shape, dtype)
     source = save_external(sink(g, g.Transpose(array, perm=order)), gap=1)
     assert_holds(*sunk(rewrite(source, "--threads", threads)), array.transpose(order))
+
+
+def test_columns_of_a_narrow_matrix_are_not_read_element_by_element():
+    g, array = Graph(), noise((300_001, 3), np.float32)
+    g.output(
+        g.TopK(g.MatMul(g.cast(g.input("x", [1, len(array)], np.float16)), array), [1], out=2)[0]
+    )
+    calls = calls_of([save(g.model()), "--quiet", "--features", "bf16x3-router"])
+    assert 0 < sum(call.name == "pread64" for call in calls) < array.size / 10
 
 
 @pytest.mark.usefixtures("large_files")

@@ -4,6 +4,9 @@
 
 #define MAX_ELEMENTS ((int64_t)1 << 55)
 
+/* Up to this many bytes, a row costs less to copy than a system call for a part of it. */
+enum { SHORT_ROW = 1024 };
+
 int64_t count_elements(int rank, const int64_t *dims)
 {
     int64_t nonzero = 1;
@@ -48,6 +51,38 @@ static bool read_stored(const Tensor *tensor, const Box *box, char *out, Error *
     return box_each_run(tensor, box, out, read_stored_run, tensor, err);
 }
 
+/* Reads whole rows, many at a time, and keeps the box's columns. */
+static bool read_short_rows(const Tensor *tensor, const Box *box, char *out, Error *err)
+{
+    char rows[64 * SHORT_ROW];
+    size_t pitch = tensor_box(tensor).stride[0];
+    for (int64_t done = 0; done < box->extent[0];) {
+        size_t count = MIN(sizeof rows / pitch, (size_t)(box->extent[0] - done));
+        uint64_t offset = (uint64_t)(box->start[0] + done) * pitch;
+        if (!read_stored_run(tensor, offset, rows, count * pitch, err))
+            return false;
+        Tensor buffered = *tensor;
+        buffered.recipe = RECIPE_MEMORY;
+        buffered.bytes = rows;
+        Box part = *box;
+        part.start[0] = 0;
+        part.extent[0] = (int64_t)count;
+        if (!read_stored(&buffered, &part, out + (size_t)done * box->stride[0], err))
+            return false;
+        done += part.extent[0];
+    }
+    return true;
+}
+
+static bool read_file(const Tensor *tensor, const Box *box, char *out, Error *err)
+{
+    Box whole = tensor_box(tensor);
+    int last = box->rank - 1;
+    bool is_scattered = last > 0 && box->extent[last] < whole.extent[last];
+    return is_scattered && whole.stride[0] <= SHORT_ROW ? read_short_rows(tensor, box, out, err)
+                                                        : read_stored(tensor, box, out, err);
+}
+
 Tensor *tensor_in_memory(Arena *arena, Dtype dtype, int rank, const int64_t *dims,
                          const void *bytes)
 {
@@ -60,7 +95,7 @@ Tensor *tensor_in_memory(Arena *arena, Dtype dtype, int rank, const int64_t *dim
 Tensor *tensor_in_file(Arena *arena, Dtype dtype, int rank, const int64_t *dims,
                        const Source *source, uint64_t offset)
 {
-    Tensor *tensor = tensor_computed(arena, dtype, rank, dims, read_stored, NULL);
+    Tensor *tensor = tensor_computed(arena, dtype, rank, dims, read_file, NULL);
     tensor->recipe = RECIPE_FILE;
     tensor->file.source = source;
     tensor->file.offset = offset;
