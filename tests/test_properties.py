@@ -102,7 +102,8 @@ def ignores_padding(model: onnx.ModelProto, tolerance: float) -> bool:
     session, count = load(model), sum(LEFT_PADDED[0][0])
     alone = converse(session, model, ([[1] * count], []))[0]["logits"][0]
     padded = real_logits(session, model)[0]["logits"][:count]
-    return np.allclose(padded, alone, rtol=0, atol=tolerance / 4 * largest(alone))
+    limit = tolerance / 4 * largest(alone)
+    return np.isfinite(limit) and np.allclose(padded, alone, rtol=0, atol=limit)
 
 
 def is_sound(results: list[Arrays], precise: list[Arrays]) -> bool:
