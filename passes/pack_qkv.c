@@ -152,22 +152,24 @@ static bool pack_three(Rewriter *rw, Projection projections[QKV])
         return decline(rw, "its projections do not read the same input");
     if (!stack_parts(rw, projections, &packed))
         return false;
-    bool is_direct = true;
+    bool is_direct = true, has_other_uses = false;
     int64_t widths[QKV], outputs = 0;
     for (int i = 0; i < QKV; i++) {
-        is_direct &= input(gqa, i) == projections[i].result && !projections[i].result->uses->next;
+        const Value *result = projections[i].result;
+        is_direct &= input(gqa, i) == result && sole_reader(result) == gqa;
+        has_other_uses |= result->uses->next != NULL;
         outputs += widths[i] = projections[i].outputs;
     }
     rw->root = projections[0].product;
     Value *y =
         emit_projection(rw, &projections[0], packed, outputs,
                         packed_name(rw, projections[0].stored->name, projections[1].stored->name));
-    if (is_direct)
-        return take_packed(gqa, y);
-    const Node *split = emit_split(rw, y, -1, (Int64s){widths, QKV});
-    for (int i = 0; i < QKV; i++)
-        replace(projections[i].result, output(split, i));
-    return true;
+    if (!is_direct || has_other_uses) {
+        const Node *split = emit_split(rw, y, -1, (Int64s){widths, QKV});
+        for (int i = 0; i < QKV; i++)
+            replace(projections[i].result, output(split, i));
+    }
+    return !is_direct || take_packed(gqa, y);
 }
 
 /* If a value is some columns of another, appends which, and returns that other. */
