@@ -119,3 +119,10 @@ def test_static_cache_of_a_layer_without_lengths():
     past, out = with_cache(g, layer=1)
     g.GroupQueryAttention(y, y, y, *past, domain=MS, out=out, num_heads=1, kv_num_heads=1)
     assert "lacks the inputs" in refuse(save(g.model()), "--features", "static-cache")
+
+
+@pytest.mark.parametrize("bound", ["start", "end"])
+def test_shape_of_unknown_rank_from_the_least_axis(bound):
+    g = Graph()
+    g.output(g.Shape(g.input("x", None), **{bound: -(2**63)}), dtype=np.int64)
+    assert rewrite(g.model()).ops == {"Shape": 1}

@@ -109,7 +109,7 @@ static int clamp_axis(int64_t axis, int rank)
 
 void measured_axes(Call call, int *first, int *count)
 {
-    int rank = operand(call, 0)->rank;
+    int rank = MAX(operand(call, 0)->rank, 0);
     *first = clamp_axis(attr_int(call.node, "start", 0), rank);
     *count = MAX(clamp_axis(attr_int(call.node, "end", rank), rank) - *first, 0);
 }

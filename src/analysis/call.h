@@ -36,7 +36,7 @@ bool axes_of(Call call, int index, int rank, unsigned *axes);
 bool reduced_axes(Call call, unsigned *axes);
 /* A Transpose's permutation; by default it reverses all axes. */
 bool perm_of(Call call, int64_t perm[MAX_RANK]);
-/* The range of axes that a Shape reads. */
+/* The range of axes that a Shape reads; empty if the rank is unknown. */
 void measured_axes(Call call, int *first, int *count);
 
 typedef struct Slicing {
