@@ -2,7 +2,9 @@
 Runtime, and rewriting again changes nothing.
 
 REWRITE_SEEDS=N tries N times as many graphs. A failure names its seed, and leaves its models in
-the test's folder.
+the test's folder. Beyond the first round, about one mutant in three thousand is itself at fault: it
+divides by its activations, aborts the runtime, or joins an empty tensor of the wrong shape, for
+which the runtime returns memory that it never wrote.
 """
 
 import os
