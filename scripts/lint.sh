@@ -8,8 +8,8 @@ sources() {
     git ls-files -z --cached --others --exclude-standard "$@"
 }
 sources '*.c' '*.h' '*.cu' '*.cuh' | xargs -0 clang-format --dry-run --Werror
-# The analyzer's deep mode takes three times as long, which CI does not have.
-shallow=(--extra-arg-before={-Xclang,-analyzer-config,-Xclang,mode=shallow})
+# At its default depth the analyzer takes longer than all tests, which CI does not have.
+shallow=(--extra-arg-before={-Xclang,-analyzer-config,-Xclang,'mode=shallow,max-nodes=20000'})
 sources '*.c' | xargs -0 -n 8 -P "$(nproc)" clang-tidy -p build --quiet "${shallow[@]}" \
     2> >(grep -v ' generated\.$' >&2)
 sources '*.sh' '*.bash' .ci/run | xargs -0 shellcheck
