@@ -1,13 +1,9 @@
-/* --dtype: each node that computes on activations gets the new type. Norm statistics get f32.
- * Masks, rotary angles and unknown operators keep their types, unless f32 is wanted. Casts go
- * wherever two meet. */
+/* --dtype: gives nodes, weights and the interface their chosen types. Casts go wherever two meet.
+ */
 #include "passes.h"
 
-#include "analysis/decoder.h"
 #include "analysis/evaluate.h"
-#include "analysis/projection.h"
-#include "analysis/router.h"
-#include "base/text.h"
+#include "dtype/choose.h"
 #include "engine/build.h"
 #include "engine/opset.h"
 #include "weights/convert.h"
@@ -20,7 +16,7 @@ enum { BF16_OPSET = 16, EAGER_BYTES = 4096 };
 typedef struct Converter {
     Rewriter *rw;
     Dtype dtype;
-    Dtype *wanted; /* by node id; NO_DTYPE for a node that is kept */
+    Dtype *wanted; /* by node id */
     Dtype *was;    /* by value id */
     Nodes nodes;
 } Converter;
@@ -28,84 +24,6 @@ typedef struct Converter {
 static bool is_convertible(Dtype dtype)
 {
     return dtype_is_float(dtype) && dtype != F64;
-}
-
-static bool is_statistic(const Decoder *decoder, const bool *statistics, const Node *node,
-                         bool *reads_one)
-{
-    bool all = true, narrows = node->op == OP_Cast && output(node, 0)->type.dtype != F32;
-    for (int i = 0; op_is(node->op, MAPS | BROADCASTS) && !narrows && i < node->input_count; i++) {
-        const Value *x = input(node, i);
-        bool is_one = x && x->producer && statistics[x->producer->id];
-        *reads_one |= is_one;
-        all &= is_one || !is_activation(decoder, x);
-    }
-    return node->op == OP_ReduceMean || node->op == OP_ReduceSum || (*reads_one && all);
-}
-
-static bool squares_for_statistic(const Node *node)
-{
-    const Node *reader = sole_reader(output(node, 0));
-    return (node->op == OP_Pow || (node->op == OP_Mul && input(node, 0) == input(node, 1))) &&
-           reader && op_is(reader->op, REDUCES);
-}
-
-/* For bf16x3-router: an f32 router stays so, up to its choice of experts. */
-static void keep_routers(Converter *converter)
-{
-    Rewriter *rw = converter->rw;
-    EACH (node, converter->nodes) {
-        Nodes path = {0};
-        Projection router;
-        bool is_f32 =
-            (*node)->op == OP_RouterMatMul ||
-            (rw->settings->wants_router &&
-             target_can(&rw->settings->target, CAN_ROUTER, converter->dtype) &&
-             projection_at(*node, &router) && router.weight && router.weight->dtype == F32);
-        if (!is_f32 || !chooses_experts(output(*node, 0), rw->arena, &path))
-            continue;
-        PUSH(rw->arena, &path, *node);
-        EACH (step, path)
-            converter->wanted[(*step)->id] = converter->wanted[(*step)->id] ? F32 : NO_DTYPE;
-    }
-}
-
-static void choose_types(Converter *converter)
-{
-    Rewriter *rw = converter->rw;
-    Decoder decoder = find_decoder(rw->model, rw->arena);
-    bool *statistics = NEW(rw->arena, bool, rw->model->nodes.count);
-    EACH (each, converter->nodes) {
-        const Node *node = *each;
-        bool reads_one = false;
-        if (node->op == OP_QuantizedMatMul && input(node, 0)->type.dtype != converter->dtype)
-            add_warning(rw->ledger, "--dtype leaves the products of split-k as they are, between "
-                                    "Casts; start from the model that this one was made from");
-        if (!op_inputs(node->op) || has_subgraphs(node) || node->op == OP_DequantizeLinear ||
-            equals(node->domain, OWN_DOMAIN) || op_is(node->op, MEASURES) ||
-            (!is_activation(&decoder, output(node, 0)) &&
-             (converter->dtype != F32 || node->op == OP_ConstantOfShape)))
-            continue;
-        statistics[node->id] = is_statistic(&decoder, statistics, node, &reads_one);
-        converter->wanted[node->id] =
-            statistics[node->id] || reads_one || squares_for_statistic(node) ? F32
-                                                                             : converter->dtype;
-    }
-    keep_routers(converter);
-    /* What only lays out a weight, or only widens for a statistic, goes with its readers. */
-    for (size_t i = converter->nodes.count; i--;) {
-        const Node *node = converter->nodes.at[i];
-        bool widens = node->op == OP_Cast && converter->wanted[node->id] &&
-                      output(node, 0)->type.dtype == F32;
-        bool follows =
-            widens || (only_moves(node->op) && node->output_count == 1 &&
-                       !sources_of(&decoder.flow, output(node, 0)) && constant_of(input(node, 0)));
-        Dtype dtype = widens ? F32 : converter->dtype;
-        for (const Use *use = follows ? output(node, 0)->uses : NULL; use; use = use->next)
-            follows &= use->node && (converter->wanted[use->node->id] == dtype ||
-                                     op_is(use->node->op, MEASURES));
-        converter->wanted[node->id] = follows ? dtype : converter->wanted[node->id];
-    }
 }
 
 /* A fill value that the new type cannot hold becomes the lowest one that it can. */
@@ -254,11 +172,11 @@ bool convert_dtype(Rewriter *rw)
         return false;
     if (!(rw->root = graph->first))
         return true;
-    Converter converter = {rw, rw->settings->dtype, NEW(rw->arena, Dtype, rw->model->nodes.count),
-                           NEW(rw->arena, Dtype, rw->model->value_count)};
+    Converter converter = {rw, rw->settings->dtype,
+                           .was = NEW(rw->arena, Dtype, rw->model->value_count)};
     EACH_NODE (node, graph)
         PUSH(rw->arena, &converter.nodes, node);
-    choose_types(&converter);
+    converter.wanted = choose_types(rw, converter.nodes);
 
     Values floats = {0}, weights = graph->initializers;
     EACH (value, graph->inputs)
