@@ -8,7 +8,7 @@ sources() {
     git ls-files -z --cached --others --exclude-standard "$@"
 }
 sources '*.c' '*.h' '*.cu' '*.cuh' | xargs -0 clang-format --dry-run --Werror
-# At its default depth the analyzer takes longer than all tests, which CI does not have.
+# The analyzer's depth is limited, for the sake of CI's time.
 shallow=(--extra-arg-before={-Xclang,-analyzer-config,-Xclang,'mode=shallow,max-nodes=20000'})
 sources '*.c' | xargs -0 -n 8 -P "$(nproc)" clang-tidy -p build --quiet "${shallow[@]}" \
     2> >(grep -v ' generated\.$' >&2)

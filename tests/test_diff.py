@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +11,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 from support.cli import TRANSPOSED, refuse, run, save
 from support.decoder import Decoder, tiny
-from support.graph import Graph
+from support.graph import Graph, graphs_in
 from support.tensors import save_external
 
 pytestmark = pytest.mark.usefixtures("short_context")
@@ -62,17 +62,11 @@ def is_visible(text: str) -> bool:
     return marked(text, "-") != marked(text, "+") or "@@ weights @@" in text
 
 
-def graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
-    yield graph
-    for attribute in (a for node in graph.node for a in node.attribute if a.HasField("g")):
-        yield from graphs(attribute.g)
-
-
 def renamed(model: onnx.ModelProto, ports: bool = False) -> onnx.ModelProto:
     model = clone(model)
     kept = () if ports else (*model.graph.input, *model.graph.output)
     names = {"": ""} | {value.name: value.name for value in kept}
-    for graph in graphs(model.graph):
+    for graph in graphs_in(model.graph):
         graph.name = "other"
         for value in (*graph.input, *graph.output, *graph.initializer, *graph.value_info):
             value.name = names.setdefault(value.name, f"v{len(names)}")

@@ -17,7 +17,7 @@ from support.cli import BINARY, TRANSPOSED, refuse, rewrite, run, save, snapshot
 from support.decoder import tiny
 from support.graph import Graph
 from support.tensors import move_out, place_of, point_at, save_external
-from support.wire import field
+from support.wire import up_to_the_bytes
 
 
 def logits(path):
@@ -90,13 +90,9 @@ def test_tensor_above_4_gib_is_linked_whole():
 def test_inline_model_near_2_gib_gets_a_data_file():
     g, size = Graph(dtype=np.uint8), 2**31 - 2**20
     g.output(g.Gather("table", g.input("index", [3], np.int64)))
-    model = g.model()
-    graph = model.graph.SerializeToString()
-    model.ClearField("graph")
     table = onnx.TensorProto(name="table", data_type=onnx.TensorProto.UINT8, dims=[size])
-    initializer = field(5, table.SerializeToString() + field(9, b"", size), size)
     with open("model.onnx", "wb") as file:
-        file.write(model.SerializeToString() + field(7, graph + initializer, size) + b"\x07")
+        file.write(up_to_the_bytes(g.model(), table, size) + b"\x07")
         file.seek(size - 2, os.SEEK_CUR)
         file.write(b"\x09")
     result = rewrite(Path("model.onnx"))

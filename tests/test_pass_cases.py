@@ -6,6 +6,7 @@ unit/test_passes.c describes the format. One more directive is read here:
 """
 
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -45,9 +46,21 @@ def models_in(text: str) -> list[onnx.ModelProto]:
     return [onnx.parser.parse_model(half) for half in halves]
 
 
-def make_inputs(model: onnx.ModelProto, sizes: dict[str, int], seed: int) -> Arrays:
+def fill_inputs(
+    model: onnx.ModelProto, size_of: Callable[[str], int], meanings: dict[str, Any], seed: int
+) -> Arrays:
     """Random, but for the inputs whose names give them a meaning."""
-    random = np.random.default_rng(seed)
+    random, inputs = np.random.default_rng(seed), {}
+    for value in model.graph.input:
+        tensor = value.type.tensor_type
+        shape = [size_of(d.dim_param) if d.dim_param else d.dim_value for d in tensor.shape.dim]
+        dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
+        drawn = random.normal(size=shape) if dtype.kind == "f" else random.integers(2, size=shape)
+        inputs[value.name] = np.full(shape, meanings.get(value.name, drawn), dtype)
+    return inputs
+
+
+def make_inputs(model: onnx.ModelProto, sizes: dict[str, int], seed: int) -> Arrays:
     meanings = {
         "flag": seed % 2,
         "mask": 1,
@@ -55,16 +68,7 @@ def make_inputs(model: onnx.ModelProto, sizes: dict[str, int], seed: int) -> Arr
         "last_slots": sizes["total"] - 1,
         "length": sizes["total"],
     }
-    inputs = {}
-    for value in model.graph.input:
-        tensor = value.type.tensor_type
-        shape = [
-            sizes.get(d.dim_param, 2) if d.dim_param else d.dim_value for d in tensor.shape.dim
-        ]
-        dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
-        drawn = random.normal(size=shape) if dtype.kind == "f" else random.integers(2, size=shape)
-        inputs[value.name] = np.full(shape, meanings.get(value.name, drawn), dtype)
-    return inputs
+    return fill_inputs(model, lambda name: sizes.get(name, 2), meanings, seed)
 
 
 def load(model: onnx.ModelProto) -> ort.InferenceSession:

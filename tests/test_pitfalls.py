@@ -13,7 +13,7 @@ from support.cli import GQA, TRANSPOSED, rewrite, run, save, snapshot
 from support.decoder import Decoder, causal_and, tiny, window
 from support.graph import Graph
 from support.tensors import point_at, save_external
-from support.wire import field
+from support.wire import up_to_the_bytes
 
 pytestmark = pytest.mark.usefixtures("short_context")
 
@@ -131,13 +131,10 @@ def test_same_name_in_another_folder_spares_the_inputs_data():
 def test_inline_model_that_a_pass_grows_past_2_gib_gets_a_data_file():
     g, count = Graph(dtype=np.float16), 2**29 + 2**10
     g.output(g.Gather("table", g.input("index", [2], np.int64)), [2])
-    model, size = g.model(), 2 * count
-    graph = model.graph.SerializeToString()
-    model.ClearField("graph")
+    size = 2 * count
     table = onnx.TensorProto(name="table", data_type=onnx.TensorProto.FLOAT16, dims=[count])
-    initializer = field(5, table.SerializeToString() + field(9, b"", size), size)
     with open("model.onnx", "wb") as file:
-        file.write(model.SerializeToString() + field(7, graph + initializer, size))
+        file.write(up_to_the_bytes(g.model(), table, size))
         file.truncate(file.tell() + size)
     # A dry run lays the files out as a real one does, without writing 2 GiB.
     assert "out.onnx.data" not in rewrite(Path("model.onnx"), "--dry-run").stdout

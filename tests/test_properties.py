@@ -24,9 +24,9 @@ from onnx.numpy_helper import to_array
 from support.checks import assert_same_interface, assert_settled
 from support.cli import GQA, TRANSPOSED, rewrite, save
 from support.decoder import Decoder, causal, window
-from support.graph import Graph
-from support.mutants import Mutant, graphs_in, random_moves, retyped
-from test_pass_cases import FOLDER, Arrays, load, models_in
+from support.graph import Graph, graphs_in
+from support.mutants import Mutant, random_moves, retyped
+from test_pass_cases import FOLDER, Arrays, fill_inputs, load, models_in
 
 ROUNDS = int(os.environ.get("REWRITE_SEEDS", "1"))
 # Relative to the largest element of an output, for the narrowest type that the model computes in.
@@ -39,9 +39,7 @@ Start = tuple[onnx.ModelProto, list[str]]
 
 
 def feed_for(model: onnx.ModelProto, mask: np.ndarray, new: int) -> Arrays:
-    """Random, but for the inputs whose names give them a meaning."""
     batch, total = mask.shape
-    random = np.random.default_rng(total)
     sizes = {"batch": batch, "seq": new, "sequence": new, "past": total - new, "total": total}
     positions = np.maximum(mask.cumsum(1) - 1, 0)[:, -new:]
     meanings = {
@@ -58,18 +56,10 @@ def feed_for(model: onnx.ModelProto, mask: np.ndarray, new: int) -> Arrays:
             array = to_array(tensor)
             meanings[tensor.name] = array * 0.75 if array.dtype.kind == "f" else array
 
-    def size(dim: onnx.TensorShapeProto.Dimension) -> int:
-        if dim.dim_param.startswith("size_"):
-            return int(dim.dim_param.removeprefix("size_"))
-        return sizes.get(dim.dim_param, 2) if dim.dim_param else dim.dim_value
+    def size_of(name: str) -> int:
+        return int(name.removeprefix("size_")) if name.startswith("size_") else sizes.get(name, 2)
 
-    feed = {}
-    for value in model.graph.input:
-        shape = [size(dim) for dim in value.type.tensor_type.shape.dim]
-        dtype = helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type)
-        drawn = random.normal(size=shape) if dtype.kind == "f" else random.integers(2, size=shape)
-        feed[value.name] = np.full(shape, meanings.get(value.name, drawn), dtype)
-    return feed
+    return fill_inputs(model, size_of, meanings, seed=total)
 
 
 def converse(session, model: onnx.ModelProto, conversation) -> list[Arrays]:

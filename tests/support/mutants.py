@@ -1,6 +1,5 @@
 """Random graphs, and small random changes to any graph. A change need not keep the meaning."""
 
-from collections.abc import Iterator
 from copy import deepcopy
 from random import Random
 from typing import Any
@@ -10,7 +9,7 @@ import onnx
 from onnx import TensorProto, helper
 from onnx.numpy_helper import from_array, to_array
 
-from support.graph import Graph, element_type
+from support.graph import Graph, element_type, graphs_in
 
 SIBLINGS = [
     ("Add", "Sub", "Mul", "Div"),
@@ -32,14 +31,6 @@ ATTRIBUTES: dict[str, list[Any]] = {
     **dict.fromkeys(["keepdims", "noop_with_empty_axes", "allowzero"], [0, 1]),
     **dict.fromkeys(["transA", "transB", "is_causal", "interleaved"], [0, 1]),
 }
-
-
-def graphs_in(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
-    yield graph
-    for node in graph.node:
-        for attribute in node.attribute:
-            if attribute.HasField("g"):
-                yield from graphs_in(attribute.g)
 
 
 def retyped(model: onnx.ModelProto, old: Any, dtype: Any) -> onnx.ModelProto:

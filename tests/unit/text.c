@@ -164,10 +164,8 @@ static Onnx__TypeProto__Tensor *parse_type(Parser *p)
 static void invent_elements(Parser *p, const Onnx__TensorProto *tensor, Buffer *bytes)
 {
     Dtype dtype = (Dtype)tensor->data_type;
-    int64_t count = 1;
-    for (size_t i = 0; i < tensor->n_dims; i++)
-        count = MIN(count * MIN(tensor->dims[i], MOST_INVENTED + 1), MOST_INVENTED + 1);
-    if (count > MOST_INVENTED)
+    int64_t count = count_elements((int)tensor->n_dims, tensor->dims);
+    if (count < 0 || count > MOST_INVENTED)
         expected(p, "the elements of so large a tensor");
     if (p->failed)
         return;
