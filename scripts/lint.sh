@@ -8,9 +8,10 @@ sources() {
     git ls-files -z --cached --others --exclude-standard "$@"
 }
 sources '*.c' '*.h' '*.cu' '*.cuh' | xargs -0 clang-format --dry-run --Werror
-# The analyzer's depth is limited, for the sake of CI's time.
+# One file a process: the analyzer's findings vary from run to run when files share one.
+# Its depth is limited, for the sake of CI's time.
 shallow=(--extra-arg-before={-Xclang,-analyzer-config,-Xclang,'mode=shallow,max-nodes=20000'})
-sources '*.c' | xargs -0 -n 8 -P "$(nproc)" clang-tidy -p build --quiet "${shallow[@]}" \
+sources '*.c' | xargs -0 -n 1 -P "$(nproc)" clang-tidy -p build --quiet "${shallow[@]}" \
     2> >(grep -v ' generated\.$' >&2)
 sources '*.sh' '*.bash' .ci/run | xargs -0 shellcheck
 .venv/bin/ruff check --quiet
