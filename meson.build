@@ -105,6 +105,7 @@ sources = files(
   'src/cli/side_file.c',
   'src/cli/targeting.c',
   'src/diff/align.c',
+  'src/diff/catalog.c',
   'src/diff/changes.c',
   'src/diff/diff.c',
   'src/diff/interface.c',

@@ -11,6 +11,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 from support.cli import TRANSPOSED, refuse, run, save
 from support.decoder import Decoder, tiny
+from support.faults import calls_of
 from support.graph import Graph, graphs_in
 from support.tensors import save_external
 
@@ -373,6 +374,39 @@ def test_a_wrong_element_is_not_passed_off_as_a_rearrangement(part):
     found = fates(source, save(model, result))
     assert found["packed"] + found["transposed"] == honest["packed"] + honest["transposed"] - 1
     assert found.keys() & {"changed", "added"}
+
+
+def lookalikes(path, numbers, turned=False):
+    """A chain of products with weights that differ in one element, which no sample holds."""
+    g = Graph()
+    x = g.input("x", (1, 16))
+    for number in numbers:
+        weight = np.eye(16, dtype=np.float32)
+        weight[3, 5] = number + 1
+        x = g.Gemm(x, weight.T, transB=1) if turned else g.MatMul(x, weight)
+    g.output(x)
+    return save(g.model(), path)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "turned", "expected"),
+    [
+        (range(9), range(9), True, {"transposed": 9}),
+        ([7] * 9, [7] * 9, True, {"transposed": 9}),
+        (range(9), range(9, 18), False, {"changed": 9}),
+        ([2, 99, *range(9)], range(9), False, {"shared": 1, "removed": 1}),
+    ],
+)
+def test_weights_that_look_alike_are_told_apart(before, after, turned, expected):
+    assert fates(lookalikes("a.onnx", before), lookalikes("b.onnx", after, turned)) == expected
+
+
+def test_reading_grows_in_step_with_weights_that_look_alike():
+    def reads(count):
+        pair = lookalikes("a.onnx", range(count)), lookalikes("b.onnx", range(count, 2 * count))
+        return sum(call.name == "pread64" for call in calls_of(["diff", *pair], status=1))
+
+    assert 2 < reads(32) / reads(8) <= 4
 
 
 def test_rewriting_a_result_shows_no_change():

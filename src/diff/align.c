@@ -182,26 +182,38 @@ static bool read_alike(Alignment *alignment, const Use *before, const Use *after
     return true;
 }
 
+static bool has_rivals(Alignment *alignment, const Value *before, const Use *after)
+{
+    int rivals = 0;
+    EACH_USE (use, before)
+        rivals += read_alike(alignment, use, after);
+    return rivals > 1;
+}
+
 /* Pairs readers that are unambiguous, or else, if `guessing`, takes them in order. */
 static void pair_readers(Spread *spread, const Value *before, const Value *after, bool guessing)
 {
     Alignment *alignment = spread->alignment;
-    int readers = 0;
-    EACH_USE (use, after)
-        readers++;
-    if (readers > MOST_READERS)
-        return;
+    struct Reader {
+        const Use *use;
+        bool is_contested; /* remembered, since `before` may have any number of readers */
+    } readers[MOST_READERS];
+    int count = 0;
+    EACH_USE (use, after) {
+        if (count == MOST_READERS)
+            return;
+        readers[count++] = (struct Reader){use};
+    }
     EACH_USE (use, before) {
-        const Use *found = NULL;
-        int choices = 0, rivals = 0;
-        EACH_USE (other, after)
-            if (read_alike(alignment, use, other) && !choices++)
-                found = other;
-        for (const Use *rival = found && !guessing ? before->uses : NULL; rival;
-             rival = rival->next)
-            rivals += read_alike(alignment, rival, found);
-        if (found && (guessing || (choices == 1 && rivals == 1)))
-            pair_nodes(spread, use->node, found->node);
+        struct Reader *found = NULL;
+        int choices = 0;
+        for (int i = 0; i < count; i++)
+            if (read_alike(alignment, use, readers[i].use) && !choices++)
+                found = &readers[i];
+        if (!guessing && choices == 1 && !found->is_contested)
+            found->is_contested = has_rivals(alignment, before, found->use);
+        if (found && (guessing || (choices == 1 && !found->is_contested)))
+            pair_nodes(spread, use->node, found->use->node);
     }
 }
 

@@ -39,10 +39,10 @@ def run_with(
     return subprocess.run(traced, capture_output=True, text=True, env=ENVIRONMENT, timeout=300)
 
 
-def calls_of(args: Sequence[object], *faults: str) -> list[Call]:
-    """Every system call of a run that succeeds."""
+def calls_of(args: Sequence[object], *faults: str, status: int = 0) -> list[Call]:
+    """Every system call of a run."""
     done = run_with(args, *faults, log="/dev/stderr")
-    assert done.returncode == 0, done.stderr
+    assert done.returncode == status, done.stderr
     calls, seen = [], Counter[str]()
     for found in re.finditer(r"^(\w+)\(.*", done.stderr, re.MULTILINE):
         seen[found[1]] += 1
