@@ -98,6 +98,15 @@ def test_interrupted_at_every_write(kind):
         assert snapshot() in (scene.before, scene.after), call
 
 
+def test_second_signal_in_mid_commit():
+    scene = Scene("in-place")
+    for call in scene.each("rename(at2?)?"):
+        again = "?unlink,unlinkat:signal=TERM"
+        done = run_with(scene.args, call.inject("signal=INT", onwards=True), again)
+        assert done.returncode in (-signal.SIGINT, -signal.SIGTERM), call
+        assert snapshot() == scene.after, call
+
+
 @pytest.mark.parametrize("name", ["HUP", "TERM", "USR1", "ALRM"])
 def test_other_signals_clean_up_too(name):
     scene = Scene("replacing")
