@@ -33,6 +33,8 @@ pip_installs wheel "$work"/*.whl
 needs=$(ldd "${library%/*}/rewrite" | grep -E 'protobuf|cjson|utf8proc')
 [[ $(grep -c "=> $work/wheel/" <<<"$needs") == 3 ]]
 
+# A partial clone of a shallow checkout makes git 2.39 fetch recursively, without end.
+export PIP_NO_PARTIAL_CLONE_FOR_BROKEN_GIT_SERVER=1
 pip_installs git "${quick[@]/#/-Csetup-args=}" "git+file://$checkout"
 
 meson install -C build --quiet --destdir "$work/system"
