@@ -4,7 +4,6 @@
 #include "analysis/shapes.h"
 #include "base/text.h"
 #include "io/print.h"
-#include "weights/compare.h"
 #include "weights/half.h"
 
 #include <inttypes.h>
@@ -246,9 +245,7 @@ static void pair_weights(Spread *spread)
     for (int side = BEFORE; side < SIDES; side++) {
         Values weights = weights_of(alignment->model[side], alignment->arena);
         EACH (weight, weights) {
-            uint64_t sample = 0;
-            alignment->models->failed |=
-                !tensor_fingerprint((*weight)->tensor, &sample, alignment->models->err);
+            uint64_t sample = sample_of(alignment->models, (*weight)->tensor);
             void **slot = map_slot(&by_sample, &sample, sizeof sample);
             if (!*slot)
                 PUSH(alignment->arena, &all, *slot = NEW(alignment->arena, Twins, 1));

@@ -1,6 +1,5 @@
 #include "diff/catalog.h"
 
-#include "weights/compare.h"
 #include "weights/rearrange.h"
 
 enum { MOST_PARTS = 16, MOST_UNDIGESTED = 4 };
@@ -27,22 +26,6 @@ struct Catalog {
     Map heights_by_first_row, by_sample, by_digest;
     size_t count;
 };
-
-static uint64_t sample_of(const Catalog *catalog, const Tensor *tensor)
-{
-    ModelPair *models = catalog->alignment->models;
-    uint64_t sample = 0;
-    models->failed |= !tensor_fingerprint(tensor, &sample, models->err);
-    return sample;
-}
-
-static uint64_t digest_of(const Catalog *catalog, const Tensor *tensor)
-{
-    ModelPair *models = catalog->alignment->models;
-    uint64_t digest = 0;
-    models->failed |= !tensor_digest(tensor, &digest, models->err);
-    return digest;
-}
 
 static int64_t height_of(const Tensor *tensor)
 {
@@ -83,12 +66,13 @@ static void shelve(Map *map, uint64_t hash, Entry entry)
 static Heights *heights_at(Catalog *catalog, const Tensor *tensor, int64_t row)
 {
     return under(&catalog->heights_by_first_row,
-                 sample_of(catalog, rows_of(catalog, tensor, row, 1)), sizeof(Heights));
+                 sample_of(catalog->alignment->models, rows_of(catalog, tensor, row, 1)),
+                 sizeof(Heights));
 }
 
 static void add_entry(Catalog *catalog, Value *weight, const Tensor *tensor)
 {
-    shelve(&catalog->by_sample, sample_of(catalog, tensor),
+    shelve(&catalog->by_sample, sample_of(catalog->alignment->models, tensor),
            (Entry){weight, tensor, catalog->count++});
     Heights *heights = heights_at(catalog, tensor, 0);
     EACH (height, *heights)
@@ -114,15 +98,16 @@ Catalog *catalog_of(Alignment *alignment, Values weights, const bool *is_kept)
 /* A digest reads the whole tensor, so it is taken only where samples tell too little apart. */
 static Shelf *shelf_for(Catalog *catalog, const Tensor *tensor)
 {
-    uint64_t sample = sample_of(catalog, tensor);
+    ModelPair *models = catalog->alignment->models;
+    uint64_t sample = sample_of(models, tensor);
     Shelf *shelf = under(&catalog->by_sample, sample, sizeof *shelf);
     if (shelf->entries.count <= MOST_UNDIGESTED)
         return shelf;
     if (!shelf->is_digested)
         EACH (entry, shelf->entries)
-            shelve(&catalog->by_digest, sample ^ digest_of(catalog, entry->tensor), *entry);
+            shelve(&catalog->by_digest, sample ^ digest_of(models, entry->tensor), *entry);
     shelf->is_digested = true;
-    return under(&catalog->by_digest, sample ^ digest_of(catalog, tensor), sizeof *shelf);
+    return under(&catalog->by_digest, sample ^ digest_of(models, tensor), sizeof *shelf);
 }
 
 static bool is_kept(const Catalog *catalog, const Entry *entry)

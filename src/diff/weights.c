@@ -90,6 +90,7 @@ static void trace_old_weights(Fates *fates, Values weights, Values added)
     if (!gone.count)
         return;
     Catalog *of_added = catalog_of(fates->alignment, added, fates->is_kept[AFTER]);
+    /* In a catalog of all old weights, each that is gone would pass all its duplicates. */
     Catalog *of_staying = catalog_of(fates->alignment, staying, fates->is_kept[BEFORE]);
     EACH (weight, gone)
         trace_old_weight(fates, *weight, of_added, of_staying);

@@ -26,6 +26,20 @@ bool same_tensors(ModelPair *models, const Tensor *a, const Tensor *b)
     return same && (!is_opaque(a) || !is_opaque(b) || same_strings(a->origin, b->origin));
 }
 
+uint64_t sample_of(ModelPair *models, const Tensor *tensor)
+{
+    uint64_t sample = 0;
+    models->failed |= !tensor_fingerprint(tensor, &sample, models->err);
+    return sample;
+}
+
+uint64_t digest_of(ModelPair *models, const Tensor *tensor)
+{
+    uint64_t digest = 0;
+    models->failed |= !tensor_digest(tensor, &digest, models->err);
+    return digest;
+}
+
 static bool same_packed(ModelPair *models, const ProtobufCMessageDescriptor *schema, PackedField a,
                         PackedField b)
 {

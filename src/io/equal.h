@@ -13,6 +13,9 @@ typedef struct ModelPair {
 
 /* By content, strings included. */
 bool same_tensors(ModelPair *models, const Tensor *a, const Tensor *b);
+/* tensor_fingerprint() and tensor_digest(), with a failure noted in the pair. */
+uint64_t sample_of(ModelPair *models, const Tensor *tensor);
+uint64_t digest_of(ModelPair *models, const Tensor *tensor);
 /* Two `origin` messages of one kind. Their tensors are compared by content. */
 bool same_messages(ModelPair *models, const void *a, const void *b);
 bool same_sparse_initializers(ModelPair *models, const Graph *a, const Graph *b);
