@@ -1,0 +1,5 @@
+sources += files(
+  'folding.c',
+  'no_ops.c',
+  'sweep.c',
+)

@@ -1,0 +1,4 @@
+sources += files(
+  'choose.c',
+  'convert.c',
+)

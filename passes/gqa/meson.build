@@ -1,0 +1,5 @@
+sources += files(
+  'emit.c',
+  'padding.c',
+  'plan.c',
+)

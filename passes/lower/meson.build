@@ -1,0 +1,6 @@
+sources += files(
+  'attention.c',
+  'lower.c',
+  'quantized.c',
+  'simple.c',
+)

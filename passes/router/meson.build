@@ -1,0 +1,4 @@
+sources += files(
+  'respell.c',
+  'take.c',
+)

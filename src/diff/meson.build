@@ -1,0 +1,8 @@
+sources += files(
+  'align.c',
+  'catalog.c',
+  'changes.c',
+  'diff.c',
+  'interface.c',
+  'weights.c',
+)

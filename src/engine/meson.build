@@ -1,0 +1,8 @@
+sources += files(
+  'build.c',
+  'ledger.c',
+  'opset.c',
+  'pattern.c',
+  'pipeline.c',
+  'rewriter.c',
+)

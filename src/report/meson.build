@@ -1,0 +1,10 @@
+sources += files(
+  'changes.c',
+  'drawing.c',
+  'findings.c',
+  'html.c',
+  'inspection.c',
+  'phrases.c',
+  'record.c',
+  'summary.c',
+)

@@ -1,0 +1,5 @@
+sources += files(
+  'file.c',
+  'needs.c',
+  'table.c',
+)
