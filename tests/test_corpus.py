@@ -1,25 +1,15 @@
-"""Real exports, from the archive that the environment variable REWRITE_CORPUS names."""
-
-import os
-import tarfile
-from pathlib import Path
+"""Real exports of a few families by every exporter, all of which must fuse."""
 
 import onnx
 import pytest
 from compare_decoders import SCENARIOS
 from support.checks import NO_MID_ROW_PADDING, VERIFY, assert_same_generation, assert_settled
 from support.cli import GQA, TRANSPOSED, rewrite
+from support.corpus import exports
 
-ARCHIVE = os.environ.get("REWRITE_CORPUS")
-if not ARCHIVE:
-    pytest.skip("REWRITE_CORPUS does not name the archive of exports", allow_module_level=True)
-
-with tarfile.open(ARCHIVE) as archive:
-    EXPORTS = {
-        Path(member.name).stem: archive.extractfile(member).read()
-        for member in archive
-        if member.name.endswith(".onnx")
-    }
+EXPORTS = exports("corpus")
+if not EXPORTS:
+    pytest.skip("REWRITE_CORPUS does not name the corpus", allow_module_level=True)
 
 
 def test_archive_is_whole():

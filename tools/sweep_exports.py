@@ -1,0 +1,231 @@
+#!/usr/bin/env python3
+"""Rewrite tiny exports in several modes, and check each result on ONNX Runtime's CPU provider.
+
+A result must load, run and agree with its export, with the runtime's optimizer off and on. One in
+bf16, which the CPU cannot run, must be valid. Prints a line for each failure, and exits 1 if
+there is any.
+
+Rounding is told from damage by each export's own sensitivity. The export runs once more with a
+little noise on its weights, and its gain is how far that moves the worst token's output, over the
+noise. A token may be off by MARGIN times the gain times the mode's rounding error. So a chaotic
+model gets the room that it needs, and no other model does. Where that room is above 1, the check
+says only that the result runs and is finite.
+
+Where a TopK chooses, rounding to fewer bits can also flip a near tie. Flips follow the tokens, and
+damage follows the position. So half of the positions must agree at once, and each of the others in
+one of several draws of tokens.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor, as_completed
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime as ort
+from compare_decoders import Array
+from exports import SCENARIOS, generate, open_session, read_exports
+from onnx import numpy_helper
+from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as NoKernelError
+
+# Relative errors of one product.
+F32_ROUNDING = 2**-20  # a sum of some hundred terms, taken in another order
+F16_ROUNDING = 2**-11
+INT8_ROUNDING = 2**-7  # weights and activations, each in 255 steps across a block's range
+
+MARGIN = 2
+NOISE = 2**-18  # well above f32's rounding, and too small to flip a choice
+DRAWS = 8
+NO_LOWERING = "there is no lowering for it"
+
+
+@dataclass(frozen=True)
+class Mode:
+    options: tuple[str, ...]
+    rounding: float | None  # None if the result cannot be run
+    may_lack_lowering: bool = False
+
+
+MODES = {
+    "plain": Mode((), F32_ROUNDING),
+    "standard": Mode(("--ep", "onnx-standard"), F32_ROUNDING, may_lack_lowering=True),
+    "f16": Mode(("--dtype", "f16"), F16_ROUNDING),
+    "int8": Mode(("--dtype", "f16", "--quantize", "int8"), INT8_ROUNDING),
+    "bf16": Mode(("--dtype", "bf16"), None),
+}
+
+
+def graphs_in(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
+    yield graph
+    for node in graph.node:
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                yield from graphs_in(attribute.g)
+
+
+def with_noise(content: bytes, noise: float) -> bytes:
+    """The model with a relative error on every element of its matrices."""
+    model, rng = onnx.load_from_string(content), np.random.default_rng(0)
+    for graph in graphs_in(model.graph):
+        for tensor in graph.initializer:
+            weight = numpy_helper.to_array(tensor)
+            if weight.dtype.kind == "f" and weight.ndim >= 2:
+                largest = np.finfo(weight.dtype).max
+                noisy = weight * (1 + noise * rng.standard_normal(weight.shape))
+                noisy = noisy.clip(-largest, largest).astype(weight.dtype)
+                tensor.CopyFrom(numpy_helper.from_array(noisy, tensor.name))
+    return bytes(model.SerializeToString())
+
+
+def row_errors(actual: Array, expected: Array) -> Array:
+    """The relative L2 error of each row; infinite where it is not a number."""
+    if actual.shape != expected.shape:
+        raise ValueError(f"the output's shape is {actual.shape}, not {expected.shape}")
+    errors = np.linalg.norm(actual - expected, axis=1) / np.linalg.norm(expected, axis=1)
+    return np.where(np.isnan(errors), np.inf, errors)
+
+
+def one_line(complaint: object) -> str:
+    return " ".join(str(complaint).split())[:300]
+
+
+class Export:
+    """An export and what it computes, which every mode shares."""
+
+    def __init__(self, content: bytes) -> None:
+        self.content = content
+        graphs = graphs_in(onnx.load_from_string(content).graph)
+        self.ops = {node.op_type for graph in graphs for node in graph.node}
+        self.outputs: dict[tuple[str, int], Array] = {}
+
+    @cached_property
+    def session(self) -> ort.InferenceSession:
+        return open_session(self.content)
+
+    @cached_property
+    def rounding(self) -> float:
+        is_half = self.session.get_outputs()[0].type == "tensor(float16)"
+        return F16_ROUNDING if is_half else F32_ROUNDING
+
+    def expected(self, scenario: str, seed: int = 0) -> Array:
+        if (scenario, seed) not in self.outputs:
+            self.outputs[scenario, seed] = generate(self.session, SCENARIOS[scenario], seed)
+        return self.outputs[scenario, seed]
+
+    def serves(self, scenario: str) -> bool:
+        if scenario == "left-padded" and "GroupQueryAttention" in self.ops:
+            return False  # The operator takes padding to be on the right.
+        try:
+            return bool(np.isfinite(self.expected(scenario)).all())
+        except Exception:  # The runtime's errors share no narrower base class.
+            return False
+
+    @cached_property
+    def scenarios(self) -> list[str]:
+        return [scenario for scenario in SCENARIOS if self.serves(scenario)]
+
+    def errors(self, other: ort.InferenceSession, scenario: str, seed: int = 0) -> Array:
+        return row_errors(generate(other, SCENARIOS[scenario], seed), self.expected(scenario, seed))
+
+    @cached_property
+    def gain(self) -> float:
+        noise = max(NOISE, self.rounding)
+        noisy = open_session(with_noise(self.content, noise))
+        worst = max(self.errors(noisy, scenario).max() for scenario in self.scenarios)
+        return max(float(worst) / noise, 1)
+
+    def disagreement(self, result: ort.InferenceSession, rounding: float) -> str | None:
+        rounding = max(rounding, self.rounding)
+        tolerance = MARGIN * self.gain * rounding
+        may_flip = "TopK" in self.ops and rounding > F32_ROUNDING
+        for scenario in self.scenarios:
+            errors = self.errors(result, scenario)
+            if may_flip and np.isfinite(errors).all() and np.median(errors) <= tolerance:
+                for seed in range(1, DRAWS):
+                    if errors.max() > tolerance:
+                        errors = np.minimum(errors, self.errors(result, scenario, seed))
+            if errors.max() > tolerance:
+                return (
+                    f"{scenario}: {np.sum(errors > tolerance)} of {len(errors)} tokens differ, "
+                    f"by up to {errors.max():.1e} where {tolerance:.1e} is allowed"
+                )
+        return None
+
+
+def invalidity(path: Path) -> str | None:
+    """The runtime checks every node against its schema, its own operators too, before it looks for
+    any kernel. So a model that fails for lack of a kernel is valid."""
+    try:
+        open_session(path)
+    except NoKernelError:
+        return None
+    except Exception as error:  # The runtime's errors share no narrower base class.
+        return f"invalid: {one_line(error)}"
+    return None
+
+
+def failure(binary: Path, export: Export, mode: Mode) -> str | None:
+    """What is wrong with the result of one mode, if anything."""
+    with tempfile.TemporaryDirectory() as folder:
+        source, result = Path(folder, "model.onnx"), Path(folder, "result.onnx")
+        source.write_bytes(export.content)
+        command = [str(binary), "--quiet", *mode.options, str(source), "-o", str(result)]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+        if done.returncode == 2 and mode.may_lack_lowering and NO_LOWERING in done.stderr:
+            return None
+        if done.returncode:
+            return f"exit {done.returncode}: {one_line(done.stderr)}"
+        if mode.rounding is None:
+            return invalidity(result)
+        if not export.scenarios:
+            return "the export itself runs in no scenario"
+        for optimizer in ("off", "on"):
+            try:
+                fault = export.disagreement(open_session(result, optimizer == "on"), mode.rounding)
+            except Exception as error:  # The runtime's errors share no narrower base class.
+                fault = one_line(error)
+            if fault:
+                return f"optimizer {optimizer}: {fault}"
+    return None
+
+
+def failures(binary: Path, content: bytes, modes: list[str]) -> dict[str, str]:
+    export = Export(content)
+    return {mode: fault for mode in modes if (fault := failure(binary, export, MODES[mode]))}
+
+
+def main(argv: list[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("places", nargs="+", type=Path, help="archives, folders or models")
+    parser.add_argument("--rewrite", type=Path, default="build/rewrite", help="the binary")
+    parser.add_argument("--name", action="append", help="a part of an export's name; repeatable")
+    parser.add_argument("--mode", action="append", choices=MODES, help="repeatable; all by default")
+    parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="exports at a time")
+    args = parser.parse_args(argv)
+
+    exports = read_exports(args.places)
+    names = [name for name in exports if any(part in name for part in args.name or [""])]
+    if not names:
+        parser.error("no export was found")
+    modes, failed = args.mode or list(MODES), 0
+    with ProcessPoolExecutor(args.jobs) as pool:
+        jobs = {pool.submit(failures, args.rewrite, exports[name], modes): name for name in names}
+        for job in as_completed(jobs):
+            for mode, fault in job.result().items():
+                print(f"{jobs[job]} [{mode}]: {fault}", flush=True)
+                failed += 1
+    print(f"{failed} of {len(names) * len(modes)} failed")
+    return 1 if failed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
