@@ -6,12 +6,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 from onnx import TensorProto, helper, numpy_helper
-from support.cli import TRANSPOSED, rewrite, save
+from support.cli import TRANSPOSED, refuse, rewrite, run, save
 from support.faults import calls_of
 from support.graph import Graph
 from support.tensors import assert_holds, move_out, noise, save_external, stored_bytes
 
 BITS = {"INT4": 4, "UINT4": 4, "FLOAT4E2M1": 4, "INT2": 2, "UINT2": 2}
+BITS |= {"FLOAT6E2M3": 6, "FLOAT6E3M2": 6}
 TYPES = [name for name in TensorProto.DataType.keys() if name not in ("UNDEFINED", "STRING")]  # noqa: SIM118
 FORMS = ["raw", "typed", "external"]
 
@@ -33,6 +34,8 @@ def sample(name, shape, form):
         content[-1] &= (1 << count * BITS[name] % 8) - 1
     tensor = TensorProto(name="w", data_type=kind, dims=shape, raw_data=content.tobytes())
     array = numpy_helper.to_array(tensor)
+    if BITS.get(name) == 6:  # These are packed only in raw data.
+        entries = array.view(np.uint8).ravel()
     if form == "typed":
         tensor.ClearField("raw_data")
         getattr(tensor, field).extend(entries.tolist())
@@ -64,6 +67,33 @@ def test_every_element_type_is_carried(name, form):
     for tensor, array in zip(sunk(result), arrays, strict=True):
         assert (tensor.data_type, tuple(tensor.dims)) == (getattr(TensorProto, name), array.shape)
         assert stored_bytes(tensor) == numpy_helper.from_array(array).raw_data
+
+
+@pytest.mark.parametrize("count", [3, 4099])
+def test_six_bit_floats_with_an_element_too_many_are_refused(count):
+    """The extra element would fit in the last byte of raw data."""
+    g = Graph()
+    g.proto.initializer.add(
+        name="w", data_type=TensorProto.FLOAT6E2M3, dims=[count], int32_data=[1] * (count + 1)
+    )
+    assert f"needs {count} elements, but it holds {count + 1}" in refuse(save(sink(g, "w")))
+
+
+@pytest.mark.parametrize("count", [5, 5000])
+@pytest.mark.parametrize(
+    "field", ["raw_data", "float_data", "int32_data", "int64_data", "double_data", "uint64_data"]
+)
+def test_element_type_of_the_future_is_carried_in_its_field(field, count):
+    def model_with(first):
+        g, entries = Graph(), [first, *(i % 251 for i in range(count))]
+        content = {field: bytes(entries) if field == "raw_data" else entries}
+        g.proto.initializer.add(name="w", data_type=99, dims=[7, count], **content)
+        return sink(g, "w")
+
+    result = rewrite(model_with(1))
+    assert result.model.graph.initializer == model_with(1).graph.initializer
+    run("diff", result.source, result.path)
+    run("diff", result.source, save(model_with(2), "other.onnx"), status=1)
 
 
 def test_strings_are_carried():

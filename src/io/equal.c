@@ -6,15 +6,24 @@
 #include <inttypes.h>
 #include <string.h>
 
-static bool same_strings(const Onnx__TensorProto *a, const Onnx__TensorProto *b)
+/* The message, less its name, its notes and where it was stored. */
+static Buffer packed_elements(const Onnx__TensorProto *proto)
 {
-    bool same = a->n_string_data == b->n_string_data && a->n_int32_data == b->n_int32_data;
-    for (size_t i = 0; same && i < a->n_string_data; i++)
-        same = a->string_data[i].len == b->string_data[i].len &&
-               (!a->string_data[i].len ||
-                !memcmp(a->string_data[i].data, b->string_data[i].data, a->string_data[i].len));
-    for (size_t i = 0; same && i < a->n_int32_data; i++)
-        same = a->int32_data[i] == b->int32_data[i];
+    Onnx__TensorProto elements = *proto;
+    elements.name = elements.doc_string = NULL;
+    elements.n_metadata_props = elements.n_external_data = 0;
+    elements.has_data_location = false;
+    Buffer packed = {0};
+    append_message(&packed, &elements.base);
+    return packed;
+}
+
+static bool same_opaque_elements(const Tensor *a, const Tensor *b)
+{
+    Buffer left = packed_elements(a->origin), right = packed_elements(b->origin);
+    bool same = left.size == right.size && memcmp(left.bytes, right.bytes, left.size) == 0;
+    buffer_free(&left);
+    buffer_free(&right);
     return same;
 }
 
@@ -23,7 +32,7 @@ bool same_tensors(ModelPair *models, const Tensor *a, const Tensor *b)
     bool same = false;
     if (!models->failed && !tensors_equal(a, b, models->workers, &same, models->err))
         models->failed = true;
-    return same && (!is_opaque(a) || !is_opaque(b) || same_strings(a->origin, b->origin));
+    return same && (!is_opaque(a) || !is_opaque(b) || same_opaque_elements(a, b));
 }
 
 uint64_t sample_of(ModelPair *models, const Tensor *tensor)

@@ -11,8 +11,8 @@ enum { VARINTS_PER_MARK = 4096 };
 typedef struct Varints {
     const Source *source;
     VEC(uint64_t) marks;
-    uint64_t end;
-    size_t entry_size;
+    uint64_t end, count;
+    unsigned entry_bits;
 } Varints;
 
 bool is_payload_field(uint32_t number)
@@ -35,10 +35,32 @@ static uint32_t typed_field(Dtype dtype)
     }
 }
 
-/* The bytes of raw data that one entry of the typed field stands for. */
-static size_t entry_size(Dtype dtype)
+/* The bits of raw data that one entry of the typed field stands for: half a complex number, as many
+ * small elements as fill a byte exactly, or else one element. */
+static unsigned entry_bits(Dtype dtype)
 {
-    return dtype == C64 || dtype == C128 ? dtype_bits(dtype) / 16 : MAX(dtype_bits(dtype) / 8, 1);
+    unsigned bits = dtype_bits(dtype);
+    if (dtype == C64 || dtype == C128)
+        return bits / 2;
+    return 8 % bits == 0 ? 8 : bits;
+}
+
+/* A stretch of a tensor's raw data, zeroed, that is being filled from its typed field. */
+typedef struct RawRange {
+    char *bytes;
+    uint64_t offset, size;
+} RawRange;
+
+/* Raw data is a stream of entries, lowest bit first. Writes the part of one that is in range. */
+static void put_entry(RawRange range, uint64_t index, unsigned bits, uint64_t entry)
+{
+    unsigned skipped = index * bits % 8;
+    uint64_t shifted = (entry & UINT64_MAX >> (64 - bits)) << skipped;
+    for (unsigned i = 0; 8 * i < skipped + bits; i++) {
+        uint64_t at = index * bits / 8 + i - range.offset;
+        if (at < range.size)
+            range.bytes[at] = (char)(range.bytes[at] | (char)(shifted >> (8 * i)));
+    }
 }
 
 static bool check_size(const Tensor *tensor, uint64_t found, Error *err)
@@ -48,20 +70,30 @@ static bool check_size(const Tensor *tensor, uint64_t found, Error *err)
                 tensor->size, found);
 }
 
+static bool check_entries(const Tensor *tensor, uint64_t count, Error *err)
+{
+    unsigned bits = entry_bits(tensor->dtype);
+    if (bits % 8 == 0)
+        return check_size(tensor, count * bits / 8, err);
+    return count == (uint64_t)tensor_count(tensor) ||
+           fail(err, "its shape needs %" PRId64 " elements, but it holds %" PRIu64,
+                tensor_count(tensor), count);
+}
+
 static bool read_varint_run(const void *context, uint64_t offset, char *out, size_t size,
                             Error *err)
 {
     const Varints *varints = context;
-    uint64_t first = offset / varints->entry_size, last = (offset + size - 1) / varints->entry_size;
+    unsigned bits = varints->entry_bits;
+    uint64_t first = 8 * offset / bits;
+    uint64_t last = MIN((8 * (offset + size) - 1) / bits, varints->count - 1);
     Cursor cursor = {varints->source, varints->marks.at[first / VARINTS_PER_MARK]};
+    memset(out, 0, size);
     for (uint64_t index = first - first % VARINTS_PER_MARK, value; index <= last; index++) {
         if (!cursor_varint(&cursor, varints->end, &value, err))
             return false;
-        for (size_t i = 0; index >= first && i < varints->entry_size; i++) {
-            uint64_t at = index * varints->entry_size + i - offset;
-            if (at < size)
-                out[at] = (char)(value >> (8 * i));
-        }
+        if (index >= first)
+            put_entry((RawRange){out, offset, size}, index, bits, value);
     }
     return true;
 }
@@ -74,16 +106,16 @@ static bool read_varints(const Tensor *tensor, const Box *box, char *out, Error 
 static Tensor *varints_in_file(Model *model, const Tensor *form, Field payload, Error *err)
 {
     Varints *varints = NEW(&model->arena, Varints, 1);
-    *varints = (Varints){model->sources.at[0], {0}, payload.end, entry_size(form->dtype)};
+    *varints = (Varints){
+        .source = model->sources.at[0], .end = payload.end, .entry_bits = entry_bits(form->dtype)};
     Cursor cursor = {varints->source, payload.content};
-    uint64_t count = 0;
-    for (uint64_t value; cursor.position < payload.end; count++) {
-        if (count % VARINTS_PER_MARK == 0)
+    for (uint64_t value; cursor.position < payload.end; varints->count++) {
+        if (varints->count % VARINTS_PER_MARK == 0)
             PUSH(&model->arena, &varints->marks, cursor.position);
         if (!cursor_varint(&cursor, payload.end, &value, err))
             return NULL;
     }
-    if (!check_size(form, count * varints->entry_size, err))
+    if (!check_entries(form, varints->count, err))
         return NULL;
     return tensor_computed(&model->arena, form->dtype, form->rank, form->dims, read_varints,
                            varints);
@@ -127,13 +159,15 @@ static Tensor *unpacked(Arena *arena, Tensor *tensor, const Onnx__TensorProto *p
             [UINT64_DATA] = {proto->n_uint64_data, sizeof(uint64_t), proto->uint64_data},
         },
       *field = &fields[typed_field(tensor->dtype)];
-    size_t size = entry_size(tensor->dtype);
-    if (!check_size(tensor, field->count * size, err))
+    if (!check_entries(tensor, field->count, err))
         return NULL;
-    char *bytes = arena_alloc(arena, field->count, size);
-    for (size_t i = 0; i < field->count; i++)
-        memcpy(bytes + i * size, (const char *)field->entries + i * field->size, size);
-    tensor->bytes = bytes;
+    RawRange all = {.bytes = arena_alloc(arena, tensor->size, 1), .size = tensor->size};
+    for (size_t i = 0; i < field->count; i++) {
+        uint64_t entry = 0;
+        memcpy(&entry, (const char *)field->entries + i * field->size, field->size);
+        put_entry(all, i, entry_bits(tensor->dtype), entry);
+    }
+    tensor->bytes = all.bytes;
     return tensor;
 }
 

@@ -67,10 +67,12 @@ static bool scan_field(Scanner *scanner, const ProtobufCMessageDescriptor *schem
     return true;
 }
 
-/* Finds a tensor's elements, if they are one large field that can stay where it is. */
+/* Finds a tensor's elements, if they are one large field that can stay where it is. A typed field
+ * can only if the element type is known, since it is written out as raw data. */
 static bool find_payload(Scanner *scanner, Field whole, Field *payload)
 {
     int count = 0;
+    uint64_t dtype = NO_DTYPE;
     Field field, raw = {0};
     for (scanner->cursor.position = whole.content; scanner->cursor.position < whole.end;) {
         if (!cursor_field(&scanner->cursor, whole.end, &field, scanner->err))
@@ -81,10 +83,16 @@ static bool find_payload(Scanner *scanner, Field whole, Field *payload)
         }
         if (field.number == TENSOR_RAW_DATA)
             raw = field;
+        if (field.number == TENSOR_DATA_TYPE && field.wire_type == WIRE_VARINT) {
+            scanner->cursor.position = field.content;
+            if (!cursor_varint(&scanner->cursor, field.end, &dtype, scanner->err))
+                return false;
+        }
     }
     if (raw.number)
         *payload = raw;
-    if ((!raw.number && count != 1) || payload->wire_type != WIRE_BYTES ||
+    bool can_stay = raw.number || (count == 1 && dtype_bits((Dtype)dtype));
+    if (!can_stay || payload->wire_type != WIRE_BYTES ||
         payload->end - payload->content < SMALL_TENSOR)
         *payload = (Field){0};
     return true;

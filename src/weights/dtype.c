@@ -40,6 +40,8 @@ static const DtypeInfo dtypes[DTYPE_COUNT] = {
     [F8E8M0] = {"f8e8m0", "float8e8m0", 8},
     [U2] = {"u2", "uint2", 2},
     [I2] = {"i2", "int2", 2},
+    [F6E2M3] = {"f6e2m3", "float6e2m3", 6},
+    [F6E3M2] = {"f6e3m2", "float6e3m2", 6},
 };
 
 static const DtypeInfo *info(Dtype dtype)

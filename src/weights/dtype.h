@@ -33,6 +33,8 @@ typedef enum Dtype {
     F8E8M0,
     U2,
     I2,
+    F6E2M3,
+    F6E3M2,
     DTYPE_COUNT,
 } Dtype;
 
