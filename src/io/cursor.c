@@ -39,16 +39,20 @@ bool cursor_varint(Cursor *cursor, uint64_t end, uint64_t *value, Error *err)
     return true;
 }
 
-bool cursor_field(Cursor *cursor, uint64_t end, Field *field, Error *err)
+static bool no_field_at(uint64_t start, Error *err)
+{
+    return fail(err, "is damaged, or not an ONNX model: no field starts at byte %" PRIu64, start);
+}
+
+/* Like cursor_field(), but the two ends of a group count as fields without content. */
+static bool take_item(Cursor *cursor, uint64_t end, Field *field, Error *err)
 {
     uint64_t start = cursor->position, tag, size = 0, ignored;
     if (!cursor_varint(cursor, end, &tag, err))
         return false;
     unsigned type = tag & 7;
-    bool is_known = type <= WIRE_BYTES || type == WIRE_FIXED32;
-    if (!is_known || tag >> 3 == 0 || tag >> 3 > MAX_FIELD_NUMBER)
-        return fail(err, "is damaged, or not an ONNX model: no field starts at byte %" PRIu64,
-                    start);
+    if (type > WIRE_FIXED32 || tag >> 3 == 0 || tag >> 3 > MAX_FIELD_NUMBER)
+        return no_field_at(start, err);
     if (type == WIRE_BYTES && !cursor_varint(cursor, end, &size, err))
         return false;
     *field = (Field){(uint32_t)(tag >> 3), type, start, cursor->position};
@@ -59,6 +63,47 @@ bool cursor_field(Cursor *cursor, uint64_t end, Field *field, Error *err)
         return overrun(cursor, start, end, err);
     field->end = cursor->position += size;
     return true;
+}
+
+/* A group has no length: it runs to the end tag with its number. */
+static bool skip_group(Cursor *cursor, uint64_t end, Field *group, int depth, Error *err)
+{
+    if (depth > MAX_NESTING)
+        return no_field_at(group->start, err);
+    Field item;
+    do {
+        if (cursor->position == end)
+            return overrun(cursor, group->start, end, err);
+        if (!take_item(cursor, end, &item, err) ||
+            (item.wire_type == WIRE_GROUP && !skip_group(cursor, end, &item, depth + 1, err)))
+            return false;
+    } while (item.wire_type != WIRE_GROUP_END);
+    group->end = cursor->position;
+    return item.number == group->number || no_field_at(item.start, err);
+}
+
+bool cursor_field(Cursor *cursor, uint64_t end, Field *field, Error *err)
+{
+    if (!take_item(cursor, end, field, err))
+        return false;
+    if (field->wire_type == WIRE_GROUP_END)
+        return no_field_at(field->start, err);
+    return field->wire_type != WIRE_GROUP || skip_group(cursor, end, field, 1, err);
+}
+
+bool fits_wire_type(const ProtobufCFieldDescriptor *known, Field field)
+{
+    switch (known->type) {
+    case PROTOBUF_C_TYPE_STRING:
+    case PROTOBUF_C_TYPE_BYTES:
+    case PROTOBUF_C_TYPE_MESSAGE: return field.wire_type == WIRE_BYTES;
+    default: break;
+    }
+    if (field.wire_type == WIRE_BYTES)
+        return known->label == PROTOBUF_C_LABEL_REPEATED;
+    return field.wire_type == (known->type == PROTOBUF_C_TYPE_FLOAT    ? WIRE_FIXED32
+                               : known->type == PROTOBUF_C_TYPE_DOUBLE ? WIRE_FIXED64
+                                                                       : WIRE_VARINT);
 }
 
 bool cursor_copy(Cursor *cursor, uint64_t start, uint64_t end, Buffer *out, Error *err)

@@ -2,7 +2,6 @@
 
 #include "io/cursor.h"
 #include "io/payload.h"
-#include "io/scan.h"
 
 typedef struct Census {
     Cursor cursor;

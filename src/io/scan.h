@@ -4,8 +4,5 @@
 #include "io/wire.h"
 #include "ir/ir.h"
 
-/* Messages within messages. Each subgraph takes three levels. */
-enum { MAX_NESTING = 100 };
-
 /* Scans the model's first source. Fills model->stored, and opens the data files. */
 MUST_CHECK bool scan_model(Model *model, Buffer *skeleton, Error *err);

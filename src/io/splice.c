@@ -20,9 +20,12 @@ typedef struct Splicer {
     Storage storage;
     VEC(Piece) pieces;
     Map linked;
-    size_t tensors;
+    size_t changes; /* tensors put back and envelopes opened */
     Layout layout;
 } Splicer;
+
+static uint64_t splice_fields(Splicer *splicer, const ProtobufCMessageDescriptor *schema,
+                              PackedField message);
 
 static Piece piece_of(Splicer *splicer, Buffer *buffer)
 {
@@ -34,6 +37,11 @@ static uint64_t add_piece(Splicer *splicer, Piece piece)
 {
     PUSH(splicer->arena, &splicer->pieces, piece);
     return piece.size;
+}
+
+static uint64_t add_bytes(Splicer *splicer, const uint8_t *start, const uint8_t *end)
+{
+    return add_piece(splicer, (Piece){.bytes = start, .size = (uint64_t)(end - start)});
 }
 
 /* Decides where a tensor goes. NULL if it is inline. */
@@ -111,43 +119,57 @@ static uint64_t splice_tensor(Splicer *splicer, Stub stub)
     Buffer head = {0};
     uint64_t offset = 0;
     const char *location = place(splicer, stub, &offset);
-    splicer->tensors++;
+    splicer->changes++;
     if (location)
         append_external(&head, proto, location, offset, tensor->size);
     else
         append_message(&head, &proto.base);
+    Piece packed = piece_of(splicer, &head);
+    const uint8_t *start = packed.bytes;
+    uint64_t size = splice_fields(splicer, &onnx__tensor_proto__descriptor,
+                                  (PackedField){.content = start, .end = start + packed.size});
     if (location || is_opaque(tensor))
-        return add_piece(splicer, piece_of(splicer, &head));
+        return size;
 
     append_tag(&head, TENSOR_RAW_DATA, WIRE_BYTES);
     append_varint(&head, tensor->size);
-    uint64_t size = add_piece(splicer, piece_of(splicer, &head));
+    size += add_piece(splicer, piece_of(splicer, &head));
     bool in_memory = tensor->recipe == RECIPE_MEMORY;
     return size + add_piece(splicer, (Piece){in_memory ? tensor->bytes : NULL,
                                              in_memory ? NULL : tensor, tensor->size});
 }
 
-/* Returns the message's size with its tensors. */
 static uint64_t splice_message(Splicer *splicer, const ProtobufCMessageDescriptor *schema,
                                PackedField message)
 {
     if (schema == &onnx__tensor_proto__descriptor)
         return splice_tensor(splicer, splicer->skeleton->stubs.at[stub_index(message)]);
+    return splice_fields(splicer, schema, message);
+}
+
+/* Returns the size of the message as it is written. */
+static uint64_t splice_fields(Splicer *splicer, const ProtobufCMessageDescriptor *schema,
+                              PackedField message)
+{
     uint64_t size = 0;
     const uint8_t *unchanged = message.content; /* from here to the current field */
     for (const uint8_t *at = message.content; at < message.end;) {
         PackedField field = take_field(&at, message.end);
+        if (field.number == ENVELOPE) {
+            size += add_bytes(splicer, unchanged, field.start);
+            unchanged = field.content;
+            splicer->changes++;
+        }
         const ProtobufCMessageDescriptor *inner =
             message_in(protobuf_c_message_descriptor_get_field(schema, field.number));
         if (!inner)
             continue;
 
-        size_t mark = splicer->pieces.count, tensors = splicer->tensors;
-        uint64_t before =
-            add_piece(splicer, (Piece){unchanged, NULL, (uint64_t)(field.start - unchanged)});
+        size_t mark = splicer->pieces.count, changes = splicer->changes;
+        uint64_t before = add_bytes(splicer, unchanged, field.start);
         add_piece(splicer, (Piece){0});
         uint64_t length = splice_message(splicer, inner, field);
-        if (splicer->tensors == tensors) {
+        if (splicer->changes == changes) {
             splicer->pieces.count = mark;
             continue;
         }
@@ -158,7 +180,7 @@ static uint64_t splice_message(Splicer *splicer, const ProtobufCMessageDescripto
         splicer->pieces.at[mark + 1] = piece_of(splicer, &header);
         unchanged = at;
     }
-    return size + add_piece(splicer, (Piece){unchanged, NULL, (uint64_t)(message.end - unchanged)});
+    return size + add_bytes(splicer, unchanged, message.end);
 }
 
 static void add_to_file(Arena *arena, FileLayout *file, const Tensor *tensor)

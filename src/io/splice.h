@@ -1,5 +1,5 @@
-/* Puts tensors back into a skeleton (see io/wire.h), and so lays out the files to write. Nothing
- * is read or written here. */
+/* Puts tensors back into a skeleton and opens its envelopes (see io/wire.h), and so lays out the
+ * files to write. Nothing is read or written here. */
 #pragma once
 
 #include "io/export.h"

@@ -14,9 +14,16 @@
 
 #define MAX_MESSAGE_SIZE ((uint64_t)INT32_MAX)
 
-enum { WIRE_VARINT = 0, WIRE_FIXED64 = 1, WIRE_BYTES = 2, WIRE_FIXED32 = 5 };
+enum { WIRE_VARINT, WIRE_FIXED64, WIRE_BYTES, WIRE_GROUP, WIRE_GROUP_END, WIRE_FIXED32 };
 enum { MAX_VARINT_SIZE = 10 };
 enum { TENSOR_DATA_TYPE = 2, TENSOR_RAW_DATA = 9 }; /* field numbers */
+
+/* In a skeleton, a field that protobuf-c would refuse or damage lies, tag and all, within an
+ * unknown field of this number, which protobuf bars every schema from using. */
+enum { ENVELOPE = 19000 };
+
+/* Messages within messages. Each subgraph takes three levels. */
+enum { MAX_NESTING = 100 };
 
 /* Tensors smaller than this are held in memory, and always written inline. */
 enum { SMALL_TENSOR = 1024 };
