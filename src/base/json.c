@@ -1,5 +1,6 @@
 #include "base/json.h"
 
+#include "base/buffer.h"
 #include "base/text.h"
 
 #include <errno.h>
@@ -37,6 +38,35 @@ static int depth_at(const char *text, const char *end)
     return depth;
 }
 
+/* What Python's json module writes though JSON lacks it, and what cJSON is given instead. */
+static const struct {
+    const char *word, *stand_in;
+} python_words[] = {{"Infinity", "1e999"}, {"NaN", "null"}};
+
+/* Frees the text and returns a new one, with the same lines. */
+static char *without_python_words(char *text)
+{
+    Buffer out = {0};
+    const char *copied = text;
+    bool quoted = false;
+    for (const char *at = text; *at; at++) {
+        if (*at == '"')
+            quoted = !quoted;
+        else if (quoted && *at == '\\' && at[1])
+            at++;
+        for (size_t i = 0; !quoted && i < COUNT(python_words); i++) {
+            const char *word = python_words[i].word;
+            if (*at == *word && strncmp(at, word, strlen(word)) == 0) {
+                buffer_printf(&out, "%.*s%s", (int)(at - copied), copied, python_words[i].stand_in);
+                copied = at + strlen(word);
+            }
+        }
+    }
+    buffer_append(&out, copied, strlen(copied) + 1);
+    free(text);
+    return out.bytes;
+}
+
 bool json_read(Json *json, const char *path, Error *err)
 {
     *json = (Json){path};
@@ -53,6 +83,7 @@ bool json_read(Json *json, const char *path, Error *err)
     json->text[size] = '\0';
     if (strlen(json->text) < size)
         return fail(err, "%s: is not UTF-8 text; if it is UTF-16, save it as UTF-8", path);
+    json->text = without_python_words(json->text);
     const char *end = json->text;
     json->root = cJSON_ParseWithOpts(json->text, &end, true);
     if (!json->root && depth_at(json->text, end) >= CJSON_NESTING_LIMIT)

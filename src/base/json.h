@@ -17,7 +17,8 @@ typedef struct Json {
  * call a sound file invalid, and drop keys from a report. */
 void json_set_up(void);
 
-/* Call json_free() whatever the outcome. */
+/* Takes Infinity and -Infinity as numbers, and NaN as null. Call json_free() whatever the outcome.
+ */
 MUST_CHECK bool json_read(Json *json, const char *path, Error *err);
 void json_free(Json *json);
 

@@ -15,7 +15,7 @@ static const struct {
     {"genai_config.json", "model", "context_length"},
 };
 
-/* Leaves *length at 0 if the key is not there. */
+/* Leaves *length at 0 if the key is not there, or sets no limit. */
 static bool read_length(const char *path, const char *section, const char *key, int64_t *length,
                         Error *err)
 {
@@ -23,7 +23,7 @@ static bool read_length(const char *path, const char *section, const char *key, 
     bool ok = json_read(&json, path, err);
     const cJSON *item =
         ok ? json_get(section ? json_get(json.root, section) : json.root, key) : NULL;
-    if (item && !cJSON_IsNull(item)) {
+    if (item && !cJSON_IsNull(item) && !isinf(cJSON_GetNumberValue(item))) {
         double number = cJSON_GetNumberValue(item);
         ok = (number >= 1 && number <= LONGEST_CONTEXT && number == floor(number)) ||
              json_fail(&json, item, err, "must be a whole number from 1 to %d", LONGEST_CONTEXT);
