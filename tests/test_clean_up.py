@@ -159,3 +159,21 @@ def test_outputs_keep_their_names_order_and_types(in_branches):
     result = rewrite(g.model())
     assert_same_outputs(result)
     assert_settled(result)
+
+
+@pytest.mark.parametrize("sizes", [(0, 2, 0, 0, 3, 0), (0, 0, 0), (2, 0), (2, 3)], ids=str)
+def test_empty_parts_of_a_concat_go_and_the_rest_keep_their_order(sizes):
+    g = Graph()
+    x = g.input("x", [9])
+    g.output(g.Relu(g.Concat(*(g.cut(x, i, i + size) for i, size in enumerate(sizes)), axis=0)))
+    result = rewrite(g.model())
+    assert result.ops["Slice"] == max(np.count_nonzero(sizes), 1)
+    assert_same_outputs(result)
+
+
+def test_concat_of_a_million_empty_parts():
+    """Taking them out one by one would not finish."""
+    g = Graph()
+    empty = g.constant(np.zeros(0, np.float32))
+    g.output(g.Concat(g.input("x", [2]), *[empty] * 10**6, g.input("y", [3]), axis=0))
+    assert rewrite(g.model()).nodes("Concat")[0].input == ["x", "y"]

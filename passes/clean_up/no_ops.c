@@ -81,18 +81,29 @@ bool name_cast_type(Rewriter *rw)
     return replace(result, emit_cast(rw, input(rw->root, 0), result->type.dtype));
 }
 
+static bool is_empty_part(const Value *part, int axis)
+{
+    return part->type.rank > axis && dim_is(part->type.dims[axis], 0) && !part->as_input;
+}
+
+/* If all parts of a Concat are empty, the last one stays. */
 bool drop_empty_parts(Rewriter *rw)
 {
     Node *node = rw->root;
     int axis = node->op == OP_Concat ? axis_of((Call){node}, 0) : -1;
-    for (int i = 0; axis >= 0 && node->input_count > 1 && i < node->input_count; i++) {
-        const Type *part = &input(node, i)->type;
-        if (part->rank > axis && dim_is(part->dims[axis], 0) && !input(node, i)->as_input) {
-            remove_input(node, i);
-            return true;
-        }
+    if (axis < 0)
+        return false;
+    int count = node->input_count, kept = 0;
+    for (int i = 0; i < count; i++) {
+        if (is_empty_part(input(node, i), axis) && (kept > 0 || i + 1 < count))
+            continue;
+        if (kept < i)
+            set_input(node, kept, input(node, i));
+        kept++;
     }
-    return false;
+    while (node->input_count > kept)
+        remove_input(node, node->input_count - 1);
+    return kept < count;
 }
 
 /* Whether a Reshape gives the same from `earlier`. A size that is 0, if only in some calls, is
