@@ -173,7 +173,8 @@ def test_closed_streams_do_not_end_up_in_the_model():
 
 @pytest.mark.parametrize("victim", ["model.onnx", "model.onnx.data"])
 def test_input_shortened_in_mid_run(victim):
-    scene = Scene("replacing")
+    # A run that replaces files also reads the folders above, so its reads have no fixed numbers.
+    scene = Scene("new")
     # Once the summary is printed, the input is no longer needed.
     del scene.calls[[call.name for call in scene.calls].index("write") :]
     for call in scene.each("pread64|copy_file_range"):

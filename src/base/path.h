@@ -9,6 +9,8 @@
 const char *path_folder(Arena *arena, const char *path);
 const char *path_name(const char *path);
 const char *path_join(Arena *arena, const char *folder, const char *name);
+/* Like path_join(), but an absolute `path` stays as it is. */
+const char *path_resolve(Arena *arena, const char *folder, const char *path);
 /* Absolute and without links. NULL, with errno set, if there is no such file. */
 const char *path_real(Arena *arena, const char *path);
 /* For real paths: what follows `folder` in `path`, or NULL if it is not under that folder. */

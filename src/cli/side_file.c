@@ -1,7 +1,9 @@
 #include "cli/side_file.h"
 
+#include "base/path.h"
 #include "base/text.h"
 #include "cli/console.h"
+#include "io/folder.h"
 
 #include <errno.h>
 
@@ -14,7 +16,12 @@ bool check_side_file(const char *path, const Model *model, Error *err)
         if (is_same_file(&status, &(*source)->status))
             return fail(err, "%s: is a file of the model %s; choose another name", path,
                         model->path);
-    return true;
+    Arena arena = {0};
+    const char *real = S_ISREG(status.st_mode) ? path_real(&arena, path) : NULL;
+    const char *owner = real ? find_owner(&arena, real, NULL) : NULL;
+    bool ok = !owner || fail(err, "%s: holds the weights of %s; choose another name", path, owner);
+    arena_free(&arena);
+    return ok;
 }
 
 bool write_side_file(const char *path, Buffer *text, Error *err)

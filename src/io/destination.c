@@ -46,17 +46,28 @@ static bool check_names(Arena *arena, const Model *model, const char *path, cons
         return fail(err, "%s: is the input; choose another output name", data_path);
     if (holds_weights_of(arena, data_path, model) && !path_replaces(arena, path, input))
         return fail(err, "%s: holds the input's weights; choose another output name", data_path);
-    const char *owner = path_real(arena, data_path) ? find_owner(arena, data_path, path) : NULL;
-    return !owner || fail(err,
-                          "%s: holds the weights of %s; choose another output name, or remove "
-                          "that model first",
-                          data_path, owner);
+    return true;
+}
+
+static bool check_other_graphs(Arena *arena, const char *path, const char *data_path, Error *err)
+{
+    const char *written[] = {path, data_path};
+    Strings replaced = {0};
+    for (size_t i = 0; i < COUNT(written); i++)
+        if (written[i] && path_real(arena, written[i]))
+            PUSH(arena, &replaced, written[i]);
+    Claim claim = find_claim(arena, path_folder(arena, path), replaced, path);
+    return !claim.graph || fail(err,
+                                "%s: holds the weights of %s; choose another output name, or "
+                                "remove that model first",
+                                claim.data_file, claim.graph);
 }
 
 bool check_destination(const Model *model, const char *path, const char *data_path, Error *err)
 {
     Arena arena = {0};
-    bool ok = check_names(&arena, model, path, data_path, err);
+    bool ok = check_names(&arena, model, path, data_path, err) &&
+              check_other_graphs(&arena, path, data_path, err);
     arena_free(&arena);
     return ok;
 }

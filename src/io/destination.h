@@ -4,7 +4,7 @@
 #include "ir/ir.h"
 
 /* Fails if writing `path`, and `data_path` unless that is NULL, would harm the input or another
- * model in the folder. Replacing the input itself is allowed. */
+ * model in their folder or above it. Replacing the input itself is allowed. */
 MUST_CHECK bool check_destination(const Model *model, const char *path, const char *data_path,
                                   Error *err);
 

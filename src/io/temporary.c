@@ -5,6 +5,7 @@
 #include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
@@ -13,6 +14,8 @@
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+enum { USUAL_MODE = 0666, PRIVATE_MODE = 0600 };
 
 /* What terminals, supervisors and batch schedulers end a process with. */
 static const int interrupts[] = {SIGHUP,  SIGINT,  SIGQUIT, SIGTERM,
@@ -85,8 +88,15 @@ static void exchange_pending(const char *old, const char *path)
     pending[i] = path;
 }
 
-/* Claims an unused hidden name in the folder of `beside`, as a new file or a link to `original`. */
-static bool claim(Temporary *file, const char *beside, const char *original, Arena *arena)
+bool is_temporary_name(const char *name)
+{
+    return fnmatch(".rewrite-*.tmp", name, 0) == 0;
+}
+
+/* Claims an unused hidden name in the folder of `beside`, as a link to `original`, or else as a new
+ * file of this mode. */
+static bool claim(Temporary *file, const char *beside, const char *original, mode_t mode,
+                  Arena *arena)
 {
     watch_for_exit();
     const char *folder = path_folder(arena, beside);
@@ -95,7 +105,7 @@ static bool claim(Temporary *file, const char *beside, const char *original, Are
         const char *path = path_join(arena, folder, name);
         hold_interrupts(true);
         int result = original ? link(original, path)
-                              : open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+                              : open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
         int cause = errno;
         if (result >= 0) {
             *file = (Temporary){path, original ? -1 : result};
@@ -108,9 +118,21 @@ static bool claim(Temporary *file, const char *beside, const char *original, Are
     }
 }
 
-bool temporary_create(Temporary *file, const char *destination, Arena *arena, Error *err)
+static mode_t current_umask(void)
 {
-    if (!claim(file, destination, NULL, arena)) {
+    mode_t mask = umask(S_IRWXG | S_IRWXO);
+    umask(mask);
+    return mask;
+}
+
+bool temporary_create(Temporary *file, const char *destination, Readers readers, Arena *arena,
+                      Error *err)
+{
+    struct stat old;
+    bool replaces = stat(destination, &old) == 0;
+    /* Whoever opens a file while it is empty can read all that is written later. */
+    bool starts_private = replaces || readers.circle != EVERYBODY;
+    if (!claim(file, destination, NULL, starts_private ? PRIVATE_MODE : USUAL_MODE, arena)) {
         int cause = errno;
         const char *folder = path_folder(arena, destination);
         if (cause == EACCES || cause == EPERM || cause == EROFS)
@@ -118,15 +140,15 @@ bool temporary_create(Temporary *file, const char *destination, Arena *arena, Er
                         destination, folder, strerror(cause));
         return fail(err, "%s: cannot write in '%s': %s", destination, folder, strerror(cause));
     }
-    struct stat old;
-    if (stat(destination, &old) == 0)
-        fchmod(file->fd, old.st_mode & 0777);
+    if (starts_private)
+        admit_readers(file->fd, readers,
+                      replaces ? old.st_mode & 0777 : USUAL_MODE & ~current_umask());
     return true;
 }
 
 bool temporary_link(Temporary *file, const Temporary *original, Arena *arena)
 {
-    return claim(file, original->path, original->path, arena);
+    return claim(file, original->path, original->path, 0, arena);
 }
 
 bool temporary_close(Temporary *file, bool durable, const char *destination, Error *err)

@@ -59,10 +59,24 @@ static bool replaces_files(const Writer *writer)
     return exists(writer->path) || exists(writer->data_path);
 }
 
+/* Tensors move between a model's files, so the most private of them decides for all. */
+static Readers readers_of_result(const Writer *writer)
+{
+    Readers readers = {.circle = EVERYBODY};
+    EACH (source, writer->model->sources)
+        narrow_readers(&readers, &(*source)->status);
+    const char *written[] = {writer->path, writer->data_path};
+    struct stat old;
+    for (size_t i = 0; i < COUNT(written); i++)
+        if (written[i] && stat(written[i], &old) == 0)
+            narrow_readers(&readers, &old);
+    return readers;
+}
+
 static bool stage_file(Writer *writer, Temporary *file, const char *destination,
                        const FileLayout *layout, const Workers *workers, Error *err)
 {
-    if (!temporary_create(file, destination, &writer->arena, err))
+    if (!temporary_create(file, destination, readers_of_result(writer), &writer->arena, err))
         return false;
     if (!os_reserve(file->fd, layout->size))
         return fail(err, "%s: %s", destination, strerror(errno));
