@@ -424,3 +424,24 @@ def test_wrapped_decoder_is_fused_or_left_with_a_reason(wrap):
     result = rewrite(wrap(Decoder().build()))
     assert GQA.encode() in result.path.read_bytes() or result.reason("gqa")
     assert_same_generation(result)
+
+
+class ZeroesEmptyRows(Decoder):
+    """Zeroes the result of each token that sees fewer than `fewest` keys."""
+
+    fewest = 1.0
+
+    def attend(self, q, k, v):
+        g = self.g
+        empty = g.Less(g.ReduceSum(g.cast(self.visible()), [-1]), self.fewest)
+        return g.Where(empty, 0.0, super().attend(q, k, v))
+
+
+@pytest.mark.parametrize(("fewest", "is_kept"), [(1.0, False), (3.0, True)])
+def test_guard_on_the_result_goes_only_if_it_spares_real_tokens(fewest, is_kept):
+    decoder = ZeroesEmptyRows()
+    decoder.fewest = fewest
+    result = rewrite(decoder.build())
+    assert result.ops[GQA] == 2
+    assert ("Less" in result.ops) == is_kept
+    assert_same_generation(result)

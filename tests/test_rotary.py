@@ -287,3 +287,31 @@ def test_max_seq_len_overrides_the_config_and_is_usable_to_the_end():
 def test_bad_config_is_named(text):
     Path("config.json").write_text(text)
     assert "config.json" in refuse(save(Decoder().build()))
+
+
+class AnglesByMatMul(Decoder):
+    """The angles end in a Transpose, which clean-up merges with the moves of padding."""
+
+    def angles(self, base):
+        g = self.g
+        positions = g.cast(g.unsqueeze("position_ids", 1))
+        turned = g.MatMul(self.frequencies(base).reshape(1, -1, 1), positions)
+        return g.Transpose(turned, perm=[0, 2, 1])
+
+    def rotate(self, x, part):
+        g, angles = self.g, self.angles(10000.0)
+        differs = self.layer == 1 and part == "k" and not self.shows_weights
+        return g.RotaryEmbedding(x, g.Cos(angles), g.Sin(angles), interleaved=int(differs))
+
+    def softmax(self, scores):
+        weights = super().softmax(scores)
+        return self.g.output(weights) if self.layer == 1 and self.shows_weights else weights
+
+
+@pytest.mark.parametrize("shows_weights", [False, True])
+def test_table_is_not_changed_by_later_edits_of_its_angles(shows_weights):
+    decoder = AnglesByMatMul(opset=23)
+    decoder.shows_weights = shows_weights
+    result = rewrite(decoder.build())
+    assert result.attributes(GQA, "do_rotary", 0) == ([1] if shows_weights else [1, 0])
+    assert_same_generation(result)

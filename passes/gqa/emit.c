@@ -1,6 +1,7 @@
 /* Builds the GroupQueryAttention that a plan describes. */
 #include "gqa/plan.h"
 
+#include "analysis/mask.h"
 #include "analysis/shapes.h"
 #include "passes.h"
 
@@ -95,6 +96,35 @@ static Value *emit_result(Rewriter *rw, const Decoder *decoder, Value *x, Heads 
     return x;
 }
 
+/* Some exporters zero the result of a token that sees nothing: where(empty, 0, result). If that
+ * could stand among the masks, it spares all real tokens, and goes with the attention. */
+static Value *result_to_replace(Rewriter *rw, const Decoder *decoder, const Layer *layer)
+{
+    Value *result = output(layer->attention->mix, 0);
+    const Node *where = sole_reader(result);
+    double fill;
+    if (!where || where->op != OP_Where || where->graph != result->graph ||
+        input(where, 2) != result || !scalar_of(input(where, 1), &fill) || fill != 0 ||
+        !has_shape(result, 4,
+                   (Dim[]){decoder->sizes[ROLE_BATCH], dim_of(layer->query_heads.count),
+                           decoder->sizes[ROLE_SEQUENCE], dim_of(layer->query_heads.size)}) ||
+        !dim_is(last_dim(input(where, 0)), 1) || !same_shape(output(where, 0), result))
+        return result;
+    Attention guarded = *layer->attention;
+    guarded.masks.capacity = guarded.masks.count; /* so that PUSH copies them */
+    PUSH(rw->arena, &guarded.masks, (MaskTerm){input(where, 0), MASK_HIDES, .weight = 1});
+
+    void **checker = map_name_slot(&rw->shared, "mask checker");
+    if (!*checker)
+        *checker =
+            arena_copy(rw->arena, &(MaskChecker){decoder, {rw->arena}, rw->settings->max_seq_len},
+                       1, sizeof(MaskChecker));
+    int64_t window;
+    return check_mask(*checker, &guarded, layer->query_heads.count, &window, &(Error){""})
+               ? output(where, 0)
+               : result;
+}
+
 Node *emit_plan(Rewriter *rw, const Decoder *decoder, const Plan *plan)
 {
     const Layer *layer = &plan->layer;
@@ -107,7 +137,7 @@ Node *emit_plan(Rewriter *rw, const Decoder *decoder, const Plan *plan)
     rw->scope = NULL;
 
     rw->root = layer->attention->mix;
-    Value *old = output(rw->root, 0);
+    Value *old = result_to_replace(rw, decoder, layer);
     in[GQA_QUERY] = emit_feed(rw, decoder, &plan->query, layer->query_heads, layer->dtype);
     in[GQA_KEY] = emit_feed(rw, decoder, &plan->key, layer->cache_heads, layer->dtype);
     in[GQA_VALUE] = emit_feed(rw, decoder, &plan->value, layer->cache_heads, layer->dtype);

@@ -237,10 +237,6 @@ static void expand_gqa(Rewriter *rw, Core core)
         fresh[i] = emit_transpose(
             rw, reshaped(rw, input(gqa, i), INTS(0, 0, i ? core.kv_heads : core.heads, core.size)),
             INTS(0, 2, 1, 3));
-    /* Some builders leave the head size symbolic, and only the operator's shapes told it. */
-    for (int i = GQA_PAST_KEY; i <= GQA_PAST_VALUE; i++)
-        if (input(gqa, i)->as_input && !dim_is_number(last_dim(input(gqa, i))))
-            declare_size(input(gqa, i), 3, core.size);
     core.query = fresh[GQA_QUERY];
     core.keys = emit_present(rw, input(gqa, GQA_PAST_KEY), fresh[GQA_KEY], starts, slots);
     core.values = emit_present(rw, input(gqa, GQA_PAST_VALUE), fresh[GQA_VALUE], starts, slots);

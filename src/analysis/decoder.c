@@ -1,5 +1,6 @@
 #include "analysis/decoder.h"
 
+#include "analysis/cache_sizes.h"
 #include "analysis/shapes.h"
 #include "base/text.h"
 
@@ -24,72 +25,96 @@ static bool holds_embeddings(const Value *input)
     return (rank == 3 || rank == 4) && dtype_is_float(input->as_input->dtype) && !input->tensor;
 }
 
-/* The inputs of a kind among `sources`. */
-static Sources among(const Decoder *decoder, const Graph *graph, Sources sources,
-                     bool (*is_kind)(const Value *))
+/* The inputs of a kind that are upstream of something, caches apart. */
+static Values inputs_among(const Graph *graph, const bool *upstream, bool (*is_kind)(const Value *),
+                           Arena *arena)
 {
-    Sources found = 0;
+    Values found = {0};
     EACH (value, graph->inputs)
-        if (is_kind(*value))
-            found |= sources_of(&decoder->flow, *value) & sources;
-    return found & ~(FROM_CACHE | FROM_OTHER_INPUT);
+        if (upstream[(*value)->id] && is_kind(*value) && !is_cache_input(*value))
+            PUSH(arena, &found, *value);
+    return found;
 }
 
-static Value *first_of(const Decoder *decoder, const Graph *graph, Sources sources)
+/* The candidates that are upstream of something, or those that are not; all, if none is left. */
+static Values prefer(Values candidates, const bool *upstream, bool wanted, Arena *arena)
 {
-    EACH (value, graph->inputs)
-        if (sources_of(&decoder->flow, *value) & sources)
+    Values kept = {0};
+    EACH (value, candidates)
+        if (upstream[(*value)->id] == wanted)
+            PUSH(arena, &kept, *value);
+    return kept.count ? kept : candidates;
+}
+
+static Value *first_but(Values candidates, const Value *except)
+{
+    EACH (value, candidates)
+        if (*value != except)
             return *value;
     return NULL;
 }
 
-static Sources mask_sources(const Decoder *decoder)
+static const bool *upstream_of(const Model *model, Value *value, Arena *arena)
 {
-    Sources sources = 0;
-    EACH (attention, decoder->attentions) {
-        EACH (term, attention->masks)
-            sources |= sources_of(&decoder->flow, term->mask);
-        if (attention->node->op == OP_GroupQueryAttention)
-            sources |= sources_of(&decoder->flow, input(attention->node, GQA_LAST_SLOTS));
-    }
-    return sources;
+    return find_upstream(model, (Values){&value, 1}, arena);
 }
 
-static Sources preferably_not(Sources candidates, Sources others)
+static const bool *upstream_of_masks(const Model *model, const Decoder *decoder, Arena *arena)
 {
-    return candidates & ~others ? candidates & ~others : candidates;
+    Values masks = {0};
+    EACH (attention, decoder->attentions) {
+        EACH (term, attention->masks)
+            PUSH(arena, &masks, term->mask);
+        if (attention->node->op == OP_GroupQueryAttention)
+            PUSH(arena, &masks, input(attention->node, GQA_LAST_SLOTS));
+    }
+    return find_upstream(model, masks, arena);
 }
 
 /* Tokens reach the first layer's values. Positions do not, unless they are embedded too. The mask
  * reaches the scores' mask, where tokens and positions rarely do. */
-Decoder find_decoder(const Model *model, Arena *arena)
+static void tell_inputs_apart(const Model *model, Decoder *decoder, Arena *arena)
 {
     const Graph *graph = model->graph;
+    const Attention *first = decoder->attentions.at, *last = first + decoder->attentions.count - 1;
+    const bool *content = upstream_of(model, first->value ? first->value : first->key, arena);
+    const bool *first_query = upstream_of(model, first->query, arena);
+    const bool *last_query = upstream_of(model, last->query, arena);
+
+    Values masks = inputs_among(graph, upstream_of_masks(model, decoder, arena), is_matrix, arena);
+    masks = prefer(prefer(masks, content, false, arena), first_query, false, arena);
+    decoder->mask = first_but(masks, NULL);
+
+    Values ids = inputs_among(graph, content, holds_ids, arena);
+    decoder->tokens = first_but(ids, decoder->mask);
+    if (!decoder->tokens)
+        decoder->tokens = first_but(inputs_among(graph, content, holds_embeddings, arena), NULL);
+    if (!decoder->tokens) {
+        decoder->tokens = first_but(ids, NULL);
+        decoder->mask = NULL;
+    }
+
+    Values later_ids = inputs_among(graph, last_query, holds_ids, arena), positions = {0};
+    EACH (value, later_ids)
+        if (!content[(*value)->id] && *value != decoder->mask)
+            PUSH(arena, &positions, *value);
+    decoder->positions = first_but(prefer(positions, first_query, true, arena), NULL);
+}
+
+Decoder find_decoder(const Model *model, Arena *arena)
+{
     Decoder decoder = {.flow = trace_flow(model, arena)};
     decoder.attentions = find_attentions(model, &decoder.flow, arena);
-    EACH (value, graph->inputs)
+    EACH (value, model->graph->inputs)
         if (is_cache_input(*value))
             PUSH(arena, &decoder.caches, *value);
     if (!decoder.attentions.count)
         return decoder;
-
-    const Attention *first = decoder.attentions.at;
-    Sources content = sources_of(&decoder.flow, first->value ? first->value : first->key);
-    Sources masks = among(&decoder, graph, mask_sources(&decoder), is_matrix);
-    masks = preferably_not(preferably_not(masks, content), sources_of(&decoder.flow, first->query));
-    Sources mask = masks & -masks;
-    Sources tokens = among(&decoder, graph, content & ~mask, holds_ids);
-    if (!tokens)
-        tokens = among(&decoder, graph, content, holds_embeddings);
-    if (!tokens) {
-        tokens = among(&decoder, graph, content, holds_ids);
-        mask = 0;
-    }
-    decoder.tokens = first_of(&decoder, graph, tokens);
-    decoder.mask = first_of(&decoder, graph, mask);
-    Sources later = sources_of(&decoder.flow, first[decoder.attentions.count - 1].query);
-    decoder.positions =
-        first_of(&decoder, graph, among(&decoder, graph, later & ~content & ~mask, holds_ids));
+    Arena scratch = {0};
+    tell_inputs_apart(model, &decoder, &scratch);
+    arena_free(&scratch);
+    Value *known[] = {decoder.tokens, decoder.mask, decoder.positions};
+    decoder.flow = trace_flow_watching(model, (Values){known, COUNT(known)}, arena);
     return decoder;
 }
 
@@ -104,15 +129,20 @@ static bool is_named(const Value *input, int axis, const char *name)
     return own && name && equals(own, name);
 }
 
-static void share_size(const Graph *graph, const Value *model_input, int model_axis, Sources except,
-                       const Flow *flow)
+/* Gives the size of one of the tokens' axes to each axis of an input that is named like it. */
+static void share_size(const Value *tokens, int tokens_axis, Value *input)
 {
-    const char *name = model_input->as_input->dims[model_axis].name;
-    Dim size = model_input->type.dims[model_axis];
-    EACH (value, graph->inputs)
-        for (int axis = 0; axis < (*value)->type.rank; axis++)
-            if (is_named(*value, axis, name) && !(sources_of(flow, *value) & except))
-                set_input_dim(*value, axis, size);
+    for (int axis = 0; axis < input->type.rank; axis++)
+        if (is_named(input, axis, tokens->as_input->dims[tokens_axis].name))
+            set_input_dim(input, axis, tokens->type.dims[tokens_axis]);
+}
+
+/* A size that is declared as a symbol may be known only once the layers before it are typed. */
+static void infer_with_caches(Model *model, const Decoder *decoder, bool hopeful)
+{
+    do
+        infer_model(model, hopeful);
+    while (learn_cache_sizes(decoder->caches));
 }
 
 void infer_shapes(Model *model)
@@ -121,12 +151,15 @@ void infer_shapes(Model *model)
     Arena arena = {0};
     Decoder decoder = find_decoder(model, &arena);
     if (decoder.tokens && decoder.caches.count) {
-        Sources ids = among(&decoder, model->graph, ~mask_sources(&decoder), holds_indices);
-        share_size(model->graph, decoder.tokens, 0, 0, &decoder.flow);
-        share_size(model->graph, decoder.tokens, sequence_axis(&decoder), ~ids, &decoder.flow);
+        const bool *masks = upstream_of_masks(model, &decoder, &arena);
+        EACH (value, model->graph->inputs) {
+            share_size(decoder.tokens, 0, *value);
+            if (holds_indices(*value) && !masks[(*value)->id] && !is_cache_input(*value))
+                share_size(decoder.tokens, sequence_axis(&decoder), *value);
+        }
     }
+    infer_with_caches(model, &decoder, false);
     arena_free(&arena);
-    infer_model(model, false);
 }
 
 /* A size that the input fixes stays fixed. */
@@ -172,7 +205,7 @@ void assume_calling_convention(Model *model, Decoder *decoder)
     }
     assume_dim(decoder->mask, 0, batch);
     assume_dim(decoder->mask, 1, total_length(decoder));
-    infer_model(model, true);
+    infer_with_caches(model, decoder, true);
 }
 
 bool is_activation(const Decoder *decoder, const Value *value)

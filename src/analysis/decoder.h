@@ -17,7 +17,7 @@ Decoder find_decoder(const Model *model, Arena *arena);
 
 /* Types the model on no assumption but this: in a decoder with a cache, an input's axis that is
  * named like the tokens' batch axis has its size; and so for their sequence axis and the other ids,
- * masks excepted. */
+ * masks excepted. A cache has the head count and head size of what is appended to it. */
 void infer_shapes(Model *model);
 
 /* Types the model as a generation loop calls it: one batch size, caches of one length, and a mask

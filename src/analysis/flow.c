@@ -26,6 +26,14 @@ bool is_cache_input(const Value *value)
     return false;
 }
 
+static void each_source(const Node *node, void (*visit)(Value *value, void *context), void *context)
+{
+    if (node->op == OP_CastLike)
+        visit(input(node, 0), context);
+    else if (!op_is(node->op, MEASURES))
+        each_dependency(node, visit, context);
+}
+
 typedef struct Union {
     const Flow *flow;
     Sources sources;
@@ -37,22 +45,23 @@ static void add_sources(Value *value, void *context)
     all->sources |= sources_of(all->flow, value);
 }
 
-Flow trace_flow(const Model *model, Arena *arena)
+static Sources source_for(const Value *input_value, Values watched)
+{
+    for (size_t i = 0; i < watched.count; i++)
+        if (watched.at[i] == input_value)
+            return (Sources)FROM_OTHER_INPUT << (i + 1);
+    return is_cache_input(input_value) ? FROM_CACHE : FROM_OTHER_INPUT;
+}
+
+Flow trace_flow_watching(const Model *model, Values watched, Arena *arena)
 {
     Flow flow = {NEW(arena, Sources, model->value_count), model->value_count};
-    Sources next = 1;
     EACH_GRAPH (graph, model) {
-        EACH (value, graph->inputs) {
-            bool is_cache = is_cache_input(*value);
-            flow.by_id[(*value)->id] = is_cache ? FROM_CACHE : next;
-            next <<= !is_cache && next != FROM_OTHER_INPUT;
-        }
+        EACH (value, graph->inputs)
+            flow.by_id[(*value)->id] = source_for(*value, watched);
         EACH_NODE (node, graph) {
             Union all = {&flow};
-            if (node->op == OP_CastLike)
-                add_sources(input(node, 0), &all);
-            else if (!op_is(node->op, MEASURES))
-                each_dependency(node, add_sources, &all);
+            each_source(node, add_sources, &all);
             if (all.sources && op_is(node->op, MULTIPLIES | ATTENDS))
                 all.sources |= FROM_PRODUCT;
             for (int i = 0; i < node->output_count; i++)
@@ -61,4 +70,38 @@ Flow trace_flow(const Model *model, Arena *arena)
         }
     }
     return flow;
+}
+
+Flow trace_flow(const Model *model, Arena *arena)
+{
+    return trace_flow_watching(model, (Values){0}, arena);
+}
+
+typedef struct Search {
+    Arena *arena;
+    bool *found, *visited; /* by value id, and by node id */
+    Nodes pending;
+} Search;
+
+static void reach(Value *value, void *context)
+{
+    Search *search = context;
+    if (!value)
+        return;
+    search->found[value->id] = true;
+    if (value->producer && !search->visited[value->producer->id]) {
+        search->visited[value->producer->id] = true;
+        PUSH(search->arena, &search->pending, value->producer);
+    }
+}
+
+const bool *find_upstream(const Model *model, Values values, Arena *arena)
+{
+    Search search = {arena, NEW(arena, bool, model->value_count),
+                     NEW(arena, bool, model->nodes.count)};
+    EACH (value, values)
+        reach(*value, &search);
+    while (search.pending.count)
+        each_source(search.pending.at[--search.pending.count], reach, &search);
+    return search.found;
 }

@@ -4,11 +4,13 @@
 
 #include "ir/ir.h"
 
-/* A set of sources. Each of the first graph inputs, other than caches, has a bit of its own. */
-typedef uint64_t Sources;
-#define FROM_PRODUCT ((Sources)1 << 63) /* a matrix product, which masks never come from */
-#define FROM_CACHE ((Sources)1 << 62)
-#define FROM_OTHER_INPUT ((Sources)1 << 61)
+/* A set of sources. Each watched input has a bit of its own, and all others share these. */
+typedef uint32_t Sources;
+enum {
+    FROM_PRODUCT = 1 << 0, /* a matrix product, which masks never come from */
+    FROM_CACHE = 1 << 1,
+    FROM_OTHER_INPUT = 1 << 2,
+};
 
 typedef struct Flow {
     Sources *by_id;
@@ -16,11 +18,17 @@ typedef struct Flow {
 } Flow;
 
 Flow trace_flow(const Model *model, Arena *arena);
+/* `watched` lists a few graph inputs, and may hold NULL. */
+Flow trace_flow_watching(const Model *model, Values watched, Arena *arena);
 
 static inline Sources sources_of(const Flow *flow, const Value *value)
 {
     return value && value->id < flow->count ? flow->by_id[value->id] : 0;
 }
+
+/* The other direction, for any number of inputs: by value id, whether the elements of one of
+ * `values` depend on it. `values` may hold NULL. */
+const bool *find_upstream(const Model *model, Values values, Arena *arena);
 
 /* Whether a graph input is keys or values of earlier tokens, which a node extends. */
 bool is_cache_input(const Value *value);

@@ -59,7 +59,7 @@ static bool check_cache(const Cache *cache, Error *why)
         return fail(why, "the cache '%s' has a fixed length", cache->past->name);
     if (!dim_is_number(dims[1]) || !dim_is_number(dims[3]) || dims[1].constant < 1 ||
         dims[1].constant > MOST_HEADS || dims[3].constant < 1 || dims[3].constant > LARGEST_HEAD)
-        return fail(why, "the cache '%s' does not declare its head count and head size",
+        return fail(why, "the head count and head size of the cache '%s' are not known",
                     cache->past->name);
     if (sole_reader(cache->past) != cache->present->producer)
         return fail(why, "the cache '%s' is also read elsewhere", cache->past->name);

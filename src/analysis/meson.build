@@ -1,6 +1,7 @@
 sources += files(
   'array.c',
   'attention.c',
+  'cache_sizes.c',
   'call.c',
   'decoder.c',
   'elements.c',

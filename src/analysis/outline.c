@@ -70,18 +70,20 @@ static Value *present_of(const Value *past, int steps)
     return NULL;
 }
 
-static bool pair_cache(const Outline *outline, Value *past, CachePair *pair)
+static bool pair_cache(Value *past, CachePair *pair)
 {
     if (past->type.rank != 4)
         return false;
     *pair = (CachePair){past, present_of(past, 3)};
-    for (int axis = 0; axis < 4; axis++)
-        pair->dims[axis] = past->as_input->dims[axis].size;
-    EACH (layer, outline->layers) {
-        if (pair->present && layer->node == pair->present->producer) {
-            pair->dims[1] = pair->dims[1] < 0 ? layer->kv_heads : pair->dims[1];
-            pair->dims[3] = pair->dims[3] < 0 ? layer->head_size : pair->dims[3];
-        }
+    /* A scatter would take a larger cache too, but there is no use for one. */
+    const Node *scatter = made_by(pair->present, OP_ScatterElements);
+    const Type *fresh = scatter ? &input(scatter, 2)->type : &past->type;
+    for (int axis = 0; axis < 4; axis++) {
+        bool is_of_heads = axis == 1 || axis == 3;
+        pair->dims[axis] = is_of_heads ? number_or_unknown(past->type.dims[axis])
+                                       : past->as_input->dims[axis].size;
+        if (is_of_heads && pair->dims[axis] < 0 && fresh->rank == 4)
+            pair->dims[axis] = number_or_unknown(fresh->dims[axis]);
     }
     return pair->present && pair->dims[1] > 0 && pair->dims[3] > 0;
 }
@@ -112,7 +114,7 @@ Outline outline_model(Model *model, Arena *arena)
 
     EACH (past, decoder->caches) {
         CachePair pair;
-        if (pair_cache(&outline, *past, &pair))
+        if (pair_cache(*past, &pair))
             PUSH(arena, &outline.caches, pair);
     }
     if (outline.caches.count < decoder->caches.count)
@@ -132,11 +134,16 @@ Outline outline_model(Model *model, Arena *arena)
     return outline;
 }
 
-int64_t lookup_limit(const Outline *outline, const Value *input_value)
+int64_t lookup_limit(const Outline *outline, Value *input_value)
 {
-    const Flow *flow = &outline->decoder.flow;
+    if (!dtype_is_index(input_value->as_input->dtype))
+        return UNKNOWN_SIZE;
+    Arena scratch = {0};
+    Value *watched[] = {input_value, outline->decoder.mask};
+    Flow flow =
+        trace_flow_watching(input_value->graph->model, (Values){watched, COUNT(watched)}, &scratch);
     /* The moves make everything depend on the mask a little. */
-    Sources own = sources_of(flow, input_value), mask = sources_of(flow, outline->decoder.mask);
+    Sources own = sources_of(&flow, input_value), mask = sources_of(&flow, outline->decoder.mask);
     int64_t limit = UNKNOWN_SIZE;
     EACH_GRAPH (graph, input_value->graph->model) {
         EACH_NODE (node, graph) {
@@ -146,11 +153,12 @@ int64_t lookup_limit(const Outline *outline, const Value *input_value)
             if ((!is_lookup && node->op != OP_RotaryEmbedding) || !table->tensor ||
                 table->type.rank != 2)
                 continue;
-            Sources sources = sources_of(flow, rows);
+            Sources sources = sources_of(&flow, rows);
             int axis = is_lookup ? axis_of((Call){node}, 0) : 0;
             if (axis >= 0 && (sources == own || (sources & ~mask) == own))
                 limit = shorter(limit, table->tensor->dims[axis]);
         }
     }
+    arena_free(&scratch);
     return limit;
 }

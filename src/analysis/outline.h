@@ -35,4 +35,4 @@ typedef struct Outline {
 Outline outline_model(Model *model, Arena *arena);
 
 /* The number of rows in the smallest table that an integer input looks up, or UNKNOWN_SIZE. */
-int64_t lookup_limit(const Outline *outline, const Value *input);
+int64_t lookup_limit(const Outline *outline, Value *input);

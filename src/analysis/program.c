@@ -15,9 +15,9 @@ typedef enum Opcode { RUN_NODE, LOAD_TENSOR, LOAD_SIZES, LOAD_MASK, LOAD_POSITIO
 
 typedef struct Instruction {
     Opcode opcode;
-    Type type;
+    Type type; /* of the sizes or the input that it loads */
     const Tensor *tensor;
-    const Node *node;
+    const Node *node; /* see detached_copy() */
     int result;
     int *operands;    /* instructions; -1 where omitted */
     unsigned roles;   /* a bit for each size that its elements depend on */
@@ -32,6 +32,30 @@ typedef struct Compiler {
     Map compiled; /* from a value's id to its instruction's index */
     Error *why;
 } Compiler;
+
+/* The node's operator and attributes as they are now. The copy has no operands, results or graph,
+ * so code that would follow it into the model fails on the first probe. */
+static const Node *detached_copy(Arena *arena, const Node *node)
+{
+    Node *copy = arena_copy(arena, node, 1, sizeof *node);
+    copy->inputs = NULL;
+    copy->outputs = NULL;
+    copy->graph = NULL;
+    copy->previous = copy->next = NULL;
+    copy->attrs = (Attrs){0};
+    EACH (attr, node->attrs)
+        PUSH(arena, &copy->attrs, *attr);
+    return copy;
+}
+
+static Type copy_of_type(Arena *arena, Type type)
+{
+    if (type.elements)
+        type.elements = arena_copy(arena, type.elements, (size_t)tracked_count(&type), sizeof(Dim));
+    if (type.rank > 0)
+        type.dims = arena_copy(arena, type.dims, (size_t)type.rank, sizeof(Dim));
+    return type;
+}
 
 static void add_landmark(Compiler *compiler, Instruction *instruction, double number)
 {
@@ -109,12 +133,13 @@ static bool compile_value(Compiler *compiler, Value *value, int depth, int *inde
 static bool compile_node(Compiler *compiler, const Value *value, int depth,
                          Instruction *instruction)
 {
-    const Node *node = instruction->node = value->producer;
+    const Node *node = value->producer;
     if (!node)
         return fail(compiler->why, "depends on input '%s'", value->name);
     if (!can_evaluate(node->op) || depth > DEEPEST_CHAIN)
         return fail(compiler->why, "is computed with %s '%s', which cannot be evaluated",
                     node->type, node_label(node));
+    instruction->node = detached_copy(compiler->arena, node);
     while (output(node, instruction->result) != value)
         instruction->result++;
     instruction->operands = NEW(compiler->arena, int, (size_t)node->input_count);
@@ -144,7 +169,7 @@ static bool compile_value(Compiler *compiler, Value *value, int depth, int *inde
         *index = *known;
         return true;
     }
-    Instruction instruction = {RUN_NODE, value->type};
+    Instruction instruction = {RUN_NODE, copy_of_type(compiler->arena, value->type)};
     if (has_roles_only(&value->type)) {
         compile_sizes(compiler, &instruction);
     } else if (constant_of(value)) {
@@ -169,16 +194,27 @@ static bool compile_value(Compiler *compiler, Value *value, int depth, int *inde
     return true;
 }
 
+/* The first graph input that makes the value an activation, or NULL. */
+static const Value *foreign_input(const Decoder *decoder, Value *value)
+{
+    const Model *model = value->graph->model;
+    Arena scratch = {0};
+    const bool *upstream = find_upstream(model, (Values){&value, 1}, &scratch);
+    const Value *found = NULL;
+    EACH (other, model->graph->inputs)
+        if (!found && upstream[(*other)->id] && is_activation(decoder, *other))
+            found = *other;
+    arena_free(&scratch);
+    return found;
+}
+
 const Program *compile_program(const Decoder *decoder, Value *value, Arena *arena, Error *why)
 {
     /* Name the input, rather than some operator on the way to it. */
-    Sources foreign = is_activation(decoder, value) ? sources_of(&decoder->flow, value) : 0;
-    Values inputs = foreign ? value->graph->model->graph->inputs : (Values){0};
-    EACH (other, inputs) {
-        if (foreign & sources_of(&decoder->flow, *other) && is_activation(decoder, *other)) {
-            error_set(why, "depends on input '%s'", (*other)->name);
-            return NULL;
-        }
+    const Value *foreign = is_activation(decoder, value) ? foreign_input(decoder, value) : NULL;
+    if (foreign) {
+        error_set(why, "depends on input '%s'", foreign->name);
+        return NULL;
     }
     Arena scratch = {0};
     Compiler compiler = {decoder, arena, NEW(arena, Program, 1), {&scratch}, why};

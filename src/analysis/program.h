@@ -1,6 +1,6 @@
 /* The part of a decoder that computes one value from sizes, the mask and the positions, compiled
- * so that it can be run on probes. A program outlives the nodes that it was compiled from, and may
- * run on several threads at once. */
+ * so that it can be run on probes. A program holds copies of its operators and no link into the
+ * graph, so later edits do not reach it. It may run on several threads at once. */
 #pragma once
 
 #include "analysis/array.h"

@@ -10,10 +10,11 @@
 
 enum { ROWS_AT_A_TIME = 1024, CHECKED_TOKENS = 8, MOST_ROWS = 64 };
 
-/* The cosines or the sines of a rotation, as a function of the call. */
+/* The cosines or the sines of a rotation, as a function of the call. The writer computes tables
+ * from these after all passes have run, so they hold no node and no value. */
 typedef struct Angles {
     const Program *program; /* gives the factor, or else its rows in `stored` */
-    Value *stored;
+    const Tensor *stored;
     int64_t width, pairs, length;
     const int64_t *columns; /* [pairs][2] */
     double sign;
@@ -62,7 +63,7 @@ static bool run_angles(const Angles *angles, const Probe *probe, Array *factor)
 {
     int64_t per_row = probe->sizes[ROLE_SEQUENCE] * angles->width;
     bool ok = run_program(angles->program, probe, factor) == EVALUATED &&
-              (!angles->stored || look_up_rows(angles->stored->tensor, factor)) &&
+              (!angles->stored || look_up_rows(angles->stored, factor)) &&
               (factor->count == per_row || factor->count == per_row * probe->sizes[ROLE_BATCH]);
     if (!ok)
         array_free(factor);
@@ -263,7 +264,6 @@ static Factor through_gather(Factor factor)
 static bool compile_angles(const TableMaker *maker, Factor factor, Angles *angles, Arena *arena,
                            Error *why)
 {
-    factor = through_gather(factor);
     const Tensor *table = factor.rows ? constant_of(factor.value) : NULL;
     if (factor.rows && (!table || table->rank != 2 || !dtype_is_float(table->dtype) ||
                         table->dims[1] != angles->width))
@@ -273,7 +273,7 @@ static bool compile_angles(const TableMaker *maker, Factor factor, Angles *angle
         compile_program(maker->decoder, factor.rows ? factor.rows : factor.value, arena, &cause);
     if (!angles->program)
         return fail(why, "its angle %s", cause.message);
-    angles->stored = table ? factor.value : NULL;
+    angles->stored = table;
     angles->length = table ? table->dims[0] : maker->length;
     for (Role role = ROLE_BATCH; role < ROLE_COUNT; role++)
         angles->fixed[role] =
@@ -294,9 +294,8 @@ static void limit_length(Angles *angles)
 /* Whether the stored table is, as it stands, the one that is wanted. */
 static bool is_stored(const Angles *angles, Dtype dtype)
 {
-    if (!angles->stored || angles->stored->tensor->dtype != dtype ||
-        angles->width != angles->pairs || angles->sign != 1 ||
-        angles->length != angles->stored->tensor->dims[0])
+    if (!angles->stored || angles->stored->dtype != dtype || angles->width != angles->pairs ||
+        angles->sign != 1 || angles->length != angles->stored->dims[0])
         return false;
     bool in_order = true;
     for (int64_t pair = 0; pair < angles->pairs; pair++)
@@ -310,17 +309,17 @@ static bool is_stored(const Angles *angles, Dtype dtype)
     return in_order;
 }
 
-static const Tensor *table_of(Arena *arena, Angles angles, Dtype dtype, Value **stored)
+static const Tensor *table_of(Arena *arena, Angles angles, Dtype dtype)
 {
     if (is_stored(&angles, dtype))
-        return (*stored = angles.stored)->tensor;
+        return angles.stored;
     angles.columns =
         arena_copy(arena, angles.columns, 2 * (size_t)angles.pairs, sizeof *angles.columns);
     return tensor_computed(arena, dtype, 2, (int64_t[]){angles.length, angles.pairs}, read_table,
                            arena_copy(arena, &angles, 1, sizeof angles));
 }
 
-static const Tables *check_and_make(Arena *arena, Angles cos, Angles sin, Dtype dtype, Error *why)
+static Tables *check_and_make(Arena *arena, Angles cos, Angles sin, Dtype dtype, Error *why)
 {
     limit_length(&cos);
     limit_length(&sin);
@@ -335,15 +334,15 @@ static const Tables *check_and_make(Arena *arena, Angles cos, Angles sin, Dtype 
         return NULL;
     }
     Tables *tables = NEW(arena, Tables, 1);
-    tables->cos = table_of(arena, cos, dtype, &tables->stored_cos);
-    tables->sin = table_of(arena, sin, dtype, &tables->stored_sin);
+    tables->cos = table_of(arena, cos, dtype);
+    tables->sin = table_of(arena, sin, dtype);
     tables->origin = origin_of(&cos);
     return tables;
 }
 
 static void append_angles_key(Buffer *key, const Angles *angles)
 {
-    buffer_append(key, &angles->stored, sizeof(Value *));
+    buffer_append(key, &angles->stored, sizeof(const Tensor *));
     APPEND(key, angles->width);
     APPEND(key, angles->pairs);
     APPEND(key, angles->sign);
@@ -359,8 +358,9 @@ const Tables *make_tables(TableMaker *maker, const Rotation *rotation, Dtype dty
                   rotation->pairs,
                   .columns = rotation->sin_columns,
                   rotation->sin_sign};
-    if (!compile_angles(maker, rotation->cos, &cos, maker->arena, why) ||
-        !compile_angles(maker, rotation->sin, &sin, maker->arena, why))
+    Factor cos_factor = through_gather(rotation->cos), sin_factor = through_gather(rotation->sin);
+    if (!compile_angles(maker, cos_factor, &cos, maker->arena, why) ||
+        !compile_angles(maker, sin_factor, &sin, maker->arena, why))
         return NULL;
     Buffer key = {0};
     APPEND(&key, dtype);
@@ -371,7 +371,12 @@ const Tables *make_tables(TableMaker *maker, const Rotation *rotation, Dtype dty
     Known *known = *slot;
     if (!known) {
         known = *slot = NEW(maker->known.arena, Known, 1);
-        known->tables = check_and_make(maker->arena, cos, sin, dtype, &known->why);
+        Tables *tables = check_and_make(maker->arena, cos, sin, dtype, &known->why);
+        if (tables) {
+            tables->stored_cos = tables->cos == cos.stored ? cos_factor.value : NULL;
+            tables->stored_sin = tables->sin == sin.stored ? sin_factor.value : NULL;
+        }
+        known->tables = tables;
     }
     *why = known->why;
     return known->tables;

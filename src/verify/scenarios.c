@@ -14,7 +14,7 @@ static PurposeKind kind_of(const Outline *outline, const Value *input, int64_t l
     if (input == decoder->tokens || input == decoder->mask)
         return input == decoder->tokens ? FOR_TOKENS : FOR_MASK;
     bool counts = decoder->tokens && dtype_is_index(input->as_input->dtype) &&
-                  (rank == 2 || rank == 3) &&
+                  (rank == 2 || rank == 3) && input->as_input->dims[rank - 1].size < 0 &&
                   (limit == UNKNOWN_SIZE || limit >= SMALLEST_POSITION_TABLE);
     return counts && outline->caches.count ? FOR_POSITIONS : FOR_OTHER;
 }
@@ -23,8 +23,7 @@ static void add_purposes(Calling *calling, const Model *model, const Outline *ou
 {
     EACH (value, model->graph->inputs) {
         void **slot = map_name_slot(&calling->roles, (*value)->name);
-        int64_t limit = dtype_is_index((*value)->as_input->dtype) ? lookup_limit(outline, *value)
-                                                                  : UNKNOWN_SIZE;
+        int64_t limit = lookup_limit(outline, *value);
         if (!*slot)
             *slot =
                 arena_copy(calling->roles.arena, &(Purpose){kind_of(outline, *value, limit), limit},
