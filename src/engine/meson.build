@@ -5,4 +5,5 @@ sources += files(
   'pattern.c',
   'pipeline.c',
   'rewriter.c',
+  'upgrades.c',
 )

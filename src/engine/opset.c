@@ -1,56 +1,20 @@
 #include "engine/opset.h"
 
-#include "base/text.h"
-#include "engine/build.h"
+#include "engine/upgrades.h"
 
+#include <assert.h>
 #include <inttypes.h>
 
-/* Operators whose meaning or signature changed in ways that are not upgraded here. */
-static const struct {
-    int64_t opset;
-    const char *type;
-} unhandled[] = {
-    {12, "Dropout"},
-    {13, "Hardmax"},
-    {13, "Resize"},
-    {16, "RoiAlign"},
-    {20, "DFT"},
-    {20, "GridSample"},
-    {21, "GroupNormalization"},
-};
-
-static void move_to_input(Rewriter *rw, const char *name)
+int64_t ir_version_for(int64_t opset)
 {
-    const Attr *attr = find_attr(rw->root, name, ATTR_INTS);
-    if (attr)
-        set_input(rw->root, 1, emit_ints(rw, (Int64s){(int64_t *)attr->ints, attr->count}));
-    remove_attr(rw->root, name);
-}
-
-/* Upgrades rw->root from the opset before `opset`. */
-static bool upgrade_node(Rewriter *rw, int64_t opset)
-{
-    Node *node = rw->root;
-    for (size_t i = 0; i < COUNT(unhandled); i++)
-        if (unhandled[i].opset == opset && equals(unhandled[i].type, node->type))
-            return false;
-    bool reduces = strncmp(node->type, "Reduce", strlen("Reduce")) == 0;
-    if (opset == 13 ? node->op == OP_Squeeze || node->op == OP_Unsqueeze || node->op == OP_ReduceSum
-                    : opset == 18 && reduces)
-        move_to_input(rw, "axes");
-    if (opset == 13 && node->op == OP_Split)
-        move_to_input(rw, "split");
-    if (opset == 18 && node->op == OP_Split && !input(node, 1))
-        set_attr(node, (Attr)INT(num_outputs, node->output_count));
-    if (opset == 14 && equals(node->type, "BatchNormalization"))
-        return node->output_count == 1;
-    /* These acted on all axes from `axis` on. */
-    if (opset == 13 && (node->op == OP_Softmax || equals(node->type, "LogSoftmax"))) {
-        int64_t axis = attr_int(node, "axis", 1);
-        set_attr(node, (Attr)INT(axis, -1));
-        return input(node, 0) && (axis == -1 || axis == input(node, 0)->type.rank - 1);
-    }
-    return true;
+    static const struct {
+        int64_t first_opset, ir_version;
+    } releases[] = {{28, 14}, {25, 13}, {24, 12}, {23, 11}, {21, 10}, {19, 9},
+                    {15, 8},  {12, 7},  {11, 6},  {10, 5},  {9, 4}};
+    for (size_t i = 0; i < COUNT(releases); i++)
+        if (opset >= releases[i].first_opset)
+            return releases[i].ir_version;
+    return 3;
 }
 
 bool raise_opset(Rewriter *rw, int64_t opset)
@@ -59,29 +23,29 @@ bool raise_opset(Rewriter *rw, int64_t opset)
     int64_t from = opset_of(rw);
     if (from >= opset)
         return true;
+    assert(opset >= OLDEST_UPGRADED_TO && opset <= NEWEST_UPGRADED_TO);
+    import_opset(model, "", opset);
+    EACH (import, model->opsets)
+        if (is_onnx_domain(import->domain))
+            import->version = opset;
+    model->ir_version = MAX(model->ir_version, ir_version_for(opset));
+
     Node *root = rw->root;
     EACH_GRAPH (graph, model) {
         EACH_NODE (node, graph) {
             rw->root = node;
-            bool ok = !function_called_by(node);
-            for (int64_t next = from + 1; ok && next <= opset && is_onnx_domain(node->domain);
-                 next++)
-                ok = upgrade_node(rw, next);
-            if (!ok)
+            const char *obstacle = function_called_by(node)       ? "it calls a local function"
+                                   : is_onnx_domain(node->domain) ? upgrade_node(rw, from)
+                                                                  : NULL;
+            if (obstacle)
                 return fail(rw->err,
                             "%s: %s needs opset %" PRId64
-                            ", to which %s '%s' cannot be upgraded; export at that opset",
-                            model->path, rw->tally->pass, opset, node->type, node_label(node));
+                            ", to which %s '%s' cannot be upgraded: %s; export at that opset",
+                            model->path, rw->tally->pass, opset, node->type, node_label(node),
+                            obstacle);
         }
     }
     rw->root = root;
-    EACH (import, model->opsets)
-        if (is_onnx_domain(import->domain))
-            import->version = opset;
-    model->ir_version = MAX(model->ir_version, opset >= 24   ? 12
-                                               : opset >= 23 ? 11
-                                               : opset >= 21 ? 10
-                                               : opset >= 19 ? 9
-                                                             : 8);
+    model->functions.count = 0;
     return true;
 }
