@@ -88,17 +88,49 @@ static Dim count_nonzero(const Array *x)
     return dim_of(count);
 }
 
+/* Unknown unless it is the same whether limit - start is taken in doubles or in its own type. */
 static Dim range_length(const Array *const *in)
 {
-    if (in[0]->count != 1 || in[1]->count != 1 || in[2]->count != 1)
+    Dtype dtype = in[0]->dtype;
+    for (int i = 0; i < 3; i++)
+        if (in[i]->count != 1 || in[i]->dtype != dtype ||
+            (!dtype_is_float(dtype) && !fits_double(in[i]->at[0].i)))
+            return dim_unknown();
+    double span = array_real(in[1], 0) - array_real(in[0], 0), delta = array_real(in[2], 0);
+    double own_span = dtype_is_float(dtype)
+                          ? number_fit(running_dtype(dtype), (Number){.f = span}).f
+                          : (double)number_fit(dtype, (Number){.i = (int64_t)span}).i;
+    double length = ceil(span / delta);
+    if (!isfinite(length) || length != ceil(own_span / delta))
         return dim_unknown();
-    double length = ceil((array_real(in[1], 0) - array_real(in[0], 0)) / array_real(in[2], 0));
-    return isfinite(length) ? dim_of((int64_t)fmin(fmax(length, 0), 0x1p40)) : dim_unknown();
+    return dim_of((int64_t)fmin(fmax(length, 0), 0x1p40));
+}
+
+static bool has_known_attributes(const Node *node)
+{
+    /* Some kernels take a 2 for true, and some for false. */
+    static const char *const flags[] = {
+        "allowzero", "exclusive", "fmod", "keepdims", "noop_with_empty_axes", "reverse", "upper"};
+    for (size_t i = 0; i < COUNT(flags); i++) {
+        int64_t flag = attr_int(node, flags[i], 0);
+        if (flag != 0 && flag != 1)
+            return false;
+    }
+    switch (node->op) {
+    case OP_Mod: return true;
+    case OP_Range: return attr_int(node, "stash_type", F32) == F32;
+    /* Before opset 11 its bounds were attributes. */
+    case OP_Clip: return node->attrs.count == 0;
+    /* Before opset 7, `broadcast` and `axis` aligned the operands in another way. */
+    default: return !op_is(node->op, BROADCASTS) || node->attrs.count == 0;
+    }
 }
 
 static Outcome run_step(const Step *step, int64_t limit)
 {
     Op op = step->call.node->op;
+    if (!has_known_attributes(step->call.node))
+        return INVALID;
     Shape shape = result_shape(step->call, step->result, false);
     if (op == OP_Range)
         shape.dims[0] = range_length(step->in);

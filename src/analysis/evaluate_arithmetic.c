@@ -11,15 +11,23 @@ static Number real(double value)
     return (Number){.f = value};
 }
 
-static Number float_result(Op op, double a, double b)
+/* The remainder with the sign of the divisor. */
+static double floor_mod(double a, double b)
+{
+    double rest = fmod(a, b);
+    if (rest == 0)
+        return copysign(0, b);
+    return (rest < 0) == (b < 0) ? rest : rest + b;
+}
+
+static Number float_result(const Node *node, Op op, double a, double b)
 {
     switch (op) {
-    case OP_Add:
-    case OP_Sum: return real(a + b);
+    case OP_Add: return real(a + b);
     case OP_Sub: return real(a - b);
     case OP_Mul: return real(a * b);
     case OP_Div: return real(a / b);
-    case OP_Mod: return real(fmod(a, b));
+    case OP_Mod: return real(attr_int(node, "fmod", 0) ? fmod(a, b) : floor_mod(a, b));
     case OP_Pow: return real(pow(a, b));
     case OP_Max: return real(isnan(a) || a > b ? a : b);
     case OP_Min: return real(isnan(a) || a < b ? a : b);
@@ -44,24 +52,31 @@ static Number float_result(Op op, double a, double b)
     }
 }
 
+static bool integer_mod(int64_t a, int64_t b, bool truncates, int64_t *result)
+{
+    if (b == 0 || a == INT64_MIN || (truncates && !(fits_double(a) && fits_double(b))))
+        return false;
+    *result = a % b;
+    if (!truncates && *result != 0 && (*result < 0) != (b < 0))
+        *result += b;
+    return true;
+}
+
 /* False for an overflow or a division by zero, on which runtimes differ. */
 static bool integer_result(const Node *node, Op op, int64_t a, int64_t b, int64_t *result)
 {
     switch (op) {
-    case OP_Add:
-    case OP_Sum: return !__builtin_add_overflow(a, b, result);
+    case OP_Add: return !__builtin_add_overflow(a, b, result);
     case OP_Sub: return !__builtin_sub_overflow(a, b, result);
     case OP_Mul: return !__builtin_mul_overflow(a, b, result);
     case OP_Neg: return !__builtin_sub_overflow(0, a, result);
     case OP_Abs: return !__builtin_mul_overflow(a, a < 0 ? -1 : 1, result);
     case OP_Div:
-    case OP_Mod:
         if (b == 0 || a == INT64_MIN)
             return false;
-        *result = op == OP_Div ? a / b : a % b;
-        if (op == OP_Mod && *result && (*result < 0) != (b < 0) && !attr_int(node, "fmod", 0))
-            *result += b;
+        *result = a / b;
         break;
+    case OP_Mod: return integer_mod(a, b, attr_int(node, "fmod", 0), result);
     case OP_Max: *result = MAX(a, b); break;
     case OP_Min: *result = MIN(a, b); break;
     case OP_Relu: *result = MAX(a, 0); break;
@@ -84,7 +99,17 @@ static bool combine(const Step *step, Op op, Dtype dtype, Number *a, Number b)
 {
     if (!dtype_is_float(dtype))
         return integer_result(step->call.node, op, a->i, b.i, &a->i);
-    *a = float_result(op, a->f, b.f);
+    *a = float_result(step->call.node, op, a->f, b.f);
+    return true;
+}
+
+/* One more term of a sum whose order is fixed, and so its rounding too. */
+static bool add_in_order(const Step *step, Number *total, Number term)
+{
+    Dtype dtype = step->in[0]->dtype;
+    if (!combine(step, OP_Add, dtype, total, term))
+        return false;
+    *total = number_fit(running_dtype(dtype), *total);
     return true;
 }
 
@@ -111,8 +136,9 @@ static bool accumulate(const Step *step, Op op, const Array *operand)
     if (!ok)
         return false;
     for (int64_t i = 0; ok && i < b.count; i++)
-        ok = combine(step, op, dtype, &step->out->at[i],
-                     op == OP_Pow ? real(array_real(&b, i)) : b.at[i]);
+        ok = op == OP_Sum ? add_in_order(step, &step->out->at[i], b.at[i])
+                          : combine(step, op, dtype, &step->out->at[i],
+                                    op == OP_Pow ? real(array_real(&b, i)) : b.at[i]);
     array_free(&b);
     return ok;
 }
@@ -147,6 +173,21 @@ static bool cast(const Step *step)
     return true;
 }
 
+static bool clip(const Step *step)
+{
+    int count = step->call.node->input_count;
+    const Array *low = count > 1 ? step->in[1] : NULL, *high = count > 2 ? step->in[2] : NULL;
+    if ((low && !accumulate(step, OP_Max, low)) || (high && !accumulate(step, OP_Min, high)))
+        return false;
+    /* A missing bound is the largest finite number on some runtimes, and none on others. */
+    for (int64_t i = 0; i < step->out->count; i++) {
+        double value = array_real(step->out, i);
+        if (isinf(value) && !(value < 0 ? low : high))
+            return false;
+    }
+    return true;
+}
+
 static bool elementwise(const Step *step)
 {
     const Node *node = step->call.node;
@@ -158,18 +199,26 @@ static bool elementwise(const Step *step)
         return select_where(step);
     if (node->op == OP_Cast || node->op == OP_CastLike)
         return cast(step);
-    if (op_is(node->op, MAPS) && node->op != OP_Clip) {
+    if (node->op == OP_Clip)
+        return clip(step);
+    if (op_is(node->op, MAPS)) {
         for (int64_t i = 0; i < step->out->count; i++)
             if (!combine(step, node->op, step->in[0]->dtype, &step->out->at[i], (Number){0}))
                 return false;
         return true;
     }
-    for (int i = 1; i < node->input_count; i++) {
-        Op op = node->op != OP_Clip ? node->op : i == 1 ? OP_Max : OP_Min;
-        if (step->in[i] && !accumulate(step, op, step->in[i]))
+    for (int i = 1; i < node->input_count; i++)
+        if (!accumulate(step, node->op, step->in[i]))
             return false;
-    }
-    return node->op != OP_Clip || !node->attrs.count;
+    return true;
+}
+
+/* Whether a reduction has come this far alike on runtimes that wrap integers, and on those that
+ * work in doubles and saturate. */
+static bool is_exact(Dtype dtype, Number number)
+{
+    return dtype_is_float(dtype) ||
+           (fits_double(number.i) && number_fit(dtype, number).i == number.i);
 }
 
 static bool reduce(const Step *step)
@@ -180,6 +229,7 @@ static bool reduce(const Step *step)
               : op == OP_ReduceMin  ? OP_Min
               : op == OP_ReduceProd ? OP_Mul
                                     : OP_Add;
+    bool selects = each == OP_Max || each == OP_Min;
     unsigned axes;
     if (!reduced_axes(step->call, &axes) || x->count == 0)
         return false;
@@ -192,10 +242,12 @@ static bool reduce(const Step *step)
         const Number *first = x->at + strided_offset(&kept, strides, i);
         Number *total = &step->out->at[i];
         *total = *first;
-        for (int64_t term = 1; term < terms; term++)
-            if (!combine(step, each, x->dtype, total,
-                         first[strided_offset(&reduced, strides, term)]))
+        for (int64_t term = 0; term < terms; term++) {
+            Number next = first[strided_offset(&reduced, strides, term)];
+            if ((term > 0 && !combine(step, each, x->dtype, total, next)) ||
+                (!selects && !(is_exact(x->dtype, next) && is_exact(x->dtype, *total))))
                 return false;
+        }
         Number count = dtype_is_float(x->dtype) ? real((double)terms) : (Number){terms};
         if (op == OP_ReduceMean && !combine(step, OP_Div, x->dtype, total, count))
             return false;
@@ -218,7 +270,7 @@ static bool cumulative_sum(const Step *step)
         bool is_first = n / strides[axis] % x->dims[axis] == 0;
         step->out->at[i] = is_first ? (Number){0} : step->out->at[before];
         if (!(exclusive && is_first) &&
-            !combine(step, OP_Add, x->dtype, &step->out->at[i], x->at[exclusive ? before : i]))
+            !add_in_order(step, &step->out->at[i], x->at[exclusive ? before : i]))
             return false;
     }
     return true;
@@ -274,12 +326,19 @@ static bool generate(const Step *step)
     for (int64_t i = 0; i < out->count; i++) {
         if (node->op == OP_ConstantOfShape)
             out->at[i] = fill ? number_load(out->dtype, fill->tensor->bytes, 0) : (Number){0};
-        else if (node->op != OP_Range)
+        else
             out->at[i].i = node->op == OP_Size ? x->count : x->dims[first + i];
-        else if (i == 0)
-            out->at[i] = x->at[0];
-        else if (out->at[i] = number_fit(x->dtype, out->at[i - 1]),
-                 !combine(step, OP_Add, x->dtype, &out->at[i], step->in[2]->at[0]))
+    }
+    return true;
+}
+
+/* ONNX Runtime adds the step again and again, and does not multiply it. */
+static bool range(const Step *step)
+{
+    Number *at = step->out->at;
+    for (int64_t i = 0; i < step->out->count; i++) {
+        at[i] = i == 0 ? step->in[0]->at[0] : at[i - 1];
+        if (i > 0 && !add_in_order(step, &at[i], step->in[2]->at[0]))
             return false;
     }
     return true;
@@ -292,6 +351,7 @@ bool evaluate_arithmetic(const Step *step)
               : op_is(op, REDUCES)         ? reduce(step)
               : op == OP_CumSum            ? cumulative_sum(step)
               : op == OP_NonZero           ? find_nonzero(step)
+              : op == OP_Range             ? range(step)
               : op == OP_MatMul            ? matmul(step)
                                            : generate(step);
     Array *out = step->out;
