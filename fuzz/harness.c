@@ -2,6 +2,7 @@
 
 #include "base/path.h"
 #include "cli/commands.h"
+#include "io/locations.h"
 #include "io/read.h"
 
 #include <assert.h>
@@ -116,6 +117,7 @@ void run_on_model(const uint8_t *header, const void *bytes, size_t size)
     const char *input = scratch_path(&arena, "model.onnx");
     const char *output = scratch_path(&arena, "result.onnx");
     write_file(input, bytes, size);
+    locations_in(&arena, input); /* as a run that replaces a file beside it would */
     Words words = command_line(&arena, header, input, output);
     if (getenv("REWRITE_FUZZ_VERBOSE"))
         EACH (word, words)

@@ -91,11 +91,11 @@ static Dim count_nonzero(const Array *x)
 /* Unknown unless it is the same whether limit - start is taken in doubles or in its own type. */
 static Dim range_length(const Array *const *in)
 {
-    Dtype dtype = in[0]->dtype;
     for (int i = 0; i < 3; i++)
-        if (in[i]->count != 1 || in[i]->dtype != dtype ||
-            (!dtype_is_float(dtype) && !fits_double(in[i]->at[0].i)))
+        if (!in[i] || in[i]->count != 1 || in[i]->dtype != in[0]->dtype ||
+            (!dtype_is_float(in[i]->dtype) && !fits_double(in[i]->at[0].i)))
             return dim_unknown();
+    Dtype dtype = in[0]->dtype;
     double span = array_real(in[1], 0) - array_real(in[0], 0), delta = array_real(in[2], 0);
     double own_span = dtype_is_float(dtype)
                           ? number_fit(running_dtype(dtype), (Number){.f = span}).f
