@@ -36,13 +36,14 @@ static Value *emit_last_real(Rewriter *rw, const Outline *outline, Value *x)
           *axis = emit_ints(rw, INTS(1));
     Value *sequence = emit(rw, OP_Gather, IN(emit(rw, OP_Shape, IN(x), NO_ATTRS), axis), NO_ATTRS),
           *count;
-    if (outline->has_gqa && !outline->moves_padding) {
-        /* Padding is on the right and in the first call only, and the mask may have any width. No
-         * size enters the arithmetic, since copying one to the device would end graph capture. */
-        Value *real =
-            emit(rw, OP_Slice, IN(mask, emit_ints(rw, INTS(0)), sequence, axis), NO_ATTRS);
-        count = emit(rw, OP_Max, IN(emit_on_axes(rw, OP_ReduceSum, real, INTS(1), NO_ATTRS), one),
-                     NO_ATTRS);
+    if (outline->convention == MASK_COUNTS_TOKENS) {
+        /* Fewer real tokens than new ones mean a first call, padded on the right. The new tokens
+         * are counted from ones, since copying a size to the device would end graph capture. */
+        Value *ones = APPLY(Max, mask, one);
+        Value *fresh = APPLY(Slice, ones, emit_ints(rw, INTS(0)), sequence, axis);
+        Value *real_count = emit_on_axes(rw, OP_ReduceSum, mask, INTS(1), NO_ATTRS);
+        Value *fresh_count = emit_on_axes(rw, OP_ReduceSum, fresh, INTS(1), NO_ATTRS);
+        count = APPLY(Max, APPLY(Min, real_count, fresh_count), one);
     } else {
         Value *start = emit(rw, OP_Neg, IN(sequence), NO_ATTRS);
         Value *real =
@@ -57,13 +58,23 @@ static Value *emit_last_real(Rewriter *rw, const Outline *outline, Value *x)
 
 static Value *emit_last_token(Rewriter *rw, const Outline *outline, Value *x)
 {
-    if (!outline->decoder.mask)
+    if (outline->convention == MASK_ABSENT)
         return emit_slice(rw, x, 1, -1, INT64_MAX);
     Value *index =
         emit_on_axes(rw, OP_Unsqueeze, emit_last_real(rw, outline, x), INTS(2), NO_ATTRS);
     Value *width = emit_slice(rw, emit(rw, OP_Shape, IN(x), NO_ATTRS), 0, 2, 3);
     return emit(rw, OP_GatherElements, IN(x, emit(rw, OP_Expand, IN(index, width), NO_ATTRS)),
                 ATTRS(INT(axis, 1)));
+}
+
+static bool can_find_last_token(Rewriter *rw, const Outline *outline, const Value *x)
+{
+    const Value *tokens = outline->decoder.tokens;
+    if (!dim_is_number(x->type.dims[0]) && dim_equal(x->type.dims[0], tokens->type.dims[1]))
+        return decline(rw, "the head's input is not [batch, new, width]");
+    return outline->convention != MASK_UNKNOWN ||
+           decline(rw, "no mask [batch, total] of ones and zeros is known to tell which of the new "
+                       "tokens are padding");
 }
 
 bool keep_last_token(Rewriter *rw)
@@ -84,14 +95,14 @@ bool keep_last_token(Rewriter *rw)
             already_done(rw);
             continue;
         }
+        if (!can_find_last_token(rw, &outline, input(head, 0)))
+            continue;
         set_input(head, 0, emit_last_token(rw, &outline, input(head, 0)));
         EACH (value, path)
             (*value)->described = NULL;
         declare_size(logits, 1, 1);
         rw->tally->taken++;
     }
-    if (!rw->tally->taken && !rw->tally->already)
-        add_warning(rw->ledger,
-                    "last-token-logits is ignored: no output is the result of a decoder's head");
+    warn_if_fruitless(rw, "no output is the result of a decoder's head");
     return true;
 }

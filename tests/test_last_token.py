@@ -3,10 +3,24 @@
 import numpy as np
 import onnx
 import pytest
-from compare_decoders import PAST, PRESENT, SCENARIOS, empty_cache, open_model, relative_error
-from support.checks import UNPADDED, VERIFY, assert_same_outputs, assert_settled
+from compare_decoders import (
+    PAST,
+    PRESENT,
+    SCENARIOS,
+    Scenario,
+    empty_cache,
+    open_model,
+    relative_error,
+)
+from support.checks import (
+    UNPADDED,
+    VERIFY,
+    assert_same_interface,
+    assert_same_outputs,
+    assert_settled,
+)
 from support.cli import rewrite
-from support.decoder import VOCAB, Decoder, tiny
+from support.decoder import VOCAB, Decoder, causal, tiny
 from support.graph import Graph
 
 pytestmark = pytest.mark.usefixtures("short_context")
@@ -65,6 +79,72 @@ def test_head_multiplies_one_row():
 def test_with_right_padding_only():
     scenarios = {name: s for name, s in SCENARIOS.items() if "left" not in name}
     assert_last_logits(rewrite(Decoder().build(), *LAST, "--padding", "right"), None, scenarios)
+
+
+def test_chunk_after_a_right_padded_prompt():
+    result = rewrite(Decoder().build(), *LAST, "--padding", "right")
+    assert_last_logits(result, None, {"chunk": Scenario(("1000",), (3, 1))})
+
+
+@pytest.mark.parametrize("padding", ["any", "right"])
+def test_model_that_is_already_lowered(padding):
+    fused = rewrite(Decoder().build(), "--padding", padding, output="fused.onnx")
+    lowered = rewrite(fused.path, "--ep", "qnn", output="lowered.onnx")
+    scenarios = {name: s for name, s in SCENARIOS.items() if padding == "any" or "left" not in name}
+    assert_last_logits(rewrite(lowered.path, *LAST, "--ep", "qnn"), fused.source, scenarios)
+
+
+class OwnStaticCache(Decoder):
+    """Scatters new keys to their positions, under a mask as wide as the cache."""
+
+    def declare_inputs(self, x):
+        super().declare_inputs(x)
+        g, self.total = self.g, 16
+        for value in (*g.proto.input[3:], *g.proto.output):
+            value.type.tensor_type.shape.dim[2].dim_value = self.total
+        g.proto.input[1].type.tensor_type.shape.dim[1].dim_value = self.total
+        self.query_slot = g.unsqueeze("position_ids", 1, 3)
+        self.key_slot = np.arange(self.total)
+
+    def remember(self, x, part):
+        g, name = self.g, f"{self.layer}.{part}"
+        slots = g.Expand(self.query_slot, g.Shape(x))
+        present = f"{PRESENT}.{name}"
+        return self.repeat(g.ScatterElements(f"{PAST}.{name}", slots, x, axis=2, out=present))
+
+
+class OnesMarkPadding(Decoder):
+    def visible(self):
+        return self.g.And(causal(self), self.g.unsqueeze(self.g.Equal("attention_mask", 0), 1, 2))
+
+
+class MaskForEachToken(Decoder):
+    def visible(self):
+        return self.g.input(f"visible.{self.layer}", ["batch", 1, "sequence", "total"], bool)
+
+
+class PaddingByTokenId(Decoder):
+    def visible(self):
+        g = self.g
+        earlier = g.Expand(True, g.shape(self.rows, self.past))
+        real = g.Concat(earlier, g.Greater("input_ids", 0), axis=1)
+        return g.And(causal(self), g.unsqueeze(real, 1, 2))
+
+
+@pytest.mark.parametrize(
+    "decoder",
+    [
+        OwnStaticCache(),
+        OnesMarkPadding(),
+        MaskForEachToken(has_mask=False),
+        PaddingByTokenId(has_mask=False),
+    ],
+    ids=lambda d: type(d).__name__,
+)
+def test_other_ways_to_mark_padding_are_declined(decoder):
+    result = rewrite(decoder.build(), *LAST)
+    assert "which of the new tokens are padding" in result.stderr
+    assert_same_interface(result)
 
 
 def test_without_a_mask():

@@ -138,7 +138,9 @@ static bool plan_layer(Planner *planner, const Attention *attention, Plan *plan)
         return decline(rw, "the mask '%s' has a fixed width", decoder->mask->name);
     Error why;
     if (!find_layer(decoder, attention, rw->arena, &plan->layer, &why) ||
-        !check_mask(&planner->masks, attention, plan->layer.query_heads.count, &plan->window, &why))
+        !check_mask(&planner->masks, attention, plan->layer.query_heads.count, &plan->window,
+                    &why) ||
+        !check_padding_is_ignored(&planner->masks, attention, &why))
         return decline(rw, "%s", why.message);
     return target_takes(rw, plan) && plan_feeds(planner, plan);
 }

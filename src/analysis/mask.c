@@ -1,5 +1,6 @@
 #include "analysis/mask.h"
 
+#include "analysis/mixing.h"
 #include "analysis/program.h"
 #include "analysis/shapes.h"
 
@@ -80,6 +81,7 @@ static Outcome run_masks(Masks *masks, Probe probe)
             return outcome;
         *scores = (Array){F32, 4, {batch, masks->heads, sequence, probe_total(&probe)}};
         if ((against && !array_of_shape(scores, &against->type, probe.sizes)) || scores->rank < 2 ||
+            scores->dims[scores->rank - 1] != probe_total(&probe) ||
             !broadcast_strides(value, scores, masks->strides[i]))
             return INVALID;
         masks->varies_by_head |= scores->rank != 4 || scores->dims[0] != batch ||
@@ -105,8 +107,7 @@ static void look(const Masks *masks, int64_t row, int64_t head, int64_t token, u
         int64_t step = masks->strides[i][masks->scores[i].rank - 1];
         for (int64_t slot = 0; slot < total; slot++) {
             double value = array_real(&masks->values[i], first + slot * step);
-            if (term->use == MASK_ADDS ? value * term->weight <= HIDDEN_SCORE
-                                       : (value != 0) == (term->use == MASK_HIDES))
+            if (term_hides(term, value))
                 sights[slot] = sights[slot] == BIASED && term->use == MASK_ADDS ? BIASED : HIDDEN;
             else if (term->use == MASK_ADDS && value != 0 && (sights[slot] == SEEN || !(value < 0)))
                 sights[slot] = BIASED;
@@ -332,6 +333,21 @@ bool check_mask(MaskChecker *checker, const Attention *attention, int64_t heads,
         return false;
     *window = verdict->window;
     return verdict->holds || fail(why, "%s", verdict->why.message);
+}
+
+bool check_padding_is_ignored(MaskChecker *checker, const Attention *attention, Error *why)
+{
+    const Decoder *decoder = checker->decoder;
+    /* Only the first call has padding, and a call of one token starts with a real one. */
+    if (!decoder->mask || dim_is(decoder->sizes[ROLE_SEQUENCE], 1))
+        return true;
+    if (!checker->mixers)
+        checker->mixers = find_mixers(decoder, checker->verdicts.arena);
+    const Node *mixer = checker->mixers[attention->mix->id];
+    return !mixer || fail(why,
+                          "its results for padding would change, and %s '%s' may mix them into "
+                          "real tokens without a mask",
+                          mixer->type, node_label(mixer));
 }
 
 bool hides_the_future(const Decoder *decoder, const Attention *attention, Arena *arena)

@@ -5,6 +5,8 @@
 #include "analysis/mask.h"
 #include "analysis/shapes.h"
 
+enum { STEPS_TO_PRESENT = 3 };
+
 static int64_t number_or_unknown(Dim dim)
 {
     return dim_is_number(dim) ? dim.constant : UNKNOWN_SIZE;
@@ -74,7 +76,7 @@ static bool pair_cache(Value *past, CachePair *pair)
 {
     if (past->type.rank != 4)
         return false;
-    *pair = (CachePair){past, present_of(past, 3)};
+    *pair = (CachePair){past, present_of(past, STEPS_TO_PRESENT)};
     /* A scatter would take a larger cache too, but there is no use for one. */
     const Node *scatter = made_by(pair->present, OP_ScatterElements);
     const Type *fresh = scatter ? &input(scatter, 2)->type : &past->type;
@@ -88,8 +90,8 @@ static bool pair_cache(Value *past, CachePair *pair)
     return pair->present && pair->dims[1] > 0 && pair->dims[3] > 0;
 }
 
-/* Positions count the mask from its start. Only the moves count it from its end. */
-static bool counts_mask(const Model *model, const Decoder *decoder, bool from_end)
+/* Positions sum the mask from its start. Only the moves sum it from its end. */
+static bool accumulates_mask(const Model *model, const Decoder *decoder, bool from_end)
 {
     EACH_NODE (node, model->graph)
         if (node->op == OP_CumSum && attr_int(node, "reverse", 0) == from_end && decoder->mask &&
@@ -110,6 +112,19 @@ Outline outline_model(Model *model, Arena *arena)
              attention->node->op == OP_GroupQueryAttention
                  ? outline_gqa(&outline, attention->node)
                  : outline_layer(decoder, &masks, attention, arena));
+    bool is_counted = false, is_lowered = false;
+    EACH (past, decoder->caches) {
+        const Value *present = present_of(*past, STEPS_TO_PRESENT);
+        if (decoder->tokens && present && counts_mask(decoder, present->producer)) {
+            is_counted = true;
+            is_lowered |= present->producer->op != OP_GroupQueryAttention;
+        }
+    }
+    outline.moves_padding = accumulates_mask(model, decoder, true);
+    if (is_counted)
+        outline.convention = outline.moves_padding ? MASK_ENDS_WITH_NEW_TOKENS : MASK_COUNTS_TOKENS;
+    else if (decoder->tokens)
+        outline.convention = convention_of_masks(decoder);
     infer_shapes(model);
 
     EACH (past, decoder->caches) {
@@ -120,17 +135,16 @@ Outline outline_model(Model *model, Arena *arena)
     if (outline.caches.count < decoder->caches.count)
         outline.caches.count = 0;
     EACH (pair, outline.caches) {
-        bool is_lowered =
-            made_by(pair->present, OP_ScatterElements) || made_by(pair->present, OP_TensorScatter);
-        outline.has_gqa |= is_lowered;
-        outline.rotates_in_gqa |= is_lowered;
+        /* Without a mask there is nothing to count, and a scatter is all that shows. */
+        is_lowered |= !decoder->mask && made_by(pair->present, OP_ScatterElements);
         outline.context = shorter(outline.context, pair->dims[2]);
     }
+    outline.has_gqa |= is_lowered;
+    outline.rotates_in_gqa |= is_lowered;
     EACH (value, model->graph->inputs)
         if (decoder->tokens && *value != decoder->tokens && (*value)->type.rank == 2)
             outline.context = shorter(outline.context, lookup_limit(&outline, *value));
-    outline.moves_padding = counts_mask(model, decoder, true);
-    outline.takes_positions_from_mask = counts_mask(model, decoder, false);
+    outline.takes_positions_from_mask = accumulates_mask(model, decoder, false);
     return outline;
 }
 

@@ -1,7 +1,7 @@
 /* What a decoder is, fused or not: its layers' attention, and how it must be called. */
 #pragma once
 
-#include "analysis/decoder.h"
+#include "analysis/padding.h"
 
 enum { UNKNOWN_SIZE = -1 };
 
@@ -29,6 +29,7 @@ typedef struct Outline {
     bool has_gqa, rotates_in_gqa; /* or has what that is lowered to */
     bool takes_positions_from_mask;
     bool moves_padding; /* it has the moves of the gqa pass */
+    MaskConvention convention;
 } Outline;
 
 /* The model must be typed, and is so afterwards. */
