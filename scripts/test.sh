@@ -5,7 +5,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 build=${1-build}
 
-scripts/setup.sh --tests
+scripts/setup-runtimes.sh
 if [[ -f $build/build.ninja ]]; then
     meson setup --reconfigure "$build" "${@:2}" >/dev/null
 else
@@ -13,4 +13,4 @@ else
 fi
 meson test -C "$build" --print-errorlogs
 ninja -C "$build"
-REWRITE=$(realpath "$build/rewrite") .venv/bin/pytest --quiet --numprocesses=auto
+REWRITE=$(realpath "$build/rewrite") .venv/bin/pytest --quiet --numprocesses=auto --dist=worksteal

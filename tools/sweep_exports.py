@@ -141,10 +141,12 @@ class Export:
         worst = max(self.errors(noisy, scenario).max() for scenario in self.scenarios)
         return max(float(worst) / noise, 1)
 
+    def tolerance(self, rounding: float) -> float:
+        return MARGIN * self.gain * max(rounding, self.rounding)
+
     def disagreement(self, result: ort.InferenceSession, rounding: float) -> str | None:
-        rounding = max(rounding, self.rounding)
-        tolerance = MARGIN * self.gain * rounding
-        may_flip = "TopK" in self.ops and rounding > F32_ROUNDING
+        tolerance = self.tolerance(rounding)
+        may_flip = "TopK" in self.ops and max(rounding, self.rounding) > F32_ROUNDING
         for scenario in self.scenarios:
             errors = self.errors(result, scenario)
             if may_flip and np.isfinite(errors).all() and np.median(errors) <= tolerance:

@@ -1,0 +1,20 @@
+#!/usr/bin/env bash
+# Runs what is too long for CI: every mode on ONNX's backend tests and on every export.
+#   scripts/sweep.sh [ARCHIVE_OR_FOLDER...]
+# The exports default to those that REWRITE_CORPUS lists. Needs the folder that scripts/test.sh built.
+set -euo pipefail
+root=$(dirname "$0")/..
+places=("$@")
+((${#places[@]})) || IFS=: read -ra places <<<"${REWRITE_CORPUS-}"
+if ((${#places[@]} == 0)); then
+    echo "Name the exports, as arguments or in REWRITE_CORPUS." >&2
+    exit 2
+fi
+
+sweep() {
+    "$root/.venv/bin/python" "$root/tools/sweep_$1.py" --rewrite "${REWRITE-$root/build/rewrite}" "${@:2}"
+}
+status=0
+sweep backend || status=1
+sweep exports "${places[@]}" || status=1
+exit "$status"
