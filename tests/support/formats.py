@@ -1,15 +1,18 @@
 """Reads quantized weights from their bytes, by the formats' definitions and with numpy alone."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import onnx
 from onnx import TensorProto, numpy_helper
 from panels import E2M1, E4M3
 
+from support.checks import evaluate, random_feed
 from support.cli import Result
 from support.tensors import stored_bytes
 
+NBITS, DEQUANTIZE, GATHER = "MatMulNBits", "DequantizeLinear", "GatherBlockQuantized"
 FP4, FP8 = "MatMulBlockQuantizedFp4Weight", "MatMulBlockQuantizedFp8Weight"
 
 
@@ -54,10 +57,10 @@ def floats(tensor: TensorProto) -> np.ndarray:
 
 def read_blocks(result: Result, length: int) -> Blocks:
     """The only quantized weight of a result, whichever operator holds it."""
-    kinds = ("MatMulNBits", FP4, FP8, "DequantizeLinear")
+    kinds = (NBITS, FP4, FP8, DEQUANTIZE)
     (node,) = (node for kind in kinds for node in result.nodes(kind))
     attrs = {a.name: onnx.helper.get_attribute_value(a) for a in node.attribute}
-    is_standard = node.op_type == "DequantizeLinear"
+    is_standard = node.op_type == DEQUANTIZE
     names = list(node.input if is_standard else node.input[1:])
     codes = result.initializer(names[0])
     if is_standard:
@@ -81,6 +84,17 @@ def read_blocks(result: Result, length: int) -> Blocks:
     block = attrs.get("block_size", 16 if node.op_type == FP4 else 128)
     assert scales.shape[1] == -(-length // block)
     return Blocks(levels, unpack(codes, bits)[:, :length], scales, zeros, block)
+
+
+def assert_close(result: Result, tolerance: float, feed: dict[str, Any] | None = None) -> None:
+    """Each output has the shape and type of the source's, and this relative error at most."""
+    assert result.model.graph.input == onnx.load(result.source).graph.input
+    feed = feed or random_feed(result.source)
+    pairs = zip(evaluate(result.path, feed), evaluate(result.source, feed), strict=True)
+    for actual, expected in pairs:
+        assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+        error = actual.astype(np.float64) - expected
+        assert np.linalg.norm(error) <= tolerance * np.linalg.norm(expected.astype(np.float64))
 
 
 def nearest(levels: np.ndarray, x: np.ndarray) -> np.ndarray:
