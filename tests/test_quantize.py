@@ -11,17 +11,24 @@ from compare_decoders import SCENARIOS, generate, open_model, relative_error
 from onnx import TensorProto
 from onnx.reference import ReferenceEvaluator
 from panels import E2M1, E4M3
-from support.checks import VERIFY, assert_settled, evaluate, random_feed
+from support.checks import VERIFY, assert_settled, evaluate
 from support.cli import GQA, refuse, rewrite, save, snapshot
 from support.decoder import Decoder, tiny
-from support.formats import FP4, FP8, plainly_quantized, read_blocks
+from support.formats import (
+    DEQUANTIZE,
+    FP4,
+    FP8,
+    NBITS,
+    assert_close,
+    plainly_quantized,
+    read_blocks,
+)
 from support.graph import Graph
 from support.tensors import save_external, stored_bytes
 from support.weights import awkward_weight, product
 
 pytestmark = pytest.mark.usefixtures("short_context")
 
-NBITS, DEQUANTIZE, GATHER = "MatMulNBits", "DequantizeLinear", "GatherBlockQuantized"
 INT4, INT8 = ("--quantize", "int4"), ("--quantize", "int8")
 BLOCKS = {"int4": 32, "int8": 32, "mxfp4": 32, "nvfp4": 16, "mxfp8": 32}
 EMITTED = [
@@ -40,14 +47,6 @@ EMITTED = [
 
 def report():
     return json.loads(Path("report.json").read_text())
-
-
-def assert_close(result, tolerance, feed=None):
-    assert result.model.graph.input == onnx.load(result.source).graph.input
-    feed = feed or random_feed(result.source)
-    pairs = zip(evaluate(result.path, feed), evaluate(result.source, feed), strict=True)
-    for actual, expected in pairs:
-        assert np.linalg.norm(actual - expected) <= tolerance * np.linalg.norm(expected)
 
 
 def logits_error(result):
@@ -152,36 +151,6 @@ def test_threads_do_not_change_the_bytes(name):
     assert (np.linalg.norm(errors, axis=1) <= 0.2 * sizes).all()
 
 
-SPELLINGS = {
-    "transposed": lambda g, w: g.MatMul("x", g.Transpose(w), out="y"),
-    "packed": lambda g, w: g.MatMul("x", g.Transpose(g.Concat(w[:8], w[8:], axis=0)), out="y"),
-    "gemm": lambda g, w: g.Gemm("x", w.T, out="y"),
-    "gemm-transposed-biased": lambda g, w: g.Gemm("x", w, g.random(24), transB=1, out="y"),
-    "fused": lambda g, w: g.FusedMatMul("x", w, transB=1, domain="com.microsoft", out="y"),
-    "biased": lambda g, w: g.Add(g.MatMul("x", w.T), g.random(24), out="y"),
-}
-
-
-@pytest.mark.parametrize("spelling", SPELLINGS)
-def test_every_spelling_gives_the_same_weight(spelling):
-    g, weight = Graph(), awkward_weight(24, 64)
-    expected = read_blocks(rewrite(product(weight), *INT8), 64).values
-    g.input("x", ["rows", 64])
-    SPELLINGS[spelling](g, weight)
-    g.output("y", ["rows", 24])
-    result = rewrite(g.model(), *INT8)
-    np.testing.assert_array_equal(read_blocks(result, 64).values, expected)
-    assert_close(result, 0.02)
-
-
-@pytest.mark.parametrize("attrs", [{"alpha": 0.5}, {"beta": 3.0}, {"transA": 1}])
-def test_gemm_keeps_its_attributes(attrs):
-    g = Graph()
-    g.Gemm(g.input("x", [32, 32]), g.random(32, 24), g.random(24), out="y", **attrs)
-    g.output("y", [32, 24])
-    assert_close(rewrite(g.model(), *INT8), 0.02)
-
-
 @pytest.mark.parametrize("ep", ["cpu", "onnx-standard"])
 def test_weight_of_two_products_is_stored_once(ep):
     g = Graph()
@@ -206,36 +175,6 @@ def test_weight_that_is_not_finite_is_named(value):
     weight = awkward_weight(24, 64)
     weight[7, 40] = value
     assert "'w'" in refuse(save(product(weight)), *INT4)
-
-
-def tied(folded):
-    g = Graph()
-    table = g.random(512, 128)
-    name = g.constant(table, "table")
-    rows = g.Gather(name, g.input("ids", [1, "n"], np.int64), out=g.output("rows", [1, "n", 128]))
-    g.MatMul(rows, table.T if folded else g.Transpose(name), out=g.output("y", [1, "n", 512]))
-    return g.model()
-
-
-@pytest.mark.parametrize("folded", [False, True])
-@pytest.mark.parametrize("bits", [4, 8])
-def test_tied_table_is_stored_once(bits, folded):
-    result = rewrite(tied(folded), "--quantize", f"int{bits}")
-    assert result.ops[GATHER] == 1
-    assert result.path.stat().st_size < 1.35 * 512 * 128 * bits / 8
-    rows, _ = evaluate(result.path, {"ids": np.arange(512)[None]})
-    np.testing.assert_array_equal(rows[0], read_blocks(result, 128).values.astype(np.float32))
-    assert_settled(result)
-
-    lowered = rewrite(result.path, "--ep", "onnx-standard", output="standard.onnx")
-    assert lowered.path.stat().st_size < 1.35 * 512 * 128 * bits / 8
-    np.testing.assert_array_equal(evaluate(lowered.path, {"ids": np.arange(512)[None]})[0], rows)
-
-
-def test_tied_table_that_cannot_be_shared_is_reported():
-    result = rewrite(tied(folded=False), *INT4, "--ep", "dml")
-    assert (result.ops[NBITS], result.ops[GATHER]) == (1, 0)
-    assert "'table'" in result.stdout and "256" in result.stdout
 
 
 @pytest.mark.parametrize("qkv", ["separate", "split"])
@@ -356,24 +295,55 @@ def test_verify_allows_for_the_format(options):
     assert result.ops[NBITS] + result.ops[DEQUANTIZE] >= 9
 
 
-def test_lookup_in_a_branch_keeps_the_float_table():
-    g = Graph()
-    table, ids = g.weight(40, 32, name="table"), g.input("ids", [3], np.int64)
-    branches = {}
-    for side in ("then", "else"):
-        inner = g.subgraph()
-        rows = inner.Gather(table, inner.Abs(ids)) if side == "then" else inner.Neg(g.weight(3, 32))
-        inner.output(rows, [3, 32])
-        branches[f"{side}_branch"] = inner.proto
-    g.output(g.MatMul(g.If(g.input("c", [], bool), **branches), g.Transpose(table)), [3, 40])
-    result = rewrite(g.model(), *INT8)
-    assert (result.ops[NBITS], result.ops[GATHER]) == (1, 0)
-    assert_close(result, 0.03, {"ids": np.array([1, -7, 39]), "c": np.array(True)})
-
-
 def test_exclusion_follows_a_weight_that_dtype_copies():
     g = Graph()
     w = g.weight(32, 8, name="w")
     g.output(g.MatMul(g.input("x", [2, 32]), w), [2, 8])
     g.output(g.op("Unknown", w, domain="other"))
     assert rewrite(g.model(), *INT4, "--dtype", "f16", "--quantize-exclude", "w").ops[NBITS] == 0
+
+
+WAYS = {
+    "int4": "int4",
+    "int4 in larger blocks": "int4 --block-size 128",
+    "int8": "int8",
+    "nvfp4": "nvfp4",
+    "mxfp4": "mxfp4",
+    "mxfp8": "mxfp8",
+}
+
+
+@pytest.mark.parametrize("target", ["--ep cuda", "--ep onnx-standard", "--features split-k"])
+@pytest.mark.parametrize("first", WAYS)
+def test_quantized_weights_pass_only_as_their_own_format(first, target):
+    def options(way):
+        return "--quantize", *WAYS[way].split(), *target.split(), "--require", "quantize"
+
+    result = rewrite(product(awkward_weight(24, 200, np.float16)), *options(first), "--strict")
+    assert_settled(result)
+    for other in WAYS.keys() - {first}:
+        complaint = refuse(result.path, "-o", "other.onnx", *options(other), status=1)
+        assert f"weights that are already {first.split()[0]} in blocks of" in complaint
+        assert "--require quantize" in complaint
+
+
+def test_quantized_weight_may_be_excluded():
+    source = rewrite(product(awkward_weight(24, 64)), *INT8, output="int8.onnx").path
+    assert "stays int8" in rewrite(source, *INT4, "--quantize-exclude", "w*").reason("quantize")
+
+
+def test_taking_nothing_warns():
+    g = Graph()
+    g.output(g.Relu(g.input("x", [2])), [2])
+    assert "quantize took nothing" in rewrite(g.model(), *INT4).stderr
+
+
+def test_projection_of_a_type_that_cannot_run_stays_alone():
+    g = Graph(dtype=np.float16)
+    h = g.MatMul(g.input("x", [2, 64]), g.weight(64, 64))
+    head = g.constant(g.random(64, 8).astype(np.float32), "head")
+    g.output(g.MatMul(g.cast(h, np.float32), head), [2, 8], np.float32)
+    result = rewrite(g.model(), "--quantize", "nvfp4", "--ep", "cuda")
+    assert (result.ops[FP4], result.ops["MatMul"]) == (1, 1)
+    assert "'head' stays in float: cuda cannot run nvfp4" in result.reason("quantize")
+    assert_settled(result)

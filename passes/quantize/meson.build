@@ -1,3 +1,7 @@
 sources += files(
+  'existing.c',
+  'lookups.c',
+  'matrix.c',
   'quantize.c',
+  'report.c',
 )

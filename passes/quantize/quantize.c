@@ -5,19 +5,34 @@
 
 #include "analysis/projection.h"
 #include "analysis/router.h"
-#include "engine/build.h"
+#include "quantize/steps.h"
 #include "target/needs.h"
 #include "weights/compare.h"
+#include "weights/rearrange.h"
 
 #include <fnmatch.h>
+#include <math.h>
 
-enum { INT8_ACTIVATIONS = 4, LONGEST_ROW = 1 << 20 };
+enum { INT8_ACTIVATIONS = 4, LONGEST_ROW = 1 << 20, GEMM_OF_ANY_RANK = 29 };
 
 static bool mark_if_matching(const char *glob, const char *name, Value *weight)
 {
     bool matches = fnmatch(glob, name, 0) == 0;
     weight->stays_float |= matches;
     return matches;
+}
+
+/* A projection's name stands for its weight. */
+static bool mark_projection(const char *glob, const Node *node)
+{
+    if (!op_is(node->op, MULTIPLIES) || !input(node, 1))
+        return false;
+    Matrix matrix;
+    if (!read_matrix(input(node, 1), &matrix))
+        return false;
+    /* Passes that join weights look no further than a Concat. */
+    matrix.source->stays_float |= matrix.is_excluded;
+    return mark_if_matching(glob, node->name, matrix.source);
 }
 
 /* This is done before any pass renames a weight. */
@@ -29,13 +44,9 @@ bool mark_excluded_weights(Rewriter *rw)
             EACH (weight, graph->initializers)
                 matches |= mark_if_matching(*glob, (*weight)->name, *weight);
             EACH_NODE (node, graph) {
-                Projection projection;
-                if (!projection_at(node, &projection))
-                    continue;
-                matches |= mark_if_matching(*glob, node->name, projection.stored);
-                const Node *concat = made_by(projection.stored, OP_Concat);
-                for (int i = 0; concat && i < concat->input_count; i++)
-                    projection.stored->stays_float |= input(concat, i)->stays_float;
+                if (node->op == OP_Constant && output(node, 0))
+                    matches |= mark_if_matching(*glob, output(node, 0)->name, output(node, 0));
+                matches |= mark_projection(*glob, node);
             }
         }
         if (!matches)
@@ -45,92 +56,149 @@ bool mark_excluded_weights(Rewriter *rw)
     return true;
 }
 
-static bool runs(const Target *target, const Format *format, Dtype dtype)
+/* alpha * x @ transpose(weight) + beta * C: a MatMul, Gemm or FusedMatMul with a constant matrix */
+typedef struct Linear {
+    Matrix matrix;
+    const Tensor *weight; /* [out, in] */
+    int input_rank;
+    bool turns_input;
+    float alpha, beta;
+} Linear;
+
+static Linear linear_of(const Rewriter *rw, const Matrix *matrix)
 {
-    bool is_affine = format->kind == AFFINE, is_narrow = format->bits == 4;
-    return (is_narrow || format->bits == 8) && (target_can(target, capability_for(format), dtype) ||
-                                                target_can(target, CAN_DEQUANTIZE,
-                                                           is_affine   ? (is_narrow ? U4 : U8)
-                                                           : is_narrow ? F4E2M1
-                                                                       : F8E4M3));
+    const Node *node = rw->root;
+    bool is_flat = node->op == OP_Gemm && opset_of(rw) < GEMM_OF_ANY_RANK;
+    int rank = is_flat ? 2 : input(node, 0)->type.rank;
+    return (Linear){
+        .matrix = *matrix,
+        .weight = attr_int(node, "transB", 0) ? matrix->tensor
+                                              : tensor_turn(&rw->model->arena, matrix->tensor),
+        .input_rank = rank,
+        .turns_input = attr_int(node, "transA", 0) && rank != 1,
+        .alpha = attr_float(node, "alpha", 1),
+        .beta = input(node, 2) ? attr_float(node, "beta", 1) : 0,
+    };
 }
 
-static bool check_format(Rewriter *rw, Dtype dtype)
+/* As an attribute, a factor is applied in f32. As a Mul, it must leave f16 room to work. */
+static bool can_multiply_by(float factor, Dtype dtype)
 {
-    const Target *target = &rw->settings->target;
-    const Format *format = rw->settings->format;
-    if (runs(target, format, dtype) || has_own_kernels(rw->settings, dtype))
-        return true;
-    Strings ways = {0};
-    if (provider_since(target->provider, CAN_SPLIT_K, NO_DTYPE) != NEVER)
-        PUSH(rw->arena, &ways,
-             target_can(target, CAN_SPLIT_K, dtype) ? "--features split-k"
-                                                    : "--features split-k --dtype f16");
-    for (const Format *other = formats; other < formats + COUNT(formats); other++)
-        if (runs(target, other, dtype))
-            PUSH(rw->arena, &ways, arena_printf(rw->arena, "--quantize %s", other->name));
-    EACH (provider, target->table->providers) {
-        Dtype fitting = runs(&(Target){NULL, *provider, NEVER - 1}, format, dtype) ? dtype : F16;
-        Version since = provider_since(*provider, capability_for(format), fitting);
-        bool is_later = !runs(&(Target){NULL, *provider, target->version}, format, fitting);
-        if (runs(&(Target){NULL, *provider, NEVER - 1}, format, fitting))
-            PUSH(rw->arena, &ways,
-                 arena_printf(rw->arena, "--ep %s%s%s%s", (*provider)->name,
-                              fitting == dtype ? "" : " --dtype f16",
-                              is_later ? " --ort-version " : "",
-                              is_later ? format_version(rw->arena, since) : ""));
+    return dtype != F16 || factor == 0 || (fabsf(factor) >= 0x1p-10F && fabsf(factor) <= 0x1p10F);
+}
+
+static bool is_router(Rewriter *rw, const Linear *linear)
+{
+    Projection projection = {rw->root, .result = output(rw->root, 0),
+                             .outputs = linear->weight->dims[0]};
+    if (!input(rw->root, 2))
+        take_in_bias(&projection);
+    return chooses_experts(projection.result, rw->arena, &(Nodes){0});
+}
+
+static const char *obstacle_to(Quantizer *quantizer, const Linear *linear)
+{
+    Rewriter *rw = quantizer->rw;
+    const Settings *settings = rw->settings;
+    const Tensor *weight = linear->weight;
+    if (attr_int(rw->root, "transBatchA", 0) || attr_int(rw->root, "transBatchB", 0))
+        return "its product moves the batch axes";
+    if (linear->input_rank == UNKNOWN_RANK && (linear->turns_input || linear->matrix.rank > 2))
+        return "its product depends on the rank of the input, which is not known";
+    if (!can_multiply_by(linear->alpha, weight->dtype) ||
+        !can_multiply_by(linear->beta, weight->dtype))
+        return "its alpha or beta is too far from 1 for a Mul in f16";
+    if (weight->dims[1] > LONGEST_ROW ||
+        (capability_for(settings->format) == CAN_MATMUL_FP4 && weight->dims[1] % 2))
+        return "the format does not take its width";
+    if (is_router(rw, linear))
+        return "it routes tokens to experts";
+    if (runs_format(&settings->target, settings->format, weight->dtype) ||
+        has_own_kernels(settings, weight->dtype))
+        return NULL;
+    quantizer->unsupported = weight->dtype;
+    return arena_printf(rw->arena, "%s cannot run %s weights with %s activations",
+                        settings->target.provider->name, settings->format->name,
+                        dtype_name(weight->dtype));
+}
+
+static void leave_expert_stacks(Quantizer *quantizer)
+{
+    const Node *node = quantizer->rw->root;
+    if (node->op != OP_Gather && node->op != OP_GatherND && node->op != OP_MoE)
+        return;
+    for (int i = 0; i < node->input_count; i++) {
+        const Tensor *stack = constant_of(input(node, i));
+        if (stack && stack->rank == 3 && stack->dims[2] > 1 && dtype_is_float(stack->dtype))
+            leave_weight(quantizer, input(node, i), "it is a stack of matrices");
     }
-    return fail(rw->err,
-                "%s on ONNX Runtime %s cannot run %s weights with %s activations; these can: %s",
-                target->provider->name, format_version(rw->arena, target->version), format->name,
-                dtype_name(dtype), join(rw->arena, ways, ", "));
 }
 
-static bool is_lookup(const Use *use)
+static bool is_candidate(Quantizer *quantizer, Linear *linear)
 {
-    return use->node && use->node->op == OP_Gather && use_index(use) == 0 &&
-           attr_int(use->node, "axis", 0) == 0;
-}
-
-/* The weights whose rows are looked up. */
-static Values find_tables(const Graph *graph, Arena *arena)
-{
-    Values tables = {0};
-    EACH (weight, graph->initializers) {
-        bool is_table = false;
-        EACH_USE (use, *weight)
-            is_table |= is_lookup(use);
-        if (is_table && !(*weight)->as_input)
-            PUSH(arena, &tables, *weight);
+    Rewriter *rw = quantizer->rw;
+    const Node *node = rw->root;
+    Matrix matrix;
+    leave_expert_stacks(quantizer);
+    if (!op_is(node->op, MULTIPLIES) || node->op == OP_RouterMatMul ||
+        note_quantized_product(quantizer) || !input(node, 1) ||
+        !read_matrix(input(node, 1), &matrix))
+        return false;
+    if (matrix.is_excluded) {
+        add_remark(rw, "'%s' stays in float: --quantize-exclude names it", matrix.source->name);
+        note_explained(quantizer, matrix.source);
+        return false;
     }
-    return tables;
+    if (matrix.obstacle)
+        return leave_weight(quantizer, matrix.source, matrix.obstacle);
+    if (node->op != OP_MatMul && node->op != OP_Gemm && node->op != OP_FusedMatMul)
+        return leave_weight(quantizer, matrix.source, "its product is not a plain one");
+    *linear = linear_of(rw, &matrix);
+    if (linear->weight->dims[1] == 1) /* an outer product, as of positions and frequencies */
+        return false;
+    const char *obstacle = obstacle_to(quantizer, linear);
+    return !obstacle || leave_weight(quantizer, matrix.source, obstacle);
 }
 
-/* The one lookup of a table that the head multiplies by, be it the same tensor or a transposed
- * copy. */
-static bool find_tied_lookup(Rewriter *rw, const Projection *projection, Values tables,
-                             Node **lookup)
+/* Products that read one weight the same way share its quantized tensors. */
+static Stored *store_quantized(Quantizer *quantizer, const Linear *linear)
 {
-    *lookup = NULL;
-    EACH (table, tables) {
-        if ((*table)->tensor->size != projection->weight->size)
-            continue;
-        EACH_USE (use, *table) {
-            bool equal = false;
-            if (is_lookup(use) && !tensors_equal((*table)->tensor, projection->weight,
-                                                 &rw->settings->workers, &equal, rw->err))
-                return false;
-            *lookup = equal ? use->node : *lookup;
-        }
+    Rewriter *rw = quantizer->rw;
+    const Settings *settings = rw->settings;
+    const Value *source = linear->matrix.source;
+    void **first = map_slot(&quantizer->by_source, &source->id, sizeof source->id);
+    for (Stored *known = *first; known; known = known->next) {
+        bool equal;
+        if (!tensors_equal(known->quantized->weight, linear->weight, &settings->workers, &equal,
+                           rw->err))
+            return NULL;
+        if (equal)
+            return known;
     }
-    return true;
+    Quantized *quantized =
+        quantize_weight(&rw->model->arena, linear->weight, source->name, settings->format,
+                        quantizer->block, &settings->workers, rw->err);
+    if (!quantized)
+        return NULL;
+    PUSH(&rw->ledger->arena, &rw->ledger->quantized, quantized);
+    Stored *stored = NEW(rw->arena, Stored, 1);
+    *stored = (Stored){.source = source, .quantized = quantized, .next = *first};
+    PUSH(rw->arena, &quantizer->stored, stored);
+    for (int i = 0; i < quantized->family.count; i++) {
+        const char *part = i == CODES ? "codes" : i == SCALES ? "scales" : "zero_points";
+        stored->values[i] =
+            emit_weight_beside(source, arena_printf(rw->arena, "%s_%s", source->name, part),
+                               quantized->family.members[i]);
+    }
+    return *first = stored;
 }
 
-static Value *emit_product(Rewriter *rw, const Projection *projection, const Quantized *quantized,
-                           Value *in[FAMILY_SIZE])
+static Value *emit_product(Rewriter *rw, Value *x, const Stored *stored)
 {
+    const Quantized *quantized = stored->quantized;
     const Format *format = quantized->format;
-    Value *x = input(projection->product, 0); /* the lookup that it read may have been replaced */
+    const Tensor *weight = quantized->weight;
+    Value *const *in = stored->values;
     if (format->kind == MXFP8)
         return emit(rw, OP_MatMulFp8, IN(x, in[CODES], in[SCALES]),
                     ATTRS(INT(block_size, quantized->block)));
@@ -138,146 +206,95 @@ static Value *emit_product(Rewriter *rw, const Projection *projection, const Qua
         return emit(rw, OP_MatMulFp4,
                     IN(x, in[CODES], in[SCALES], emit_scalar(rw, F32, quantized->factor)),
                     NO_ATTRS);
-    Attrs attrs = ATTRS(INT(K, projection->weight->dims[1]), INT(N, projection->outputs),
-                        INT(bits, format->bits), INT(block_size, quantized->block),
-                        INT(accuracy_level, INT8_ACTIVATIONS));
-    attrs.count -= !target_can(&rw->settings->target, CAN_NBITS_INT8, projection->weight->dtype);
+    Attrs attrs = ATTRS(INT(K, weight->dims[1]), INT(N, weight->dims[0]), INT(bits, format->bits),
+                        INT(block_size, quantized->block));
+    /* Up to 1.28, the runtime's int8 kernels are wrong with the scales of an outer graph. */
+    if (target_can(&rw->settings->target, CAN_NBITS_INT8, weight->dtype) &&
+        in[SCALES]->graph == rw->root->graph)
+        PUSH(rw->arena, &attrs, (Attr)INT(accuracy_level, INT8_ACTIVATIONS));
     return emit(rw, OP_MatMulNBits, IN(x, in[CODES], in[SCALES], in[ZERO_POINTS]), attrs);
 }
 
-static bool can_share(const Rewriter *rw, const Projection *projection, const Node *lookup,
-                      int64_t block)
+static Value *emit_turned(Rewriter *rw, Value *x, int rank)
 {
-    const Value *table = input(lookup, 0);
-    EACH_USE (use, table)
-        if (use->node != lookup && (table != projection->stored || !use->node ||
-                                    (use->node != projection->product &&
-                                     output(use->node, 0) != input(projection->product, 1))))
-            return false;
-    return rw->settings->format->kind == AFFINE && rw->settings->format->bits % 4 == 0 &&
-           projection->weight->dims[1] % block == 0 && !table->stays_float &&
-           lookup->graph == rw->root->graph &&
-           target_can(&rw->settings->target, CAN_GATHER_QUANTIZED, projection->weight->dtype);
+    Int64s perm = {0};
+    for (int i = 0; i < rank - 2; i++)
+        PUSH(rw->arena, &perm, i);
+    PUSH(rw->arena, &perm, rank - 1);
+    PUSH(rw->arena, &perm, rank - 2);
+    return emit_transpose(rw, x, perm);
 }
 
-/* GatherBlockQuantized wants a row's codes on one axis, and MatMulNBits on two. */
-static void share_with_lookup(Rewriter *rw, Node *lookup, const Quantized *quantized,
-                              Value *in[FAMILY_SIZE])
+/* The result has the weight's leading unit axes, where the input has fewer batch axes. */
+static Value *emit_unit_axes(Rewriter *rw, Value *y, const Linear *linear)
 {
-    const int64_t *dims = quantized->family.members[CODES]->dims;
-    Value *codes = emit_reshape(rw, in[CODES], DIMS(dim_of(dims[0]), dim_of(dims[1] * dims[2])));
-    Value *rows =
-        emit(rw, OP_GatherBlockQuantized, IN(codes, input(lookup, 1), in[SCALES], in[ZERO_POINTS]),
-             ATTRS(INT(bits, quantized->format->bits), INT(block_size, quantized->block),
-                   INT(gather_axis, 0), INT(quantize_axis, 1)));
-    replace(output(lookup, 0), rows);
+    Int64s axes = {0};
+    for (int i = 0; i < linear->matrix.rank - MAX(linear->input_rank, 2); i++)
+        PUSH(rw->arena, &axes, i);
+    return axes.count ? emit_on_axes(rw, OP_Unsqueeze, y, axes, NO_ATTRS) : y;
 }
 
-static bool is_candidate(Rewriter *rw, Projection *projection)
+/* By the weight's type, which is known where an activation's may not be. */
+static Value *emit_scaled(Rewriter *rw, Value *x, float factor, const Linear *linear)
 {
-    Node *node = rw->root;
-    const Value *weight = op_is(node->op, MULTIPLIES) ? input(node, 1) : NULL;
-    if (node->op == OP_MatMulNBits || node->op == OP_MatMulFp4 || node->op == OP_MatMulFp8 ||
-        node->op == OP_QuantizedMatMul)
-        return already_done(rw);
-    if (node->op == OP_RouterMatMul)
-        return false;
-    for (int i = 0; !weight && i < node->input_count; i++) {
-        const Tensor *stack = constant_of(input(node, i));
-        bool picks_experts = node->op == OP_Gather || node->op == OP_GatherND || node->op == OP_MoE;
-        if (picks_experts && stack && stack->rank == 3 && dtype_is_float(stack->dtype))
-            decline(rw, "'%s' stays in float: it is a stack of matrices", input(node, i)->name);
-    }
-    if (!projection_at(node, projection)) {
-        const Node *transpose = made_by(weight, OP_Transpose);
-        weight = transpose ? input(transpose, 0) : weight;
-        return weight && weight->tensor &&
-               decline(rw, "'%s' stays in float: it is overridable, or not a plain matrix",
-                       weight->name);
-    }
-    const Tensor *tensor = projection->weight;
-    const char *name = projection->stored->name;
-    if (!dtype_is_float(tensor->dtype) || tensor->dtype == F64 || !tensor->size ||
-        tensor->dims[1] > LONGEST_ROW ||
-        (capability_for(rw->settings->format) == CAN_MATMUL_FP4 && tensor->dims[1] % 2))
-        return decline(rw, "'%s' stays as it is: the format does not take its type or its width",
-                       name);
-    if (projection->stored->stays_float) {
-        add_remark(rw, "'%s' stays in float: --quantize-exclude names it", name);
-        return false;
-    }
-    return !chooses_experts(projection->result, rw->arena, &(Nodes){0}) ||
-           decline(rw, "'%s' stays in float: it routes tokens to experts", name);
+    return factor == 1 ? x : APPLY(Mul, x, emit_scalar(rw, linear->weight->dtype, factor));
 }
 
-/* A weight's quantized tensors. */
-typedef struct Stored {
-    const Quantized *quantized;
-    Value *values[FAMILY_SIZE];
-} Stored;
-
-/* Products that read one weight the same way share these. */
-static Stored *store_quantized(Rewriter *rw, const Projection *projection)
+static Value *emit_linear(Rewriter *rw, const Linear *linear, const Stored *stored)
 {
-
-    const Settings *settings = rw->settings;
-    const uint32_t key[] = {projection->stored->id, projection->is_stored_turned};
-    Stored *stored = map_get(&rw->shared, key, sizeof key);
-    if (stored)
-        return stored;
-    int64_t block = settings->format->block ? settings->format->block
-                    : settings->block_size  ? settings->block_size
-                                            : DEFAULT_BLOCK;
-    const char *name = projection->stored->name;
-    const Quantized *quantized =
-        quantize_weight(&rw->model->arena, projection->weight, name, settings->format, block,
-                        &settings->workers, rw->err);
-    if (!quantized)
-        return NULL;
-    PUSH(&rw->ledger->arena, &rw->ledger->quantized, quantized);
-    stored = *map_slot(&rw->shared, key, sizeof key) = NEW(rw->arena, Stored, 1);
-    stored->quantized = quantized;
-
-    for (int i = 0; i < quantized->family.count; i++) {
-        const char *part = i == CODES ? "codes" : i == SCALES ? "scales" : "zero_points";
-        stored->values[i] =
-            emit_weight_beside(projection->stored, arena_printf(rw->arena, "%s_%s", name, part),
-                               quantized->family.members[i]);
-    }
-
-    return stored;
+    Value *x = input(rw->root, 0);
+    /* In f16, the product may be finite only once it is scaled down. */
+    bool scales_first = linear->weight->dtype == F16 && fabsf(linear->alpha) < 1;
+    if (linear->turns_input)
+        x = emit_turned(rw, x, linear->input_rank);
+    Value *y =
+        emit_product(rw, emit_scaled(rw, x, scales_first ? linear->alpha : 1, linear), stored);
+    y = emit_unit_axes(rw, emit_scaled(rw, y, scales_first ? 1 : linear->alpha, linear), linear);
+    if (linear->beta == 0)
+        return y;
+    return APPLY(Add, y, emit_scaled(rw, input(rw->root, 2), linear->beta, linear));
 }
 
-static bool quantize_projection(Rewriter *rw, const Projection *projection, Values tables)
+static bool quantize_products(Quantizer *quantizer)
 {
-    Node *node = rw->root, *lookup;
-    Stored *stored;
-    if (!check_format(rw, projection->weight->dtype) ||
-        !find_tied_lookup(rw, projection, tables, &lookup) ||
-        !(stored = store_quantized(rw, projection)))
-        return false;
-    if (lookup && can_share(rw, projection, lookup, stored->quantized->block))
-        share_with_lookup(rw, lookup, stored->quantized, stored->values);
-    else if (lookup)
-        add_remark(rw, "'%s' is also looked up, so its %s in float stay too",
-                   projection->stored->name, format_size(rw->arena, projection->weight->size));
-    Value *y = emit_product(rw, projection, stored->quantized, stored->values);
-    replace(output(node, 0),
-            input(node, 2) ? emit(rw, OP_Add, IN(y, input(node, 2)), NO_ATTRS) : y);
-    rw->tally->taken++;
+    Rewriter *rw = quantizer->rw;
+    EACH_GRAPH (graph, rw->model) {
+        EACH_NODE (node, graph) {
+            Linear linear;
+            rw->root = node;
+            if (!is_candidate(quantizer, &linear))
+                continue;
+            const Stored *stored = store_quantized(quantizer, &linear);
+            if (!stored)
+                return false;
+            replace(output(node, 0), emit_linear(rw, &linear, stored));
+            rw->tally->taken++;
+        }
+    }
     return true;
 }
 
 bool quantize_weights(Rewriter *rw)
 {
-    EACH_GRAPH (graph, rw->model) {
-        Values tables = find_tables(graph, rw->arena);
-        EACH_NODE (node, graph) {
-            Projection projection = {0};
-            rw->root = node;
-            if (is_candidate(rw, &projection) && !quantize_projection(rw, &projection, tables))
-                return false;
-        }
-    }
+    const Settings *settings = rw->settings;
+    Quantizer quantizer = {
+        .rw = rw,
+        .block = settings->format->block ? settings->format->block
+                 : settings->block_size  ? settings->block_size
+                                         : DEFAULT_BLOCK,
+        .by_source = {rw->arena},
+        .explained = {rw->arena},
+    };
+    if (!quantize_products(&quantizer))
+        return false;
+    if (quantizer.unsupported && !rw->tally->taken && !rw->tally->already)
+        return refuse_format(rw, quantizer.unsupported);
+    if (!share_with_lookups(&quantizer))
+        return false;
+    name_float_matrices(&quantizer);
+    if (!quantizer.has_other_format)
+        warn_if_fruitless(rw, settings->quantize_exclude.count
+                                  ? "no projection is left after --quantize-exclude"
+                                  : "the model has no product with a constant matrix");
     return true;
 }

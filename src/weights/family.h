@@ -4,7 +4,7 @@
 
 #include "weights/tensor.h"
 
-enum { FAMILY_SIZE = 3 };
+enum { FAMILY_SIZE = 4 };
 
 typedef struct Family {
     /* Fills `count` whole rows of every member. `is_final` when they go into the output. */

@@ -10,6 +10,7 @@ sources += files(
   'quantize.c',
   'rearrange.c',
   'repack.c',
+  'reshape.c',
   'source.c',
   'store.c',
   'tensor.c',

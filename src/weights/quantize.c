@@ -4,6 +4,7 @@
 #include "weights/convert.h"
 #include "weights/half.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 enum { SLAB_BYTES = 8 << 20, CHUNK = 1024 };
@@ -28,6 +29,10 @@ static void store_row(const Quantized *quantized, Row row, char *const out[FAMIL
     else
         for (size_t i = 0; i < sizes[SCALES]; i++)
             at[SCALES][i] = row.bytes[i * FP4_BLOCK / row.block];
+    for (size_t i = 0; at[OFFSETS] && i < row.blocks; i++) {
+        float offset = (float)((1 << (bits - 1)) - row.bytes[i]) * row.scales[i];
+        number_store(quantized->weight->dtype, at[OFFSETS], i, (Number){.f = offset});
+    }
 }
 
 static bool make_rows(const Family *family, int64_t first, int64_t count,
@@ -112,6 +117,14 @@ Quantized *quantize_weight(Arena *arena, const Tensor *weight, const char *name,
         quantized->factor = tensor_factor(format, float_of_bits(largest.bits));
     }
     return quantized;
+}
+
+const Tensor *add_offsets(Arena *arena, Quantized *quantized)
+{
+    assert(quantized->family.count == OFFSETS);
+    family_add(arena, &quantized->family, quantized->weight->dtype, 3,
+               (int64_t[]){quantized->weight->dims[0], quantized->blocks, 1});
+    return quantized->family.members[OFFSETS];
 }
 
 double quantization_error(const Quantized *quantized)

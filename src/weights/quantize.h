@@ -8,7 +8,7 @@
 
 #include <stdatomic.h>
 
-enum { CODES, SCALES, ZERO_POINTS };
+enum { CODES, SCALES, ZERO_POINTS, OFFSETS };
 
 typedef struct Quantized {
     Family family; /* its members: CODES, SCALES and, if the format is affine, ZERO_POINTS */
@@ -23,6 +23,10 @@ typedef struct Quantized {
 /* `weight` is [out, in], and f32, f16 or bf16. The FP4 formats read it once here. */
 Quantized *quantize_weight(Arena *arena, const Tensor *weight, const char *name,
                            const Format *format, int64_t block, const Workers *workers, Error *err);
+
+/* Adds the member OFFSETS to an affine weight: [out, blocks, 1], what each block's values lack if
+ * they are read with the default zero point, 2^(bits - 1). */
+const Tensor *add_offsets(Arena *arena, Quantized *quantized);
 
 /* The root mean square of the rows' relative errors. NAN until the codes have been written. */
 double quantization_error(const Quantized *quantized);

@@ -9,8 +9,8 @@
 typedef struct Panels {
     Family family;
     Packed weight;
-    const Family *source;            /* that makes all the parts in one go, or NULL */
-    const Tensor *rows[FAMILY_SIZE]; /* the parts as bytes [outputs, row size] */
+    const Family *source;             /* that makes all the parts in one go, or NULL */
+    const Tensor *rows[PACKED_PARTS]; /* the parts as bytes [outputs, row size] */
     StripLayout strip;
     int64_t blocks, columns;
 } Panels;
@@ -90,14 +90,19 @@ static void place_row(const Panels *panels, Unpacked row, uint8_t *strip, int ou
 static bool read_parts(const Panels *panels, int64_t first, int64_t count, bool is_final,
                        char *in[FAMILY_SIZE], Arena *arena, Error *err)
 {
+    const Family *source = panels->source;
+    if (source) {
+        for (int i = 0; i < source->count; i++)
+            in[i] = arena_alloc(arena, (size_t)count, tensor_box(source->members[i]).stride[0]);
+        return source->make_rows(source, first, count, in, is_final, err);
+    }
     bool ok = true;
-    for (int i = 0; ok && i < FAMILY_SIZE && panels->rows[i]; i++) {
+    for (int i = 0; ok && i < PACKED_PARTS && panels->rows[i]; i++) {
         const Tensor *rows = tensor_rows(arena, panels->rows[i], first, count);
         in[i] = arena_alloc(arena, rows->size, 1);
-        ok = panels->source || tensor_load(rows, in[i], err);
+        ok = tensor_load(rows, in[i], err);
     }
-    return ok && (!panels->source ||
-                  panels->source->make_rows(panels->source, first, count, in, is_final, err));
+    return ok;
 }
 
 static bool make_panels(const Family *family, int64_t first, int64_t count,
@@ -116,8 +121,8 @@ static bool make_panels(const Family *family, int64_t first, int64_t count,
                     NEW(&arena, uint8_t, (size_t)panels->blocks)};
     memset(row.zeros, 1 << (weight->bits - 1), (size_t)panels->blocks);
     for (int64_t i = 0; ok && i < rows; i++) {
-        const uint8_t *at[FAMILY_SIZE] = {NULL};
-        for (int part = 0; part < FAMILY_SIZE && in[part]; part++)
+        const uint8_t *at[PACKED_PARTS] = {NULL};
+        for (int part = 0; part < PACKED_PARTS && in[part]; part++)
             at[part] = (const uint8_t *)in[part] + i * panels->rows[part]->dims[1];
         unpack_codes(row.codes, at[CODES], (size_t)weight->inputs, weight->bits);
         if (at[ZERO_POINTS])
@@ -152,7 +157,7 @@ const Tensor *tensor_panels(Arena *arena, const Packed *weight)
                                 blocks * dtype_bits(dtypes[SCALES]), blocks * weight->bits};
     const Tensor *codes = weight->parts[CODES];
     panels->source = codes->recipe == RECIPE_MEMBER ? codes->member.family : NULL;
-    for (int i = 0; i < FAMILY_SIZE; i++) {
+    for (int i = 0; i < PACKED_PARTS; i++) {
         const Tensor *part = weight->parts[i];
         const int64_t dims[] = {weight->outputs, divide_up(row_bits[i], 8)};
         if (part && (part->dtype != dtypes[i] || (int64_t)part->size != count_elements(2, dims)))

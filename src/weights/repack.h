@@ -4,10 +4,12 @@
 #include "weights/family.h"
 #include "weights/panel.h"
 
+enum { PACKED_PARTS = 3 }; /* CODES, SCALES and ZERO_POINTS */
+
 /* A weight [outputs, inputs] as ONNX Runtime's operators hold it. See weights/quantize.h. */
 typedef struct Packed {
     const Format *format; /* of the panels, whose codes may be wider than `bits` */
-    const Tensor *parts[FAMILY_SIZE];
+    const Tensor *parts[PACKED_PARTS];
     int64_t outputs, inputs, block;
     int bits;
     float factor; /* of the FP4 formats */
