@@ -1,6 +1,10 @@
 sources += files(
   'attention.c',
+  'core.c',
+  'gqa.c',
   'lower.c',
   'quantized.c',
+  'rotation.c',
+  'scatter.c',
   'simple.c',
 )
