@@ -68,6 +68,7 @@ def rotating(positions):
 
 
 GQAS = {
+    "padded-first-call": gqa([2, 3], 3, 8, local_window_size=2),
     "smooth": gqa([6], 6, "past", smooth_softmax=1),
     "negative-softcap": gqa([6], 6, "past", softcap=-1.0),
     "bias": gqa([6], 6, "past", inputs={"bias": Graph().random(1, 2, 3, 6)}),

@@ -69,6 +69,10 @@ static void expand_gqa(Rewriter *rw, Core core)
     }
     int64_t window = attr_int(gqa, "local_window_size", -1);
     limit_sight(rw, &core, slots, window > 0 ? window - 1 : -1, 0);
+    /* Not even padded tokens see beyond their row's last slot. */
+    Value *last = reshaped(rw, as_vector(rw, input(gqa, GQA_LAST_SLOTS)), INTS(-1, 1, 1, 1));
+    Value *key_slots = count_to(rw, emit_size_of(rw, core.keys, 2));
+    restrict_sight(rw, &core, APPLY(LessOrEqual, key_slots, last));
     /* The bias covers the total length, and a cache may be longer. */
     if (core.bias)
         core.bias = padded_to(rw, core.bias, 3, emit_size_of(rw, core.keys, 2), 0);
