@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Installs what building needs and, with --tests, what testing needs. Does nothing twice.
+#   scripts/setup.sh [--tests|--build [DEBIAN_PACKAGE...]]
 set -euo pipefail
 cd "$(dirname "$0")/.."
 

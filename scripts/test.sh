@@ -6,11 +6,6 @@ cd "$(dirname "$0")/.."
 build=${1-build}
 
 scripts/setup-runtimes.sh
-if [[ -f $build/build.ninja ]]; then
-    meson setup --reconfigure "$build" "${@:2}" >/dev/null
-else
-    meson setup "$build" "${@:2}"
-fi
+scripts/build.sh "$build" "${@:2}"
 meson test -C "$build" --print-errorlogs
-ninja -C "$build"
 REWRITE=$(realpath "$build/rewrite") .venv/bin/pytest --quiet --numprocesses=auto --dist=worksteal
