@@ -162,7 +162,7 @@ class Sweep:
         source.write_bytes(given := case.model.SerializeToString())
         result.unlink(missing_ok=True)
         command = [str(self.binary), "--quiet", *mode.options, str(source), "-o", str(result)]
-        done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+        done = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=60)
         if done.returncode == 2 and mode.refusal and mode.refusal in done.stderr:
             self.counts["refused"] += 1
             return None
