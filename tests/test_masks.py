@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from compare_decoders import SCENARIOS, Scenario
+from onnx import helper
 from support.checks import (
     NO_MID_ROW_PADDING,
     assert_same_generation,
@@ -338,3 +339,21 @@ def test_right_padding_only_saves_the_moves_and_says_so():
     assert right.ops.total() < general.ops.total()
     assert "right" in right.stdout.partition("accepts less")[2]
     assert_same_generation(right, {n: s for n, s in SCENARIOS.items() if "left" not in n})
+
+
+@pytest.mark.parametrize(
+    ("attrs", "size"),
+    [
+        ({"left_window_size": 3}, 4),
+        ({"left_window_size": 0, "is_causal": 1}, 1),
+        ({"left_window_size": 50000, "right_window_size": 0}, 50001),
+        ({"right_window_size": 2}, None),
+    ],
+)
+def test_window_of_the_attention_operator_carries_over(attrs, size):
+    model = Decoder(opset=25, attention_operator=True).build()
+    last = [node for node in model.graph.node if node.op_type == "Attention"][-1]
+    last.attribute.extend(helper.make_attribute(*item) for item in attrs.items())
+    result = rewrite(model)
+    assert result.attributes(GQA, "local_window_size") == [None, size], result.stdout
+    assert_same_generation(result, NO_MID_ROW_PADDING)

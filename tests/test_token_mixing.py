@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from compare_decoders import Scenario
 from support.checks import assert_same_generation, assert_settled, evaluate
 from support.cli import GQA, rewrite
 from support.decoder import Decoder
@@ -108,6 +109,16 @@ def test_mask_that_lets_padding_through_does_not_count(masking):
     result = rewrite(Hybrid(convolution, masking).build())
     assert REASON in result.reason("gqa")
     assert_same_generation(result)
+
+
+@pytest.mark.parametrize(("name", "fused"), [("running-sum", 1), ("rare-norm", 2)])
+def test_tokens_are_followed_where_their_number_is_fixed(name, fused):
+    model = Hybrid((MIXERS | TOKENWISE)[name]).build()
+    for value in (model.graph.input[0], model.graph.input[2]):
+        value.type.tensor_type.shape.dim[1].dim_value = 7
+    result = rewrite(model)
+    assert result.ops[GQA] == fused, result.stdout
+    assert_same_generation(result, {"left-padded": Scenario(("0001111", "1111111"), ())})
 
 
 def test_later_attention_that_sees_padding_is_a_mixer():

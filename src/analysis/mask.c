@@ -23,7 +23,9 @@ typedef struct Masks {
     const Decoder *decoder;
     const Attention *attention;
     int64_t heads, context;
-    bool is_causal, counts_past; /* of a fused operator's own mask */
+    /* A fused operator's own mask: how many slots back and ahead a token sees, or -1 for all. */
+    int64_t back, ahead;
+    bool counts_past;
     const Program *programs[MOST_TERMS];
     Array values[MOST_TERMS], scores[MOST_TERMS];
     int64_t strides[MOST_TERMS][MAX_RANK];
@@ -41,8 +43,10 @@ typedef struct Verdict {
 static bool compile_masks(Masks *masks, Arena *arena)
 {
     const Attention *attention = masks->attention;
-    masks->is_causal = attr_int(attention->node, "is_causal", 0);
-    masks->counts_past = input(attention->node, ATTENTION_PAST_KEY);
+    const Node *node = attention->node;
+    masks->back = MIN(attr_int(node, "left_window_size", -1), INT32_MAX);
+    masks->ahead = attr_int(node, "is_causal", 0) ? 0 : attr_int(node, "right_window_size", -1);
+    masks->counts_past = input(node, ATTENTION_PAST_KEY);
     if (attention->masks.count > MOST_TERMS)
         return fail(masks->why, "the scores are masked more than %d times", MOST_TERMS);
     for (size_t i = 0; i < attention->masks.count; i++) {
@@ -95,10 +99,11 @@ static void look(const Masks *masks, int64_t row, int64_t head, int64_t token, u
 {
     const int64_t *sizes = masks->probe.sizes;
     int64_t total = probe_total(&masks->probe);
-    int64_t latest =
-        !masks->is_causal ? total : token + (masks->counts_past ? sizes[ROLE_PAST] : 0);
-    for (int64_t slot = 0; slot < total; slot++)
-        sights[slot] = slot <= latest ? SEEN : HIDDEN;
+    int64_t own = token + (masks->counts_past ? sizes[ROLE_PAST] : 0);
+    for (int64_t slot = 0; slot < total; slot++) {
+        int64_t reach = slot < own ? masks->back : masks->ahead;
+        sights[slot] = reach < 0 || llabs(slot - own) <= reach ? SEEN : HIDDEN;
+    }
     for (size_t i = 0; i < masks->attention->masks.count; i++) {
         const MaskTerm *term = &masks->attention->masks.at[i];
         int64_t first =
@@ -245,6 +250,10 @@ static bool check_masks(Masks *masks, Arena *arena, int64_t *window)
     for (size_t i = 0; i < masks->attention->masks.count; i++)
         EACH (landmark, masks->programs[i]->landmarks)
             PUSH(arena, &landmarks, *landmark);
+    if (masks->back > 0)
+        PUSH(arena, &landmarks, masks->back);
+    if (masks->ahead > 0)
+        PUSH(arena, &landmarks, masks->ahead);
     if (landmarks.count)
         qsort(landmarks.at, landmarks.count, sizeof *landmarks.at, compare_lengths);
     if (!find_window(masks, landmarks, window))
@@ -291,7 +300,8 @@ static bool check_masks(Masks *masks, Arena *arena, int64_t *window)
 static void append_masks_key(Buffer *key, const Masks *masks)
 {
     APPEND(key, masks->heads);
-    APPEND(key, masks->is_causal);
+    APPEND(key, masks->back);
+    APPEND(key, masks->ahead);
     APPEND(key, masks->counts_past);
     for (size_t i = 0; i < masks->attention->masks.count; i++) {
         const MaskTerm *term = &masks->attention->masks.at[i];
