@@ -445,3 +445,9 @@ def test_guard_on_the_result_goes_only_if_it_spares_real_tokens(fewest, is_kept)
     assert result.ops[GQA] == 2
     assert ("Less" in result.ops) == is_kept
     assert_same_generation(result)
+
+
+def test_padding_is_moved_after_a_norm_has_narrowed_its_result():
+    result = rewrite(Decoder().build(), "--dtype", "f16", "--skip", "rms-norm")
+    assert result.ops[GQA] == 2
+    assert_settled(result)

@@ -58,6 +58,13 @@ static int count_readers(const Zone *zone, const Node *node, bool inside)
     return count;
 }
 
+/* A move is cheaper after such a node than before it. */
+static bool narrows(const Node *node)
+{
+    return node->op == OP_Cast &&
+           dtype_bits(output(node, 0)->type.dtype) < dtype_bits(input(node, 0)->type.dtype);
+}
+
 /* First take in all that follows. Then give up the ends that lead nowhere, such as the wide logits,
  * and take in what leads up to the zone; both only where that adds no move. */
 static void shape_zone(Zone *zone, Graph *graph)
@@ -70,12 +77,16 @@ static void shape_zone(Zone *zone, Graph *graph)
             continue;
         bool is_needed = count_readers(zone, node, true);
         if (holds(zone, node))
-            zone->holds[node->id] = is_needed || count_operands(zone, node, true) > 1;
+            zone->holds[node->id] =
+                is_needed || count_operands(zone, node, true) > 1 || narrows(node);
         else
             zone->holds[node->id] = is_needed && !count_readers(zone, node, false) &&
                                     count_operands(zone, node, false) == 1 &&
                                     is_tokenwise(&zone->decoder, node);
     }
+    EACH_NODE (node, graph)
+        if (narrows(node) && !holds(zone, input(node, 0)->producer))
+            zone->holds[node->id] = false;
 }
 
 /* A real token moves up by the padding before it, and padding moves down by the tokens after it. */

@@ -228,7 +228,7 @@ static bool multiplies_tokens(Operand x, const Node *node, int index)
 
 bool acts_across_tokens(const Decoder *decoder, const Node *node, int index, bool ends_in_features)
 {
-    Operand x = {&input(node, index)->type, ends_in_features, decoder->sizes};
+    Operand x = {&node->inputs[index].value->type, ends_in_features, decoder->sizes};
     int64_t axis;
     double number;
     if (is_elementwise(node))
