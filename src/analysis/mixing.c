@@ -174,15 +174,15 @@ static bool guards_real_tokens(const Walk *walk, const Attention *attention)
     return hides_padding(walk->decoder, attention);
 }
 
+/* Called at each of the two products, since the values may be computed after the first. */
 static void guard_attention(Walk *walk, const Attention *attention)
 {
-    if (!guards_real_tokens(walk, attention))
-        return;
+    bool guards = guards_real_tokens(walk, attention);
     EACH (value, attention->scores)
         if ((*value)->producer)
-            walk->is_guarded[(*value)->producer->id] = true;
+            walk->is_guarded[(*value)->producer->id] = guards;
     if (attention->mix)
-        walk->is_guarded[attention->mix->id] = true;
+        walk->is_guarded[attention->mix->id] = guards;
 }
 
 static void visit(Walk *walk, const Node *node)
