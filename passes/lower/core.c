@@ -61,7 +61,7 @@ void limit_sight(Rewriter *rw, Core *core, Value *slots, int64_t before, int64_t
     if (before >= 0)
         restrict_sight(
             rw, core,
-            APPLY(Less, distance, emit_scalar(rw, I64, 1.0 + (double)MIN(before, INT32_MAX))));
+            APPLY(Less, distance, emit_scalar(rw, I64, 1.0 + (double)MIN(before, INT32_MAX - 1))));
 }
 
 void replace_outputs(Node *node, const Core *core, Value *result)
