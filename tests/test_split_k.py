@@ -128,6 +128,22 @@ def test_what_cannot_be_repacked_is_left_with_a_reason(options, reason):
     assert "librewrite_ops" not in result.stdout
 
 
+def test_omitted_projection_is_left():
+    model = nbits()[0]
+    model.graph.initializer[0].CopyFrom(numpy_helper.from_array(np.zeros((0, 7, 16), "B"), "codes"))
+    assert "do not fit its sizes" in rewrite(model, *ON_CPU).reason("split-k")
+
+
+@pytest.mark.parametrize(
+    ("name", "reason"), [("nvfp4", "not weight-only"), ("mxfp8", "need not be powers of two")]
+)
+def test_product_with_a_scale_for_its_activations_is_left(name, reason):
+    model = rewrite(product(awkward_weight(24, 64, np.float16)), "--quantize", name).model
+    model.graph.initializer.append(numpy_helper.from_array(np.float32(0.5), "input_scale"))
+    model.graph.node[0].input.append("input_scale")
+    assert reason in rewrite(model, "--features", "split-k").reason("split-k")
+
+
 def test_overridable_weight_is_left():
     model, _ = nbits()
     model.graph.input.append(helper.make_tensor_value_info("scales", 1, [70, 7]))

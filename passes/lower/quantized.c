@@ -167,7 +167,7 @@ static const char *read_floats(const Node *node, Blocked *weight)
 /* A weight that a lookup and a product share has a Reshape before one of them. */
 static Value *before_reshape(Value *value)
 {
-    return made_by(value, OP_Reshape) ? input(value->producer, 0) : value;
+    return value->producer && value->producer->op == OP_Reshape ? input(value->producer, 0) : value;
 }
 
 static const char *read_weight(const Node *node, Blocked *weight)
@@ -180,7 +180,8 @@ static const char *read_weight(const Node *node, Blocked *weight)
                                                         : read_floats(node, weight);
     if (obstacle)
         return obstacle;
-    weight->zeros = before_reshape(weight->zeros);
+    if (weight->zeros)
+        weight->zeros = before_reshape(weight->zeros);
     const Tensor *codes = weight_of(weight->codes);
     if (!codes || !weight_of(weight->scales) || (weight->zeros && !weight_of(weight->zeros)))
         return "its weight is computed, or the caller may override it";

@@ -149,15 +149,19 @@ static bool is_candidate(Quantizer *quantizer, Linear *linear)
         note_explained(quantizer, matrix.source);
         return false;
     }
-    if (matrix.obstacle)
-        return leave_weight(quantizer, matrix.source, matrix.obstacle);
-    if (node->op != OP_MatMul && node->op != OP_Gemm && node->op != OP_FusedMatMul)
-        return leave_weight(quantizer, matrix.source, "its product is not a plain one");
+    bool is_plain = node->op == OP_MatMul || node->op == OP_Gemm || node->op == OP_FusedMatMul;
+    if (matrix.obstacle || !is_plain) {
+        leave_weight(quantizer, matrix.source,
+                     matrix.obstacle ? matrix.obstacle : "its product is not a plain one");
+        return false;
+    }
     *linear = linear_of(rw, &matrix);
     if (linear->weight->dims[1] == 1) /* an outer product, as of positions and frequencies */
         return false;
     const char *obstacle = obstacle_to(quantizer, linear);
-    return !obstacle || leave_weight(quantizer, matrix.source, obstacle);
+    if (obstacle)
+        leave_weight(quantizer, matrix.source, obstacle);
+    return !obstacle;
 }
 
 /* Products that read one weight the same way share its quantized tensors. */
@@ -210,7 +214,7 @@ static Value *emit_product(Rewriter *rw, Value *x, const Stored *stored)
                         INT(block_size, quantized->block));
     /* Up to 1.28, the runtime's int8 kernels are wrong with the scales of an outer graph. */
     if (target_can(&rw->settings->target, CAN_NBITS_INT8, weight->dtype) &&
-        in[SCALES]->graph == rw->root->graph)
+        stored->source->graph == rw->root->graph)
         PUSH(rw->arena, &attrs, (Attr)INT(accuracy_level, INT8_ACTIVATIONS));
     return emit(rw, OP_MatMulNBits, IN(x, in[CODES], in[SCALES], in[ZERO_POINTS]), attrs);
 }

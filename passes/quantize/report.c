@@ -14,10 +14,10 @@ void note_explained(Quantizer *quantizer, const Value *weight)
         note_explained(quantizer, unprepared(input(concat, i)));
 }
 
-bool leave_weight(Quantizer *quantizer, const Value *weight, const char *reason)
+void leave_weight(Quantizer *quantizer, const Value *weight, const char *reason)
 {
     note_explained(quantizer, weight);
-    return decline(quantizer->rw, "'%s' stays in float: %s", weight->name, reason);
+    decline(quantizer->rw, "'%s' stays in float: %s", weight->name, reason);
 }
 
 static bool is_large_matrix(const Tensor *tensor)

@@ -30,8 +30,8 @@ bool note_quantized_product(Quantizer *quantizer);
 MUST_CHECK bool share_with_lookups(Quantizer *quantizer);
 
 /* report.c */
-/* Declines rw->root. Always false. */
-bool leave_weight(Quantizer *quantizer, const Value *weight, const char *reason);
+/* Declines rw->root. */
+void leave_weight(Quantizer *quantizer, const Value *weight, const char *reason);
 /* Records that a decline or a remark names this weight. */
 void note_explained(Quantizer *quantizer, const Value *weight);
 /* Remarks on every large float matrix that nothing has named. */

@@ -105,6 +105,12 @@ static bool read_parts(const Panels *panels, int64_t first, int64_t count, bool 
     return ok;
 }
 
+static const uint8_t *row_of(const Panels *panels, char *const in[FAMILY_SIZE], int part,
+                             int64_t row)
+{
+    return (const uint8_t *)in[part] + row * panels->rows[part]->dims[1];
+}
+
 static bool make_panels(const Family *family, int64_t first, int64_t count,
                         char *const out[FAMILY_SIZE], bool is_final, Error *err)
 {
@@ -121,13 +127,11 @@ static bool make_panels(const Family *family, int64_t first, int64_t count,
                     NEW(&arena, uint8_t, (size_t)panels->blocks)};
     memset(row.zeros, 1 << (weight->bits - 1), (size_t)panels->blocks);
     for (int64_t i = 0; ok && i < rows; i++) {
-        const uint8_t *at[PACKED_PARTS] = {NULL};
-        for (int part = 0; part < PACKED_PARTS && in[part]; part++)
-            at[part] = (const uint8_t *)in[part] + i * panels->rows[part]->dims[1];
-        unpack_codes(row.codes, at[CODES], (size_t)weight->inputs, weight->bits);
-        if (at[ZERO_POINTS])
-            unpack_codes(row.zeros, at[ZERO_POINTS], (size_t)panels->blocks, weight->bits);
-        row.scales = at[SCALES];
+        unpack_codes(row.codes, row_of(panels, in, CODES, i), (size_t)weight->inputs, weight->bits);
+        if (in[ZERO_POINTS])
+            unpack_codes(row.zeros, row_of(panels, in, ZERO_POINTS, i), (size_t)panels->blocks,
+                         weight->bits);
+        row.scales = row_of(panels, in, SCALES, i);
         place_row(panels, row,
                   (uint8_t *)out[0] + i / PANEL * row_size + i % PANEL / STRIP * panels->strip.size,
                   (int)(i % STRIP));
