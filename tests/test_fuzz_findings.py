@@ -118,7 +118,7 @@ def test_static_cache_of_a_layer_without_lengths():
     y = attend(g, [embedded(g)] * 3)
     past, out = with_cache(g, layer=1)
     g.GroupQueryAttention(y, y, y, *past, domain=MS, out=out, num_heads=1, kv_num_heads=1)
-    assert "lacks the inputs" in refuse(save(g.model()), "--features", "static-cache")
+    assert "lacks input 5" in refuse(save(g.model()), "--features", "static-cache")
 
 
 @pytest.mark.parametrize("bound", ["start", "end"])

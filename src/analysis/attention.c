@@ -179,16 +179,21 @@ static void read_fused(Walk *walk)
     attention->key = input(node, 1);
     attention->value = input(node, 2) ? input(node, 2) : input(node, 0);
     attention->scale = attr_float(node, "scale", NAN);
-    Value *mask = node->op == OP_Attention ? input(node, ATTENTION_MASK) : NULL;
+    Value *mask = named_op(node) == OP_Attention ? input(node, ATTENTION_MASK) : NULL;
     if (mask)
         add_mask(walk, node, mask, mask->type.dtype == BOOL ? MASK_KEEPS : MASK_ADDS, NULL);
     attention->softcap = attr_float(node, "softcap", 0);
-    if (node->op != OP_Attention)
+    if (node->opacity)
+        block(walk, node, arena_printf(walk->arena, "is not understood: %s", node->opacity));
+    else if (node->op != OP_Attention)
         block(walk, node, "is fused already, and is not converted");
     else if (input(node, ATTENTION_LENGTHS))
         block(walk, node, "reads a cache of fixed length");
     else if (is_used(output(node, 3)))
         block(walk, node, "also gives its scores");
+    else if (attr_int(node, "left_window_size", -1) != -1 ||
+             attr_int(node, "right_window_size", -1) != -1)
+        block(walk, node, "has a window of its own");
 }
 
 Attentions find_attentions(const Model *model, const Flow *flow, Arena *arena)
@@ -198,7 +203,7 @@ Attentions find_attentions(const Model *model, const Flow *flow, Arena *arena)
         EACH_NODE (node, graph) {
             Attention attention = {node};
             Walk walk = {arena, flow, &attention, 1};
-            if (op_is(node->op, ATTENDS))
+            if (op_is(named_op(node), ATTENDS) && input(node, 0) && output(node, 0))
                 read_fused(&walk);
             else if (node->op == OP_Softmax && walk_up(&walk))
                 walk_down(&walk);

@@ -4,6 +4,7 @@ sources += files(
   'cache_sizes.c',
   'call.c',
   'decoder.c',
+  'element_types.c',
   'elements.c',
   'evaluate.c',
   'evaluate_arithmetic.c',

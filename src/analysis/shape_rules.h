@@ -1,5 +1,6 @@
-/* The element type and shape of each operator's results, from those of its operands. The same rules
- * serve symbolic inference and the evaluator. What they cannot tell stays unknown. */
+/* The shape of each operator's results, from those of its operands; element types come from its
+ * schema. The same rules serve symbolic inference and the evaluator. What they cannot tell stays
+ * unknown. */
 #pragma once
 
 #include "analysis/call.h"
@@ -8,6 +9,7 @@ typedef struct Shape {
     Dtype dtype;
     int rank;
     Dim dims[MAX_RANK];
+    Dtype item_dtype;
 } Shape;
 
 /* When two different symbolic sizes are broadcast together, either might be 1. A `hopeful` rule

@@ -90,11 +90,11 @@ static Onnx__ValueInfoProto *export_declaration(Exporter *exporter, const Value 
 
 static Onnx__AttributeProto *export_attr(Exporter *exporter, const Attr *attr)
 {
-    if (attr->origin && !holds_graphs(attr))
-        return (Onnx__AttributeProto *)attr->origin;
     Onnx__AttributeProto *proto =
         message_like(exporter, attr->origin, &onnx__attribute_proto__descriptor);
     proto->name = (char *)attr->name;
+    if (attr->origin && !holds_graphs(attr))
+        return proto;
     proto->has_type = true;
     switch (attr->kind) {
     case ATTR_INT:
@@ -154,6 +154,12 @@ static Onnx__NodeProto *export_node(Exporter *exporter, const Node *node)
         proto->domain = (char *)node->domain;
     if (*node->name)
         proto->name = (char *)node->name;
+    if (node->annotations) {
+        const Onnx__NodeProto *annotated = node->annotations;
+        proto->doc_string = annotated->doc_string;
+        proto->n_metadata_props = annotated->n_metadata_props;
+        proto->metadata_props = annotated->metadata_props;
+    }
     FILL(proto, input, node->input_count, name_of(node->inputs[i].value));
     FILL(proto, output, node->output_count, name_of(node->outputs[i]));
     FILL(proto, attribute, node->attrs.count, export_attr(exporter, &node->attrs.at[i]));
@@ -220,6 +226,8 @@ Skeleton export_model(const Model *model, Arena *arena)
     proto->ir_version = model->ir_version;
     proto->graph = export_graph(exporter, model->graph);
     FILL(proto, opset_import, model->opsets.count, export_opset(exporter, &model->opsets.at[i]));
+    FILL(proto, functions, model->functions.count,
+         (Onnx__FunctionProto *)model->functions.at[i].origin);
     append_message(&exporter->skeleton.bytes, &proto->base);
     arena_free(&exporter->messages);
     return exporter->skeleton;

@@ -1,6 +1,7 @@
 #include "io/import.h"
 
 #include "base/text.h"
+#include "ir/classify.h"
 #include "ir/edit.h"
 
 typedef struct Scope {
@@ -9,6 +10,7 @@ typedef struct Scope {
     const struct Scope *outer;
     Values *shadowing; /* values that share their name with one of an outer graph */
     Error *err;
+    const Map *functions; /* by function_key() */
 } Scope;
 
 static bool import_graph(Graph *graph, const Onnx__GraphProto *proto, const Scope *outer);
@@ -52,12 +54,27 @@ static Value *define(Scope *scope, const char *name)
     return value;
 }
 
+/* The element type of the tensors in a type, however deep they lie. */
+static Dtype innermost_dtype(const Onnx__TypeProto *type)
+{
+    switch (type ? type->value_case : ONNX__TYPE_PROTO__VALUE__NOT_SET) {
+    case ONNX__TYPE_PROTO__VALUE_TENSOR_TYPE: return (Dtype)type->tensor_type->elem_type;
+    case ONNX__TYPE_PROTO__VALUE_SEQUENCE_TYPE:
+        return innermost_dtype(type->sequence_type->elem_type);
+    case ONNX__TYPE_PROTO__VALUE_OPTIONAL_TYPE:
+        return innermost_dtype(type->optional_type->elem_type);
+    default: return NO_DTYPE;
+    }
+}
+
 static const Declaration *declaration(Arena *arena, const Onnx__ValueInfoProto *info)
 {
     Declaration *declared = NEW(arena, Declaration, 1);
     *declared = (Declaration){.rank = UNKNOWN_RANK, .origin = info};
-    if (!info->type || info->type->value_case != ONNX__TYPE_PROTO__VALUE_TENSOR_TYPE)
+    if (!info->type || info->type->value_case != ONNX__TYPE_PROTO__VALUE_TENSOR_TYPE) {
+        declared->item_dtype = innermost_dtype(info->type);
         return declared;
+    }
     declared->dtype = (Dtype)info->type->tensor_type->elem_type;
     const Onnx__TensorShapeProto *shape = info->type->tensor_type->shape;
     if (!shape)
@@ -90,6 +107,11 @@ static bool import_attr(Node *node, const Onnx__AttributeProto *proto, const Sco
 {
     Model *model = node->graph->model;
     Attr attr = {.kind = ATTR_OTHER};
+    if (*text_of(proto->ref_attr_name)) {
+        PUSH(&model->arena, &node->attrs,
+             (Attr){text_of(proto->name), .origin = proto, .reference = proto->ref_attr_name});
+        return true;
+    }
     switch (proto->type) {
     case ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__UNDEFINED:
         return fail(scope->err, "attribute '%s' has no type", text_of(proto->name));
@@ -135,30 +157,24 @@ static bool import_attr(Node *node, const Onnx__AttributeProto *proto, const Sco
     return true;
 }
 
-/* What a Constant node with this attribute gives, if it is a dense tensor. */
-static const Tensor *constant_in(Arena *arena, const Attr *attr)
+static const char *function_key(Arena *arena, const char *domain, const char *name,
+                                const char *overload)
 {
-    const Onnx__AttributeProto *proto = attr->origin;
-    int64_t count = (int64_t)attr->count;
-    switch (attr->kind) {
-    case ATTR_TENSOR: return attr->tensor;
-    case ATTR_INT: return tensor_in_memory(arena, I64, 0, &count, &proto->i);
-    case ATTR_FLOAT: return tensor_in_memory(arena, F32, 0, &count, &proto->f);
-    case ATTR_INTS: return tensor_in_memory(arena, I64, 1, &count, attr->ints);
-    case ATTR_FLOATS: return tensor_in_memory(arena, F32, 1, &count, attr->floats);
-    default: return NULL;
-    }
+    return arena_printf(arena, "%s\n%s\n%s", text_of(domain), text_of(name), text_of(overload));
 }
 
 static bool create_node(Scope *scope, const Onnx__NodeProto *proto)
 {
     const char *type = text_of(proto->op_type), *domain = text_of(proto->domain);
-    Op op = *text_of(proto->overload) ? OP_UNKNOWN : op_named(domain, type);
+    Op op = op_named(domain, type);
     Node *node = add_node(scope->graph, NULL, op, (int)proto->n_input, (int)proto->n_output);
     node->type = type;
     node->domain = domain;
     node->name = text_of(proto->name);
     node->origin = proto;
+    if (scope->functions->count)
+        node->function = map_get_name(
+            scope->functions, function_key(scope->values.arena, domain, type, proto->overload));
     reserve_name(scope->graph->model, node->name);
     for (int i = 0; i < node->output_count; i++) {
         if (!*proto->output[i])
@@ -202,8 +218,7 @@ static bool link_node(Node *node, const Scope *scope)
             return false;
     if (!check_operands(node, scope->err))
         return false;
-    if (node->op == OP_Constant && node->attrs.count == 1 && node->input_count == 0)
-        output(node, 0)->tensor = constant_in(&node->graph->model->arena, &node->attrs.at[0]);
+    classify_node(node);
     return true;
 }
 
@@ -228,8 +243,10 @@ static bool define_values(Scope *scope, const Onnx__GraphProto *proto)
     for (size_t i = 0; i < proto->n_sparse_initializer; i++) {
         const Onnx__TensorProto *stub = proto->sparse_initializer[i]->values;
         const char *name = stub ? tensor_name(stub_tensor(model, stub)) : "";
-        if (!map_get_name(&scope->values, name))
-            *map_name_slot(&scope->values, name) = add_value(scope->graph, name);
+        if (!map_get_name(&scope->values, name)) {
+            Value *value = *map_name_slot(&scope->values, name) = add_value(scope->graph, name);
+            value->type.dtype = stub ? stub_tensor(model, stub)->dtype : NO_DTYPE;
+        }
         reserve_name(model, name);
     }
     for (size_t i = 0; i < proto->n_node; i++)
@@ -263,7 +280,7 @@ static bool link_graph(const Scope *scope, const Onnx__GraphProto *proto)
 static bool import_graph(Graph *graph, const Onnx__GraphProto *proto, const Scope *outer)
 {
     Arena scratch = {0};
-    Scope scope = {graph, {&scratch}, outer, outer->shadowing, outer->err};
+    Scope scope = {graph, {&scratch}, outer, outer->shadowing, outer->err, outer->functions};
     graph->name = text_of(proto->name);
     graph->origin = proto;
     bool ok = define_values(&scope, proto) && link_graph(&scope, proto);
@@ -281,6 +298,84 @@ static Function function_of(const Onnx__FunctionProto *proto)
     return function;
 }
 
+/* Whether the body's operators mean the same under the model's opsets as under the function's. */
+static bool fits_opsets(const Graph *body, const Onnx__FunctionProto *proto)
+{
+    EACH_NODE (node, body) {
+        Schemas history = schemas_of(node->domain, node->type);
+        for (size_t i = 0; i < proto->n_opset_import && history.count; i++) {
+            const char *domain = text_of(proto->opset_import[i]->domain);
+            if (equals(is_onnx_domain(domain) ? "" : domain, history.at->domain) &&
+                schema_in_force(history, proto->opset_import[i]->version, UNRELEASED) !=
+                    node->schema)
+                return false;
+        }
+        EACH (attr, node->attrs) {
+            for (size_t i = 0; holds_graphs(attr) && i < attr->count; i++) {
+                const Onnx__GraphProto *inner = attr->graphs[i]->origin;
+                if (inner->n_sparse_initializer || !fits_opsets(attr->graphs[i], proto))
+                    return false;
+            }
+        }
+    }
+    return true;
+}
+
+static Onnx__ValueInfoProto **untyped_values(Arena *arena, char **names, size_t count)
+{
+    Onnx__ValueInfoProto **values = NEW(arena, Onnx__ValueInfoProto *, count);
+    for (size_t i = 0; i < count; i++) {
+        onnx__value_info_proto__init(values[i] = NEW(arena, Onnx__ValueInfoProto, 1));
+        values[i]->name = names[i];
+    }
+    return values;
+}
+
+/* A body that cannot be read is no error, since the function is written as it came. */
+static void import_body(Function *function, Model *library, const Map *functions)
+{
+    const Onnx__FunctionProto *proto = function->origin;
+    Onnx__GraphProto *graph = NEW(&library->arena, Onnx__GraphProto, 1);
+    onnx__graph_proto__init(graph);
+    graph->n_node = proto->n_node;
+    graph->node = proto->node;
+    graph->n_input = proto->n_input;
+    graph->input = untyped_values(&library->arena, proto->input, proto->n_input);
+    graph->n_output = proto->n_output;
+    graph->output = untyped_values(&library->arena, proto->output, proto->n_output);
+    for (size_t i = 0; i < proto->n_opset_import; i++)
+        import_opset(library, text_of(proto->opset_import[i]->domain),
+                     proto->opset_import[i]->version);
+
+    Scope top = {.shadowing = &(Values){0}, .err = &(Error){""}, .functions = functions};
+    Graph *body = add_graph(library, NULL);
+    Node defaults = {.graph = body};
+    bool ok = import_graph(body, graph, &top);
+    for (size_t i = 0; ok && i < proto->n_attribute_proto; i++)
+        ok = import_attr(&defaults, proto->attribute_proto[i], &top);
+    function->defaults = defaults.attrs;
+    function->body = ok && fits_opsets(body, proto) ? body : NULL;
+}
+
+static void import_functions(Model *model, const Onnx__ModelProto *proto, Map *by_key)
+{
+    if (!proto->n_functions)
+        return;
+    for (size_t i = 0; i < proto->n_functions; i++)
+        PUSH(&model->arena, &model->functions, function_of(proto->functions[i]));
+    EACH (function, model->functions) {
+        const Onnx__FunctionProto *origin = function->origin;
+        *map_name_slot(by_key, function_key(by_key->arena, origin->domain, origin->name,
+                                            origin->overload)) = function;
+    }
+    Model *library = model->library = model_new();
+    library->stored = model->stored;
+    EACH (opset, model->opsets)
+        import_opset(library, opset->domain, opset->version);
+    EACH (function, model->functions)
+        import_body(function, library, by_key);
+}
+
 bool import_model(Model *model, const Onnx__ModelProto *proto, Error *err)
 {
     if (!proto->graph)
@@ -294,11 +389,11 @@ bool import_model(Model *model, const Onnx__ModelProto *proto, Error *err)
     }
     if (!model->opsets.count && model->ir_version >= 3)
         return fail(err, "is truncated or incomplete: it imports no opset");
-    for (size_t i = 0; i < proto->n_functions; i++)
-        PUSH(&model->arena, &model->functions, function_of(proto->functions[i]));
+    Map functions = {&model->arena};
+    import_functions(model, proto, &functions);
 
     Values shadowing = {0};
-    Scope top = {.shadowing = &shadowing, .err = err};
+    Scope top = {.shadowing = &shadowing, .err = err, .functions = &functions};
     if (!import_graph(add_graph(model, NULL), proto->graph, &top))
         return false;
     /* With these renamed, a pass may use an outer value anywhere within its scope. */

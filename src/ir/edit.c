@@ -76,6 +76,7 @@ void add_graph_output(Graph *graph, Value *value, const Declaration *declared)
 {
     Output *out = NEW(&graph->model->arena, Output, 1);
     out->declared = declared;
+    out->graph = graph;
     redirect_use(&out->use, value);
     PUSH(&graph->model->arena, &graph->outputs, out);
 }
@@ -193,9 +194,11 @@ static void declare(Value *port, Dtype dtype, int axis, int64_t size)
     port->described = NULL;
     if (port->as_input)
         port->as_input = edited(arena, port->as_input, dtype, axis, size);
-    EACH (out, port->graph->outputs)
-        if ((*out)->use.value == port)
-            (*out)->declared = edited(arena, (*out)->declared, dtype, axis, size);
+    EACH_USE (use, port) {
+        Output *out = use->node ? NULL : output_of(use);
+        if (out)
+            out->declared = edited(arena, out->declared, dtype, axis, size);
+    }
 }
 
 void declare_dtype(Value *port, Dtype dtype)

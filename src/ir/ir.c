@@ -8,7 +8,7 @@
 Model *model_new(void)
 {
     Model *model = reallocate(NULL, 1, sizeof *model);
-    *model = (Model){.names = {&model->arena}};
+    *model = (Model){.names = {&model->arena}, .call_types = {&model->arena}};
     return model;
 }
 
@@ -18,6 +18,7 @@ void model_free(Model *model)
         return;
     EACH (source, model->sources)
         close((*source)->fd);
+    model_free(model->library);
     arena_free(&model->arena);
     free(model);
 }
@@ -30,19 +31,10 @@ int64_t model_opset(const Model *model, const char *domain)
     return 0;
 }
 
-const Function *function_called_by(const Node *node)
-{
-    EACH (function, node->graph->model->functions)
-        if (node->op == OP_UNKNOWN && equals(function->name, node->type) &&
-            equals(function->domain, node->domain))
-            return function;
-    return NULL;
-}
-
 bool model_attends_in_functions(const Model *model)
 {
     EACH (function, model->functions)
-        if (function->attends && op_named(function->domain, function->name) == OP_UNKNOWN)
+        if (function->attends && !schemas_of(function->domain, function->name).count)
             return true;
     return false;
 }

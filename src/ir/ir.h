@@ -28,15 +28,17 @@ typedef struct Declaration {
     int rank;
     const DeclaredDim *dims;
     const void *origin;
-    bool is_edited; /* the origin's type is out of date */
+    bool is_edited;   /* the origin's type is out of date */
+    Dtype item_dtype; /* of the tensors in a sequence or an optional */
 } Declaration;
 
 /* A type as analysis/shapes.h inferred it. */
 typedef struct Type {
-    Dtype dtype;
+    Dtype dtype; /* NO_DTYPE if it is not a tensor, or not known */
     int rank;
     const Dim *dims;
     const Dim *elements; /* of a short integer or boolean scalar or vector, or NULL */
+    Dtype item_dtype;    /* of the tensors in a sequence or an optional */
 } Type;
 
 /* One reader of a value: a node's input, or a graph's output. */
@@ -60,18 +62,6 @@ struct Value {
     Type type;
 };
 
-typedef enum AttrKind {
-    ATTR_OTHER,
-    ATTR_INT,
-    ATTR_FLOAT,
-    ATTR_STRING,
-    ATTR_INTS,
-    ATTR_FLOATS,
-    ATTR_TENSOR,
-    ATTR_GRAPH,
-    ATTR_GRAPHS,
-} AttrKind;
-
 typedef struct Attr {
     const char *name;
     AttrKind kind;
@@ -86,6 +76,7 @@ typedef struct Attr {
         Graph **graphs;
     };
     const void *origin;
+    const char *reference; /* in a function's body: the attribute of the call that it stands for */
 } Attr;
 
 static inline bool holds_graphs(const Attr *attr)
@@ -96,7 +87,7 @@ static inline bool holds_graphs(const Attr *attr)
 typedef VEC(Attr) Attrs;
 
 struct Node {
-    Op op;
+    Op op; /* OP_UNKNOWN also if the node is opaque */
     const char *type, *domain, *name;
     uint32_t id;    /* its index in model->nodes */
     uint32_t order; /* rises along the graph, as of the last sort_graph() */
@@ -109,12 +100,28 @@ struct Node {
     bool erased;
     const char *editor; /* the pass that made, erased or last changed it */
     const void *origin;
+    const void *annotations; /* of a new node: the message whose metadata it takes over */
+
+    /* See ir/classify.h. */
+    const Schema *schema;            /* NULL if neither ONNX nor ONNX Runtime defines it */
+    int64_t schema_opset;            /* the model's, when `schema` was looked up */
+    const char *opacity;             /* why rules must leave it, though they know its operator */
+    const struct Function *function; /* the local function of its name, or NULL */
+
+    bool keeps_dtype; /* --dtype-exclude names it, or a weight that it reads */
 };
 
 typedef struct Output {
     Use use;
     const Declaration *declared;
+    Graph *graph;
 } Output;
+
+/* The graph output that a use without a node is. */
+static inline Output *output_of(const Use *use)
+{
+    return (Output *)use;
+}
 
 struct Graph {
     const char *name;
@@ -133,11 +140,13 @@ typedef struct Opset {
     const void *origin;
 } Opset;
 
-/* Local functions are carried through whole; this is all that is known of one. */
+/* A local function. It is written as it was read, unless all its calls were inlined. */
 typedef struct Function {
     const char *domain, *name;
     bool attends; /* its own body holds a Softmax or a fused attention */
     const void *origin;
+    const Graph *body; /* in the model's library; NULL if it cannot be inlined */
+    Attrs defaults;
 } Function;
 
 struct Model {
@@ -148,6 +157,8 @@ struct Model {
     int64_t ir_version;
     VEC(Opset) opsets;
     VEC(Function) functions;
+    Model *library; /* holds the functions' bodies, apart from the graphs that passes walk */
+    Map call_types; /* see analysis/shapes.c */
     bool is_trainable;
     VEC(Source *) sources; /* the model file, then its data files */
     Tensors stored;        /* every tensor in the file; see io/wire.h */
@@ -164,7 +175,18 @@ void model_free(Model *model);
 int64_t model_opset(const Model *model, const char *domain);
 /* The local function that a node calls, or NULL. A runtime prefers its own operator of that name.
  */
-const Function *function_called_by(const Node *node);
+static inline const Function *function_called_by(const Node *node)
+{
+    return node->schema ? NULL : node->function;
+}
+
+/* The operator that a node names, even if it is opaque. That may tell what the node is for and what
+ * a provider needs for it, but must not be used to rewrite it. */
+static inline Op named_op(const Node *node)
+{
+    return node->opacity ? op_named(node->domain, node->type) : node->op;
+}
+
 bool model_attends_in_functions(const Model *model);
 size_t model_live_nodes(const Model *model);
 

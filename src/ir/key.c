@@ -60,3 +60,13 @@ void append_elements_key(Buffer *key, const Type *type)
     for (int64_t i = 0; i < count; i++)
         dim_append_key(key, type->elements[i]);
 }
+
+void append_types_key(Buffer *key, const Node *node)
+{
+    for (int i = 0; i < node->input_count; i++) {
+        const Value *value = input(node, i);
+        const int types[] = {value ? (int)value->type.dtype : -1,
+                             value ? (int)value->type.item_dtype : -1};
+        APPEND(key, types);
+    }
+}

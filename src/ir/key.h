@@ -10,3 +10,5 @@ void append_tensor_key(Buffer *key, const Tensor *tensor);
 void append_operator_key(Buffer *key, const Node *node);
 /* The type must track its elements. */
 void append_elements_key(Buffer *key, const Type *type);
+/* Which of its operands a node has, and their element types. */
+void append_types_key(Buffer *key, const Node *node);

@@ -4,20 +4,16 @@
 
 typedef struct OpInfo {
     const char *name, *domain;
-    int inputs;
+    int fewest_inputs, most_inputs;
     unsigned traits;
+    const char *attrs; /* separated by spaces */
 } OpInfo;
 
-#define ONNX(name, inputs, traits) {#name, "", inputs, traits},
-#define MS(enumerator, name, inputs, traits) {#name, MS_DOMAIN, inputs, traits},
-#define OWN(name, inputs, traits) {#name, OWN_DOMAIN, inputs, traits},
-static const OpInfo ops[OP_COUNT] = {{"an unknown operator", "", 0, PLAIN},
+#define ONNX(name, ...) {#name, "", __VA_ARGS__},
+#define MS(enumerator, name, ...) {#name, MS_DOMAIN, __VA_ARGS__},
+#define OWN(name, ...) {#name, OWN_DOMAIN, __VA_ARGS__},
+static const OpInfo ops[OP_COUNT] = {{"an unknown operator", "", 0, 0, PLAIN, ""},
                                      OPERATORS(ONNX, MS, OWN)};
-
-bool is_onnx_domain(const char *domain)
-{
-    return !*domain || equals(domain, "ai.onnx");
-}
 
 Op op_named(const char *domain, const char *name)
 {
@@ -41,7 +37,23 @@ const char *op_domain(Op op)
 
 int op_inputs(Op op)
 {
-    return ops[op].inputs;
+    return ops[op].fewest_inputs;
+}
+
+bool op_knows_input(Op op, int index)
+{
+    return index < ops[op].most_inputs;
+}
+
+bool op_knows_attr(Op op, const char *name)
+{
+    for (const char *word = ops[op].attrs; *word; word += strspn(word, " ")) {
+        size_t length = strcspn(word, " ");
+        if (length == strlen(name) && strncmp(word, name, length) == 0)
+            return true;
+        word += length;
+    }
+    return false;
 }
 
 bool op_is(Op op, unsigned traits)

@@ -104,23 +104,6 @@ const char *capability_meaning(Capability capability)
     return capabilities[capability].meaning;
 }
 
-bool parse_version(const char *text, Version *version)
-{
-    long parts[3], count = 0;
-    for (char *end; count < 3 && isdigit((unsigned char)*text);
-         text = end + (*end == '.' && end[1]))
-        parts[count++] = strtol(text, &end, 10);
-    if (*text || count < 2 || parts[0] >= 1000 || parts[1] >= 1000)
-        return false;
-    *version = VERSION((int)parts[0], (int)parts[1]);
-    return true;
-}
-
-const char *format_version(Arena *arena, Version version)
-{
-    return arena_printf(arena, "%d.%d", version / 1000, version % 1000);
-}
-
 Provider *find_provider(const Table *table, const char *name)
 {
     EACH (provider, table->providers)

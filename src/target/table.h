@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/error.h"
-#include "weights/dtype.h"
+#include "schema/schema.h"
 
 /* X(enumerator, name, meaning) */
 /* clang-format off */
@@ -46,15 +46,6 @@ typedef enum Capability { CAPABILITIES(ENUMERATOR) CAPABILITY_COUNT } Capability
 
 const char *capability_name(Capability capability);
 const char *capability_meaning(Capability capability);
-
-/* An ONNX Runtime release, such that later ones compare greater. */
-typedef int Version;
-#define VERSION(major, minor) ((major)*1000 + (minor))
-enum { OLDEST_RUNTIME = VERSION(1, 24), NEVER = VERSION(1000, 0) };
-
-/* Reads "1.24" or "1.24.2". */
-bool parse_version(const char *text, Version *version);
-const char *format_version(Arena *arena, Version version);
 
 typedef struct Provider {
     const char *name;

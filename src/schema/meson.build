@@ -1,0 +1,4 @@
+sources += files(
+  'release.c',
+  'schema.c',
+)

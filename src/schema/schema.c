@@ -1,0 +1,92 @@
+#include "schema/schema.h"
+
+#include "base/text.h"
+
+#define ITEMS(Type, ...)                                                                           \
+    {                                                                                              \
+        (const Type[]){__VA_ARGS__}, sizeof((const Type[]){__VA_ARGS__}) / sizeof(Type)            \
+    }
+#define INPUTS(...) .inputs = ITEMS(Parameter, __VA_ARGS__)
+#define OUTPUTS(...) .outputs = ITEMS(Parameter, __VA_ARGS__)
+#define ATTRIBUTES(...) .attrs = ITEMS(AttrSchema, __VA_ARGS__)
+#define VARIABLES(...) .variables = ITEMS(TypeVariable, __VA_ARGS__)
+#define REQUIRED .is_required = true
+#define NUMBER(number) .has_default = true, .default_number = (number)
+#define TEXT(text) .has_default = true, .default_text = text
+#define SCHEMA(...) {__VA_ARGS__},
+
+#define HALVES (DTYPE_BIT(F16) | DTYPE_BIT(BF16))
+
+/* Sorted by domain, name and opset. Our own operators are described in docs/kernels.md. */
+/* clang-format off */
+static const Schema schemas[] = {
+#include "schema/schemas.inc"
+    {OWN_DOMAIN, "QuantizedMatMul", OLDEST_RUNTIME, UNRELEASED, 1,
+     INPUTS({"x", 0, SINGLE}, {"weight", 1, SINGLE}, {"bias", 0, OPTIONAL}),
+     OUTPUTS({"y", 0, SINGLE}),
+     ATTRIBUTES({"K", ATTR_INT}, {"N", ATTR_INT}, {"block_size", ATTR_INT}, {"factor", ATTR_FLOAT},
+                {"format", ATTR_STRING}, {"layout", ATTR_INT}, {"scale_type", ATTR_INT}),
+     VARIABLES({"T", HALVES | DTYPE_BIT(F32)}, {"", DTYPE_BIT(U8)})},
+    {OWN_DOMAIN, "RouterMatMul", OLDEST_RUNTIME, UNRELEASED, 1,
+     INPUTS({"x", 0, SINGLE}, {"weight", 1, SINGLE}, {"bias", 2, OPTIONAL}),
+     OUTPUTS({"y", 2, SINGLE}),
+     ATTRIBUTES({"K", ATTR_INT}, {"N", ATTR_INT}, {"layout", ATTR_INT}),
+     VARIABLES({"T", HALVES}, {"", DTYPE_BIT(BF16)}, {"", DTYPE_BIT(F32)})},
+};
+/* clang-format on */
+
+bool is_onnx_domain(const char *domain)
+{
+    return !*domain || equals(domain, "ai.onnx");
+}
+
+static int compare_to(const Schema *schema, const char *domain, const char *name)
+{
+    int order = strcmp(schema->domain, domain);
+    return order ? order : strcmp(schema->name, name);
+}
+
+Schemas schemas_of(const char *domain, const char *name)
+{
+    if (is_onnx_domain(domain))
+        domain = "";
+    size_t first = 0;
+    for (size_t end = COUNT(schemas); first < end;) {
+        size_t middle = (first + end) / 2;
+        if (compare_to(&schemas[middle], domain, name) < 0)
+            first = middle + 1;
+        else
+            end = middle;
+    }
+    Schemas history = {.at = schemas + first};
+    while (first + history.count < COUNT(schemas) &&
+           compare_to(&history.at[history.count], domain, name) == 0)
+        history.count++;
+    return history;
+}
+
+const Schema *schema_in_force(Schemas history, int64_t opset, Version release)
+{
+    const Schema *found = NULL;
+    EACH (schema, history)
+        if (schema->opset <= opset && schema->first_release <= release &&
+            release <= schema->last_release)
+            found = schema;
+    return found;
+}
+
+const Parameter *parameter_at(Parameters parameters, int index)
+{
+    if ((size_t)index < parameters.count)
+        return &parameters.at[index];
+    const Parameter *last = parameters.count ? &parameters.at[parameters.count - 1] : NULL;
+    return last && (last->arity == VARIADIC || last->arity == MIXED) ? last : NULL;
+}
+
+const AttrSchema *attr_schema(const Schema *schema, const char *name)
+{
+    EACH (attr, schema->attrs)
+        if (equals(attr->name, name))
+            return attr;
+    return NULL;
+}
