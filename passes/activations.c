@@ -32,10 +32,10 @@ static bool fuse_gelu(Rewriter *rw)
 
     Dtype dtype = x->value->type.dtype;
     Value *result = output(rw->root, 0);
-    if (opset_of(rw) >= 20 && target_can(&rw->settings->target, CAN_GELU, dtype))
+    if (opset_of(rw) >= 20 && target_gains(&rw->settings->target, CAN_GELU, dtype))
         return replace(result, emit(rw, OP_Gelu, IN(x->value),
                                     ATTRS(TEXT(approximate, exact->value ? "none" : "tanh"))));
-    return supports(rw, CAN_MS_GELU, dtype) &&
+    return gains_from(rw, CAN_MS_GELU, dtype) &&
            replace(result,
                    emit(rw, exact->value ? OP_MsGelu : OP_FastGelu, IN(x->value), NO_ATTRS));
 }
@@ -47,7 +47,7 @@ static bool fuse_silu(Rewriter *rw)
         return already_done(rw);
     Pat *x = ANY(), *alpha = SCALAR();
     if (!match(rw, OP(Mul, x, OP(Sigmoid, EITHER(x, OP(Mul, x, alpha))))) ||
-        !keeps_rank(rw, x->value) || !supports(rw, CAN_MS_GELU, x->value->type.dtype))
+        !keeps_rank(rw, x->value) || !gains_from(rw, CAN_MS_GELU, x->value->type.dtype))
         return false;
     return replace(output(rw->root, 0),
                    emit(rw, OP_QuickGelu, IN(x->value),

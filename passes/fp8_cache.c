@@ -9,7 +9,7 @@
 
 #include <float.h>
 
-enum { FP8_OPSET = 19, FP8_IR_VERSION = 9 };
+enum { FP8_OPSET = 19 };
 
 static bool read_list(const Json *json, const char *key, size_t count, double *scales, Error *err)
 {
@@ -60,7 +60,9 @@ static bool can_quantize(Rewriter *rw, bool *is_measured)
             return decline(rw, "its cache is not an input and an output that nothing else reads");
         *is_measured |= past->uses->next != NULL;
     }
-    return supports(rw, CAN_FP8_CACHE, input(gqa, 0)->type.dtype);
+    GqaForm form = gqa_form(gqa);
+    form.has_fp8_cache = true;
+    return supports(rw, CAN_FP8_CACHE, form.dtype) && supports_all(rw, gqa_needs(form));
 }
 
 static void quantize_layer(Rewriter *rw, const double scales[2])
@@ -78,7 +80,6 @@ static void quantize_layer(Rewriter *rw, const double scales[2])
     set_attr(gqa, (Attr)TEXT(k_quant_type, "PER_TENSOR"));
     set_attr(gqa, (Attr)TEXT(v_quant_type, "PER_TENSOR"));
     set_attr(gqa, (Attr)INT(kv_cache_bit_width, 8));
-    rw->model->ir_version = MAX(rw->model->ir_version, FP8_IR_VERSION);
     rw->tally->taken++;
 }
 

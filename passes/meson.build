@@ -1,5 +1,6 @@
 sources += files(
   'activations.c',
+  'expose_weights.c',
   'fold_initializers.c',
   'fp8_cache.c',
   'last_token.c',

@@ -44,11 +44,12 @@ static bool emit_norm(Rewriter *rw, Op op, Value *x, Value *scale, double epsilo
         x = input(cast, 0);
 
     Dtype dtype = x->type.dtype;
-    bool is_early = opset_of(rw) < (op == OP_RMSNormalization ? 23 : 17);
-    if (!supports(rw, op == OP_RMSNormalization ? CAN_RMS_NORM : CAN_LAYER_NORM, dtype) ||
-        (is_early && !supports(rw, CAN_EARLY_NORMS, dtype)))
+    if (!gains_from(rw, op == OP_RMSNormalization ? CAN_RMS_NORM : CAN_LAYER_NORM, dtype))
         return false;
-    op = is_early && op == OP_RMSNormalization ? OP_SimplifiedLayerNormalization : op;
+    if (op == OP_RMSNormalization && opset_of(rw) < 23)
+        op = OP_SimplifiedLayerNormalization;
+    if (!supports_all(rw, norm_needs(op, x)))
+        return false;
     scale = emit_cast(rw, scale, dtype);
     Value *norm = emit(rw, op, IN(x, scale), ATTRS(INT(axis, -1), FLOAT(epsilon, epsilon)));
     return replace(output(rw->root, 0), emit_cast(rw, norm, result));
@@ -68,6 +69,13 @@ static bool fuse_rms_norm(Rewriter *rw)
            emit_norm(rw, OP_RMSNormalization, x->value, scale->value, epsilon->number);
 }
 
+/* Some kernels take the variance as mean(x^2) - mean(x)^2, which is NaN where the mean is far larger
+ * than the spread. Those get x already centred, as the graph had it. */
+static bool takes_large_means(Rewriter *rw, const Value *x)
+{
+    return rely_on(rw, CAN_NORM_LARGE_MEAN, x->type.dtype);
+}
+
 /* d / sqrt(mean(d^2) + epsilon) * scale, with d = x - mean(x)  =>  LayerNormalization(x, scale) */
 static bool fuse_spelt_layer_norm(Rewriter *rw)
 {
@@ -78,7 +86,8 @@ static bool fuse_spelt_layer_norm(Rewriter *rw)
     Pat *unit = OVER_ROOT(d, variance, root);
     return match_exactly(rw, OP(Mul, MAYBE(Cast, unit), scale)) &&
            averages_last_axis(rw, centre->node) && averages_last_axis(rw, mean->node) &&
-           emit_norm(rw, OP_LayerNormalization, x->value, scale->value, epsilon->number);
+           emit_norm(rw, OP_LayerNormalization, takes_large_means(rw, x->value) ? x->value : d->value,
+                     scale->value, epsilon->number);
 }
 
 static bool is_plain_norm(const Node *norm)
@@ -95,7 +104,7 @@ static bool fuse_centred_rms_norm(Rewriter *rw)
     return match(rw, EITHER(OP(RMSNormalization, d, scale),
                             OP(SimplifiedLayerNormalization, d, scale))) &&
            is_plain_norm(rw->root) && averages_last_axis(rw, centre->node) &&
-           emit_norm(rw, OP_LayerNormalization, x->value, scale->value,
+           emit_norm(rw, OP_LayerNormalization, takes_large_means(rw, x->value) ? x->value : d->value, scale->value,
                      attr_float(rw->root, "epsilon", 1e-5F));
 }
 

@@ -248,7 +248,10 @@ static bool pack_layer(Rewriter *rw, const Decoder *decoder)
         if (!find_projection(decoder, input(gqa, i), &projections[i]))
             return decline(rw, "its %s do not come from a projection with constant weights",
                            (const char *[]){"queries", "keys", "values"}[i]);
-    if (!supports(rw, CAN_GQA_PACKED, input(gqa, GQA_QUERY)->type.dtype))
+    GqaForm form = gqa_form(gqa);
+    form.is_packed = true;
+    form.cache_grows &= !rw->settings->wants_static_cache;
+    if (!supports(rw, CAN_GQA_PACKED, form.dtype) || !supports_all(rw, gqa_needs(form)))
         return false;
     int shared = 0;
     for (int i = 0; i < QKV; i++)

@@ -12,17 +12,20 @@
 static const Pass
     CLEAN_UP = {"clean-up", "changes", "removes no-ops, dead and repeated nodes; folds constants and shape arithmetic", 7},
     GQA = {"gqa", "layers", "fuses attention, its cache and its rotation into GroupQueryAttention", 12},
-    QUANTIZE = {"quantize", "weights", "quantizes the projections' weights in blocks (--quantize)", 11, .option = "--quantize"},
+    DTYPE = {"dtype", "nodes", "converts weights, activations and the cache (--dtype)", 6, .option = "--dtype"},
+    QUANTIZE = {"quantize", "weights", "quantizes the projections' weights in blocks (--quantize)", 7, .option = "--quantize"},
     ROUTER = {"bf16x3-router", "routers", "runs f32 expert routers on the bf16 matrix units, as accurately", 11, true, CAN_ROUTER},
-    LOWER = {"lower", "nodes", "spells out the operators that the target lacks", 11},
+    LOWER = {"lower", "nodes", "spells out the operators that the target lacks", 7},
     TRANSPOSED_MATMUL = {"transposed-matmul", "products", "keeps weights as [out, in], under FusedMatMul", 7, true, CAN_TRANSPOSED_MATMUL},
     SHARE_WEIGHTS = {"share-weights", "weights", "stores equal weights once", 1};
 
 static const Stage stages[] = {
+    {&DTYPE, prepare_dtype},
+    {&QUANTIZE, expose_weights},
     {&CLEAN_UP, clean_up},
     {&QUANTIZE, mark_excluded_weights},
     {&ROUTER, respell_routers},
-    ONCE(convert_dtype, "dtype", "nodes", "converts weights, activations and the cache (--dtype)", 11, .option = "--dtype"),
+    {&DTYPE, convert_dtype},
     {&CLEAN_UP, clean_up},
     {&LOWER, prepare_lowering},
     ONCE(unflatten_gemms, "unflatten-gemm", "products", "turns a decoder's Reshape, Gemm, Reshape into MatMul", 7),
@@ -51,6 +54,7 @@ static const Stage stages[] = {
     {&CLEAN_UP, clean_up},
     {&SHARE_WEIGHTS, share_weights},
     {&GQA, declare_attention_values},
+    {&LOWER, keep_inputs_read},
 };
 /* clang-format on */
 

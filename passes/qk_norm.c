@@ -35,7 +35,9 @@ static bool fuse_qk_norm(Rewriter *rw)
     Dim size = last_dim(input(gqa, GQA_PAST_KEY));
     const Node *query_norm = head_norm(input(gqa, GQA_QUERY), size, &query);
     const Node *key_norm = head_norm(input(gqa, GQA_KEY), size, &key);
-    if (!query_norm || !key_norm || !supports(rw, CAN_GQA_NORMS, query->type.dtype))
+    GqaForm form = gqa_form(gqa);
+    form.has_norms = true;
+    if (!query_norm || !key_norm || !supports_all(rw, gqa_needs(form)))
         return false;
     float epsilon = attr_float(query_norm, "epsilon", 1e-5F);
     if (epsilon != attr_float(key_norm, "epsilon", 1e-5F))

@@ -36,7 +36,10 @@ static bool fuse_skip_norm(Rewriter *rw)
     if (is_used(output(norm, 1)) || is_used(output(norm, 2)) ||
         attr_int(norm, "stash_type", F32) != F32)
         return decline(rw, "its statistics are read, or are not f32");
-    if (!supports(rw, CAN_SKIP_NORM, x->type.dtype))
+    Dtype dtype = x->type.dtype;
+    if (!gains_from(rw, CAN_SKIP_NORM, dtype) ||
+        (norm->op == OP_LayerNormalization && !(supports(rw, CAN_SKIP_NORM_LARGE_MEAN, dtype) &&
+                                                rely_on(rw, CAN_SKIP_NORM_LARGE_MEAN, dtype))))
         return false;
 
     bool keeps_sum = sum->uses->next;

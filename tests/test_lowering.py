@@ -1,8 +1,6 @@
 """A model that was fused for one provider is sent to another, and back."""
 
 import json
-import os
-import tarfile
 from functools import cache
 from pathlib import Path
 
@@ -19,6 +17,7 @@ from support.checks import (
     assert_settled,
 )
 from support.cli import GQA, TRANSPOSED, refuse, rewrite, run, save
+from support.corpus import exports
 from support.decoder import Decoder, causal, tiny, window
 from support.graph import Graph
 
@@ -38,15 +37,6 @@ CAPABILITIES = {
     "RotaryEmbedding": "rotary",
     "TensorScatter": "tensor-scatter",
 }
-
-
-@cache
-def exports():
-    if not os.environ.get("REWRITE_CORPUS"):
-        return {}
-    with tarfile.open(os.environ["REWRITE_CORPUS"]) as archive:
-        members = (member for member in archive if member.name.endswith(".onnx"))
-        return {Path(m.name).stem: archive.extractfile(m).read() for m in members}
 
 
 @cache
@@ -102,7 +92,7 @@ def assert_round_trip(fused, ep, scenarios=SCENARIOS):
 
 
 def assert_export_travels(name, ep):
-    model = onnx.load_from_string(exports()[name])
+    model = onnx.load_from_string(exports("corpus")[name])
     fused = rewrite(model, *(TRANSPOSED if name.endswith("fp16") else ()), output="fused.onnx")
     scenarios = NO_MID_ROW_PADDING if "mid-row" in fused.stdout else SCENARIOS
     if any(node.op_type == GQA for node in model.graph.node):
@@ -111,7 +101,7 @@ def assert_export_travels(name, ep):
 
 
 @pytest.mark.parametrize(
-    ("name", "ep"), [(name, EPS[i % len(EPS)]) for i, name in enumerate(sorted(exports()))]
+    ("name", "ep"), [(name, EPS[i % len(EPS)]) for i, name in enumerate(sorted(exports("corpus")))]
 )
 def test_export_travels(name, ep):
     assert_export_travels(name, ep)

@@ -4,8 +4,6 @@ import ctypes
 import json
 import os
 import sys
-import tarfile
-from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -14,11 +12,11 @@ import onnxruntime
 import pytest
 from onnx import numpy_helper
 from support.cli import TRANSPOSED, refuse, rewrite, run, save, snapshot
+from support.corpus import exports
 from support.decoder import Decoder, causal, tiny, window
 from support.graph import Graph
 
 LIBRARY = max(Path(onnxruntime.__file__).parent.glob("capi/libonnxruntime.*"))
-ARCHIVE = os.environ.get("REWRITE_CORPUS")
 SCENARIOS = [
     "prefill",
     "cached decode",
@@ -254,19 +252,9 @@ def test_verification_does_not_change_the_result():
     assert snapshot(checked.path.parent) == snapshot(plain.path.parent)
 
 
-@cache
-def exports() -> dict[str, bytes]:
-    if not ARCHIVE:
-        return {}
-    with tarfile.open(ARCHIVE) as archive:
-        members = (member for member in archive if member.name.endswith(".onnx"))
-        return {Path(m.name).stem: archive.extractfile(m).read() for m in members}
-
-
-@pytest.mark.skipif(not ARCHIVE, reason="REWRITE_CORPUS does not name the archive of exports")
-@pytest.mark.parametrize("name", sorted(exports()))
+@pytest.mark.parametrize("name", sorted(exports("corpus")))
 def test_corpus_passes(name):
-    Path("model.onnx").write_bytes(exports()[name])
+    Path("model.onnx").write_bytes(exports("corpus")[name])
     options = TRANSPOSED if name.endswith("fp16") else ()
     done = run("model.onnx", "--verify", "--ort-lib", LIBRARY, "--report", "-", *options)
     same = {r["name"] for r in json.loads(done.stdout)["verify"]["scenarios"] if "error" in r}

@@ -1,85 +1,328 @@
-/* Each node that computes on activations gets the new type. Norm statistics get f32. Masks, rotary
- * angles and unknown operators keep their types, unless f32 is wanted. */
+/* A node gets the new type unless the user, its schema, the target's kernels or its numbers say
+ * otherwise. Masks and angles are set up in f32 and cast once, where they meet the activations. */
 #include "dtype/choose.h"
 
-#include "analysis/decoder.h"
 #include "analysis/evaluate.h"
 #include "analysis/projection.h"
 #include "analysis/router.h"
 #include "base/text.h"
+#include "dtype/constants.h"
+#include "dtype/numbers.h"
+#include "lower/lowerings.h"
 
-static bool is_statistic(const Decoder *decoder, const bool *statistics, const Node *node,
-                         bool *reads_one)
+typedef struct Chooser {
+    Rewriter *rw;
+    Judge *judge;
+    Dtype asked;
+    Decoder decoder;
+    Nodes nodes; /* in order, those of a subgraph before its owner */
+    Numbers numbers;
+    Choice *choice;
+    bool *carries_weight; /* by node id: it only prepares a matrix for other nodes */
+} Chooser;
+
+static const char sets_up[] = "it is part of a mask or of positions, or is read in two types";
+
+static void list_nodes(Arena *arena, const Graph *graph, Nodes *nodes)
 {
-    bool all = true, narrows = node->op == OP_Cast && output(node, 0)->type.dtype != F32;
-    for (int i = 0; op_is(node->op, MAPS | BROADCASTS) && !narrows && i < node->input_count; i++) {
-        const Value *x = input(node, i);
-        bool is_one = x && x->producer && statistics[x->producer->id];
-        *reads_one |= is_one;
-        all &= is_one || !is_activation(decoder, x);
+    EACH_NODE (node, graph) {
+        EACH (attr, node->attrs)
+            for (size_t i = 0; holds_graphs(attr) && i < attr->count; i++)
+                list_nodes(arena, attr->graphs[i], nodes);
+        PUSH(arena, nodes, node);
     }
-    return node->op == OP_ReduceMean || node->op == OP_ReduceSum || (*reads_one && all);
 }
 
-static bool squares_for_statistic(const Node *node)
+static Value *operand_or_result(const Node *node, int index)
 {
-    const Node *reader = sole_reader(output(node, 0));
-    return (node->op == OP_Pow || (node->op == OP_Mul && input(node, 0) == input(node, 1))) &&
-           reader && op_is(reader->op, REDUCES);
+    return index < node->input_count ? input(node, index) : output(node, index - node->input_count);
+}
+
+/* The convertible types among a node's operands and results. */
+static Dtypes floats_of(const Node *node)
+{
+    Dtypes found = 0;
+    for (int i = 0; i < node->input_count + node->output_count; i++) {
+        const Value *value = operand_or_result(node, i);
+        if (value && is_convertible(value->type.dtype))
+            found |= DTYPE_BIT(value->type.dtype);
+    }
+    return found;
+}
+
+/* Why a node must keep exactly the types that it has, or NULL. */
+static const char *why_untouchable(const Node *node)
+{
+    if (node->keeps_dtype)
+        return "--dtype-exclude names it";
+    if (node->opacity || !node->schema)
+        return "its operator is not understood";
+    if (equals(node->domain, OWN_DOMAIN))
+        return "it is one of our own operators";
+    if (has_subgraphs(node))
+        return "it carries values through a loop";
+    for (int i = 0; i < node->input_count + node->output_count; i++)
+        if (operand_or_result(node, i) && !operand_or_result(node, i)->type.dtype)
+            return "it has a sequence, or a value of unknown type";
+    return NULL;
+}
+
+/* Whether the node would really compute in the new type, on a kernel of the target's own. */
+static bool target_takes(const Chooser *chooser, const Node *node, Dtype dtype)
+{
+    const Settings *settings = chooser->rw->settings;
+    Arena scratch = {0};
+    const Node *copy = retyped_copy(&scratch, node, dtype);
+    Verdict verdict = judge_node(chooser->judge, copy);
+    bool is_allowed = has_dtype(floats_of(copy), dtype) &&
+                      has_types(node->schema, copy, &(Binding){0}, &(Error){""});
+    bool is_lowered_anyway = has_lowering(node) && verdict.since > settings->target.version &&
+                             !is_mended_by_f32(chooser->judge, copy, settings->target.version);
+    bool is_taken_over = node->op == OP_MatMulNBits && has_own_kernels(settings, dtype);
+    arena_free(&scratch);
+    return is_allowed &&
+           (verdict.native_since <= MAX(settings->target.version, OLDEST_RUNTIME) ||
+            is_lowered_anyway || is_taken_over);
+}
+
+static void give_asked_type(Chooser *chooser, const Node *node)
+{
+    chooser->choice->retyping.of_node[node->id] = chooser->asked;
+    chooser->choice->reasons[node->id] = NULL;
+}
+
+/* One that has the asked type already was not spoilt by us, and stays. */
+static void keep_wide(Chooser *chooser, const Node *node, const char *reason)
+{
+    bool has_third_type = floats_of(node) & ~(DTYPE_BIT(F32) | DTYPE_BIT(chooser->asked));
+    chooser->choice->retyping.of_node[node->id] =
+        has_third_type && target_takes(chooser, node, F32) ? F32 : NO_DTYPE;
+    chooser->choice->reasons[node->id] = reason;
+}
+
+static bool is_quantizer(const Node *node)
+{
+    return strstr(node->type, "QuantizeLinear") ||
+           (strstr(node->type, "DequantizeLinear") && !constant_of(input(node, 0)));
+}
+
+static bool sets_values_up(const Chooser *chooser, const Node *node)
+{
+    for (int i = 0; i < node->output_count; i++)
+        if (is_activation(&chooser->decoder, output(node, i)))
+            return false;
+    return true;
+}
+
+static void choose_node(Chooser *chooser, const Node *node)
+{
+    const char *untouchable = why_untouchable(node), *demand = chooser->numbers.demands[node->id];
+    bool narrows = chooser->asked != F32;
+    if (untouchable)
+        chooser->choice->reasons[node->id] = untouchable;
+    else if (demand)
+        keep_wide(chooser, node, demand);
+    else if (narrows && is_quantizer(node))
+        keep_wide(chooser, node, "its scales decide how values are rounded");
+    else if (narrows && sets_values_up(chooser, node))
+        keep_wide(chooser, node, sets_up);
+    else if (!target_takes(chooser, node, chooser->asked))
+        keep_wide(chooser, node, "the target has no kernel of that type for it, in this opset");
+    else
+        give_asked_type(chooser, node);
+}
+
+static void choose_port(Chooser *chooser, const Value *port, const char *reason)
+{
+    if (!port || !is_convertible(port->type.dtype))
+        return;
+    chooser->choice->port_reasons[port->id] = reason;
+    chooser->choice->retyping.of_port[port->id] =
+        !reason || port->type.dtype == chooser->asked ? chooser->asked : F32;
+}
+
+/* A state's input and output must have one type, so where there are caches, all outputs change. */
+static void choose_interface(Chooser *chooser)
+{
+    const Graph *graph = chooser->rw->model->graph;
+    const char **wide = chooser->numbers.wide;
+    EACH (out, graph->outputs) {
+        const Value *value = (*out)->use.value;
+        bool may_stay = !chooser->decoder.caches.count || !is_activation(&chooser->decoder, value);
+        choose_port(chooser, value, may_stay ? wide[value->id] : NULL);
+    }
+    EACH (value, graph->inputs) {
+        choose_port(chooser, *value, is_cache_input(*value) ? NULL : wide[(*value)->id]);
+        /* The caller may feed an excluded weight in the type that it has. */
+        EACH_USE (use, *value)
+            if ((*value)->tensor && use->node && use->node->keeps_dtype)
+                chooser->choice->retyping.of_port[(*value)->id] = NO_DTYPE;
+    }
+}
+
+static void choose_branch_results(Chooser *chooser, const Node *node)
+{
+    for (int i = 0; i < node->output_count && !node->keeps_dtype; i++) {
+        const Value *value = output(node, i);
+        bool is_set_up = chooser->asked != F32 && !is_activation(&chooser->decoder, value);
+        /* A result that is also the model's has one type for both. */
+        if (value && !(is_graph_output(value) && !value->graph->owner))
+            choose_port(chooser, value, is_set_up ? sets_up : chooser->numbers.wide[value->id]);
+    }
 }
 
 /* For bf16x3-router: an f32 router stays so, up to its choice of experts. */
-static void keep_routers(Rewriter *rw, Nodes nodes, Dtype *wanted)
+static void keep_routers(Chooser *chooser)
 {
-    EACH (node, nodes) {
+    Rewriter *rw = chooser->rw;
+    bool makes_routers = rw->settings->wants_router &&
+                         target_can(&rw->settings->target, CAN_ROUTER, chooser->asked);
+    EACH (node, chooser->nodes) {
         Nodes path = {0};
         Projection router;
-        bool is_f32 =
-            (*node)->op == OP_RouterMatMul ||
-            (rw->settings->wants_router &&
-             target_can(&rw->settings->target, CAN_ROUTER, rw->settings->dtype) &&
-             projection_at(*node, &router) && router.weight && router.weight->dtype == F32);
+        bool is_f32 = (*node)->op == OP_RouterMatMul ||
+                      (makes_routers && projection_at(*node, &router) && router.weight &&
+                       router.weight->dtype == F32);
         if (!is_f32 || !chooses_experts(output(*node, 0), rw->arena, &path))
             continue;
         PUSH(rw->arena, &path, *node);
         EACH (step, path)
-            wanted[(*step)->id] = wanted[(*step)->id] ? F32 : NO_DTYPE;
+            if (chooser->choice->retyping.of_node[(*step)->id])
+                keep_wide(chooser, *step, "bf16x3-router keeps its accuracy");
     }
 }
 
-Dtype *choose_types(Rewriter *rw, Nodes nodes)
+static bool reads_matrix(const Chooser *chooser, const Node *node)
 {
-    Dtype asked = rw->settings->dtype, *wanted = NEW(rw->arena, Dtype, rw->model->nodes.count);
-    Decoder decoder = find_decoder(rw->model, rw->arena);
-    bool *statistics = NEW(rw->arena, bool, rw->model->nodes.count);
-    EACH (each, nodes) {
-        const Node *node = *each;
-        bool reads_one = false;
-        if (node->op == OP_QuantizedMatMul && input(node, 0)->type.dtype != asked)
-            add_warning(rw->ledger, "--dtype leaves the products of split-k as they are, between "
-                                    "Casts; start from the model that this one was made from");
-        if (!op_inputs(node->op) || has_subgraphs(node) || node->op == OP_DequantizeLinear ||
-            equals(node->domain, OWN_DOMAIN) || op_is(node->op, MEASURES) ||
-            (!is_activation(&decoder, output(node, 0)) &&
-             (asked != F32 || node->op == OP_ConstantOfShape)))
+    for (int i = 0; i < node->input_count; i++) {
+        const Value *value = input(node, i);
+        const Tensor *stored = value && !value->producer ? stored_floats(value) : NULL;
+        if ((stored && stored->rank >= 2 && tensor_count(stored) > 1) ||
+            (value && value->producer && chooser->carries_weight[value->producer->id]))
+            return true;
+    }
+    return false;
+}
+
+/* The type in which a reader takes a value; NO_DTYPE if it takes only the shape. */
+static Dtype read_as(const Chooser *chooser, const Use *use)
+{
+    const Retyping *retyping = &chooser->choice->retyping;
+    Dtype own = use->value->type.dtype;
+    if (use->node && op_is(use->node->op, MEASURES))
+        return NO_DTYPE;
+    if (use->node) {
+        bool narrows = use->node->op == OP_Cast && output(use->node, 0)->type.dtype != F32;
+        bool is_activation_narrowed = narrows && is_activation(&chooser->decoder, use->value);
+        Dtype dtype = is_activation_narrowed ? NO_DTYPE : retyping->of_node[use->node->id];
+        return operand_dtype(use->node, use_index(use), dtype);
+    }
+    const Node *owner = output_of(use)->graph->owner;
+    if (owner)
+        return owner->op == OP_If ? chooser->asked : own;
+    return retyping->of_port[use->value->id] ? retyping->of_port[use->value->id] : own;
+}
+
+static bool is_only_read_as(const Chooser *chooser, const Node *node, Dtype dtype)
+{
+    for (int i = 0; i < node->output_count; i++) {
+        const Value *value = output(node, i);
+        if (!value || !is_convertible(value->type.dtype))
             continue;
-        statistics[node->id] = is_statistic(&decoder, statistics, node, &reads_one);
-        wanted[node->id] =
-            statistics[node->id] || reads_one || squares_for_statistic(node) ? F32 : asked;
+        EACH_USE (use, value)
+            if (read_as(chooser, use) && read_as(chooser, use) != dtype)
+                return false;
     }
-    keep_routers(rw, nodes, wanted);
-    /* What only lays out a weight, or only widens for a statistic, goes with its readers. */
-    for (size_t i = nodes.count; i--;) {
-        const Node *node = nodes.at[i];
-        bool widens = node->op == OP_Cast && wanted[node->id] && output(node, 0)->type.dtype == F32;
-        bool follows =
-            widens || (only_moves(node->op) && node->output_count == 1 &&
-                       !sources_of(&decoder.flow, output(node, 0)) && constant_of(input(node, 0)));
-        Dtype dtype = widens ? F32 : asked;
-        for (const Use *use = follows ? output(node, 0)->uses : NULL; use; use = use->next)
-            follows &=
-                use->node && (wanted[use->node->id] == dtype || op_is(use->node->op, MEASURES));
-        wanted[node->id] = follows ? dtype : wanted[node->id];
+    return true;
+}
+
+/* Whether a node has no weight, and gets all its activations from nodes that stay in f32. */
+static bool follows_f32(const Chooser *chooser, const Node *node, const bool *followers)
+{
+    if (node->op == OP_Cast && dtype_bits(input(node, 0)->type.dtype) == 16)
+        return output(node, 0)->type.dtype == F32; /* the model widens it on purpose */
+    bool has_any = false;
+    for (int i = 0; i < node->input_count; i++) {
+        const Value *value = input(node, i);
+        if (!value || !is_convertible(value->type.dtype) || !is_activation(&chooser->decoder, value))
+            continue;
+        const Node *source = value->producer;
+        bool stays = source ? followers[source->id] || (chooser->choice->reasons[source->id] &&
+                                                        source->op != OP_If)
+                            : value->graph->owner || chooser->choice->port_reasons[value->id];
+        if (!stays || value->type.dtype != F32)
+            return false;
+        has_any = true;
     }
-    return wanted;
+    return has_any && !reads_matrix(chooser, node);
+}
+
+/* Between nodes that stay in f32, converting would only add Casts and rounding. This also keeps what
+ * an exporter chose to compute in f32, and the sums that a loop carries. */
+static void keep_islands(Chooser *chooser)
+{
+    const Dtype *of_node = chooser->choice->retyping.of_node;
+    bool *followers = NEW(chooser->rw->arena, bool, chooser->rw->model->nodes.count);
+    EACH (node, chooser->nodes)
+        followers[(*node)->id] =
+            of_node[(*node)->id] == chooser->asked && follows_f32(chooser, *node, followers);
+    for (size_t i = chooser->nodes.count; i--;) {
+        const Node *node = chooser->nodes.at[i];
+        if (followers[node->id] && is_only_read_as(chooser, node, F32)) {
+            chooser->choice->retyping.of_node[node->id] = NO_DTYPE;
+            chooser->choice->reasons[node->id] = "it stands between nodes that stay in f32";
+        }
+    }
+}
+
+static bool prepares_weight(const Chooser *chooser, const Node *node)
+{
+    bool lays_out = only_moves(node->op) || node->op == OP_Cast || node->op == OP_DequantizeLinear;
+    return chooser->carries_weight[node->id] || (lays_out && constant_of(input(node, 0)));
+}
+
+/* What only prepares a weight goes with its readers. */
+static void follow_readers(Chooser *chooser)
+{
+    for (size_t i = chooser->nodes.count; i--;) {
+        const Node *node = chooser->nodes.at[i];
+        if (chooser->choice->reasons[node->id] == sets_up && prepares_weight(chooser, node) &&
+            is_only_read_as(chooser, node, chooser->asked) &&
+            target_takes(chooser, node, chooser->asked))
+            give_asked_type(chooser, node);
+    }
+}
+
+bool choose_types(Rewriter *rw, Judge *judge, Choice *choice)
+{
+    Model *model = rw->model;
+    *choice = (Choice){.retyping = new_retyping(rw),
+                       .reasons = NEW(rw->arena, const char *, model->nodes.count),
+                       .port_reasons = NEW(rw->arena, const char *, model->value_count)};
+    Chooser chooser = {.rw = rw,
+                       .judge = judge,
+                       .asked = rw->settings->dtype,
+                       .decoder = find_decoder(model, rw->arena),
+                       .choice = choice,
+                       .carries_weight = NEW(rw->arena, bool, model->nodes.count)};
+    list_nodes(rw->arena, model->graph, &chooser.nodes);
+    if (!study_numbers(rw, &chooser.decoder, chooser.nodes, chooser.asked, &chooser.numbers))
+        return false;
+    if (!rw->settings->keeps_io_types)
+        choose_interface(&chooser);
+    EACH (each, chooser.nodes) {
+        const Node *node = *each;
+        if (node->op == OP_If)
+            choose_branch_results(&chooser, node);
+        else if (floats_of(node) && !op_is(node->op, MEASURES))
+            choose_node(&chooser, node);
+        chooser.carries_weight[node->id] =
+            choice->reasons[node->id] == sets_up && reads_matrix(&chooser, node);
+    }
+    keep_routers(&chooser);
+    if (chooser.asked != F32) {
+        keep_islands(&chooser);
+        follow_readers(&chooser);
+    }
+    return true;
 }

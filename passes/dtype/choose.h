@@ -1,7 +1,13 @@
+/* Decides which nodes and which of the model's inputs and outputs get the type of --dtype. */
 #pragma once
 
-#include "engine/rewriter.h"
+#include "dtype/retype.h"
+#include "target/support.h"
 
-/* The type that each of the main graph's nodes is to compute in under --dtype, by node id; NO_DTYPE
- * for one that is kept. */
-Dtype *choose_types(Rewriter *rw, Nodes nodes);
+typedef struct Choice {
+    Retyping retyping;
+    const char **reasons; /* by node id: why it does not get the type, or NULL */
+    const char **port_reasons; /* the same by value id */
+} Choice;
+
+MUST_CHECK bool choose_types(Rewriter *rw, Judge *judge, Choice *choice);

@@ -1,4 +1,8 @@
 sources += files(
   'choose.c',
-  'convert.c',
+  'constants.c',
+  'dtype.c',
+  'exclude.c',
+  'numbers.c',
+  'retype.c',
 )

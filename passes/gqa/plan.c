@@ -90,29 +90,48 @@ static bool plan_feeds(Planner *planner, Plan *plan)
 }
 
 /* A static cache is built as this operator, which is lowered again where the target lacks it. */
-static bool has_gqa_for(Rewriter *rw, Dtype dtype)
+static bool has_gqa_for(Rewriter *rw, GqaForm form)
 {
-    if (rw->settings->wants_static_cache || supports(rw, CAN_GQA, dtype))
+    if (rw->settings->wants_static_cache || supports_all(rw, gqa_needs(form)))
         return true;
     const Refusal *refusal = &rw->tally->left.at[rw->tally->left.count - 1];
-    if (provider_since(rw->settings->target.provider, CAN_GQA, NO_DTYPE) != NEVER)
+    /* Where the cause is not this model's own, the user has most likely named the wrong target. */
+    Needs plain = gqa_needs((GqaForm){.dtype = form.dtype, .takes_padding = form.takes_padding});
+    if (provider_since(rw->settings->target.provider, CAN_GQA, NO_DTYPE) != NEVER &&
+        !target_has_all(&rw->settings->target, plain))
         add_warning(rw->ledger, "attention is not fused: %s%s%s", refusal->reason,
                     refusal->help ? "; try " : "", refusal->help ? refusal->help : "");
+    else if (form.cache_grows && !target_can(&rw->settings->target, CAN_GQA_GROWING_CACHE, form.dtype))
+        suggest(rw, "--features static-cache");
     return false;
 }
 
-static bool target_takes(Rewriter *rw, const Plan *plan)
+static bool target_takes(Rewriter *rw, const Decoder *decoder, const Plan *plan)
 {
     const Layer *layer = &plan->layer;
-    if (!has_gqa_for(rw, layer->dtype))
+    GqaForm form = {.dtype = layer->dtype,
+                    .head_size = layer->query_heads.size,
+                    .has_window = plan->window != 0,
+                    .has_softcap = layer->attention->softcap != 0,
+                    .has_sinks = layer->sinks,
+                    .cache_grows = true,
+                    .takes_padding = decoder->mask};
+    if (!has_gqa_for(rw, form))
         return false;
-    if (layer->query_heads.size % HEAD_MULTIPLE)
-        return decline(rw, "the head size %" PRId64 " is not a multiple of %d",
-                       layer->query_heads.size, HEAD_MULTIPLE);
-    return rw->settings->wants_static_cache ||
-           ((!plan->window || supports(rw, CAN_GQA_WINDOW, layer->dtype)) &&
-            (layer->attention->softcap == 0 || supports(rw, CAN_GQA_SOFTCAP, layer->dtype)) &&
-            (!layer->sinks || supports(rw, CAN_GQA_SINK, layer->dtype)));
+    return layer->query_heads.size % HEAD_MULTIPLE == 0 ||
+           decline(rw, "the head size %" PRId64 " is not a multiple of %d", layer->query_heads.size,
+                   HEAD_MULTIPLE);
+}
+
+/* The operator would compute the products in the cache's type. */
+static bool may_absorb(Rewriter *rw, const Attention *attention, Dtype dtype)
+{
+    const Node *parts[] = {attention->product, attention->node, attention->mix};
+    for (size_t i = 0; i < COUNT(parts); i++)
+        if (parts[i] && parts[i]->keeps_dtype && output(parts[i], 0)->type.dtype != dtype)
+            return decline(rw, "--dtype-exclude keeps %s '%s' in %s", parts[i]->type,
+                           node_label(parts[i]), dtype_name(output(parts[i], 0)->type.dtype));
+    return true;
 }
 
 static bool plan_layer(Planner *planner, const Attention *attention, Plan *plan)
@@ -120,7 +139,7 @@ static bool plan_layer(Planner *planner, const Attention *attention, Plan *plan)
     Rewriter *rw = planner->rw;
     const Decoder *decoder = &planner->decoder;
     if (attention->node->op == OP_GroupQueryAttention)
-        return has_gqa_for(rw, attention->query->type.dtype) && already_done(rw);
+        return has_gqa_for(rw, (GqaForm){.dtype = attention->query->type.dtype}) && already_done(rw);
     if (attention->node->graph->owner) {
         decline(rw, "it is inside a branch or loop, whose other paths would not understand the "
                     "fused cache");
@@ -142,7 +161,7 @@ static bool plan_layer(Planner *planner, const Attention *attention, Plan *plan)
                     &why) ||
         !check_padding_is_ignored(&planner->masks, attention, &why))
         return decline(rw, "%s", why.message);
-    return target_takes(rw, plan) && plan_feeds(planner, plan);
+    return may_absorb(rw, attention, plan->layer.dtype) && target_takes(rw, decoder, plan) && plan_feeds(planner, plan);
 }
 
 /* A call may reach attention through other functions, so any call that takes a cache counts. */

@@ -6,8 +6,6 @@
 
 #include <math.h>
 
-enum { GQA_REAL_TOKENS = GQA_KEY_NORM + 1 }; /* the input `query_seqlens` */
-
 /* A layer that reads another's cache passes keys and values of no tokens. */
 static bool appends(const Node *gqa)
 {

@@ -1,21 +1,27 @@
 /* Spells out whatever the capability table says that the target lacks. */
 #include "lower/lowerings.h"
 
-#include "analysis/flow.h"
+#include "analysis/decoder.h"
 #include "base/text.h"
+#include "dtype/retype.h"
 #include "engine/opset.h"
+#include "ir/classify.h"
+#include "ir/inline.h"
 #include "passes.h"
 
-enum { INTEGER_MAX_OPSET = 12, BLOCKS_OPSET = 21, FP4_OPSET = 23, SCATTER_OPSET = 24 };
+enum { SLICE_OPSET = 11, INTEGER_MAX_OPSET = 12, BLOCKS_OPSET = 21, FP4_OPSET = 23, SCATTER_OPSET = 24 };
 
 static bool scatters(const Target *target, Dtype dtype)
 {
     return !target_can(target, CAN_GQA, dtype) && target_can(target, CAN_TENSOR_SCATTER, dtype);
 }
 
-static Lowering *lowering_for(Op op)
+static Lowering *lowering_for(const Node *node)
 {
-    switch (op) {
+    if (equals(node->domain, MS_DOMAIN) &&
+        (equals(node->type, "QuantizeLinear") || equals(node->type, "DequantizeLinear")))
+        return lower_quantizer;
+    switch (node->op) {
     case OP_GroupQueryAttention: return lower_gqa;
     case OP_Attention: return lower_attention;
     case OP_RotaryEmbedding:
@@ -28,6 +34,7 @@ static Lowering *lowering_for(Op op)
     case OP_SimplifiedLayerNormalization: return lower_norm;
     case OP_BiasGelu:
     case OP_FastGelu:
+    case OP_Gelu:
     case OP_MsGelu:
     case OP_QuickGelu: return lower_activation;
     case OP_FusedMatMul: return lower_fused_matmul;
@@ -39,59 +46,149 @@ static Lowering *lowering_for(Op op)
     }
 }
 
-/* The first capability that a node needs and the target never has, or CAPABILITY_COUNT. One that a
- * later release has only raises the minimum version, unless the user named the release. */
-static Capability first_lacking(const Rewriter *rw, const Node *node)
+bool has_lowering(const Node *node)
 {
-    const Target *target = &rw->settings->target;
-    Needs needs = node_needs(node);
-    for (int i = 0; i < needs.count; i++) {
-        Version since = provider_since(target->provider, needs.capabilities[i], needs.dtype);
-        /* A type that the target does not compute in is not for lowering to mend. */
-        if (needs.capabilities[i] != CAN_MATMUL &&
-            since > (rw->settings->is_version_given ? target->version : NEVER - 1))
-            return needs.capabilities[i];
-    }
-    return CAPABILITY_COUNT;
+    return lowering_for(node);
 }
 
-static bool lower_node(Rewriter *rw, Capability lacking)
+bool is_mended_by_f32(Judge *judge, const Node *node, Version version)
+{
+    Verdict verdict = judge_node(judge, node);
+    bool is_narrow = verdict.dtype == F16 || verdict.dtype == BF16;
+    bool lacks_operator = verdict.lacking < FIRST_USUAL_CAPABILITY;
+    /* A type that the target does not compute in at all is not for lowering to mend. */
+    if (verdict.since <= version || !is_narrow || (lacks_operator && has_lowering(node)) ||
+        provider_since(judge->provider, CAN_MATMUL, verdict.dtype) == NEVER || node->opacity ||
+        !node->schema || has_subgraphs(node) || equals(node->domain, OWN_DOMAIN))
+        return false;
+    Arena scratch = {0};
+    bool runs = judge_node(judge, retyped_copy(&scratch, node, F32)).since <= version;
+    arena_free(&scratch);
+    return runs;
+}
+
+/* An attribute that a later release added, and that only spells out its default. */
+static bool drop_later_defaults(Rewriter *rw)
+{
+    Node *node = rw->root;
+    const Schema *known = schema_in_force(schemas_of(node->domain, node->type), opset_for(node),
+                                          MIN(rw->settings->target.version, newest_release()));
+    EACH (attr, node->attrs) {
+        if (known && node->schema && !attr_schema(known, attr->name) &&
+            is_default(node->schema, attr)) {
+            remove_attr(node, attr->name);
+            return true;
+        }
+    }
+    return false;
+}
+
+static const char *apply_lowering(Rewriter *rw, Dtype dtype)
+{
+    const Node *node = rw->root;
+    if (node->opacity)
+        return node->opacity;
+    if (!has_lowering(node))
+        return "there is no lowering for it";
+    if (!dtype && node->op != OP_TensorScatter)
+        return "its type is not known";
+    if (!dtype_is_float(dtype) && node->op != OP_TensorScatter)
+        return "its type is not a float type";
+    return lowering_for(node)(rw);
+}
+
+/* What only the schema or the kernels hold against a node is left for the last check to report. */
+static bool lower_node(Rewriter *rw, Verdict verdict)
 {
     const Node *node = rw->root;
     const Target *target = &rw->settings->target;
-    Lowering *lowering = lowering_for(node->op);
-    if (!raise_opset(rw, opset_for_lowering(target, node)))
-        return false;
+    bool must = verdict.lacking != NO_CAPABILITY && verdict.lacking != CAN_MATMUL &&
+                provider_since(target->provider, verdict.lacking, verdict.dtype) > target->version;
+    if (drop_later_defaults(rw)) {
+        rw->tally->taken++;
+        return true;
+    }
+    if (!must && (!has_lowering(node) || verdict.since <= OLDEST_RUNTIME))
+        return true;
     if (equals(node->domain, OWN_DOMAIN))
         return fail(
             rw->err,
             "%s: %s cannot run %s '%s' on %s; start from the model that this one was made from",
             rw->model->path, target->provider->name, node->type, node_label(node),
-            dtype_name(node_needs(node).dtype));
-    Dtype dtype = node_needs(node).dtype;
-    bool is_computable = dtype_is_float(dtype) || node->op == OP_TensorScatter;
-    const char *obstacle = !lowering        ? "there is no lowering for it"
-                           : !dtype         ? "its type is not known"
-                           : !is_computable ? "its type is not a float type"
-                                            : lowering(rw);
-    rw->tally->taken++;
-    return !obstacle || fail(rw->err, "%s: %s '%s' cannot be lowered for %s, which lacks %s: %s",
-                             rw->model->path, node->type, node_label(node), target->provider->name,
-                             capability_meaning(lacking), obstacle);
+            dtype_name(verdict.dtype));
+    if (!raise_opset(rw, opset_for_lowering(target, node)))
+        return false;
+    const char *obstacle = node->erased ? NULL : apply_lowering(rw, verdict.dtype);
+    if (!obstacle)
+        rw->tally->taken++;
+    return !obstacle || !must ||
+           fail(rw->err, "%s: %s '%s' cannot be lowered for %s, which lacks %s: %s",
+                rw->model->path, node->type, node_label(node), target->provider->name,
+                capability_meaning(verdict.lacking), obstacle);
+}
+
+static bool widen_nodes(Rewriter *rw, Judge *judge)
+{
+    Retyping retyping = new_retyping(rw);
+    bool has_any = false;
+    EACH_GRAPH (graph, rw->model) {
+        EACH_NODE (node, graph) {
+            if (is_mended_by_f32(judge, node, rw->settings->target.version)) {
+                retyping.of_node[node->id] = F32;
+                has_any = true;
+            }
+        }
+    }
+    if (!has_any)
+        return true;
+    bool ok = apply_retyping(rw, retyping);
+    EACH_GRAPH (graph, rw->model)
+        ok = ok && sort_graph(graph, rw->err);
+    if (ok)
+        infer_shapes(rw->model);
+    return ok;
 }
 
 bool lower(Rewriter *rw)
 {
+    Version version = rw->settings->target.version;
+    Judge judge = judge_for(rw->settings->target.provider, rw->arena);
     for (size_t taken = SIZE_MAX; taken != rw->tally->taken;) {
         taken = rw->tally->taken;
         EACH_GRAPH (graph, rw->model) {
             EACH_NODE (node, graph) {
-                Capability lacking = first_lacking(rw, rw->root = node);
-                if (lacking != CAPABILITY_COUNT && !lower_node(rw, lacking))
+                Verdict verdict = judge_node(&judge, rw->root = node);
+                if (verdict.since > version && !is_mended_by_f32(&judge, node, version) &&
+                    !lower_node(rw, verdict))
                     return false;
             }
         }
     }
+    return widen_nodes(rw, &judge);
+}
+
+typedef struct Fallback {
+    Judge judge;
+    Version version;
+} Fallback;
+
+static bool must_fall_back(const Node *node, void *context)
+{
+    Fallback *fallback = context;
+    return judge_node(&fallback->judge, node).since > fallback->version;
+}
+
+/* A local function that has an operator's name is the model's own lowering of it. */
+static bool inline_fallbacks(Rewriter *rw)
+{
+    const Target *target = &rw->settings->target;
+    Fallback fallback = {judge_for(target->provider, rw->arena), target->version};
+    size_t before = rw->model->nodes.count;
+    if (rw->model->functions.count &&
+        !inline_calls(rw->model, must_fall_back, &fallback, rw->err))
+        return fail_in(rw->err, "%s", rw->model->path);
+    if (rw->model->nodes.count > before)
+        infer_shapes(rw->model);
     return true;
 }
 
@@ -99,11 +196,16 @@ bool lower(Rewriter *rw)
 bool prepare_lowering(Rewriter *rw)
 {
     const Settings *settings = rw->settings;
+    Judge judge = judge_for(settings->target.provider, rw->arena);
     int64_t opset = 0;
+    if (!inline_fallbacks(rw))
+        return false;
     EACH_GRAPH (graph, rw->model) {
         EACH_NODE (node, graph) {
-            Dtype dtype = node_needs(node).dtype;
-            if (first_lacking(rw, node) != CAPABILITY_COUNT)
+            Dtype dtype = input(node, 0) ? input(node, 0)->type.dtype : NO_DTYPE;
+            Version version = settings->target.version;
+            if (has_lowering(node) && judge_node(&judge, node).since > version &&
+                !is_mended_by_f32(&judge, node, version))
                 opset = MAX(opset, opset_for_lowering(&settings->target, node));
             if (node->op != OP_MatMul || !dtype_is_float(dtype))
                 continue;
@@ -123,10 +225,11 @@ bool prepare_lowering(Rewriter *rw)
 
 int64_t opset_for_lowering(const Target *target, const Node *node)
 {
+    Lowering *lowering = lowering_for(node);
+    if (lowering == lower_quantized || lowering == lower_quantizer)
+        return node->op == OP_MatMulFp4 ? FP4_OPSET : BLOCKS_OPSET;
     if (node->op != OP_GroupQueryAttention)
-        return node->op == OP_MatMulFp4                    ? FP4_OPSET
-               : lowering_for(node->op) == lower_quantized ? BLOCKS_OPSET
-                                                           : 0;
+        return lowering ? SLICE_OPSET : 0;
     const Value *past = input(node, GQA_PAST_KEY);
     bool is_static = past && past->type.rank == 4 && dim_is_number(past->type.dims[2]);
     return is_static && scatters(target, past->type.dtype) ? SCATTER_OPSET : INTEGER_MAX_OPSET;

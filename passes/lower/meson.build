@@ -7,4 +7,5 @@ sources += files(
   'rotation.c',
   'scatter.c',
   'simple.c',
+  'unread_inputs.c',
 )

@@ -1,5 +1,7 @@
-/* Lowerings of norms, activations and FusedMatMul. */
+/* Lowerings of norms, activations, quantizers and FusedMatMul. */
 #include "lower/lowerings.h"
+
+#include "base/text.h"
 
 #include <math.h>
 
@@ -32,22 +34,33 @@ const char *lower_norm(Rewriter *rw)
     Node *node = rw->root;
     Value *x = input(node, 0), *result = output(node, 0);
     float epsilon = attr_float(node, "epsilon", 1e-5F);
+    bool centres = node->op == OP_LayerNormalization;
     int64_t axis = attr_int(node, "axis", -1);
-    if (is_used(output(node, 1)) || is_used(output(node, 2)) ||
-        (axis != -1 && axis != x->type.rank - 1))
-        return "its statistics are read, or it is not over the last axis alone";
-    if (node->op == OP_SimplifiedLayerNormalization && opset_of(rw) >= 23) {
+    axis -= axis >= 0 ? MAX(x->type.rank, 0) : 0;
+    if (axis >= 0 || axis < -MAX_RANK)
+        return "the rank of its input is not known";
+    Value *mean_output = centres ? output(node, 1) : NULL, *inverse = output(node, centres ? 2 : 1);
+    if (node->op == OP_SimplifiedLayerNormalization && opset_of(rw) >= 23 && axis == -1 &&
+        !is_used(inverse)) {
         replace(result, emit_rms_norm(rw, x, input(node, 1), epsilon));
         return NULL;
     }
+    Int64s axes = {0};
+    for (; axis < 0; axis++)
+        PUSH(rw->arena, &axes, axis);
     Dtype wide = x->type.dtype == F64 ? F64 : F32;
     x = emit_cast(rw, x, wide);
-    if (node->op == OP_LayerNormalization)
-        x = APPLY(Sub, x, emit_on_axes(rw, OP_ReduceMean, x, INTS(-1), NO_ATTRS));
-    Value *mean = emit_on_axes(rw, OP_ReduceMean, APPLY(Mul, x, x), INTS(-1), NO_ATTRS);
-    Value *unit = APPLY(Div, x, APPLY(Sqrt, APPLY(Add, mean, emit_scalar(rw, wide, epsilon))));
-    Value *y = APPLY(Mul, emit_cast(rw, unit, result->type.dtype), input(node, 1));
-    replace(result, input(node, 2) ? APPLY(Add, y, input(node, 2)) : y);
+    Value *mean = centres ? emit_on_axes(rw, OP_ReduceMean, x, axes, NO_ATTRS) : NULL;
+    x = centres ? APPLY(Sub, x, mean) : x;
+    Value *variance = emit_on_axes(rw, OP_ReduceMean, APPLY(Mul, x, x), axes, NO_ATTRS);
+    Value *root = APPLY(Sqrt, APPLY(Add, variance, emit_scalar(rw, wide, epsilon)));
+    Value *y = APPLY(Mul, emit_cast(rw, APPLY(Div, x, root), result->type.dtype), input(node, 1));
+    y = input(node, 2) ? APPLY(Add, y, input(node, 2)) : y;
+    if (is_used(mean_output))
+        replace(mean_output, emit_cast(rw, mean, mean_output->type.dtype));
+    if (is_used(inverse))
+        replace(inverse, emit_cast(rw, APPLY(Reciprocal, root), inverse->type.dtype));
+    replace(result, y);
     return NULL;
 }
 
@@ -61,13 +74,15 @@ const char *lower_activation(Rewriter *rw)
             APPLY(Mul, x, APPLY(Sigmoid, emit_times(rw, x, attr_float(node, "alpha", 1.702F)))));
         return NULL;
     }
-    if (opset_of(rw) >= 20 && target_can(&rw->settings->target, CAN_GELU, x->type.dtype)) {
+    bool uses_tanh =
+        node->op == OP_FastGelu || equals(attr_string(node, "approximate", "none"), "tanh");
+    if (opset_of(rw) >= 20 && node->op != OP_Gelu && target_can(&rw->settings->target, CAN_GELU, x->type.dtype)) {
         replace(output(node, 0),
                 emit(rw, OP_Gelu, IN(x),
-                     ATTRS(TEXT(approximate, node->op == OP_FastGelu ? "tanh" : "none"))));
+                     ATTRS(TEXT(approximate, uses_tanh ? "tanh" : "none"))));
         return NULL;
     }
-    if (node->op == OP_FastGelu) {
+    if (uses_tanh) {
         Value *cube = APPLY(Mul, x, APPLY(Mul, x, x));
         gate = APPLY(Tanh,
                      emit_times(rw, APPLY(Add, x, emit_times(rw, cube, 0.044715)), sqrt(2 / M_PI)));
@@ -100,5 +115,21 @@ const char *lower_fused_matmul(Rewriter *rw)
     }
     replace(output(node, 0),
             emit_times(rw, APPLY(MatMul, operands[0], operands[1]), attr_float(node, "alpha", 1)));
+    return NULL;
+}
+
+/* The standard operators took over their types in opset 21. Without `axis` these work per tensor. */
+const char *lower_quantizer(Rewriter *rw)
+{
+    Node *node = rw->root;
+    Error why;
+    if (!node->schema || !has_form(node->schema, node, &why) ||
+        node->attrs.count > (find_attr(node, "axis", ATTR_INT) ? 1U : 0U))
+        return "it has an attribute or an input that is not known";
+    Op op = equals(node->type, "QuantizeLinear") ? OP_QuantizeLinear : OP_DequantizeLinear;
+    if (op == OP_QuantizeLinear && output(node, 0)->type.dtype == I32)
+        return "the standard does not quantize to int32";
+    Values operands = IN(input(node, 0), input(node, 1), input(node, 2));
+    replace(output(node, 0), output(emit_node(rw, op, operands, node->attrs, 1), 0));
     return NULL;
 }

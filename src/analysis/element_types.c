@@ -78,11 +78,19 @@ Type body_input_type(const Node *owner, int index)
     return (Type){0};
 }
 
+const Attr *type_attr_of(const Node *node)
+{
+    EACH (attr, node->attrs)
+        for (size_t i = 0; i < COUNT(type_attrs); i++)
+            if (attr->kind == ATTR_INT && attr->i && equals(attr->name, type_attrs[i]))
+                return attr;
+    return NULL;
+}
+
 static Dtype named_by_attr(const Node *node)
 {
-    for (size_t i = 0; i < COUNT(type_attrs); i++)
-        if (attr_int(node, type_attrs[i], NO_DTYPE))
-            return (Dtype)attr_int(node, type_attrs[i], NO_DTYPE);
+    if (type_attr_of(node))
+        return (Dtype)type_attr_of(node)->i;
     if (node->op == OP_Constant && node->attrs.count && strncmp(node->attrs.at->name, "value_string", strlen("value_string")) == 0)
         return STRING;
     const Attr *fill = find_attr(node, "value", ATTR_TENSOR);

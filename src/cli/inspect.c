@@ -4,7 +4,7 @@
 #include "cli/console.h"
 #include "io/print.h"
 #include "report/inspection.h"
-#include "target/needs.h"
+#include "target/support.h"
 
 static bool describe(const Options *options, Model *model, const Table *table, const char *graph,
                      Buffer *out, Error *err)
@@ -12,10 +12,10 @@ static bool describe(const Options *options, Model *model, const Table *table, c
     Arena *arena = table->arena;
     Inspection inspection = {model, model_live_nodes(model), take_inventory(model, arena)};
     EACH (provider, table->providers) {
-        Support support = support_for(model, *provider);
+        Judge judge = judge_for(*provider, arena);
+        Support support = support_for(model, &judge);
         PUSH(arena, &inspection.providers,
-             (Runnable){(*provider)->name, why_unsupported(arena, *provider, support),
-                        support.since});
+             (Runnable){(*provider)->name, support.obstacle, support.since});
     }
     if (!tidy_model(model, err))
         return false;

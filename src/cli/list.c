@@ -7,23 +7,36 @@
 #include "report/phrases.h"
 #include "target/file.h"
 
+/* "f16 (from 1.26) (slow from 1.30)" */
+static const char *describe_type(Arena *arena, const Provider *provider, Capability capability,
+                                 Dtype dtype)
+{
+    Version since = provider->since[capability][dtype], slow = provider->slow_from[capability][dtype];
+    Buffer text = {0};
+    buffer_printf(&text, "%s", dtype_name(dtype));
+    if (since != OLDEST_RUNTIME)
+        buffer_printf(&text, " (from %s)", format_version(arena, since));
+    if (slow != NEVER)
+        buffer_printf(&text, " (slow from %s)", format_version(arena, slow));
+    return buffer_finish(&text, arena);
+}
+
 static void print_provider(Buffer *out, Arena *arena, const Provider *provider)
 {
     buffer_printf(out, "%s\n", printable(arena, provider->name));
     for (Capability capability = 0; capability < CAPABILITY_COUNT; capability++) {
         Strings types = {0};
+        bool is_limited = false;
         for (Dtype dtype = 0; dtype < DTYPE_COUNT; dtype++) {
             Version since = provider->since[capability][dtype];
+            is_limited |= dtype_is_float(dtype) && since != OLDEST_RUNTIME;
             if (since != NEVER)
-                PUSH(arena, &types,
-                     since == OLDEST_RUNTIME
-                         ? dtype_name(dtype)
-                         : arena_printf(arena, "%s (from %s)", dtype_name(dtype),
-                                        format_version(arena, since)));
+                PUSH(arena, &types, describe_type(arena, provider, capability, dtype));
         }
-        if (types.count)
-            buffer_printf(out, "  %-19s%s\n", capability_name(capability),
-                          join(arena, types, ", "));
+        /* Of the usual capabilities, only the exceptions are news. */
+        if (capability >= FIRST_USUAL_CAPABILITY ? is_limited : types.count > 0)
+            buffer_printf(out, "  %-22s%s\n", capability_name(capability),
+                          types.count ? join(arena, types, ", ") : "never");
     }
     if (provider->largest_tensor)
         buffer_printf(out, "  no tensor above %s\n", format_size(arena, provider->largest_tensor));

@@ -30,6 +30,8 @@ const char usage[] =
     "  --max-seq-len N       of a static cache and rotary tables; default: config.json's, or "
     "32768\n"
     "  --dtype f16|bf16|f32  convert weights, activations and the cache\n"
+    "  --keep-io-types       with --dtype: inputs and outputs keep their types\n"
+    "  --dtype-exclude GLOB  nodes, weights or operator types that keep their type\n"
     "  --quantize FORMAT     int4, int8, mxfp4, nvfp4 or mxfp8; with split-k also int3, int5, "
     "int6\n"
     "  --block-size N        of the integer formats; default: 32\n"
@@ -79,6 +81,8 @@ enum {
     ORT_LIB,
     OPS_LIB,
     DTYPE,
+    KEEP_IO_TYPES,
+    DTYPE_EXCLUDE,
     QUANTIZE,
     BLOCK_SIZE,
     QUANTIZE_EXCLUDE,
@@ -102,6 +106,8 @@ static const struct {
     {{"padding", required_argument, NULL, PADDING}, FOR(REWRITE)},
     {{"max-seq-len", required_argument, NULL, MAX_SEQ_LEN}, FOR(REWRITE)},
     {{"dtype", required_argument, NULL, DTYPE}, FOR(REWRITE)},
+    {{"keep-io-types", no_argument, NULL, KEEP_IO_TYPES}, FOR(REWRITE)},
+    {{"dtype-exclude", required_argument, NULL, DTYPE_EXCLUDE}, FOR(REWRITE)},
     {{"quantize", required_argument, NULL, QUANTIZE}, FOR(REWRITE)},
     {{"block-size", required_argument, NULL, BLOCK_SIZE}, FOR(REWRITE)},
     {{"quantize-exclude", required_argument, NULL, QUANTIZE_EXCLUDE}, FOR(REWRITE)},
@@ -185,7 +191,7 @@ static bool take_option(int code, const char *text, Arena *arena, Options *optio
     case FEATURES: return add_names(arena, &options->selection.features, text, true, err);
     case SKIP: return add_names(arena, &options->selection.skip, text, false, err);
     case ONLY: return add_names(arena, &options->selection.only, text, false, err);
-    case REQUIRE: return add_names(arena, &options->require, text, false, err);
+    case REQUIRE: return add_names(arena, &options->selection.require, text, false, err);
     case EP: options->ep = text; return true;
     case EP_FILE: PUSH(arena, &options->ep_files, text); return true;
     case ORT_VERSION:
@@ -209,6 +215,8 @@ static bool take_option(int code, const char *text, Arena *arena, Options *optio
         PUSH(arena, &options->selection.typed, "--dtype");
         return (dtype_is_float(options->dtype) && options->dtype != F64) ||
                fail(err, "--dtype is f16, bf16 or f32, not '%s'", text);
+    case KEEP_IO_TYPES: return options->keeps_io_types = true;
+    case DTYPE_EXCLUDE: PUSH(arena, &options->dtype_exclude, text); return true;
     case QUANTIZE: return read_format(arena, text, options, err);
     case BLOCK_SIZE:
         return (read_count("block-size", text, LARGEST_BLOCK, &options->block_size, err) &&
@@ -249,6 +257,8 @@ static bool check_combination(const Options *options, Error *err)
     if (options->command == REWRITE && !options->verify &&
         (options->tolerance >= 0 || options->ort_library || options->ops_library))
         return fail(err, "--tolerance, --ort-lib and --ops-lib need --verify");
+    if (!options->dtype && (options->keeps_io_types || options->dtype_exclude.count))
+        return fail(err, "--keep-io-types and --dtype-exclude need --dtype");
     if (!format && (options->block_size || options->quantize_exclude.count))
         return fail(err, "--block-size and --quantize-exclude need --quantize");
     if (format && format->block && options->block_size && options->block_size != format->block)

@@ -11,12 +11,13 @@ typedef struct Options {
     const char *output, *ep, *report, *html, *ort_library, *ops_library;
     double tolerance; /* negative if not given */
     const char *scale_file;
-    Strings ep_files, require, quantize_exclude;
+    Strings ep_files, dtype_exclude, quantize_exclude;
     Dtype dtype;
     const Format *format;
     Selection selection;
     Version ort_version; /* 0 if not given, like the next */
     int64_t max_seq_len, threads, block_size;
+    bool keeps_io_types;
     bool pads_right, link_weights, dry_run, explain, strict, quiet, json, graph, diff, verify;
 } Options;
 

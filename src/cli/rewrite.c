@@ -7,6 +7,7 @@
 #include "cli/console.h"
 #include "cli/side_file.h"
 #include "cli/targeting.h"
+#include "engine/audit.h"
 #include "io/write.h"
 #include "passes.h"
 #include "report/changes.h"
@@ -14,7 +15,6 @@
 #include "report/html.h"
 #include "report/record.h"
 #include "report/summary.h"
-#include "target/needs.h"
 
 #include <strings.h>
 
@@ -39,25 +39,29 @@ static const char *default_output(Arena *arena, const char *input)
     return arena_printf(arena, "%.*s.rewritten.onnx", (int)length, input);
 }
 
-static bool transform(Job *job)
+static void gather_settings(Job *job)
 {
     const Options *options = job->options;
     Settings *settings = &job->settings;
     const Selection *selection = &options->selection;
     bool is_static = selects_feature(selection, "static-cache");
-    *settings = (Settings){job->run.target,
-                           workers_for(options),
-                           options->pads_right || is_static,
-                           options->max_seq_len,
-                           is_static,
-                           lets_run(selection, "dtype") ? options->dtype : NO_DTYPE,
-                           lets_run(selection, "quantize") ? options->format : NULL,
-                           options->block_size,
-                           options->quantize_exclude,
-                           options->scale_file,
-                           options->ort_version,
-                           .wants_split_k = selects_feature(selection, "split-k"),
-                           selects_feature(selection, "bf16x3-router")};
+    *settings = (Settings){
+        .target = job->run.target,
+        .workers = workers_for(options),
+        .pads_right = options->pads_right || is_static,
+        .max_seq_len = options->max_seq_len,
+        .wants_static_cache = is_static,
+        .dtype = lets_run(selection, "dtype") ? options->dtype : NO_DTYPE,
+        .dtype_exclude = options->dtype_exclude,
+        .keeps_io_types = options->keeps_io_types,
+        .format = lets_run(selection, "quantize") ? options->format : NULL,
+        .block_size = options->block_size,
+        .quantize_exclude = options->quantize_exclude,
+        .scale_file = options->scale_file,
+        .is_version_given = options->ort_version,
+        .wants_split_k = selects_feature(selection, "split-k"),
+        .wants_router = selects_feature(selection, "bf16x3-router"),
+    };
     if (!settings->max_seq_len &&
         !read_context_length(job->model->path, &settings->max_seq_len, &job->config_trouble))
         settings->max_seq_len_trouble = &job->config_trouble;
@@ -65,21 +69,33 @@ static bool transform(Job *job)
         add_warning(&job->ledger,
                     "nothing is known to work before ONNX Runtime %s, so little is fused",
                     format_version(&job->ledger.arena, OLDEST_RUNTIME));
+}
 
-    job->run.nodes_before = model_live_nodes(job->model);
-    EACH (source, job->model->sources)
-        job->run.bytes_before += (uint64_t)(*source)->status.st_size;
-    if (!run_pipeline(pipeline(), selection, job->model, settings, &job->ledger, job->err))
+static bool transform(Job *job)
+{
+    Model *model = job->model;
+    Run *run = &job->run;
+    Judge judge = judge_for(run->target.provider, &job->ledger.arena);
+    Baseline baseline = take_baseline(model, &judge);
+    /* Nobody will load the result on a release that cannot load the input. */
+    if (!job->options->ort_version)
+        run->target.version = MAX(run->target.version, baseline.support.since);
+    gather_settings(job);
+
+    run->nodes_before = model_live_nodes(model);
+    EACH (source, model->sources)
+        run->bytes_before += (uint64_t)(*source)->status.st_size;
+    if (!run_pipeline(pipeline(), &job->options->selection, model, &job->settings, &job->ledger,
+                      job->err))
         return false;
-    job->run.nodes_after = model_live_nodes(job->model);
-    const Provider *provider = settings->target.provider;
-    Support support = support_for(job->model, provider);
-    job->run.minimum_version = support.since;
-    job->run.needs_ops_library = uses_own_operators(job->model);
-    if (support.obstacle)
-        add_warning(&job->ledger, "%s %s, which '%s' needs", provider->name,
-                    why_unsupported(&job->ledger.arena, provider, support),
-                    node_label(support.obstacle));
+    raise_ir_version(model, &baseline);
+    Support support;
+    if (!audit_result(model, &baseline, &job->settings, &judge, &job->ledger, &support, job->err))
+        return fail_in(job->err, "%s", model->path);
+    run->nodes_after = model_live_nodes(model);
+    run->minimum_version = support.since;
+    run->obstacle = support.node || support.since > newest_release() ? support.obstacle : NULL;
+    run->needs_ops_library = uses_own_operators(model);
     return true;
 }
 
@@ -123,7 +139,7 @@ static void check_gates(Job *job)
     EACH (each, ledger->tallies) {
         const Tally *tally = *each;
         size_t done = tally->taken + tally->already;
-        if (!is_among(job->options->require, tally->pass) || (done && !tally->left.count))
+        if (!is_among(job->options->selection.require, tally->pass) || (done && !tally->left.count))
             continue;
         if (tally->idle)
             add_failure(job, "--require %s: the pass did not run: %s", tally->pass, tally->idle);
@@ -191,6 +207,7 @@ static bool print_results(Job *job)
         size_t size = out.size;
         EACH (tally, job->ledger.tallies)
             print_explanation(&out, *tally);
+        print_opaque_nodes(&out, &job->ledger);
         buffer_printf(&out, "%s", out.size == size ? "No candidate was left.\n" : "");
     }
     if (run->verification && (!options->quiet || run->failures.count)) {
@@ -200,21 +217,39 @@ static bool print_results(Job *job)
     return print_result(&out, job->err);
 }
 
+static bool write_report(Job *job, Error *err)
+{
+    Buffer text = {0};
+    append_json(&text, record_run(&job->run));
+    return write_side_file(job->options->report, &text, err);
+}
+
+/* The report comes after all else that can fail, since it says that the model was written. */
 static bool write_reports(Job *job)
 {
     const Options *options = job->options;
-    Buffer text = {0};
     if (options->html) {
+        Buffer text = {0};
         print_page(&text, &job->diff, &job->ledger);
         if (!write_side_file(options->html, &text, job->err))
             return false;
     }
-    if (options->report) {
-        append_json(&text, record_run(&job->run));
-        if (!write_side_file(options->report, &text, job->err))
-            return false;
-    }
-    return (options->report && equals(options->report, "-")) || print_results(job);
+    bool prints_report = options->report && equals(options->report, "-");
+    return (prints_report || print_results(job)) &&
+           (!options->report || write_report(job, job->err));
+}
+
+/* If it fails, the report takes its word back. */
+static bool commit(Job *job)
+{
+    if (writer_commit(&job->writer, job->err))
+        return true;
+    job->run.is_dry = true;
+    PUSH(&job->ledger.arena, &job->run.failures, job->err->message);
+    Error second;
+    if (job->options->report && !equals(job->options->report, "-") && !write_report(job, &second))
+        print_problem("error", second.message);
+    return false;
 }
 
 static bool check_side_files(Job *job)
@@ -249,7 +284,7 @@ static Status run_job(Job *job)
         !(stage(job) && (!options->verify || verify(job))))
         return TROUBLE;
     job->run.is_dry = options->dry_run || job->run.failures.count;
-    if (!write_reports(job) || (!job->run.is_dry && !writer_commit(&job->writer, job->err)))
+    if (!write_reports(job) || (!job->run.is_dry && !commit(job)))
         return TROUBLE;
     return job->run.failures.count ? CHECK_FAILED : DONE;
 }

@@ -1,7 +1,7 @@
 /* What the passes did, what they left and why. Everything in it outlives the passes. */
 #pragma once
 
-#include "base/arena.h"
+#include "schema/release.h"
 
 #include <stdbool.h>
 
@@ -11,6 +11,7 @@ typedef struct Refusal {
     const char *node, *reason;
     const char *help; /* an option that would change the outcome, or NULL */
     int layer;
+    bool is_notice; /* a remark that the summary shows too */
 } Refusal;
 typedef VEC(Refusal) Refusals;
 
@@ -32,6 +33,8 @@ typedef struct Ledger {
     VEC(Tally *) tallies;
     VEC(Assumption) assumptions;
     Strings warnings;
+    Refusals opaque; /* nodes that no pass may touch; see ir/classify.h */
+    Version relied_on_release; /* the result loads on older ones, but a pass counted on this one */
     VEC(const struct Quantized *) quantized; /* their errors are known once they are written */
 } Ledger;
 

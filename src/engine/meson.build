@@ -1,4 +1,5 @@
 sources += files(
+  'audit.c',
   'build.c',
   'ledger.c',
   'opset.c',

@@ -1,6 +1,9 @@
 #include "engine/opset.h"
 
+#include "analysis/decoder.h"
 #include "engine/upgrades.h"
+#include "ir/inline.h"
+#include "target/support.h"
 
 #include <assert.h>
 #include <inttypes.h>
@@ -17,6 +20,26 @@ int64_t ir_version_for(int64_t opset)
     return 3;
 }
 
+/* A function that has an operator's name is there for the runtimes that lack the operator. */
+static bool needs_its_function(const Node *node, void *context)
+{
+    Rewriter *rw = context;
+    Node alone = *node;
+    alone.function = NULL;
+    Judge judge = judge_for(rw->settings->target.provider, rw->arena);
+    return function_called_by(node) || judge_node(&judge, &alone).since > rw->settings->target.version;
+}
+
+static bool inline_functions(Rewriter *rw)
+{
+    if (!rw->model->functions.count)
+        return true;
+    if (!inline_calls(rw->model, needs_its_function, rw, rw->err))
+        return fail_in(rw->err, "%s", rw->model->path);
+    infer_shapes(rw->model);
+    return true;
+}
+
 bool raise_opset(Rewriter *rw, int64_t opset)
 {
     Model *model = rw->model;
@@ -24,6 +47,8 @@ bool raise_opset(Rewriter *rw, int64_t opset)
     if (from >= opset)
         return true;
     assert(opset >= OLDEST_UPGRADED_TO && opset <= NEWEST_UPGRADED_TO);
+    if (!inline_functions(rw))
+        return false;
     import_opset(model, "", opset);
     EACH (import, model->opsets)
         if (is_onnx_domain(import->domain))
@@ -34,7 +59,7 @@ bool raise_opset(Rewriter *rw, int64_t opset)
     EACH_GRAPH (graph, model) {
         EACH_NODE (node, graph) {
             rw->root = node;
-            const char *obstacle = function_called_by(node)       ? "it calls a local function"
+            const char *obstacle = function_called_by(node)       ? "its local function cannot be inlined"
                                    : is_onnx_domain(node->domain) ? upgrade_node(rw, from)
                                                                   : NULL;
             if (obstacle)
@@ -43,6 +68,7 @@ bool raise_opset(Rewriter *rw, int64_t opset)
                             ", to which %s '%s' cannot be upgraded: %s; export at that opset",
                             model->path, rw->tally->pass, opset, node->type, node_label(node),
                             obstacle);
+            node->function = NULL;
         }
     }
     rw->root = root;

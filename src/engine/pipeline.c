@@ -9,7 +9,8 @@ static const char *model_obstacle(Arena *arena, const Pass *pass, const Model *m
 {
     if (model->is_trainable)
         return "the model has training information, which refers to its values by name";
-    if (model->ir_version < 4)
+    /* A typed option may raise the IR version. */
+    if (model->ir_version < 4 && !pass->option)
         return "before IR version 4 every weight is a graph input";
     if (model_opset(model, "") < pass->min_opset)
         return arena_printf(arena, "it needs opset %" PRId64 " or later", pass->min_opset);
@@ -39,11 +40,14 @@ static const char *why_idle(const Pass *pass, const Selection *selection, const 
     }
     if (pass->option && !is_among(selection->typed, pass->option))
         return arena_printf(arena, "it runs only with %s", pass->option);
-    if (is_among(selection->skip, pass->name))
-        return "it is named in --skip";
-    if (selection->only.count && !is_among(selection->only, pass->name))
-        return "it is not named in --only";
-    const char *obstacle = model_obstacle(arena, pass, rw->model);
+    const char *obstacle = is_among(selection->skip, pass->name) ? "it is named in --skip"
+                           : !lets_run(selection, pass->name)    ? "it is not named in --only"
+                                                                 : NULL;
+    if (obstacle && (pass->is_feature || pass->option))
+        add_warning(rw->ledger, "%s is ignored: %s", pass->name, obstacle);
+    if (obstacle)
+        return obstacle;
+    obstacle = model_obstacle(arena, pass, rw->model);
     if (pass->is_feature &&
         provider_since(target->provider, pass->needs, NO_DTYPE) > target->version)
         obstacle = arena_printf(arena, "%s on ONNX Runtime %s does not have it",
@@ -88,6 +92,22 @@ static bool run_stage(const Stage *stage, Rewriter *rw)
     return ok;
 }
 
+static void list_opaque_nodes(const Model *model, Ledger *ledger)
+{
+    Arena *arena = &ledger->arena;
+    EACH_GRAPH (graph, model) {
+        EACH_NODE (node, graph) {
+            if (!node->opacity)
+                continue;
+            Refusal refusal = {
+                .node = arena_printf(arena, "%s", node_label(node)),
+                .reason = arena_printf(arena, "this %s is not understood: %s", node->type, node->opacity),
+                .layer = NO_LAYER};
+            PUSH(arena, &ledger->opaque, refusal);
+        }
+    }
+}
+
 bool run_pipeline(Stages stages, const Selection *selection, Model *model, const Settings *settings,
                   Ledger *ledger, Error *err)
 {
@@ -96,10 +116,12 @@ bool run_pipeline(Stages stages, const Selection *selection, Model *model, const
     EACH (stage, stages) {
         rw.tally = tally_for(stage->pass, selection, &rw);
         rw.is_insisted_on = is_among(selection->only, stage->pass->name);
+        rw.is_required = is_among(selection->require, stage->pass->name);
         if (!rw.tally->idle && !run_stage(stage, &rw))
             return false;
         if (selection->checks_model)
             check_model(model);
     }
+    list_opaque_nodes(model, ledger);
     return true;
 }

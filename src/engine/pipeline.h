@@ -22,7 +22,7 @@ typedef struct Stage {
 typedef VEC(const Stage) Stages;
 
 typedef struct Selection {
-    Strings features, skip, only;
+    Strings features, skip, only, require;
     Strings typed;     /* the options of passes that were given */
     bool checks_model; /* assert the model's invariants after every stage */
 } Selection;

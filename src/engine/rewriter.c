@@ -36,6 +36,19 @@ void add_remark(Rewriter *rw, const char *format, ...)
     va_end(args);
 }
 
+void add_notice(Rewriter *rw, const char *name, const char *format, ...)
+{
+    Arena *arena = &rw->ledger->arena;
+    va_list args;
+    va_start(args, format);
+    Refusal notice = {.node = arena_printf(arena, "%s", name),
+                      .reason = arena_vprintf(arena, format, args),
+                      .layer = NO_LAYER,
+                      .is_notice = true};
+    va_end(args);
+    PUSH(arena, &rw->tally->remarks, notice);
+}
+
 bool suggest(Rewriter *rw, const char *format, ...)
 {
     va_list args;
@@ -85,6 +98,39 @@ bool supports(Rewriter *rw, Capability capability, Dtype dtype)
                                     (*other)->name)
                           : suggest(rw, "--ep %s", (*other)->name);
     return false;
+}
+
+bool supports_all(Rewriter *rw, Needs needs)
+{
+    for (int i = 0; i < needs.count; i++)
+        if (!supports(rw, needs.capabilities[i], needs.dtype))
+            return false;
+    return true;
+}
+
+bool gains_from(Rewriter *rw, Capability capability, Dtype dtype)
+{
+    const Target *target = &rw->settings->target;
+    if (!supports(rw, capability, dtype))
+        return false;
+    if (rw->is_required || target_gains(target, capability, dtype))
+        return true;
+    Version since = target->provider->slow_from[capability][dtype];
+    decline(rw, "%s gains nothing from %s for %s%s%s", target->provider->name,
+            capability_meaning(capability), dtype_name(dtype),
+            since > OLDEST_RUNTIME ? " since ONNX Runtime " : "",
+            since > OLDEST_RUNTIME ? format_version(rw->arena, since) : "");
+    return suggest(rw, "--require %s", rw->tally->pass);
+}
+
+bool rely_on(Rewriter *rw, Capability capability, Dtype dtype)
+{
+    const Target *target = &rw->settings->target;
+    if (!target_can(target, capability, dtype))
+        return false;
+    rw->ledger->relied_on_release =
+        MAX(rw->ledger->relied_on_release, provider_since(target->provider, capability, dtype));
+    return true;
 }
 
 bool fits_target(Rewriter *rw, uint64_t size)

@@ -3,7 +3,7 @@
 
 #include "engine/ledger.h"
 #include "ir/edit.h"
-#include "target/table.h"
+#include "target/needs.h"
 #include "weights/quantize.h"
 
 typedef struct Settings {
@@ -13,6 +13,8 @@ typedef struct Settings {
     int64_t max_seq_len;
     bool wants_static_cache;
     Dtype dtype;          /* to convert to, or NO_DTYPE */
+    Strings dtype_exclude;
+    bool keeps_io_types;
     const Format *format; /* to quantize to, or NULL */
     int64_t block_size;
     Strings quantize_exclude;
@@ -41,6 +43,7 @@ typedef struct Rewriter {
     Ledger *ledger;
     Tally *tally;
     bool is_insisted_on; /* the pass was named in --only */
+    bool is_required;    /* it was named in --require */
     Arena *arena;        /* until the pass ends */
     Map shared;          /* see engine/build.h */
     Node *root;          /* the node being rewritten; new nodes go before it */
@@ -62,6 +65,8 @@ void apply_rule(Rewriter *rw, Rule *rule);
 bool decline(Rewriter *rw, const char *format, ...) PRINTF(2, 3);
 /* Records a part of rw->root that is left, though the rest is taken. */
 void add_remark(Rewriter *rw, const char *format, ...) PRINTF(2, 3);
+/* A remark about a weight, an input or an output, which the summary shows too. */
+void add_notice(Rewriter *rw, const char *name, const char *format, ...) PRINTF(3, 4);
 /* Adds to the last refusal what would help. Always false. */
 bool suggest(Rewriter *rw, const char *format, ...) PRINTF(2, 3);
 /* Records that rw->root is as the pass would make it. Always false. */
@@ -71,6 +76,12 @@ void warn_if_fruitless(Rewriter *rw, const char *otherwise);
 
 /* Whether the target has the capability; declines if not. */
 bool supports(Rewriter *rw, Capability capability, Dtype dtype);
+bool supports_all(Rewriter *rw, Needs needs);
+/* The same, and whether making it pays there. --require waives that. */
+bool gains_from(Rewriter *rw, Capability capability, Dtype dtype);
+/* Whether the target has a capability that does not show in the result, such as an accuracy. If so,
+ * the release that brought it becomes the oldest that the result is for. */
+bool rely_on(Rewriter *rw, Capability capability, Dtype dtype);
 /* Whether the target takes a tensor of this size; declines if not. */
 bool fits_target(Rewriter *rw, uint64_t size);
 

@@ -1,5 +1,6 @@
 #include "ir/classify.h"
 
+#include "base/text.h"
 #include "ir/conform.h"
 
 #include <inttypes.h>
@@ -23,6 +24,17 @@ void refresh_schema(Node *node)
         node->schema = history.at;
 }
 
+/* Runtimes differ on what a 2 means in these. */
+static bool is_odd_flag(const Attr *attr)
+{
+    static const char *flags[] = {
+        "allowzero", "causal", "do_rotary", "exclusive", "fmod", "interleaved", "is_causal", "keepdims",
+        "noop_with_empty_axes", "reverse", "rotary_interleaved", "transA", "transB", "transBatchA",
+        "transBatchB", "upper"};
+    return attr->kind == ATTR_INT && attr->i != 0 && attr->i != 1 &&
+           is_among((Strings){.at = flags, .count = COUNT(flags)}, attr->name);
+}
+
 static bool is_understood(const Node *node, Error *why)
 {
     const Schema *schema = node->schema;
@@ -33,7 +45,9 @@ static bool is_understood(const Node *node, Error *why)
         schema->opset > REVIEWED_OPSET)
         return fail(why, "its meaning in opset %" PRId64 " is not known", node->schema_opset);
     EACH (attr, node->attrs)
-        if (!op_knows_attr(node->op, attr->name) && !is_default(schema, attr))
+        if (is_odd_flag(attr))
+            return fail(why, "its attribute '%s' is neither 0 nor 1", attr->name);
+        else if (!op_knows_attr(node->op, attr->name) && !is_default(schema, attr))
             return fail(why, "its attribute '%s' is not known", attr->name);
     for (int i = 0; i < node->input_count; i++) {
         const Parameter *parameter = parameter_at(schema->inputs, i);

@@ -211,6 +211,13 @@ void declare_size(Value *port, int axis, int64_t size)
     declare(port, NO_DTYPE, axis, size);
 }
 
+void describe_dtype(Value *value)
+{
+    if (value->described)
+        value->described =
+            edited(&value->graph->model->arena, value->described, value->type.dtype, -1, 0);
+}
+
 void inherit_name(Value *heir, Value *value)
 {
     heir->name = value->name;

@@ -33,6 +33,8 @@ void redirect_use(Use *use, Value *value);
 /* Change what a graph input or output is declared as. Its value_info goes. */
 void declare_dtype(Value *port, Dtype dtype);
 void declare_size(Value *port, int axis, int64_t size);
+/* Brings the value_info, if there is any, up to the value's element type. */
+void describe_dtype(Value *value);
 
 /* `heir` takes the name and value_info of `value`, which gets a fresh name. */
 void inherit_name(Value *heir, Value *value);

@@ -192,7 +192,7 @@ static void drop_functions(Model *model, const Map *inlined, Arena *scratch)
     model->functions = functions;
 }
 
-bool inline_calls(Model *model, bool (*is_wanted)(const Function *), size_t *count, Error *err)
+bool inline_calls(Model *model, WantsInlined *is_wanted, void *context, Error *err)
 {
     Arena scratch = {0};
     Map inlined = {&scratch};
@@ -202,8 +202,8 @@ bool inline_calls(Model *model, bool (*is_wanted)(const Function *), size_t *cou
     for (int depth = 0; ok && next < model->nodes.count; depth++) {
         for (size_t end = model->nodes.count; ok && next < end; next++) {
             Node *call = model->nodes.at[next];
-            const Function *function = call->erased ? NULL : function_called_by(call);
-            if (!function || !function->body || !gives_outputs(call) || !is_wanted(function))
+            const Function *function = call->erased ? NULL : call->function;
+            if (!function || !function->body || !gives_outputs(call) || !is_wanted(call, context))
                 continue;
             if (depth == DEEPEST_CALL || model->nodes.count > most) {
                 ok = fail(err,
@@ -214,7 +214,6 @@ bool inline_calls(Model *model, bool (*is_wanted)(const Function *), size_t *cou
             }
             inline_call(call);
             *map_slot(&inlined, &function->origin, sizeof(void *)) = call;
-            ++*count;
         }
     }
     if (inlined.count)

@@ -11,7 +11,9 @@ enum { DEEPEST_CALL = 100, MOST_INLINED_NODES = 1 << 21 };
  * function must have a body. */
 Graph *instantiate_call(const Node *call, Model *library);
 
-/* Replaces each call that `is_wanted` by its function's body, and drops the functions that this
- * leaves uncalled. Adds the number of calls to *count. */
-MUST_CHECK bool inline_calls(Model *model, bool (*is_wanted)(const Function *), size_t *count,
-                             Error *err);
+/* Asked of each node that has a local function of its name, even if a runtime has that operator. */
+typedef bool WantsInlined(const Node *node, void *context);
+
+/* Replaces the wanted nodes by their functions' bodies, and drops the functions that this leaves
+ * uncalled. The new nodes have no types yet. */
+MUST_CHECK bool inline_calls(Model *model, WantsInlined *is_wanted, void *context, Error *err);

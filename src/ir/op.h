@@ -89,6 +89,7 @@ typedef enum OpTrait {
     ONNX(Pad, 1, 4, PLAIN, "mode pads value")                                                      \
     ONNX(Pow, 2, 2, BROADCASTS, "")                                                                \
     ONNX(QLinearConv, 1, 9, CONVOLVES, "auto_pad dilations group kernel_shape pads strides")       \
+    ONNX(QuantizeLinear, 2, 3, PLAIN, "axis block_size output_dtype precision saturate")           \
     ONNX(RMSNormalization, 2, 2, NORMALIZES, "axis epsilon stash_type")                            \
     ONNX(Range, 3, 3, PLAIN, "stash_type")                                                         \
     ONNX(Reciprocal, 1, 1, MAPS, "")                                                               \
@@ -104,6 +105,7 @@ typedef enum OpTrait {
     ONNX(ScatterND, 3, 3, PLAIN, "reduction")                                                      \
     ONNX(Shape, 1, 1, MEASURES, "end start")                                                       \
     ONNX(Sigmoid, 1, 1, MAPS, "")                                                                  \
+    ONNX(Sign, 1, 1, MAPS, "")                                                                     \
     ONNX(SimplifiedLayerNormalization, 2, 2, NORMALIZES, "axis epsilon stash_type")                \
     ONNX(Sin, 1, 1, MAPS, "")                                                                      \
     ONNX(Size, 1, 1, MEASURES, "")                                                                 \
@@ -130,7 +132,7 @@ typedef enum OpTrait {
     MS(FusedMatMul, FusedMatMul, 2, 2, MULTIPLIES, "alpha transA transB transBatchA transBatchB")  \
     MS(GatherBlockQuantized, GatherBlockQuantized, 3, 4, PLAIN,                                    \
          "bits block_size gather_axis quantize_axis")                                              \
-    MS(GroupQueryAttention, GroupQueryAttention, 1, 16, ATTENDS,                                   \
+    MS(GroupQueryAttention, GroupQueryAttention, 1, 17, ATTENDS,                                   \
          "causal do_rotary k_norm_epsilon k_quant_type kv_cache_bit_width kv_num_heads "           \
          "local_window_size num_heads q_norm_epsilon qk_norm_epsilon qk_output "                   \
          "rotary_interleaved scale sliding_window_cache smooth_softmax softcap v_quant_type")      \
@@ -184,6 +186,7 @@ enum {
     GQA_VALUE_SCALE,
     GQA_QUERY_NORM,
     GQA_KEY_NORM,
+    GQA_REAL_TOKENS, /* query_seqlens */
     GQA_INPUTS,
 };
 enum { ATTENTION_MASK = 3, ATTENTION_PAST_KEY, ATTENTION_PAST_VALUE, ATTENTION_LENGTHS };

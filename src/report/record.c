@@ -32,6 +32,7 @@ static void add_ledger(cJSON *document, const Ledger *ledger)
         add_refusals(item, "reasons", tally->left);
         add_refusals(item, "remarks", tally->remarks);
     }
+    add_refusals(document, "opaque", ledger->opaque);
     cJSON *assumptions = cJSON_AddArrayToObject(document, "assumptions");
     EACH (assumption, ledger->assumptions) {
         cJSON *item = add_item(assumptions);

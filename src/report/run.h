@@ -20,6 +20,7 @@ typedef struct Run {
     Target target;
     const char *target_reason;
     Version minimum_version;
+    const char *obstacle; /* why the target runs neither the input nor the result, or NULL */
     bool needs_ops_library;
     size_t nodes_before, nodes_after;
     uint64_t bytes_before, bytes_after;

@@ -47,13 +47,22 @@ void print_summary(Buffer *out, const Run *run)
 {
     Arena arena = {0};
     const Ledger *ledger = run->ledger;
-    print_row(out, "target", "%s (%s), ONNX Runtime %s or later", run->target.provider->name,
-              run->target_reason, format_version(&arena, run->minimum_version));
-    size_t left = 0, partly = 0;
+    if (run->obstacle)
+        print_row(out, "target", "%s (%s), which %s", run->target.provider->name,
+                  run->target_reason, run->obstacle);
+    else
+        print_row(out, "target", "%s (%s), ONNX Runtime %s or later", run->target.provider->name,
+                  run->target_reason, format_version(&arena, run->minimum_version));
+    size_t left = ledger->opaque.count, partly = 0;
     EACH (tally, ledger->tallies) {
         print_tally(out, &arena, *tally);
         left += (*tally)->left.count;
-        partly += (*tally)->remarks.count;
+        EACH (remark, (*tally)->remarks) {
+            if (remark->is_notice)
+                print_row(out, "", "%s", remark->reason);
+            else
+                partly++;
+        }
     }
     print_errors(out, ledger);
     if (left)
@@ -108,7 +117,10 @@ static void print_groups(Buffer *out, Arena *arena, const char *pass, const char
     Map by_reason = {arena};
     VEC(Group *) groups = {0};
     EACH (refusal, refusals) {
-        void **slot = map_name_slot(&by_reason, without_names(arena, refusal->reason));
+        /* Each notice names something of its own. */
+        void **slot = map_name_slot(&by_reason, refusal->is_notice
+                                                    ? refusal->reason
+                                                    : without_names(arena, refusal->reason));
         if (!*slot)
             PUSH(arena, &groups, *slot = arena_copy(arena, &(Group){refusal}, 1, sizeof(Group)));
         Group *group = *slot;
@@ -136,5 +148,12 @@ void print_explanation(Buffer *out, const Tally *tally)
     Arena arena = {0};
     print_groups(out, &arena, tally->pass, "left", tally->left);
     print_groups(out, &arena, tally->pass, "left part of", tally->remarks);
+    arena_free(&arena);
+}
+
+void print_opaque_nodes(Buffer *out, const Ledger *ledger)
+{
+    Arena arena = {0};
+    print_groups(out, &arena, "every pass", "left", ledger->opaque);
     arena_free(&arena);
 }

@@ -1,6 +1,7 @@
 #include "schema/schema.h"
 
 #include "base/text.h"
+#include "schema/search.h"
 
 #define ITEMS(Type, ...)                                                                           \
     {                                                                                              \
@@ -40,29 +41,18 @@ bool is_onnx_domain(const char *domain)
     return !*domain || equals(domain, "ai.onnx");
 }
 
-static int compare_to(const Schema *schema, const char *domain, const char *name)
+static int compare_names(const void *row, const void *key)
 {
-    int order = strcmp(schema->domain, domain);
-    return order ? order : strcmp(schema->name, name);
+    const Schema *left = row, *right = key;
+    int order = strcmp(left->domain, right->domain);
+    return order ? order : strcmp(left->name, right->name);
 }
 
 Schemas schemas_of(const char *domain, const char *name)
 {
-    if (is_onnx_domain(domain))
-        domain = "";
-    size_t first = 0;
-    for (size_t end = COUNT(schemas); first < end;) {
-        size_t middle = (first + end) / 2;
-        if (compare_to(&schemas[middle], domain, name) < 0)
-            first = middle + 1;
-        else
-            end = middle;
-    }
-    Schemas history = {.at = schemas + first};
-    while (first + history.count < COUNT(schemas) &&
-           compare_to(&history.at[history.count], domain, name) == 0)
-        history.count++;
-    return history;
+    Schema key = {.domain = is_onnx_domain(domain) ? "" : domain, .name = name};
+    Range range = equal_range(schemas, COUNT(schemas), sizeof *schemas, &key, compare_names);
+    return (Schemas){.at = schemas + range.first, .count = range.count};
 }
 
 const Schema *schema_in_force(Schemas history, int64_t opset, Version release)

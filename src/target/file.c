@@ -4,25 +4,38 @@
 
 enum { FORMAT_VERSION = 1, MOST_PROVIDERS = 256 };
 
+static cJSON *add_row(cJSON *rows, Capability capability)
+{
+    cJSON *row = cJSON_CreateObject();
+    cJSON_AddItemToArray(rows, row);
+    cJSON_AddStringToObject(row, "capability", capability_name(capability));
+    cJSON_AddArrayToObject(row, "types");
+    return row;
+}
+
+/* One row for each group of types that share their releases. */
 static void add_rows(cJSON *rows, Arena *arena, const Provider *provider, Capability capability)
 {
-    const Version *since = provider->since[capability];
-    unsigned done = 0;
+    const Version *since = provider->since[capability], *slow = provider->slow_from[capability];
+    Dtypes done = 0;
     for (Dtype first = 0; first < DTYPE_COUNT; first++) {
-        if (since[first] == NEVER || done >> first & 1)
+        if (since[first] == NEVER || has_dtype(done, first))
             continue;
-        cJSON *row = cJSON_CreateObject();
-        cJSON_AddItemToArray(rows, row);
-        cJSON_AddStringToObject(row, "capability", capability_name(capability));
-        cJSON *types = cJSON_AddArrayToObject(row, "types");
+        cJSON *row = add_row(rows, capability), *types = cJSON_GetObjectItem(row, "types");
         for (Dtype dtype = first; dtype < DTYPE_COUNT; dtype++) {
-            if (since[dtype] == since[first]) {
+            if (since[dtype] == since[first] && slow[dtype] == slow[first]) {
                 cJSON_AddItemToArray(types, cJSON_CreateString(dtype_name(dtype)));
-                done |= 1U << dtype;
+                done |= DTYPE_BIT(dtype);
             }
         }
         cJSON_AddStringToObject(row, "since", format_version(arena, since[first]));
+        if (slow[first] != NEVER)
+            cJSON_AddStringToObject(row, "slow_from", format_version(arena, slow[first]));
     }
+    /* Without a row, a copy of the provider would have it. */
+    if (!done && capability >= FIRST_USUAL_CAPABILITY)
+        cJSON_AddStringToObject(add_row(rows, capability), "since",
+                                format_version(arena, OLDEST_RUNTIME));
 }
 
 cJSON *table_to_json(const Table *table)
@@ -62,30 +75,39 @@ static bool read_capability(Reader *reader, const cJSON *row, Capability *capabi
                      join(reader->table->arena, names, ", "));
 }
 
+static bool read_version(Reader *reader, const cJSON *item, Version *version)
+{
+    return !item || (cJSON_IsString(item) && parse_version(item->valuestring, version)) ||
+           json_fail(&reader->json, item, reader->err,
+                     "must be a version in quotes, such as \"1.30\"");
+}
+
 /* `cleared` has a bit for each capability whose built-in rows are gone already. */
 static bool read_row(Reader *reader, const cJSON *row, Provider *provider, uint64_t *cleared)
 {
     const Json *json = &reader->json;
-    const cJSON *types = json_get(row, "types"), *since = json_get(row, "since");
+    const cJSON *types = json_get(row, "types");
     Capability capability;
-    Version version = OLDEST_RUNTIME;
-    if (!json_check_keys(json, row, "capability, types, since", reader->err) ||
-        !read_capability(reader, row, &capability))
+    Version version = OLDEST_RUNTIME, slow_from = NEVER;
+    if (!json_check_keys(json, row, "capability, types, since, slow_from", reader->err) ||
+        !read_capability(reader, row, &capability) ||
+        !read_version(reader, json_get(row, "since"), &version) ||
+        !read_version(reader, json_get(row, "slow_from"), &slow_from))
         return false;
-    if (since && !(cJSON_IsString(since) && parse_version(since->valuestring, &version)))
-        return json_fail(json, since, reader->err, "must be a version in quotes, such as \"1.30\"");
     if (!cJSON_IsArray(types))
         return json_fail(json, types ? types : row, reader->err,
                          "needs 'types', a list such as [\"f16\"]");
     for (Dtype dtype = 0; dtype < DTYPE_COUNT && !(*cleared >> capability & 1); dtype++)
         provider->since[capability][dtype] = NEVER;
     *cleared |= (uint64_t)1 << capability;
+    provider->is_overridden[capability] = true;
     for (const cJSON *type = types->child; type; type = type->next) {
         Dtype dtype = cJSON_IsString(type) ? dtype_named(type->valuestring) : NO_DTYPE;
         if (!dtype)
             return json_fail(json, type, reader->err,
                              "may hold only element types, such as \"f32\", \"f16\" and \"bf16\"");
         provider->since[capability][dtype] = MIN(provider->since[capability][dtype], version);
+        provider->slow_from[capability][dtype] = slow_from;
     }
     return true;
 }

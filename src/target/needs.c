@@ -1,6 +1,10 @@
 #include "target/needs.h"
 
+#include "analysis/shapes.h"
 #include "base/text.h"
+
+enum { WIDEST_USUAL_HEAD = 256, LARGEST_USUAL_BLOCK = 128, INT8_ACTIVATIONS = 4 };
+enum { LAYER_NORM_OPSET = 17 };
 
 static void need_if(Needs *needs, bool condition, Capability capability)
 {
@@ -8,57 +12,172 @@ static void need_if(Needs *needs, bool condition, Capability capability)
         needs->capabilities[needs->count++] = capability;
 }
 
+static Needs just(Capability capability, Dtype dtype)
+{
+    return (Needs){.dtype = dtype, .count = 1, .capabilities = {capability}};
+}
+
+static Dtype input_dtype(const Node *node, int index)
+{
+    return input(node, index) ? input(node, index)->type.dtype : NO_DTYPE;
+}
+
+/* Whether a value is made from constants and sizes alone. `budget` bounds the search. */
+static bool comes_from_sizes(const Value *value, int *budget)
+{
+    if (!value || constant_of(value))
+        return true;
+    const Node *node = value->producer;
+    if (!node || has_subgraphs(node) || --*budget < 0)
+        return false;
+    for (int i = 0; !op_is(node->op, MEASURES) && i < node->input_count; i++)
+        if (!comes_from_sizes(input(node, i), budget))
+            return false;
+    return true;
+}
+
+GqaForm gqa_form(const Node *gqa)
+{
+    const Value *past = input(gqa, GQA_PAST_KEY), *result = output(gqa, 0);
+    Dim size = result ? dim_div(last_dim(result), dim_of(attr_int(gqa, "num_heads", 0)))
+                      : dim_unknown();
+    if (!dim_is_number(size) && past)
+        size = last_dim(past);
+    return (GqaForm){
+        .dtype = input_dtype(gqa, GQA_QUERY),
+        .head_size = dim_is_number(size) ? size.constant : 0,
+        .is_packed = !input(gqa, GQA_KEY),
+        .rotates = attr_int(gqa, "do_rotary", 0),
+        .has_window = attr_int(gqa, "local_window_size", -1) > 0,
+        .has_softcap = attr_float(gqa, "softcap", 0) != 0,
+        .has_sinks = input(gqa, GQA_SINK),
+        .has_norms = input(gqa, GQA_QUERY_NORM),
+        .has_fp8_cache = input_dtype(gqa, GQA_PAST_KEY) == F8E4M3,
+        .cache_grows = past && !(past->type.rank == 4 && dim_is_number(past->type.dims[2])),
+        .takes_padding = !comes_from_sizes(input(gqa, GQA_LAST_SLOTS), &(int){32}),
+    };
+}
+
+Needs gqa_needs(GqaForm form)
+{
+    Needs needs = just(CAN_GQA, form.dtype);
+    bool has_wide_heads = form.head_size > WIDEST_USUAL_HEAD;
+    need_if(&needs, form.is_packed, CAN_GQA_PACKED);
+    need_if(&needs, form.rotates, CAN_GQA_ROTARY);
+    need_if(&needs, form.has_window, CAN_GQA_WINDOW);
+    need_if(&needs, form.has_softcap, CAN_GQA_SOFTCAP);
+    need_if(&needs, form.has_sinks, CAN_GQA_SINK);
+    need_if(&needs, form.has_norms, CAN_GQA_NORMS);
+    need_if(&needs, form.has_norms && form.is_packed, CAN_GQA_PACKED_NORMS);
+    need_if(&needs, form.has_fp8_cache, CAN_FP8_CACHE);
+    need_if(&needs, form.has_fp8_cache && has_wide_heads, CAN_FP8_WIDE_HEADS);
+    need_if(&needs, has_wide_heads, CAN_GQA_WIDE_HEADS);
+    need_if(&needs, form.cache_grows, CAN_GQA_GROWING_CACHE);
+    need_if(&needs, form.takes_padding, CAN_GQA_PADDING);
+    return needs;
+}
+
+Needs nbits_needs(NbitsForm form)
+{
+    Needs needs = just(CAN_MATMUL_NBITS, form.dtype);
+    bool fills_rows = form.block > 0 && form.inputs % form.block == 0 &&
+                      form.inputs / form.block % 2 == 0;
+    need_if(&needs, !fills_rows, CAN_NBITS_PADDED_ROWS);
+    need_if(&needs, form.block > LARGEST_USUAL_BLOCK, CAN_NBITS_LARGE_BLOCKS);
+    need_if(&needs, form.rounds_activations, CAN_NBITS_ACCURACY);
+    return needs;
+}
+
+Needs norm_needs(Op op, const Value *x)
+{
+    bool is_early = op == OP_SimplifiedLayerNormalization ||
+                    model_opset(x->graph->model, "") < LAYER_NORM_OPSET;
+    Needs needs = {.dtype = x->type.dtype};
+    need_if(&needs, op == OP_LayerNormalization, CAN_LAYER_NORM);
+    need_if(&needs, op == OP_RMSNormalization, CAN_RMS_NORM);
+    need_if(&needs, op == OP_RMSNormalization && x->type.rank == 4, CAN_RMS_NORM_OF_HEADS);
+    need_if(&needs, is_early, CAN_EARLY_NORMS);
+    return needs;
+}
+
+static Needs lookup_needs(const Node *node)
+{
+    Needs needs = just(CAN_GATHER_QUANTIZED, input_dtype(node, 2));
+    Dim blocks = input(node, 2) ? last_dim(input(node, 2)) : dim_unknown();
+    int64_t per_byte = 8 / MAX(attr_int(node, "bits", 4), 1);
+    need_if(&needs,
+            input_dtype(node, 3) == U8 && per_byte > 1 && dim_is_number(blocks) &&
+                blocks.constant % per_byte != 0,
+            CAN_GATHER_ODD_BLOCKS);
+    return needs;
+}
+
+static Needs other_needs(const Node *node, Dtype dtype)
+{
+    if (!equals(node->domain, MS_DOMAIN) || function_called_by(node))
+        return (Needs){.dtype = dtype};
+    if (equals(node->type, "QuantizeLinear") || equals(node->type, "DequantizeLinear"))
+        return just(CAN_MS_QUANTIZERS, input_dtype(node, 1));
+    return just(CAN_MS_OTHER, dtype_is_float(dtype) ? dtype : NO_DTYPE);
+}
+
 Needs node_needs(const Node *node)
 {
-    Needs needs = {input(node, 0) ? input(node, 0)->type.dtype : NO_DTYPE};
-    switch (node->op) {
-    case OP_GroupQueryAttention:
-        need_if(&needs, true, CAN_GQA);
-        need_if(&needs, !input(node, GQA_KEY), CAN_GQA_PACKED);
-        need_if(&needs, attr_int(node, "do_rotary", 0), CAN_GQA_ROTARY);
-        need_if(&needs, attr_int(node, "local_window_size", -1) > 0, CAN_GQA_WINDOW);
-        need_if(&needs, attr_float(node, "softcap", 0) != 0, CAN_GQA_SOFTCAP);
-        need_if(&needs, input(node, GQA_SINK), CAN_GQA_SINK);
-        need_if(&needs, input(node, GQA_QUERY_NORM), CAN_GQA_NORMS);
-        need_if(&needs,
-                input(node, GQA_PAST_KEY) && input(node, GQA_PAST_KEY)->type.dtype == F8E4M3,
-                CAN_FP8_CACHE);
-        break;
-    case OP_SkipLayerNormalization:
-    case OP_SkipSimplifiedLayerNormalization: need_if(&needs, true, CAN_SKIP_NORM); break;
-    case OP_SimplifiedLayerNormalization: need_if(&needs, true, CAN_EARLY_NORMS); break;
+    Dtype dtype = input_dtype(node, 0);
+    Needs needs = {.dtype = dtype};
+    Op op = input(node, 0) ? named_op(node) : OP_UNKNOWN;
+    switch (op) {
+    case OP_GroupQueryAttention: return gqa_needs(gqa_form(node));
+    case OP_MatMulNBits:
+        return nbits_needs((NbitsForm){
+            .dtype = dtype,
+            .inputs = attr_int(node, "K", 0),
+            .block = attr_int(node, "block_size", 0),
+            .rounds_activations = attr_int(node, "accuracy_level", 0) == INT8_ACTIVATIONS,
+        });
     case OP_LayerNormalization:
-        need_if(&needs, model_opset(node->graph->model, "") < 17, CAN_EARLY_NORMS);
-        break;
+    case OP_RMSNormalization:
+    case OP_SimplifiedLayerNormalization: return norm_needs(op, input(node, 0));
+    case OP_GatherBlockQuantized: return lookup_needs(node);
+    case OP_SkipLayerNormalization:
+    case OP_SkipSimplifiedLayerNormalization: return just(CAN_SKIP_NORM, dtype);
+    case OP_Gelu: return just(CAN_GELU, dtype);
+    case OP_BiasGelu:
+    case OP_FastGelu:
+    case OP_MsGelu:
+    case OP_QuickGelu: return just(CAN_MS_GELU, dtype);
+    case OP_Attention: return just(CAN_ATTENTION, dtype);
+    case OP_RotaryEmbedding: return just(CAN_ROTARY, dtype);
+    case OP_TensorScatter: return just(CAN_TENSOR_SCATTER, dtype_is_float(dtype) ? dtype : NO_DTYPE);
+    case OP_FusedMatMul: return just(CAN_FUSED_MATMUL, dtype);
+    case OP_MatMulFp4: return just(CAN_MATMUL_FP4, dtype);
+    case OP_MatMulFp8: return just(CAN_MATMUL_FP8, dtype);
+    case OP_QuantizedMatMul: return just(CAN_SPLIT_K, dtype);
+    case OP_RouterMatMul: return just(CAN_ROUTER, dtype);
     case OP_MatMul:
-    case OP_Gemm:
-        need_if(&needs, dtype_is_float(needs.dtype) && needs.dtype != F64, CAN_MATMUL);
-        break;
-    case OP_Attention: need_if(&needs, true, CAN_ATTENTION); break;
-    case OP_RotaryEmbedding: need_if(&needs, true, CAN_ROTARY); break;
-    case OP_TensorScatter: need_if(&needs, true, CAN_TENSOR_SCATTER); break;
-    case OP_FusedMatMul: need_if(&needs, true, CAN_FUSED_MATMUL); break;
-    case OP_MatMulFp4: need_if(&needs, true, CAN_MATMUL_FP4); break;
-    case OP_MatMulFp8: need_if(&needs, true, CAN_MATMUL_FP8); break;
-    case OP_GatherBlockQuantized:
-        needs.dtype = input(node, 2)->type.dtype;
-        need_if(&needs, true, CAN_GATHER_QUANTIZED);
-        break;
+    case OP_Gemm: need_if(&needs, dtype_is_float(dtype) && dtype != F64, CAN_MATMUL); return needs;
+    case OP_ScatterElements:
+    case OP_ScatterND:
+        need_if(&needs,
+                dtype_is_float(dtype) && !equals(attr_string(node, "reduction", "none"), "none"),
+                CAN_SCATTER_REDUCE);
+        return needs;
     case OP_DequantizeLinear:
         need_if(&needs,
-                attr_int(node, "block_size", 0) && dtype_bits(needs.dtype) && needs.dtype != I4 &&
-                    needs.dtype != I8,
+                attr_int(node, "block_size", 0) &&
+                    (dtype == U4 || dtype == U8 || dtype == F8E4M3 || dtype == F4E2M1),
                 CAN_DEQUANTIZE);
-        break;
-    case OP_MatMulNBits: need_if(&needs, true, CAN_MATMUL_NBITS); break;
-    case OP_QuantizedMatMul: need_if(&needs, true, CAN_SPLIT_K); break;
-    case OP_RouterMatMul: need_if(&needs, true, CAN_ROUTER); break;
-    case OP_RMSNormalization: need_if(&needs, input(node, 0)->type.rank == 4, CAN_RMS_NORM); break;
-    default:
-        need_if(&needs, equals(node->domain, MS_DOMAIN), CAN_MS_OTHER);
-        needs.dtype = dtype_is_float(needs.dtype) ? needs.dtype : NO_DTYPE;
+        return needs;
+    default: return other_needs(node, dtype);
     }
-    return needs;
+}
+
+bool target_has_all(const Target *target, Needs needs)
+{
+    for (int i = 0; i < needs.count; i++)
+        if (!target_can(target, needs.capabilities[i], needs.dtype))
+            return false;
+    return true;
 }
 
 Capability capability_for(const Format *format)
@@ -75,36 +194,4 @@ bool uses_own_operators(const Model *model)
             if (equals(node->domain, OWN_DOMAIN))
                 return true;
     return false;
-}
-
-Support support_for(const Model *model, const Provider *provider)
-{
-    Support support = {model_opset(model, "") > 25 ? VERSION(1, 26) : OLDEST_RUNTIME};
-    EACH_GRAPH (graph, model) {
-        EACH_NODE (node, graph) {
-            Needs needs = node_needs(node);
-            for (int i = 0; i < needs.count; i++) {
-                Version since = provider_since(provider, needs.capabilities[i], needs.dtype);
-                if (since != NEVER)
-                    support.since = MAX(support.since, since);
-                else if (!support.obstacle)
-                    support = (Support){support.since, node, needs.capabilities[i], needs.dtype};
-            }
-        }
-        EACH (value, graph->initializers)
-            support.has_large_tensor |=
-                provider->largest_tensor && (*value)->tensor->size > provider->largest_tensor;
-    }
-    return support;
-}
-
-const char *why_unsupported(Arena *arena, const Provider *provider, Support support)
-{
-    if (support.obstacle)
-        return arena_printf(arena, "lacks %s%s%s", capability_meaning(support.lacking),
-                            support.dtype ? " for " : "",
-                            support.dtype ? dtype_name(support.dtype) : "");
-    return support.has_large_tensor ? arena_printf(arena, "takes no tensor above %s",
-                                                   format_size(arena, provider->largest_tensor))
-                                    : NULL;
 }

@@ -1,4 +1,5 @@
-/* What a model asks of a provider, beyond the plain operators that all have. */
+/* The capabilities that a node asks of a provider. A pass that is about to make a node describes it
+ * by the same forms that an existing node is read into, so making and keeping ask one question. */
 #pragma once
 
 #include "ir/ir.h"
@@ -8,26 +9,38 @@
 typedef struct Needs {
     Dtype dtype;
     int count;
-    Capability capabilities[8];
+    Capability capabilities[16]; /* the operator's own comes first */
 } Needs;
 
 /* The node must be typed. */
 Needs node_needs(const Node *node);
+
+bool target_has_all(const Target *target, Needs needs);
+
+typedef struct GqaForm {
+    Dtype dtype;
+    int64_t head_size; /* 0 if it is not known */
+    bool is_packed, rotates, has_window, has_softcap, has_sinks, has_norms, has_fp8_cache;
+    bool cache_grows;
+    bool takes_padding; /* rows may differ in length */
+} GqaForm;
+
+GqaForm gqa_form(const Node *gqa);
+Needs gqa_needs(GqaForm form);
+
+typedef struct NbitsForm {
+    Dtype dtype;
+    int64_t inputs, block;
+    bool rounds_activations; /* accuracy_level=4 */
+} NbitsForm;
+
+Needs nbits_needs(NbitsForm form);
+
+/* For LayerNormalization, RMSNormalization or SimplifiedLayerNormalization of `x`. */
+Needs norm_needs(Op op, const Value *x);
 
 /* The runtime's own operator for weights of a format. */
 Capability capability_for(const Format *format);
 
 /* Whether the model loads only with librewrite_ops.so. */
 bool uses_own_operators(const Model *model);
-
-typedef struct Support {
-    Version since;        /* the oldest runtime that has all that the provider ever has of it */
-    const Node *obstacle; /* the first node that the provider cannot run, or NULL */
-    Capability lacking;
-    Dtype dtype;
-    bool has_large_tensor;
-} Support;
-
-Support support_for(const Model *model, const Provider *provider);
-/* "lacks MatMulNBits for f16", or NULL if the provider can run the model. */
-const char *why_unsupported(Arena *arena, const Provider *provider, Support support);

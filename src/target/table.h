@@ -3,9 +3,9 @@
 #pragma once
 
 #include "base/error.h"
-#include "schema/schema.h"
+#include "target/kernels.h"
 
-/* X(enumerator, name, meaning) */
+/* X(enumerator, name, meaning). A provider has none of these unless the table says so. */
 /* clang-format off */
 #define CAPABILITIES(X)                                                                            \
     X(GQA, "gqa", "GroupQueryAttention")                                                           \
@@ -35,12 +35,35 @@
     X(DEQUANTIZE, "dequantize", "DequantizeLinear in blocks")                                      \
     X(FP8_CACHE, "fp8-kv-cache", "an fp8 cache in GroupQueryAttention")                            \
     X(GQA_COMPUTED_TOTAL, "gqa-computed-total", "a total length computed from the mask")           \
+    X(MS_QUANTIZERS, "ms-quantizers", "com.microsoft QuantizeLinear and DequantizeLinear")         \
     X(MS_OTHER, "ms-other", "other com.microsoft operators")                                       \
     X(SPLIT_K, "split-k", "our QuantizedMatMul")                                                   \
     X(ROUTER, "bf16x3-router", "our RouterMatMul")
 
+/* Forms of those operators that every provider takes, unless the table says that it does not. */
+#define USUAL_CAPABILITIES(X)                                                                      \
+    X(GQA_GROWING_CACHE, "gqa-growing-cache", "a growing cache in GroupQueryAttention")            \
+    X(GQA_PADDING, "gqa-padding", "padded rows in GroupQueryAttention")                            \
+    X(GQA_WIDE_HEADS, "gqa-wide-heads", "heads above 256 in GroupQueryAttention")                  \
+    X(GQA_PACKED_NORMS, "gqa-packed-qk-norm", "query and key norms with packed QKV")               \
+    X(GQA_ANY_GPU, "gqa-any-gpu", "sinks and an fp8 cache on every GPU")                           \
+    X(FP8_WIDE_HEADS, "fp8-wide-heads", "an fp8 cache with heads above 256")                       \
+    X(NORM_LARGE_MEAN, "norm-large-mean", "a LayerNormalization that takes large means")           \
+    X(SKIP_NORM_LARGE_MEAN, "skip-norm-large-mean", "a SkipLayerNormalization for large means")    \
+    X(RMS_NORM_OF_HEADS, "rms-norm-rank-4", "RMSNormalization of rank 4")                          \
+    X(NBITS_PADDED_ROWS, "nbits-padded-rows", "MatMulNBits with a partial or odd last block")      \
+    X(NBITS_LARGE_BLOCKS, "nbits-large-blocks", "MatMulNBits with blocks above 128")               \
+    X(NBITS_ACCURACY, "nbits-accuracy-4", "a correct MatMulNBits with accuracy_level=4")           \
+    X(GATHER_ODD_BLOCKS, "gather-odd-blocks", "GatherBlockQuantized with an odd block count")      \
+    X(SCATTER_REDUCE, "scatter-reduction", "a scatter with a reduction")                           \
+    X(UNREAD_INPUTS, "unread-inputs", "graph inputs that nothing reads")
+
 #define ENUMERATOR(enumerator, name, meaning) CAN_##enumerator,
-typedef enum Capability { CAPABILITIES(ENUMERATOR) CAPABILITY_COUNT } Capability;
+typedef enum Capability {
+    CAPABILITIES(ENUMERATOR) USUAL_CAPABILITIES(ENUMERATOR) CAPABILITY_COUNT,
+    FIRST_USUAL_CAPABILITY = CAN_GQA_GROWING_CACHE,
+    NO_CAPABILITY = CAPABILITY_COUNT,
+} Capability;
 #undef ENUMERATOR
 /* clang-format on */
 
@@ -49,8 +72,12 @@ const char *capability_meaning(Capability capability);
 
 typedef struct Provider {
     const char *name;
-    Version since[CAPABILITY_COUNT][DTYPE_COUNT]; /* the first release that has it, or NEVER */
-    uint64_t largest_tensor;                      /* in bytes; 0 for no limit */
+    Registry registry;
+    bool is_any_runtime;     /* it stands for the standard; its registry only dates what it has */
+    uint64_t largest_tensor; /* in bytes; 0 for no limit */
+    Version since[CAPABILITY_COUNT][DTYPE_COUNT];     /* the first release that has it, or NEVER */
+    Version slow_from[CAPABILITY_COUNT][DTYPE_COUNT]; /* the first where it does not pay, or NEVER */
+    bool is_overridden[CAPABILITY_COUNT];             /* by --ep-file */
 } Provider;
 
 typedef struct Table {
@@ -60,7 +87,7 @@ typedef struct Table {
 
 Table builtin_table(Arena *arena);
 Provider *find_provider(const Table *table, const char *name);
-/* A new provider can do nothing. */
+/* A new provider has only the usual capabilities. */
 Provider *add_provider(Table *table, const char *name);
 
 /* The first release with the capability for a type, or for any type if that is NO_DTYPE. */
@@ -78,4 +105,11 @@ typedef struct Target {
 static inline bool target_can(const Target *target, Capability capability, Dtype dtype)
 {
     return dtype && provider_since(target->provider, capability, dtype) <= target->version;
+}
+
+/* Whether a fusion that makes it is no slower than what it replaces. */
+static inline bool target_gains(const Target *target, Capability capability, Dtype dtype)
+{
+    return target_can(target, capability, dtype) &&
+           target->version < target->provider->slow_from[capability][dtype];
 }

@@ -49,10 +49,13 @@ static bool convert_run(const Tensor *tensor, char *out, const char *in, size_t 
     for (size_t done = 0, size; done < count; done += size) {
         size = MIN(CHUNK, count - done);
         widen(numbers, in + done * dtype_bits(from) / 8, from, size);
+        for (size_t i = 0; i < size && isfinite(tensor->convert.limit); i++)
+            if (fabsf(numbers[i]) > tensor->convert.limit && isfinite(numbers[i]))
+                numbers[i] = copysignf(tensor->convert.limit, numbers[i]);
         for (size_t i = 0; i < size; i++)
             if (fabsf(numbers[i]) >= limit && isfinite(numbers[i]))
-                return fail(err, "weight '%s' holds %g, which overflows %s", tensor->convert.name,
-                            numbers[i], dtype_name(to));
+                return fail(err, "weight '%s' holds %g, which overflows %s; try --dtype-exclude",
+                            tensor->convert.name, numbers[i], dtype_name(to));
         narrow(out + done * dtype_bits(to) / 8, to, numbers, size);
     }
     return true;
@@ -92,12 +95,19 @@ static bool read_converted(const Tensor *tensor, const Box *box, char *out, Erro
                           err);
 }
 
-const Tensor *tensor_convert(Arena *arena, const Tensor *tensor, Dtype dtype, const char *name)
+const Tensor *tensor_saturate(Arena *arena, const Tensor *tensor, Dtype dtype, const char *name,
+ float limit)
 {
     Tensor *result =
         tensor_computed(arena, dtype, tensor->rank, tensor->dims, read_converted, NULL);
     result->recipe = RECIPE_CONVERT;
     result->convert.of = tensor;
     result->convert.name = name;
+    result->convert.limit = limit;
     return result;
+}
+
+const Tensor *tensor_convert(Arena *arena, const Tensor *tensor, Dtype dtype, const char *name)
+{
+    return tensor_saturate(arena, tensor, dtype, name, INFINITY);
 }

@@ -12,3 +12,6 @@ double largest_float(Dtype dtype);
 
 /* A recipe that fails, naming the weight, if a finite element does not fit. */
 const Tensor *tensor_convert(Arena *arena, const Tensor *tensor, Dtype dtype, const char *name);
+/* The same, but finite elements beyond `limit`, on either side, become that. */
+const Tensor *tensor_saturate(Arena *arena, const Tensor *tensor, Dtype dtype, const char *name,
+                              float limit);

@@ -69,6 +69,7 @@ struct Tensor {
         struct {
             const Tensor *of;
             const char *name;
+            float limit;
         } convert;
         struct {
             const struct Family *family;

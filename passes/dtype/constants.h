@@ -1,0 +1,19 @@
+/* How large and how small the constants of a model are, and which only stand in for infinity. */
+#pragma once
+
+#include "engine/rewriter.h"
+
+/* Of the finite elements' absolute values. Both are 0 if all elements are 0 or not finite. */
+typedef struct Extremes {
+    double largest, smallest; /* `smallest` leaves out zeros */
+    bool is_mask_fill;        /* its largest elements only hide scores, or mean "no bound" */
+} Extremes;
+
+/* The tensor of a weight, of an overridable weight, or that a ConstantOfShape repeats; or NULL. */
+const Tensor *stored_floats(const Value *value);
+
+/* Fills `extremes` by value id, and clamps each stand-in for infinity to what `dtype` holds. */
+MUST_CHECK bool survey_constants(Rewriter *rw, Dtype dtype, Extremes *extremes);
+
+/* Whether an input is only ever added to the scores of a Softmax, and so may hold such stand-ins. */
+bool is_additive_mask(const Value *value);

@@ -1,0 +1,199 @@
+/* --dtype: choose.c decides, retype.c converts, and this file says what stayed. */
+#include "passes.h"
+
+#include "analysis/decoder.h"
+#include "base/text.h"
+#include "dtype/choose.h"
+#include "engine/opset.h"
+
+/* Where, If and Loop take bf16 from this opset on. */
+enum { BF16_OPSET = 16 };
+/* In bytes. A weight is also large if it is a good part of a small model. */
+enum { LARGE_WEIGHT = 16 << 10, SMALLEST_NAMED = 1 << 10, GOOD_PART = 20 };
+
+static bool has_matrix(const Node *node)
+{
+    for (int i = 0; i < node->input_count; i++) {
+        const Tensor *weight = input(node, i) ? input(node, i)->tensor : NULL;
+        if (weight && weight->rank >= 2 && is_convertible(weight->dtype))
+            return true;
+    }
+    return false;
+}
+
+static bool has_kernel_at(const Rewriter *rw, Judge *judge, const Node *node, int64_t opset)
+{
+    return judge_types_at(judge, node, opset).native_since <= rw->settings->target.version;
+}
+
+static int64_t newest_opset_of(Version version)
+{
+    Releases releases = known_releases();
+    int64_t opset = releases.at->newest_opset;
+    EACH (release, releases)
+        if (release->version <= version)
+            opset = release->newest_opset;
+    return opset;
+}
+
+/* The first opset from `opset` on in which a node with a weight can have bf16; or else `opset`. */
+static int64_t first_bf16_opset(const Rewriter *rw, Judge *judge, const Node *node, int64_t opset)
+{
+    /* The copy gets bf16 wherever the operator's newest version allows it. */
+    Node newest = *node;
+    newest.schema = schema_in_force(schemas_of("", node->type), newest_opset(), UNRELEASED);
+    const Node *copy = retyped_copy(rw->arena, &newest, BF16);
+    for (int64_t later = opset; later <= newest_opset_of(rw->settings->target.version); later++)
+        if (has_kernel_at(rw, judge, copy, later))
+            return later;
+    return opset;
+}
+
+/* Conv and the recurrent operators took bf16 late. The opset rises for their weights' sake, unless
+ * some node would lose its kernel by it. */
+static int64_t opset_for_bf16(const Rewriter *rw, Judge *judge)
+{
+    int64_t least = MAX(opset_of(rw), BF16_OPSET), best = least;
+    EACH_GRAPH (graph, rw->model)
+        EACH_NODE (node, graph)
+            if (node->schema && !*node->schema->domain && !node->keeps_dtype && has_matrix(node))
+                best = MAX(best, first_bf16_opset(rw, judge, node, least));
+    EACH_GRAPH (graph, rw->model)
+        EACH_NODE (node, graph)
+            if (best > least && is_onnx_domain(node->domain) &&
+                has_kernel_at(rw, judge, node, least) && !has_kernel_at(rw, judge, node, best))
+                return least;
+    return best;
+}
+
+static bool check_target(Rewriter *rw)
+{
+    const Target *target = &rw->settings->target;
+    Dtype dtype = rw->settings->dtype;
+    Strings able = {0};
+    EACH (provider, target->table->providers)
+        if (provider_since(*provider, CAN_MATMUL, dtype) != NEVER)
+            PUSH(rw->arena, &able, (*provider)->name);
+    return target_can(target, CAN_MATMUL, dtype) ||
+           fail(rw->err, "--dtype %s: %s has no MatMul for it; these have: %s", dtype_name(dtype),
+                target->provider->name, join(rw->arena, able, ", "));
+}
+
+static void name_kept_ports(Rewriter *rw, const Choice *choice, const Value *port, const char *side)
+{
+    const char *reason = choice->port_reasons[port->id];
+    if (reason && port->type.dtype != rw->settings->dtype)
+        add_notice(rw, port->name, "the %s '%s' stays f32: %s", side, port->name, reason);
+}
+
+/* The reader that keeps a weight in its type: the first one with a reason of its own, if any has. */
+static const Node *keeper_of(const Choice *choice, const Value *weight, size_t node_count)
+{
+    const Node *keeper = NULL;
+    EACH_USE (use, weight)
+        if (use->node && use->node->id < node_count && (!keeper || choice->reasons[use->node->id]))
+            keeper = use->node;
+    return keeper;
+}
+
+static void name_kept_weights(Rewriter *rw, const Choice *choice, size_t node_count)
+{
+    uint64_t total = 0;
+    EACH_GRAPH (graph, rw->model)
+        EACH (weight, graph->initializers)
+            total += (*weight)->tensor->size;
+    EACH_GRAPH (graph, rw->model) {
+        EACH (each, graph->initializers) {
+            const Value *weight = *each;
+            const Tensor *tensor = weight->tensor;
+            bool is_large = tensor->size >= MIN(LARGE_WEIGHT, MAX(total / GOOD_PART, SMALLEST_NAMED));
+            if (!dtype_is_float(tensor->dtype) || tensor->dtype == rw->settings->dtype ||
+                !is_large || !weight->uses)
+                continue;
+            const Node *keeper = keeper_of(choice, weight, node_count);
+            const char *reason =
+                tensor->dtype == F64 ? "f64 is never converted"
+                : weight->as_input && rw->settings->keeps_io_types
+                    ? "it is also an input, and --keep-io-types keeps those"
+                : !keeper ? "it is an input or an output"
+                          : arena_printf(rw->arena, "%s '%s' reads it, and %s", keeper->type,
+                                         node_label(keeper),
+                                         choice->reasons[keeper->id] ? choice->reasons[keeper->id]
+                                                                     : "takes no other type there");
+            add_notice(rw, weight->name, "'%s' (%s) stays %s: %s", weight->name,
+                       format_size(rw->arena, tensor->size), dtype_name(tensor->dtype), reason);
+        }
+    }
+}
+
+/* Clean-up has done this, unless it was skipped. */
+static void hoist_constants(Model *model)
+{
+    EACH_GRAPH (graph, model)
+        EACH_NODE (node, graph)
+            if (node->op == OP_Constant && output(node, 0)->tensor &&
+                is_convertible(output(node, 0)->tensor->dtype) && !is_graph_output(output(node, 0)))
+                hoist_constant(node);
+}
+
+static bool has_floats(const Model *model)
+{
+    EACH_GRAPH (graph, model)
+        EACH_NODE (node, graph)
+            for (int i = 0; i < MAX(node->input_count, node->output_count); i++)
+                if ((input(node, i) && is_convertible(input(node, i)->type.dtype)) ||
+                    (output(node, i) && is_convertible(output(node, i)->type.dtype)))
+                    return true;
+    return false;
+}
+
+static void warn_of_what_is_ignored(Rewriter *rw, const Choice *choice)
+{
+    Dtype asked = rw->settings->dtype;
+    const Node *first_kept = NULL;
+    bool has_asked_type = false;
+    EACH_GRAPH (graph, rw->model) {
+        EACH_NODE (node, graph) {
+            if (node->op == OP_QuantizedMatMul && input(node, 0)->type.dtype != asked)
+                add_warning(rw->ledger,
+                            "--dtype leaves the products of split-k as they are, between Casts; "
+                            "start from the model that this one was made from");
+            has_asked_type |= choice->retyping.of_node[node->id] == asked ||
+                              (output(node, 0) && output(node, 0)->type.dtype == asked);
+            if (!first_kept && choice->reasons[node->id])
+                first_kept = node;
+        }
+    }
+    if (!has_floats(rw->model))
+        add_warning(rw->ledger, "--dtype converts nothing: no node computes in f32, f16 or bf16");
+    else if (!has_asked_type && first_kept)
+        add_warning(rw->ledger, "--dtype converts no node; %s '%s' stays because %s",
+                    first_kept->type, node_label(first_kept), choice->reasons[first_kept->id]);
+}
+
+bool convert_dtype(Rewriter *rw)
+{
+    Model *model = rw->model;
+    Judge judge = judge_for(rw->settings->target.provider, rw->arena);
+    if (!check_target(rw) ||
+        (rw->settings->dtype == BF16 && !raise_opset(rw, opset_for_bf16(rw, &judge))))
+        return false;
+    hoist_constants(model);
+    infer_shapes(model);
+
+    Choice choice;
+    size_t node_count = model->nodes.count;
+    if (!choose_types(rw, &judge, &choice))
+        return false;
+    warn_of_what_is_ignored(rw, &choice);
+    EACH (value, model->graph->inputs)
+        name_kept_ports(rw, &choice, *value, "input");
+    EACH (out, model->graph->outputs)
+        name_kept_ports(rw, &choice, (*out)->use.value, "output");
+    if (!apply_retyping(rw, choice.retyping))
+        return false;
+    name_kept_weights(rw, &choice, node_count);
+    if (!rw->tally->taken)
+        rw->tally->already++;
+    return true;
+}

@@ -1,0 +1,418 @@
+#include "dtype/numbers.h"
+
+#include "analysis/evaluate.h"
+#include "base/text.h"
+#include "dtype/constants.h"
+#include "dtype/retype.h"
+#include "weights/convert.h"
+
+#include <math.h>
+
+enum { LARGE_MATRIX = 1 << 16 /* elements */, FARTHEST = 8 /* nodes */ };
+
+/* A usual activation can be scaled by this much, up or down, and still fit f16. */
+#define F16_HEADROOM 4096.0
+#define F16_SMALLEST_NORMAL 0x1p-14
+
+/* What is known of a value's size. */
+typedef struct Size {
+    double scale;      /* that constant factors have given it; 1 for a usual activation */
+    bool is_unbounded; /* a sum, a square or a power, or guarded by a tiny constant */
+    bool is_count;     /* cast from an integer, so its scale is only a guess */
+} Size;
+
+static const Size usual = {.scale = 1};
+static const Size count = {.scale = 2 * F16_HEADROOM, .is_unbounded = true, .is_count = true};
+
+typedef struct Study {
+    const Decoder *decoder;
+    Dtype dtype;
+    Extremes *extremes; /* by value id, as are the next two */
+    Size *sizes;
+    const char **precise; /* why its every digit counts, or NULL */
+    const char **demands;
+} Study;
+
+static bool is_one_of(const Node *node, const char *const *types, size_t length)
+{
+    return is_among((Strings){.at = (const char **)types, .count = length}, node->type);
+}
+#define IS_ONE_OF(node, ...)                                                                       \
+    is_one_of(node, (const char *const[]){__VA_ARGS__}, COUNT(((const char *const[]){__VA_ARGS__})))
+
+static bool is_float(const Value *value)
+{
+    return value && is_convertible(value->type.dtype);
+}
+
+static Size size_of(const Study *study, const Value *value)
+{
+    return study->sizes[value->id].scale != 0 ? study->sizes[value->id] : usual;
+}
+
+/* bf16 has the range of f32, so only a count's digits matter there. */
+static bool is_out_of_range(const Study *study, Size size)
+{
+    return (study->dtype == F16 || size.is_count) &&
+           (size.scale > F16_HEADROOM || size.scale < 1 / F16_HEADROOM);
+}
+
+static bool overflows(const Study *study, double number)
+{
+    return number > largest_float(study->dtype);
+}
+
+static bool underflows(const Study *study, double number)
+{
+    return study->dtype == F16 && number > 0 && number < F16_SMALLEST_NORMAL;
+}
+
+/* Whether input `index` is a constant that loses its effect in the new type. */
+static bool is_unfit(const Study *study, const Node *node, int index)
+{
+    Extremes extremes = study->extremes[input(node, index)->id];
+    if (extremes.is_mask_fill)
+        return false;
+    bool is_guard = node->op == OP_Max || node->op == OP_Clip || node->op == OP_Log ||
+                    node->op == OP_Reciprocal || (node->op == OP_Div && index == 1);
+    /* A bias that is all noise changes nothing by becoming 0. */
+    bool is_bias = extremes.smallest != extremes.largest &&
+                   (node->op == OP_Add || node->op == OP_Sub || index >= 2);
+    return overflows(study, extremes.largest) || (is_guard && underflows(study, extremes.smallest)) ||
+           (!is_bias && underflows(study, extremes.largest));
+}
+
+/* Kernels apply an epsilon in f32, and a bound that no number reaches may become infinite. */
+static bool has_unfit_attr(const Study *study, const Node *node)
+{
+    EACH (attr, node->attrs) {
+        double size = attr->kind == ATTR_FLOAT ? fabsf(attr->f) : 0;
+        if (!strstr(attr->name, "epsilon") && !equals(attr->name, "mask_filter_value") &&
+            (underflows(study, size) || (overflows(study, size) && size < 1e30)))
+            return true;
+    }
+    return false;
+}
+
+/* Whether an integer tensor holds only zeros and ones. */
+static bool holds_flags(const Study *study, const Value *value, int steps)
+{
+    const Node *node = value->producer;
+    double number;
+    if (value->type.dtype == BOOL || value == study->decoder->mask)
+        return true;
+    if (scalar_of(value, &number))
+        return number == 0 || number == 1;
+    if (!node || !steps)
+        return false;
+    if (equals(node->type, "OneHot"))
+        return true;
+    if (node->op == OP_Sub || node->op == OP_Mul || node->op == OP_Concat) {
+        for (int i = 0; i < MIN(node->input_count, FARTHEST); i++)
+            if (!holds_flags(study, input(node, i), steps / 2))
+                return false;
+        return node->input_count <= FARTHEST;
+    }
+    return (only_moves(node->op) || node->op == OP_Cast) &&
+           holds_flags(study, input(node, 0), steps - 1);
+}
+
+static bool casts_integers(const Study *study, const Node *node)
+{
+    if ((node->op != OP_Cast && node->op != OP_CastLike) || !is_float(output(node, 0)))
+        return false;
+    Dtype from = input(node, 0)->type.dtype;
+    return !dtype_is_float(from) && dtype_bits(from) > 8 &&
+           !holds_flags(study, input(node, 0), FARTHEST);
+}
+
+static bool leads_to_root_or_sum(const Value *value, int steps)
+{
+    const Node *reader = sole_reader(value);
+    if (!reader || !steps)
+        return false;
+    if (reader->op == OP_Sqrt || strncmp(reader->type, "Reduce", strlen("Reduce")) == 0)
+        return true;
+    return (reader->op == OP_Add || reader->op == OP_Sub || reader->op == OP_Cast ||
+            op_is(reader->op, RESHAPES)) &&
+           leads_to_root_or_sum(output(reader, 0), steps - 1);
+}
+
+/* The cube in Gelu's tanh form is no statistic, and may overflow without harm. */
+static bool makes_statistic(const Node *node)
+{
+    bool squares = node->op == OP_Pow || (node->op == OP_Mul && input(node, 0) == input(node, 1));
+    return (squares && leads_to_root_or_sum(output(node, 0), FARTHEST / 2)) ||
+           IS_ONE_OF(node, "CumProd", "CumSum", "Exp", "ReduceL1", "ReduceL2", "ReduceLogSum",
+                     "ReduceLogSumExp", "ReduceMean", "ReduceProd", "ReduceSum", "ReduceSumSquare",
+                     "LpNormalization", "MeanVarianceNormalization");
+}
+
+/* Whether its result is of a usual size, whatever the size of its operand. */
+static bool bounds_result(const Node *node)
+{
+    return strstr(node->type, "Normalization") ||
+           IS_ONE_OF(node, "Cos", "Erf", "HardSigmoid", "Sigmoid", "Sign", "Sin", "Softmax",
+                     "Softsign", "Tanh");
+}
+
+/* The scale that an operand brings into a product. A weight that fits brings none into a MatMul. */
+static double factor_of(const Study *study, const Node *node, int index)
+{
+    const Value *value = input(node, index);
+    Extremes extremes = study->extremes[value->id];
+    if (!stored_floats(value))
+        return size_of(study, value).scale;
+    if (extremes.largest == 0 || extremes.is_mask_fill)
+        return 1;
+    if (node->op == OP_Div && index == 1)
+        return extremes.smallest;
+    return op_is(node->op, BROADCASTS) || is_unfit(study, node, index) ? extremes.largest : 1;
+}
+
+/* What a node's float operands come to. */
+typedef struct Operands {
+    double product, largest; /* of their scales */
+    bool has_usual_activation, has_unbounded, has_count, has_out_of_range, has_unfit, has_fill;
+} Operands;
+
+static Operands operands_of(const Study *study, const Node *node)
+{
+    Operands all = {.product = 1};
+    for (int i = 0; i < node->input_count; i++) {
+        const Value *value = input(node, i);
+        if (!is_float(value) || (node->op == OP_CastLike && i == 1))
+            continue;
+        Size size = size_of(study, value);
+        double factor = factor_of(study, node, i);
+        bool divides = (node->op == OP_Div && i == 1) || node->op == OP_Reciprocal;
+        all.product *= !divides ? factor : size.is_count ? 1 : 1 / factor;
+        /* A bound makes nothing larger. */
+        if (i == 0 || !stored_floats(value) || (node->op != OP_Clip && node->op != OP_Min))
+            all.largest = MAX(all.largest, factor);
+        if (stored_floats(value)) {
+            all.has_unfit |= is_unfit(study, node, i);
+            all.has_fill |= study->extremes[value->id].is_mask_fill;
+            continue;
+        }
+        all.has_usual_activation |= !size.is_unbounded && is_activation(study->decoder, value);
+        all.has_unbounded |= size.is_unbounded;
+        all.has_count |= size.is_count && !divides;
+        all.has_out_of_range |= is_out_of_range(study, size);
+    }
+    all.largest = all.largest > 0 ? all.largest : 1;
+    return all;
+}
+
+static Size elementwise_size(const Study *study, const Node *node, Operands in)
+{
+    bool multiplies = node->op == OP_Mul || node->op == OP_Div || node->op == OP_Reciprocal;
+    if (multiplies && (in.has_fill || (in.has_count && in.has_usual_activation)))
+        return usual;
+    Size size = {
+        .scale = multiplies ? in.product : in.largest,
+        .is_unbounded = (in.has_unbounded && !in.has_usual_activation) ||
+                        ((in.has_unfit || has_unfit_attr(study, node)) && !multiplies),
+        .is_count = in.has_count,
+    };
+    double exponent;
+    if (node->op == OP_Sqrt)
+        size.scale = sqrt(size.scale);
+    if (node->op == OP_Log || node->op == OP_Exp)
+        size.scale = 1;
+    if (node->op == OP_Pow)
+        size.scale = scalar_of(input(node, 1), &exponent)
+                         ? pow(factor_of(study, node, 0), exponent)
+                         : 1;
+    size.is_count &= size.scale > F16_HEADROOM;
+    return size;
+}
+
+/* Sets *demand if the node must compute in f32. */
+static Size result_size(const Study *study, const Node *node, const char **demand)
+{
+    if (casts_integers(study, node) || node->op == OP_Range) {
+        *demand = "it makes floats of integers";
+        return count;
+    }
+    if (node->op == OP_Cast && output(node, 0)->type.dtype != F32)
+        return usual; /* the model narrows it itself */
+
+    Operands in = operands_of(study, node);
+    bool is_elementwise = op_is(node->op, MAPS | BROADCASTS) || only_moves(node->op);
+    bool is_bounded = bounds_result(node);
+    Size size = is_bounded           ? usual
+                : is_elementwise     ? elementwise_size(study, node, in)
+                : in.has_out_of_range || in.has_unfit
+                    ? (Size){.scale = op_is(node->op, MULTIPLIES | CONVOLVES) ? in.product
+                                                                              : in.largest,
+                             .is_count = in.has_count}
+                    : usual;
+    size.is_unbounded |= makes_statistic(node) && !is_bounded;
+    size.scale = fmin(fmax(size.scale, 1e-100), 1e100);
+
+    if (in.has_unfit || has_unfit_attr(study, node))
+        *demand = "one of its constants is too large or too small";
+    else if (in.has_out_of_range || is_out_of_range(study, size))
+        *demand = in.has_count ? "it computes with integers that were cast to float"
+                               : "constant factors take its values out of range";
+    else if (makes_statistic(node) || (in.has_unbounded && (is_elementwise || is_bounded)))
+        *demand = "it computes a statistic, or reads one";
+    return size;
+}
+
+static void widen_to(Study *study, const Value *value, const Value *source)
+{
+    if (!is_float(value) || !is_float(source))
+        return;
+    Size size = size_of(study, value), other = size_of(study, source);
+    Extremes stored = study->extremes[source->id];
+    if (!stored.is_mask_fill && (overflows(study, stored.largest) || underflows(study, stored.largest)))
+        other.scale = stored.largest;
+    study->sizes[value->id] = (Size){
+        .scale = is_out_of_range(study, other) ? other.scale : size.scale,
+        .is_unbounded = size.is_unbounded || other.is_unbounded,
+        .is_count = size.is_count || other.is_count,
+    };
+}
+
+/* Calls `link` for each value that an If, a Loop or a Scan hands on, with where it comes from. */
+static void each_handover(Study *study, const Node *node,
+                          void (*link)(Study *, const Value *to, const Value *from))
+{
+    size_t skipped = equals(node->type, "Loop") ? 1 : 0; /* its body gives the condition first */
+    EACH (attr, node->attrs) {
+        const Graph *body = attr->kind == ATTR_GRAPH ? attr->graphs[0] : NULL;
+        for (size_t i = 0; body && i < body->inputs.count; i++) {
+            link(study, body->inputs.at[i], input(node, (int)i));
+            if (i >= skipped && i - skipped < body->outputs.count)
+                link(study, body->inputs.at[i], body->outputs.at[i - skipped]->use.value);
+        }
+        for (size_t i = skipped; body && i < body->outputs.count; i++)
+            link(study, output(node, (int)(i - skipped)), body->outputs.at[i]->use.value);
+    }
+}
+
+static void sweep_forwards(Study *study, Nodes nodes)
+{
+    EACH (each, nodes) {
+        const Node *node = *each;
+        if (has_subgraphs(node)) {
+            each_handover(study, node, widen_to);
+            continue;
+        }
+        Size size = result_size(study, node, &study->demands[node->id]);
+        for (int i = 0; i < node->output_count; i++)
+            if (is_float(output(node, i)))
+                study->sizes[output(node, i)->id] = size;
+    }
+}
+
+/* Why every digit of input `index` counts, or NULL. */
+static const char *why_precise(const Node *node, int index)
+{
+    if (IS_ONE_OF(node, "Cos", "Sin", "Tan"))
+        return "it feeds Sin or Cos";
+    if (IS_ONE_OF(node, "GridSample", "MaxRoiPool", "RoiAlign") && index == 1)
+        return "it gives coordinates";
+    Dtype result = output(node, 0) ? output(node, 0)->type.dtype : NO_DTYPE;
+    bool gives_integers = node->op == OP_Cast && dtype_is_number(result) &&
+                          !dtype_is_float(result) && result != BOOL;
+    if (gives_integers || IS_ONE_OF(node, "BitCast", "Ceil", "Floor", "Mod", "Range", "Round") ||
+        (equals(node->type, "OneHot") && index < 2))
+        return "it is rounded to whole numbers";
+    return NULL;
+}
+
+/* The result of a norm or a wide product carries the rounding of all that came before it anyway. */
+static bool ends_precision(const Node *node)
+{
+    if (strstr(node->type, "Normalization") || op_is(node->op, ATTENDS))
+        return true;
+    for (int i = 0; op_is(node->op, MULTIPLIES | CONVOLVES) && i < node->input_count; i++) {
+        const Value *weight = input(node, i);
+        const Node *transpose = made_by(weight, OP_Transpose);
+        weight = transpose ? input(transpose, 0) : weight;
+        if (weight && weight->tensor && tensor_count(weight->tensor) >= LARGE_MATRIX)
+            return true;
+    }
+    return false;
+}
+
+static void pass_precision_back(Study *study, const Value *value, const Value *source)
+{
+    if (value && is_float(source) && study->precise[value->id])
+        study->precise[source->id] = study->precise[value->id];
+}
+
+static void sweep_backwards(Study *study, Nodes nodes)
+{
+    for (size_t n = nodes.count; n--;) {
+        const Node *node = nodes.at[n];
+        if (has_subgraphs(node)) {
+            each_handover(study, node, pass_precision_back);
+            continue;
+        }
+        const char *inherited = NULL;
+        for (int i = 0; i < node->output_count && !ends_precision(node); i++)
+            if (output(node, i) && study->precise[output(node, i)->id])
+                inherited = study->precise[output(node, i)->id];
+        for (int i = 0; i < node->input_count; i++) {
+            const char *why = inherited ? inherited : why_precise(node, i);
+            if (why && is_float(input(node, i)) && !(node->op == OP_CastLike && i == 1))
+                study->demands[node->id] = study->precise[input(node, i)->id] = why;
+        }
+        if (inherited)
+            study->demands[node->id] = inherited;
+    }
+}
+
+static void note_if_wide(const Study *study, const Value *value, const char **wide)
+{
+    if (!is_float(value))
+        return;
+    Extremes stored = study->extremes[value->id];
+    if (study->precise[value->id])
+        wide[value->id] = study->precise[value->id];
+    else if (!stored.is_mask_fill &&
+             (overflows(study, stored.largest) || underflows(study, stored.largest)))
+        wide[value->id] = "its values are too large or too small";
+    else if (is_out_of_range(study, size_of(study, value)))
+        wide[value->id] = size_of(study, value).is_count
+                              ? "it holds integers that were cast to float"
+                              : "constant factors take it out of range";
+}
+
+bool study_numbers(Rewriter *rw, const Decoder *decoder, Nodes nodes, Dtype dtype, Numbers *numbers)
+{
+    Model *model = rw->model;
+    Study study = {.decoder = decoder,
+                   .dtype = dtype,
+                   .extremes = NEW(rw->arena, Extremes, model->value_count),
+                   .sizes = NEW(rw->arena, Size, model->value_count),
+                   .precise = NEW(rw->arena, const char *, model->value_count),
+                   .demands = NEW(rw->arena, const char *, model->nodes.count)};
+    *numbers = (Numbers){.demands = study.demands,
+                         .wide = NEW(rw->arena, const char *, model->value_count)};
+    if (dtype == F32)
+        return true;
+    if (!survey_constants(rw, dtype, study.extremes))
+        return false;
+    /* A caller who goes on feeding f32 may go on masking with its lowest number. */
+    EACH (value, model->graph->inputs)
+        if (rw->settings->keeps_io_types && (*value)->type.dtype == F32 && is_additive_mask(*value))
+            study.sizes[(*value)->id] = count;
+    /* The second round sees what a loop carries from one of its rounds to the next. */
+    for (int round = 0; round < (model->graph->next ? 2 : 1); round++) {
+        sweep_forwards(&study, nodes);
+        sweep_backwards(&study, nodes);
+    }
+    EACH (value, model->graph->inputs)
+        note_if_wide(&study, *value, numbers->wide);
+    EACH (value, model->graph->initializers)
+        note_if_wide(&study, *value, numbers->wide);
+    EACH (node, nodes)
+        for (int i = 0; i < (*node)->output_count; i++)
+            note_if_wide(&study, output(*node, i), numbers->wide);
+    return true;
+}

@@ -1,0 +1,222 @@
+/* The built-in capability table: what the kernel registries show, then three short lists by hand.
+ * Each row by hand has its source. "Ran" is on the real runtime, and tests/test_runtimes.py or
+ * bench/gpu_check.py repeats it; "read" is in the runtime's source or documentation. */
+#include "target/table.h"
+
+#include "base/text.h"
+
+enum {
+    T32 = DTYPE_BIT(F32),
+    T16 = DTYPE_BIT(F16),
+    TB16 = DTYPE_BIT(BF16),
+    FLOATS = T32 | T16 | TB16,
+    ALL_FLOATS = FLOATS | DTYPE_BIT(F64),
+};
+
+static const Provider providers[] = {
+    {"cpu", CPU_KERNELS},
+    {"cuda", CUDA_KERNELS},
+    {"dml"},
+    {"webgpu", .largest_tensor = 256 << 20},
+    {"trt-rtx"},
+    {"mlx"},
+    {"openvino"},
+    {"qnn"},
+    {"onnx-standard", CPU_KERNELS, .is_any_runtime = true},
+};
+
+/* The capabilities that are one operator, whose kernels tell the types and the releases. */
+static const struct {
+    Capability capability;
+    const char *domain, *name;
+    const char *variable; /* that stands for the capability's type */
+    int64_t opset;
+} operators[] = {
+    {CAN_GQA, MS_DOMAIN, "GroupQueryAttention", "T"},
+    {CAN_LAYER_NORM, "", "LayerNormalization", "T", 17},
+    {CAN_RMS_NORM, "", "RMSNormalization", "T"},
+    {CAN_EARLY_NORMS, "", "SimplifiedLayerNormalization", "T"},
+    {CAN_SKIP_NORM, MS_DOMAIN, "SkipSimplifiedLayerNormalization", "T"},
+    {CAN_GELU, "", "Gelu", "T"},
+    {CAN_MS_GELU, MS_DOMAIN, "QuickGelu", "T"},
+    {CAN_MATMUL, "", "MatMul", "T"},
+    {CAN_ATTENTION, "", "Attention", "T1"},
+    {CAN_ROTARY, "", "RotaryEmbedding", "T"},
+    {CAN_TENSOR_SCATTER, "", "TensorScatter", "T"},
+    {CAN_FUSED_MATMUL, MS_DOMAIN, "FusedMatMul", "T"},
+    {CAN_MATMUL_NBITS, MS_DOMAIN, "MatMulNBits", "T1"},
+    {CAN_MATMUL_FP4, MS_DOMAIN, "MatMulBlockQuantizedFp4Weight", "T"},
+    {CAN_MATMUL_FP8, MS_DOMAIN, "MatMulBlockQuantizedFp8Weight", "T"},
+    {CAN_GATHER_QUANTIZED, MS_DOMAIN, "GatherBlockQuantized", "T2"},
+};
+
+typedef struct Row {
+    const char *providers; /* separated by spaces */
+    Capability capability;
+    Dtypes dtypes;
+    Version release; /* 0 for OLDEST_RUNTIME */
+} Row;
+
+/* What a provider has from a release on, where no registry shows it. */
+static const Row grants[] = {
+    /* Ran on cpu, cuda, webgpu and openvino. For the others: read in what the mobius exporter and
+     * onnxruntime-genai's builder emit for them. */
+    {"webgpu", CAN_GQA, T32 | T16},
+    {"trt-rtx", CAN_GQA, T16 | TB16},
+    {"dml", CAN_GQA, T16},
+    {"mlx", CAN_GQA, FLOATS},
+    {"cpu webgpu", CAN_GQA_PACKED, T32 | T16},
+    {"cuda trt-rtx", CAN_GQA_PACKED, FLOATS},
+    {"cpu cuda webgpu trt-rtx mlx", CAN_GQA_ROTARY, FLOATS},
+    {"cpu cuda webgpu trt-rtx mlx", CAN_GQA_WINDOW, FLOATS},
+    {"cpu cuda trt-rtx mlx", CAN_GQA_SOFTCAP, FLOATS}, /* webgpu ignores it in silence */
+    {"cpu cuda webgpu", CAN_GQA_SINK, FLOATS},
+    {"cuda", CAN_GQA_NORMS, FLOATS, VERSION(1, 30)},
+    {"webgpu", CAN_GQA_NORMS, FLOATS, VERSION(1, 28)},
+    {"cuda", CAN_FP8_CACHE, T16 | TB16, VERSION(1, 30)},
+    {"cpu webgpu", CAN_GQA_COMPUTED_TOTAL, T32 | T16},
+    {"cuda", CAN_TRANSPOSED_MATMUL, ALL_FLOATS},
+    {"dml webgpu openvino qnn", CAN_LAYER_NORM, T32 | T16},
+    {"dml webgpu qnn", CAN_RMS_NORM, T32 | T16}, /* on openvino a decoder with it does not load */
+    {"dml webgpu openvino", CAN_EARLY_NORMS, T32 | T16},
+    {"dml webgpu", CAN_SKIP_NORM, T32 | T16},
+    {"mlx", CAN_SKIP_NORM, FLOATS},
+    {"dml webgpu openvino qnn", CAN_GELU, T32 | T16},
+    {"dml webgpu", CAN_MS_GELU, T32 | T16},
+    {"dml webgpu openvino qnn", CAN_MATMUL, T32 | T16},
+    {"dml", CAN_ATTENTION, T32 | T16}, /* webgpu leaves it to the CPU, and openvino refuses it */
+    {"dml webgpu", CAN_ROTARY, T32 | T16},
+    {"dml", CAN_FUSED_MATMUL, T32 | T16},
+    {"dml webgpu openvino", CAN_MATMUL_NBITS, T32 | T16},
+    {"trt-rtx mlx", CAN_MATMUL_NBITS, FLOATS},
+    {"cpu", CAN_NBITS_INT8, T32 | T16},
+    {"webgpu", CAN_GATHER_QUANTIZED, T32 | T16},
+    {"cpu cuda dml webgpu trt-rtx mlx openvino qnn onnx-standard", CAN_DEQUANTIZE,
+     DTYPE_BIT(U4) | DTYPE_BIT(U8)},
+    {"cpu onnx-standard", CAN_DEQUANTIZE, DTYPE_BIT(F8E4M3)},
+    {"cpu cuda dml webgpu openvino qnn", CAN_MS_QUANTIZERS, T32 | T16},
+    {"dml webgpu", CAN_MS_OTHER, T32 | T16},
+    {"cpu cuda", CAN_MS_OTHER, ALL_FLOATS}, /* their registries say which */
+
+    /* The ONNX standard, which the compiling providers follow. */
+    {"trt-rtx mlx onnx-standard", CAN_LAYER_NORM, ALL_FLOATS},
+    {"trt-rtx mlx onnx-standard", CAN_RMS_NORM, ALL_FLOATS},
+    {"trt-rtx mlx onnx-standard", CAN_GELU, ALL_FLOATS},
+    {"trt-rtx mlx onnx-standard", CAN_MATMUL, FLOATS},
+    {"trt-rtx mlx onnx-standard", CAN_ATTENTION, FLOATS},
+    {"trt-rtx mlx onnx-standard", CAN_ROTARY, FLOATS},
+    {"trt-rtx mlx", CAN_TENSOR_SCATTER, FLOATS},
+    {"onnx-standard", CAN_TENSOR_SCATTER, FLOATS, VERSION(1, 25)}, /* the CPU's first kernel */
+    {"onnx-standard", CAN_DEQUANTIZE, DTYPE_BIT(F4E2M1)},
+
+    /* Our operator library. */
+    {"cpu", CAN_SPLIT_K, FLOATS},
+    {"cuda", CAN_SPLIT_K, T16 | TB16},
+    {"cpu cuda", CAN_ROUTER, T16 | TB16},
+};
+
+/* What a provider refuses or gets wrong before a release, though it has the kernel. */
+static const Row limits[] = {
+    /* Ran: the variance is mean(x^2) - mean(x)^2, which is NaN for a mean of 3000 and a spread of 1.
+     * Read: the Skip kernels of the others do the same. Not known for the rest. */
+    {"cpu onnx-standard", CAN_NORM_LARGE_MEAN, ALL_FLOATS, VERSION(1, 27)},
+    {"webgpu", CAN_NORM_LARGE_MEAN, ALL_FLOATS, NEVER},
+    {"cpu", CAN_SKIP_NORM_LARGE_MEAN, ALL_FLOATS, VERSION(1, 30)},
+    {"cuda webgpu", CAN_SKIP_NORM_LARGE_MEAN, ALL_FLOATS, NEVER},
+    /* Read (issue 29034): the kernel sums squares in f16. */
+    {"cuda", CAN_SKIP_NORM, T16, VERSION(1, 30)},
+    /* Ran: between nodes that it casts, the runtime moves the node to f32 and computes garbage. */
+    {"cpu", CAN_NBITS_ACCURACY, T16, NEVER},
+    /* Ran: the CPU's kernel throws, and the others fall back on it. */
+    {"cpu dml webgpu openvino qnn onnx-standard", CAN_SCATTER_REDUCE, T16 | TB16, NEVER},
+    /* Ran on cpu, which gives garbage, and on webgpu, which throws; read for cuda. Zero points are
+     * indexed without their rows' padding (pull request 26506). */
+    {"cpu", CAN_GATHER_ODD_BLOCKS, FLOATS, VERSION(1, 27)},
+    {"cuda webgpu", CAN_GATHER_ODD_BLOCKS, FLOATS, NEVER},
+    /* Ran: every call after a padded prompt is wrong (pull requests 29002 and 29247). */
+    {"webgpu", CAN_GQA_PADDING, FLOATS, VERSION(1, 28)},
+    /* Ran: both are refused in the first call. */
+    {"webgpu", CAN_GQA_PACKED_NORMS, FLOATS, NEVER},
+    {"webgpu", CAN_MS_GELU, T16, VERSION(1, 27)},
+    /* Read: the kernels throw. */
+    {"cuda", CAN_GQA_WIDE_HEADS, FLOATS, VERSION(1, 30)},
+    {"cuda", CAN_FP8_WIDE_HEADS, FLOATS, NEVER},
+    {"cuda", CAN_NBITS_LARGE_BLOCKS, FLOATS, NEVER},
+    /* Read: sinks are ignored, and an fp8 cache throws, before compute capability 8.0. */
+    {"cuda", CAN_GQA_ANY_GPU, FLOATS, NEVER},
+    /* Registered earlier, but never run on an earlier release. */
+    {"cuda", CAN_MATMUL_FP4, FLOATS, VERSION(1, 30)},
+    {"cuda", CAN_MATMUL_FP8, FLOATS, VERSION(1, 30)},
+    {"cuda", CAN_GATHER_QUANTIZED, FLOATS, VERSION(1, 30)},
+    /* Read: the operator never reads the past, and the weight is taken to have no padding. */
+    {"dml", CAN_GQA_GROWING_CACHE, FLOATS, NEVER},
+    {"dml", CAN_NBITS_PADDED_ROWS, FLOATS, NEVER},
+    /* Read in what mobius lowers for it. */
+    {"qnn", CAN_RMS_NORM_OF_HEADS, FLOATS, NEVER},
+    /* Ran: the inputs after one that nothing reads are shifted by one, in silence. */
+    {"openvino", CAN_UNREAD_INPUTS, ALL_FLOATS, NEVER},
+};
+
+/* What runs, but is not worth making from a release on. docs/benchmarks.md has the measurements. */
+static const Row costs[] = {
+    /* Ran: the runtime expands these again, or casts around them. */
+    {"cpu", CAN_GELU, T16},
+    {"cpu", CAN_MS_GELU, T16},
+    /* Ran: slower than the Add and the norm. */
+    {"cpu", CAN_SKIP_NORM, ALL_FLOATS, VERSION(1, 30)},
+    /* Read: mobius does not make them. */
+    {"dml qnn", CAN_GELU, FLOATS},
+    {"qnn", CAN_LAYER_NORM, FLOATS},
+    {"qnn", CAN_RMS_NORM, FLOATS},
+};
+
+static void add_kernels(Provider *provider)
+{
+    for (size_t i = 0; i < COUNT(operators); i++) {
+        Schemas history = schemas_of(operators[i].domain, operators[i].name);
+        for (Dtype dtype = 0; dtype < DTYPE_COUNT; dtype++)
+            if (dtype_is_float(dtype))
+                provider->since[operators[i].capability][dtype] = kernel_since(
+                    provider->registry, history, operators[i].opset, operators[i].variable, dtype);
+    }
+}
+
+typedef enum RowKind { GRANT, LIMIT, COST } RowKind;
+
+static void apply_row(Table *table, const Row *row, RowKind kind)
+{
+    Version release = row->release ? row->release : OLDEST_RUNTIME;
+    char *names = arena_printf(table->arena, "%s", row->providers);
+    for (const char *name; (name = strsep(&names, " "));) {
+        Provider *provider = find_provider(table, name);
+        for (Dtype dtype = 0; dtype < DTYPE_COUNT; dtype++) {
+            Version *since = &provider->since[row->capability][dtype];
+            if (!has_dtype(row->dtypes, dtype))
+                continue;
+            if (kind == COST)
+                provider->slow_from[row->capability][dtype] = release;
+            else
+                *since = kind == GRANT ? release : MAX(*since, release);
+        }
+    }
+}
+
+Table builtin_table(Arena *arena)
+{
+    Table table = {arena};
+    for (const Provider *each = providers; each < providers + COUNT(providers); each++) {
+        Provider *provider = add_provider(&table, each->name);
+        provider->registry = each->registry;
+        provider->is_any_runtime = each->is_any_runtime;
+        provider->largest_tensor = each->largest_tensor;
+        if (provider->registry && !provider->is_any_runtime)
+            add_kernels(provider);
+    }
+    for (size_t i = 0; i < COUNT(grants); i++)
+        apply_row(&table, &grants[i], GRANT);
+    for (size_t i = 0; i < COUNT(limits); i++)
+        apply_row(&table, &limits[i], LIMIT);
+    for (size_t i = 0; i < COUNT(costs); i++)
+        apply_row(&table, &costs[i], COST);
+    return table;
+}

@@ -1,0 +1,218 @@
+#include "target/support.h"
+
+#include "base/text.h"
+#include "ir/classify.h"
+#include "ir/key.h"
+
+#include <inttypes.h>
+
+typedef struct Question {
+    const Node *node;
+    int64_t opset;
+    bool checks_form;
+} Question;
+
+typedef enum Placement { INVALID, NOWHERE, STAND_IN, NATIVE } Placement;
+
+static const char *describe_types(Arena *arena, const Binding *binding)
+{
+    Strings names = {0};
+    for (int i = 0; i < MOST_TYPE_VARIABLES; i++)
+        if (binding->types[i] && !is_among(names, dtype_name(binding->types[i])))
+            PUSH(arena, &names, dtype_name(binding->types[i]));
+    return join(arena, names, ", ");
+}
+
+/* A user's row for the operator says more than the registry. */
+static bool asks_registry(const Provider *provider, const Node *node)
+{
+    Needs needs = node_needs(node);
+    return provider->registry && !equals(node->domain, OWN_DOMAIN) &&
+           !(needs.count && provider->is_overridden[needs.capabilities[0]]);
+}
+
+static Placement place(const Judge *judge, Question question, Schemas history, Version release,
+                       Error *why)
+{
+    const Node *node = question.node;
+    const Schema *schema = schema_in_force(history, question.opset, release);
+    Registry registry = judge->provider->registry;
+    Binding binding;
+    Error fault;
+    if (!schema) {
+        error_set(why, "lacks %s", node->type);
+        return node->function ? STAND_IN : NOWHERE;
+    }
+    if ((question.checks_form && !has_form(schema, node, &fault)) ||
+        !has_types(schema, node, &binding, &fault)) {
+        error_set(why, "refuses this %s (%s)", node->type, fault.message);
+        return INVALID;
+    }
+    /* The runtime turns a Constant into an initializer. */
+    if (!asks_registry(judge->provider, node) || named_op(node) == OP_Constant ||
+        has_kernel(registry, schema, &binding, release))
+        return NATIVE;
+    if (schema->has_body || has_kernel(CPU_KERNELS, schema, &binding, release))
+        return STAND_IN;
+    error_set(why, "lacks %s for %s", node->type, describe_types(judge->findings.arena, &binding));
+    return NOWHERE;
+}
+
+/* Going back from the newest release, until one fails. */
+static Verdict ask_releases(const Judge *judge, Question question)
+{
+    const Node *node = question.node;
+    Schemas history = schemas_of(node->domain, node->type);
+    Verdict verdict = {.lacking = NO_CAPABILITY};
+    /* Other domains come with libraries of their own. */
+    if (function_called_by(node) ||
+        (!history.count && !is_onnx_domain(node->domain) && !equals(node->domain, MS_DOMAIN)))
+        return verdict;
+    Releases releases = known_releases();
+    Version later = NEVER;
+    for (size_t i = releases.count; i--; later = releases.at[i].version) {
+        Error why;
+        Placement placement = place(judge, question, history, releases.at[i].version, &why);
+        if (placement != NATIVE && !verdict.native_since)
+            verdict.native_since = later;
+        if (placement == NOWHERE || placement == INVALID) {
+            verdict.is_invalid = placement == INVALID;
+            verdict.since = later;
+            verdict.obstacle = arena_printf(judge->findings.arena, "%s", why.message);
+            break;
+        }
+    }
+    return verdict;
+}
+
+/* All that ask_releases() looks at. */
+static void append_question_key(Buffer *key, Question question)
+{
+    const Node *node = question.node;
+    const int64_t numbers[] = {question.opset, question.checks_form, node->input_count,
+                               node->output_count, node->function != NULL};
+    APPEND(key, numbers);
+    buffer_printf(key, "%s\n%s\n", node->domain, node->type);
+    append_types_key(key, node);
+    for (int i = 0; i < node->output_count; i++) {
+        int dtype = output(node, i) ? (int)output(node, i)->type.dtype : -1;
+        APPEND(key, dtype);
+    }
+    EACH (attr, node->attrs) {
+        buffer_append(key, attr->name, strlen(attr->name) + 1);
+        APPEND(key, attr->kind);
+    }
+}
+
+static Verdict remembered(Judge *judge, Question question)
+{
+    Buffer key = {0};
+    append_question_key(&key, question);
+    Verdict *verdict = map_get(&judge->findings, key.bytes, key.size);
+    if (!verdict) {
+        verdict = NEW(judge->findings.arena, Verdict, 1);
+        *verdict = ask_releases(judge, question);
+        *map_slot(&judge->findings, key.bytes, key.size) = verdict;
+    }
+    buffer_free(&key);
+    return *verdict;
+}
+
+static Verdict ask(Judge *judge, Question question)
+{
+    const Provider *provider = judge->provider;
+    Verdict verdict = remembered(judge, question);
+    /* The standard holds more than ONNX Runtime implements. */
+    if (provider->is_any_runtime && verdict.since == NEVER) {
+        Error why;
+        const Schema *schema = schema_in_force(
+            schemas_of(question.node->domain, question.node->type), question.opset, UNRELEASED);
+        if (schema && (!question.checks_form || has_form(schema, question.node, &why)) &&
+ has_types(schema, question.node, &(Binding){0}, &why))
+            verdict = (Verdict){.lacking = NO_CAPABILITY};
+    }
+    if (provider->is_any_runtime)
+        verdict.native_since = verdict.since;
+
+    Needs needs = node_needs(question.node);
+    verdict.dtype = needs.dtype;
+    for (int i = 0; i < needs.count; i++) {
+        Version since = provider_since(provider, needs.capabilities[i], needs.dtype);
+        /* Where both hold it back, the capability names the cause better. */
+        if (since < verdict.since || (since == verdict.since && verdict.lacking != NO_CAPABILITY))
+            continue;
+        verdict.is_invalid &= since == verdict.since;
+        verdict.since = since;
+        verdict.lacking = needs.capabilities[i];
+        if (since > OLDEST_RUNTIME)
+            verdict.obstacle = arena_printf(judge->findings.arena, "lacks %s%s%s",
+                                            capability_meaning(verdict.lacking),
+                                            needs.dtype ? " for " : "",
+                                            needs.dtype ? dtype_name(needs.dtype) : "");
+    }
+    verdict.native_since = MAX(verdict.native_since, verdict.since);
+    return verdict;
+}
+
+Verdict judge_node(Judge *judge, const Node *node)
+{
+    return ask(judge, (Question){.node = node, .opset = opset_for(node), .checks_form = true});
+}
+
+Verdict judge_types_at(Judge *judge, const Node *node, int64_t opset)
+{
+    return ask(judge, (Question){.node = node, .opset = opset});
+}
+
+static void require_release(Support *support, Version since, const char *limiter)
+{
+    if (since > support->since) {
+        support->since = since;
+        support->limiter = limiter;
+    }
+}
+
+static void check_format(const Model *model, const Judge *judge, Support *support)
+{
+    Arena *arena = judge->findings.arena;
+    int64_t opset = model_opset(model, "");
+    Releases releases = known_releases();
+    EACH (release, releases) {
+        const char *limiter =
+            opset > release->newest_opset ? arena_printf(arena, "lacks opset %" PRId64, opset)
+            : model->ir_version > release->newest_ir_version
+                ? arena_printf(arena, "lacks IR version %" PRId64, model->ir_version)
+                : NULL;
+        if (limiter)
+            require_release(support, release->version + 1, limiter);
+    }
+    if (support->since > newest_release() && !judge->provider->is_any_runtime)
+        support->obstacle = support->limiter;
+}
+
+Support support_for(const Model *model, Judge *judge)
+{
+    Arena *arena = judge->findings.arena;
+    uint64_t largest = judge->provider->largest_tensor;
+    Support support = {.since = OLDEST_RUNTIME};
+    check_format(model, judge, &support);
+    EACH_GRAPH (graph, model) {
+        EACH_NODE (node, graph) {
+            Verdict verdict = judge_node(judge, node);
+            if (verdict.since != NEVER) {
+                require_release(&support, verdict.since, verdict.obstacle);
+            } else if (!support.obstacle) {
+                support.obstacle = verdict.obstacle;
+                support.node = node;
+            }
+            if (verdict.native_since != NEVER)
+                support.native_since = MAX(support.native_since, verdict.native_since);
+        }
+    }
+    EACH_GRAPH (graph, model)
+        EACH (value, graph->initializers)
+            if (largest && (*value)->tensor->size > largest && !support.obstacle)
+                support.obstacle =
+                    arena_printf(arena, "takes no tensor above %s", format_size(arena, largest));
+    return support;
+}
