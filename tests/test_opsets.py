@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 import onnx
 import pytest
+from onnx import TensorProto, helper
 from support.checks import evaluate, random_feed
 from support.cli import refuse, rewrite, save
+from support.formats import DEQUANTIZE, NBITS, assert_close
 from support.graph import Graph, graphs_in
 
 LOWER = ("--ep", "onnx-standard", "--only", "lower")
@@ -36,6 +38,11 @@ def old_model(case: Case) -> onnx.ModelProto:
     side = g.input("side", [1, 16])
     g.output(g.MatMulNBits(side, *weight, K=16, N=1, block_size=16, domain="com.microsoft"))
     return g.model(ir_version=4)
+
+
+def at_run_time(g: Graph, x: str, array: np.ndarray) -> str:
+    """A constant that no analysis sees as one."""
+    return g.Add(array, g.Mul(g.ReduceMax(x, keepdims=0), 0.0))
 
 
 def unranked(g: Graph, x: str) -> str:
@@ -110,6 +117,31 @@ CASES = {
             g.SimplifiedLayerNormalization(x, g.random(6)), g.random(6)
         ),
     ),
+    "upsample": Case(7, lambda g, x: g.Upsample(x, scales=[1.0, 1.0, 2.5, 3.0])),
+    "upsample, linear": Case(9, lambda g, x: g.Upsample(x, scales(2, 1.5), mode="linear")),
+    "upsample at run time": Case(
+        9, lambda g, x: g.Upsample(x, at_run_time(g, x, scales(2.5, 3))), ops={"Resize": 1}
+    ),
+    "resize up": Case(10, lambda g, x: g.Resize(x, scales(2.5, 1)), ops={"Resize": 1}),
+    "resize down": Case(10, lambda g, x: g.Resize(x, scales(0.7, 0.6)), ops={"Resize": 1}),
+    "resize both ways": Case(10, lambda g, x: g.Resize(x, scales(2.5, 0.6))),
+    "resize at run time": Case(10, lambda g, x: g.Resize(x, at_run_time(g, x, scales(0.7, 1.7)))),
+    "resize, linear": Case(10, lambda g, x: g.Resize(x, scales(2.5, 0.6), mode="linear")),
+    "slice": Case(9, lambda g, x: g.Slice(x, starts=[1, -3], ends=[3, 99], axes=[1, 3])),
+    "slice leading axes": Case(7, lambda g, x: g.Slice(x, starts=[1, 0], ends=[2, -1])),
+    "clip": Case(7, lambda g, x: [g.Clip(x, min=-0.5, max=0.3), g.Clip(x, max=0.1), g.Clip(x)]),
+    "pad": Case(7, lambda g, x: g.Pad(x, pads=[0, 0, 1, 2, 0, 0, 3, 0], value=1.5)),
+    "pad by reflection": Case(10, lambda g, x: g.Pad(x, pads=[0, 0, 1, 2] * 2, mode="reflect")),
+    "top k": Case(9, lambda g, x: g.TopK(x, k=2, axis=1, out=2)[0]),
+    "scatter": Case(9, lambda g, x: g.Scatter(x, [[1], [0]], [[5.0], [6.0]], axis=1), (2, 3)),
+    "dropout with a float mask": Case(7, lambda g, x: g.Dropout(x, ratio=0.3, out=2)[0]),
+    "batch norm": Case(7, lambda g, x: g.BatchNormalization(x, *statistics(g, 4), spatial=1)),
+    "batch norm by element": Case(
+        7, lambda g, x: g.BatchNormalization(x, *statistics(g, *IMAGE[1:]), spatial=0)
+    ),
+    "mean and variance": Case(8, lambda g, x: g.MeanVarianceNormalization(x, across_channels=1)),
+    "dynamic slice": Case(9, lambda g, x: g.DynamicSlice(x, [1], [3], [2])),
+    "image scaler": Case(7, lambda g, x: g.ImageScaler(x, scale=0.5, bias=[1.0, 2.0, 3.0, 4.0])),
 }
 
 
@@ -131,11 +163,19 @@ def test_an_upgraded_node_computes_the_same(name: str) -> None:
         np.testing.assert_allclose(actual, expected, rtol=1e-5, atol=1e-5, strict=True)
 
 
+def batched_scan(g: Graph, x: str) -> str:
+    body = g.subgraph()
+    body.output(body.Neg(body.input("item", None)))
+    return g.Scan("", x, body=body.proto, num_scan_inputs=1)
+
+
 REFUSALS = {
     "Resize": Case(11, tf_resize(nearest_mode="ceil")),
     "Dropout": Case(11, lambda g, x: g.cast(g.Dropout(x, out=2)[1])),
     "BatchNormalization": Case(11, lambda g, x: g.BatchNormalization(x, *statistics(g, 4), out=5)),
     "Erf": Case(11, lambda g, x: g.cast(g.Erf(g.cast(x, np.int32)))),
+    "Scan": Case(8, batched_scan),
+    "Crop": Case(8, lambda g, x: g.Crop(x, border=[1, 1, 1, 1])),
 }
 
 
@@ -144,3 +184,30 @@ def test_a_node_that_cannot_be_upgraded_is_named(op: str) -> None:
     model = old_model(REFUSALS[op])
     (name,) = (node.name for node in model.graph.node if node.op_type == op)
     assert f"{op} '{name}' cannot be upgraded: " in refuse(save(model), "-o", "out.onnx", *LOWER)
+
+
+def test_a_function_that_nothing_calls_does_not_stay_at_the_old_opset() -> None:
+    model = old_model(CASES["split"])
+    body = [helper.make_node("Squeeze", ["a"], ["b"], axes=[0])]
+    model.ir_version = 8
+    model.functions.append(
+        helper.make_function("local", "Idle", ["a"], ["b"], body, [helper.make_opsetid("", 11)])
+    )
+    for output in model.graph.output:
+        output.CopyFrom(helper.make_tensor_value_info(output.name, TensorProto.FLOAT, [None] * 4))
+    onnx.checker.check_model(model)
+    onnx.checker.check_model(rewrite(model, *LOWER).model)
+
+
+@pytest.mark.parametrize(("ep", "opset"), [("cpu", 7), ("onnx-standard", 21)])
+def test_quantizing_at_the_oldest_opset(ep: str, opset: int) -> None:
+    g = Graph(7)
+    table = g.weight(40, 96)
+    rows = g.Gather(table, g.input("ids", [5], np.int64))
+    logits = g.Gemm(rows, table, g.random(40), transB=1, alpha=0.5, beta=2.0)
+    g.output(g.MatMul(logits, g.random(1, 40, 8)), [1, 5, 8])
+    result = rewrite(g.model(ir_version=4), "--quantize", "int4", "--ep", ep)
+    assert result.ops[NBITS] + result.ops[DEQUANTIZE] == 2
+    assert result.model.opset_import[0].version == opset
+    onnx.checker.check_model(result.model, full_check=True)
+    assert_close(result, 0.15, {"ids": np.arange(5)})
