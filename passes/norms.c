@@ -69,8 +69,8 @@ static bool fuse_rms_norm(Rewriter *rw)
            emit_norm(rw, OP_RMSNormalization, x->value, scale->value, epsilon->number);
 }
 
-/* Some kernels take the variance as mean(x^2) - mean(x)^2, which is NaN where the mean is far larger
- * than the spread. Those get x already centred, as the graph had it. */
+/* Some kernels take the variance as mean(x^2) - mean(x)^2, which is NaN where the mean is far
+ * larger than the spread. Those get x already centred, as the graph had it. */
 static bool takes_large_means(Rewriter *rw, const Value *x)
 {
     return rely_on(rw, CAN_NORM_LARGE_MEAN, x->type.dtype);
@@ -86,8 +86,9 @@ static bool fuse_spelt_layer_norm(Rewriter *rw)
     Pat *unit = OVER_ROOT(d, variance, root);
     return match_exactly(rw, OP(Mul, MAYBE(Cast, unit), scale)) &&
            averages_last_axis(rw, centre->node) && averages_last_axis(rw, mean->node) &&
-           emit_norm(rw, OP_LayerNormalization, takes_large_means(rw, x->value) ? x->value : d->value,
-                     scale->value, epsilon->number);
+           emit_norm(rw, OP_LayerNormalization,
+                     takes_large_means(rw, x->value) ? x->value : d->value, scale->value,
+                     epsilon->number);
 }
 
 static bool is_plain_norm(const Node *norm)
@@ -104,7 +105,8 @@ static bool fuse_centred_rms_norm(Rewriter *rw)
     return match(rw, EITHER(OP(RMSNormalization, d, scale),
                             OP(SimplifiedLayerNormalization, d, scale))) &&
            is_plain_norm(rw->root) && averages_last_axis(rw, centre->node) &&
-           emit_norm(rw, OP_LayerNormalization, takes_large_means(rw, x->value) ? x->value : d->value, scale->value,
+           emit_norm(rw, OP_LayerNormalization,
+                     takes_large_means(rw, x->value) ? x->value : d->value, scale->value,
                      attr_float(rw->root, "epsilon", 1e-5F));
 }
 

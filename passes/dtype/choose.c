@@ -80,9 +80,8 @@ static bool target_takes(const Chooser *chooser, const Node *node, Dtype dtype)
                              !is_mended_by_f32(chooser->judge, copy, settings->target.version);
     bool is_taken_over = node->op == OP_MatMulNBits && has_own_kernels(settings, dtype);
     arena_free(&scratch);
-    return is_allowed &&
-           (verdict.native_since <= MAX(settings->target.version, OLDEST_RUNTIME) ||
-            is_lowered_anyway || is_taken_over);
+    return is_allowed && (verdict.native_since <= MAX(settings->target.version, OLDEST_RUNTIME) ||
+                          is_lowered_anyway || is_taken_over);
 }
 
 static void give_asked_type(Chooser *chooser, const Node *node)
@@ -175,14 +174,14 @@ static void choose_branch_results(Chooser *chooser, const Node *node)
 static void keep_routers(Chooser *chooser)
 {
     Rewriter *rw = chooser->rw;
-    bool makes_routers = rw->settings->wants_router &&
-                         target_can(&rw->settings->target, CAN_ROUTER, chooser->asked);
+    bool makes_routers =
+        rw->settings->wants_router && target_can(&rw->settings->target, CAN_ROUTER, chooser->asked);
     EACH (node, chooser->nodes) {
         Nodes path = {0};
         Projection router;
-        bool is_f32 = (*node)->op == OP_RouterMatMul ||
-                      (makes_routers && projection_at(*node, &router) && router.weight &&
-                       router.weight->dtype == F32);
+        bool is_f32 =
+            (*node)->op == OP_RouterMatMul || (makes_routers && projection_at(*node, &router) &&
+                                               router.weight && router.weight->dtype == F32);
         if (!is_f32 || !chooses_experts(output(*node, 0), rw->arena, &path))
             continue;
         PUSH(rw->arena, &path, *node);
@@ -244,11 +243,12 @@ static bool follows_f32(const Chooser *chooser, const Node *node, const bool *fo
     bool has_any = false;
     for (int i = 0; i < node->input_count; i++) {
         const Value *value = input(node, i);
-        if (!value || !is_convertible(value->type.dtype) || !is_activation(&chooser->decoder, value))
+        if (!value || !is_convertible(value->type.dtype) ||
+            !is_activation(&chooser->decoder, value))
             continue;
         const Node *source = value->producer;
-        bool stays = source ? followers[source->id] || (chooser->choice->reasons[source->id] &&
-                                                        source->op != OP_If)
+        bool stays = source ? followers[source->id] ||
+                                  (chooser->choice->reasons[source->id] && source->op != OP_If)
                             : value->graph->owner || chooser->choice->port_reasons[value->id];
         if (!stays || value->type.dtype != F32)
             return false;
@@ -257,8 +257,8 @@ static bool follows_f32(const Chooser *chooser, const Node *node, const bool *fo
     return has_any && !reads_matrix(chooser, node);
 }
 
-/* Between nodes that stay in f32, converting would only add Casts and rounding. This also keeps what
- * an exporter chose to compute in f32, and the sums that a loop carries. */
+/* Between nodes that stay in f32, converting would only add Casts and rounding. This also keeps
+ * what an exporter chose to compute in f32, and the sums that a loop carries. */
 static void keep_islands(Chooser *chooser)
 {
     const Dtype *of_node = chooser->choice->retyping.of_node;

@@ -6,7 +6,7 @@
 
 typedef struct Choice {
     Retyping retyping;
-    const char **reasons; /* by node id: why it does not get the type, or NULL */
+    const char **reasons;      /* by node id: why it does not get the type, or NULL */
     const char **port_reasons; /* the same by value id */
 } Choice;
 

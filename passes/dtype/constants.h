@@ -15,5 +15,6 @@ const Tensor *stored_floats(const Value *value);
 /* Fills `extremes` by value id, and clamps each stand-in for infinity to what `dtype` holds. */
 MUST_CHECK bool survey_constants(Rewriter *rw, Dtype dtype, Extremes *extremes);
 
-/* Whether an input is only ever added to the scores of a Softmax, and so may hold such stand-ins. */
+/* Whether an input is only ever added to the scores of a Softmax, and so may hold such stand-ins.
+ */
 bool is_additive_mask(const Value *value);

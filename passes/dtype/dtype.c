@@ -86,7 +86,8 @@ static void name_kept_ports(Rewriter *rw, const Choice *choice, const Value *por
         add_notice(rw, port->name, "the %s '%s' stays f32: %s", side, port->name, reason);
 }
 
-/* The reader that keeps a weight in its type: the first one with a reason of its own, if any has. */
+/* The reader that keeps a weight in its type: the first one with a reason of its own, if any has.
+ */
 static const Node *keeper_of(const Choice *choice, const Value *weight, size_t node_count)
 {
     const Node *keeper = NULL;
@@ -106,7 +107,8 @@ static void name_kept_weights(Rewriter *rw, const Choice *choice, size_t node_co
         EACH (each, graph->initializers) {
             const Value *weight = *each;
             const Tensor *tensor = weight->tensor;
-            bool is_large = tensor->size >= MIN(LARGE_WEIGHT, MAX(total / GOOD_PART, SMALLEST_NAMED));
+            bool is_large =
+                tensor->size >= MIN(LARGE_WEIGHT, MAX(total / GOOD_PART, SMALLEST_NAMED));
             if (!dtype_is_float(tensor->dtype) || tensor->dtype == rw->settings->dtype ||
                 !is_large || !weight->uses)
                 continue;

@@ -78,7 +78,8 @@ static bool is_unfit(const Study *study, const Node *node, int index)
     /* A bias that is all noise changes nothing by becoming 0. */
     bool is_bias = extremes.smallest != extremes.largest &&
                    (node->op == OP_Add || node->op == OP_Sub || index >= 2);
-    return overflows(study, extremes.largest) || (is_guard && underflows(study, extremes.smallest)) ||
+    return overflows(study, extremes.largest) ||
+           (is_guard && underflows(study, extremes.smallest)) ||
            (!is_bias && underflows(study, extremes.largest));
 }
 
@@ -221,9 +222,8 @@ static Size elementwise_size(const Study *study, const Node *node, Operands in)
     if (node->op == OP_Log || node->op == OP_Exp)
         size.scale = 1;
     if (node->op == OP_Pow)
-        size.scale = scalar_of(input(node, 1), &exponent)
-                         ? pow(factor_of(study, node, 0), exponent)
-                         : 1;
+        size.scale =
+            scalar_of(input(node, 1), &exponent) ? pow(factor_of(study, node, 0), exponent) : 1;
     size.is_count &= size.scale > F16_HEADROOM;
     return size;
 }
@@ -241,13 +241,13 @@ static Size result_size(const Study *study, const Node *node, const char **deman
     Operands in = operands_of(study, node);
     bool is_elementwise = op_is(node->op, MAPS | BROADCASTS) || only_moves(node->op);
     bool is_bounded = bounds_result(node);
-    Size size = is_bounded           ? usual
-                : is_elementwise     ? elementwise_size(study, node, in)
-                : in.has_out_of_range || in.has_unfit
-                    ? (Size){.scale = op_is(node->op, MULTIPLIES | CONVOLVES) ? in.product
-                                                                              : in.largest,
-                             .is_count = in.has_count}
-                    : usual;
+    Size size =
+        is_bounded       ? usual
+        : is_elementwise ? elementwise_size(study, node, in)
+        : in.has_out_of_range || in.has_unfit
+            ? (Size){.scale = op_is(node->op, MULTIPLIES | CONVOLVES) ? in.product : in.largest,
+                     .is_count = in.has_count}
+            : usual;
     size.is_unbounded |= makes_statistic(node) && !is_bounded;
     size.scale = fmin(fmax(size.scale, 1e-100), 1e100);
 
@@ -267,7 +267,8 @@ static void widen_to(Study *study, const Value *value, const Value *source)
         return;
     Size size = size_of(study, value), other = size_of(study, source);
     Extremes stored = study->extremes[source->id];
-    if (!stored.is_mask_fill && (overflows(study, stored.largest) || underflows(study, stored.largest)))
+    if (!stored.is_mask_fill &&
+        (overflows(study, stored.largest) || underflows(study, stored.largest)))
         other.scale = stored.largest;
     study->sizes[value->id] = (Size){
         .scale = is_out_of_range(study, other) ? other.scale : size.scale,
@@ -316,8 +317,8 @@ static const char *why_precise(const Node *node, int index)
     if (IS_ONE_OF(node, "GridSample", "MaxRoiPool", "RoiAlign") && index == 1)
         return "it gives coordinates";
     Dtype result = output(node, 0) ? output(node, 0)->type.dtype : NO_DTYPE;
-    bool gives_integers = node->op == OP_Cast && dtype_is_number(result) &&
-                          !dtype_is_float(result) && result != BOOL;
+    bool gives_integers =
+        node->op == OP_Cast && dtype_is_number(result) && !dtype_is_float(result) && result != BOOL;
     if (gives_integers || IS_ONE_OF(node, "BitCast", "Ceil", "Floor", "Mod", "Range", "Round") ||
         (equals(node->type, "OneHot") && index < 2))
         return "it is rounded to whole numbers";

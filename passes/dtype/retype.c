@@ -16,7 +16,7 @@ enum { SMALL_WEIGHT = 4096 };
 typedef struct Retyper {
     Rewriter *rw;
     Retyping plan;
-    Dtype *was; /* by value id */
+    Dtype *was;                       /* by value id */
     uint32_t node_count, value_count; /* later ones are made here */
 } Retyper;
 
@@ -45,7 +45,8 @@ Dtype operand_dtype(const Node *node, int index, Dtype dtype)
 static const Attr *result_type_attr(const Node *node)
 {
     const Attr *attr = type_attr_of(node);
-    return attr && is_convertible((Dtype)attr->i) && !equals(attr->name, "stash_type") ? attr : NULL;
+    return attr && is_convertible((Dtype)attr->i) && !equals(attr->name, "stash_type") ? attr
+                                                                                       : NULL;
 }
 
 const Node *retyped_copy(Arena *arena, const Node *node, Dtype dtype)

@@ -101,7 +101,8 @@ static bool has_gqa_for(Rewriter *rw, GqaForm form)
         !target_has_all(&rw->settings->target, plain))
         add_warning(rw->ledger, "attention is not fused: %s%s%s", refusal->reason,
                     refusal->help ? "; try " : "", refusal->help ? refusal->help : "");
-    else if (form.cache_grows && !target_can(&rw->settings->target, CAN_GQA_GROWING_CACHE, form.dtype))
+    else if (form.cache_grows &&
+             !target_can(&rw->settings->target, CAN_GQA_GROWING_CACHE, form.dtype))
         suggest(rw, "--features static-cache");
     return false;
 }
@@ -139,7 +140,8 @@ static bool plan_layer(Planner *planner, const Attention *attention, Plan *plan)
     Rewriter *rw = planner->rw;
     const Decoder *decoder = &planner->decoder;
     if (attention->node->op == OP_GroupQueryAttention)
-        return has_gqa_for(rw, (GqaForm){.dtype = attention->query->type.dtype}) && already_done(rw);
+        return has_gqa_for(rw, (GqaForm){.dtype = attention->query->type.dtype}) &&
+               already_done(rw);
     if (attention->node->graph->owner) {
         decline(rw, "it is inside a branch or loop, whose other paths would not understand the "
                     "fused cache");
@@ -161,7 +163,8 @@ static bool plan_layer(Planner *planner, const Attention *attention, Plan *plan)
                     &why) ||
         !check_padding_is_ignored(&planner->masks, attention, &why))
         return decline(rw, "%s", why.message);
-    return may_absorb(rw, attention, plan->layer.dtype) && target_takes(rw, decoder, plan) && plan_feeds(planner, plan);
+    return may_absorb(rw, attention, plan->layer.dtype) && target_takes(rw, decoder, plan) &&
+           plan_feeds(planner, plan);
 }
 
 /* A call may reach attention through other functions, so any call that takes a cache counts. */

@@ -9,7 +9,13 @@
 #include "ir/inline.h"
 #include "passes.h"
 
-enum { SLICE_OPSET = 11, INTEGER_MAX_OPSET = 12, BLOCKS_OPSET = 21, FP4_OPSET = 23, SCATTER_OPSET = 24 };
+enum {
+    SLICE_OPSET = 11,
+    INTEGER_MAX_OPSET = 12,
+    BLOCKS_OPSET = 21,
+    FP4_OPSET = 23,
+    SCATTER_OPSET = 24
+};
 
 static bool scatters(const Target *target, Dtype dtype)
 {
@@ -184,8 +190,7 @@ static bool inline_fallbacks(Rewriter *rw)
     const Target *target = &rw->settings->target;
     Fallback fallback = {judge_for(target->provider, rw->arena), target->version};
     size_t before = rw->model->nodes.count;
-    if (rw->model->functions.count &&
-        !inline_calls(rw->model, must_fall_back, &fallback, rw->err))
+    if (rw->model->functions.count && !inline_calls(rw->model, must_fall_back, &fallback, rw->err))
         return fail_in(rw->err, "%s", rw->model->path);
     if (rw->model->nodes.count > before)
         infer_shapes(rw->model);

@@ -76,10 +76,10 @@ const char *lower_activation(Rewriter *rw)
     }
     bool uses_tanh =
         node->op == OP_FastGelu || equals(attr_string(node, "approximate", "none"), "tanh");
-    if (opset_of(rw) >= 20 && node->op != OP_Gelu && target_can(&rw->settings->target, CAN_GELU, x->type.dtype)) {
+    if (opset_of(rw) >= 20 && node->op != OP_Gelu &&
+        target_can(&rw->settings->target, CAN_GELU, x->type.dtype)) {
         replace(output(node, 0),
-                emit(rw, OP_Gelu, IN(x),
-                     ATTRS(TEXT(approximate, uses_tanh ? "tanh" : "none"))));
+                emit(rw, OP_Gelu, IN(x), ATTRS(TEXT(approximate, uses_tanh ? "tanh" : "none"))));
         return NULL;
     }
     if (uses_tanh) {
@@ -118,7 +118,8 @@ const char *lower_fused_matmul(Rewriter *rw)
     return NULL;
 }
 
-/* The standard operators took over their types in opset 21. Without `axis` these work per tensor. */
+/* The standard operators took over their types in opset 21. Without `axis` these work per tensor.
+ */
 const char *lower_quantizer(Rewriter *rw)
 {
     Node *node = rw->root;

@@ -91,7 +91,8 @@ static Dtype named_by_attr(const Node *node)
 {
     if (type_attr_of(node))
         return (Dtype)type_attr_of(node)->i;
-    if (node->op == OP_Constant && node->attrs.count && strncmp(node->attrs.at->name, "value_string", strlen("value_string")) == 0)
+    if (node->op == OP_Constant && node->attrs.count &&
+        strncmp(node->attrs.at->name, "value_string", strlen("value_string")) == 0)
         return STRING;
     const Attr *fill = find_attr(node, "value", ATTR_TENSOR);
     return fill ? fill->tensor->dtype : NO_DTYPE;

@@ -98,7 +98,8 @@ static Shape flatten(Call call, Shape x)
     if (x.rank == UNKNOWN_RANK || (axis != x.rank && !wrap_axis(&axis, x.rank)))
         return (Shape){.rank = 2, {dim_unknown(), dim_unknown()}};
     int first = (int)axis;
-    return (Shape){.rank = 2, {dims_product(x.dims, first), dims_product(x.dims + first, x.rank - first)}};
+    return (Shape){.rank = 2,
+                   {dims_product(x.dims, first), dims_product(x.dims + first, x.rank - first)}};
 }
 
 static Shape without_axes(Shape x, unsigned axes, bool keep_as_ones)
@@ -361,8 +362,7 @@ static Shape first_result(Call call, Shape x, bool hopeful)
     case OP_Gemm: return matmul(call, x, hopeful);
     case OP_MatMulNBits:
     case OP_QuantizedMatMul:
-    case OP_RouterMatMul:
-        return with_last(x, dim_of(attr_int(node, "N", -1)));
+    case OP_RouterMatMul: return with_last(x, dim_of(attr_int(node, "N", -1)));
     case OP_MatMulFp4:
     case OP_MatMulFp8:
         return with_last(x,
@@ -373,7 +373,8 @@ static Shape first_result(Call call, Shape x, bool hopeful)
     case OP_GatherBlockQuantized: {
         bool is_plain = x.rank == 2 && attr_int(node, "gather_axis", 0) == 0;
         Shape shape = gather(x, operand(call, 1), is_plain ? 0 : -1);
-        Dim codes = dim_div(dim_of(8), dim_of(operand(call, 0)->dtype == U8 ? attr_int(node, "bits", 4) : 8));
+        Dim codes = dim_div(dim_of(8),
+                            dim_of(operand(call, 0)->dtype == U8 ? attr_int(node, "bits", 4) : 8));
         return is_plain ? with_last(shape, dim_mul(x.dims[1], codes)) : shape;
     }
     case OP_ConstantOfShape: return spelt_by(operand(call, 0));

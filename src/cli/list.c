@@ -11,7 +11,8 @@
 static const char *describe_type(Arena *arena, const Provider *provider, Capability capability,
                                  Dtype dtype)
 {
-    Version since = provider->since[capability][dtype], slow = provider->slow_from[capability][dtype];
+    Version since = provider->since[capability][dtype],
+            slow = provider->slow_from[capability][dtype];
     Buffer text = {0};
     buffer_printf(&text, "%s", dtype_name(dtype));
     if (since != OLDEST_RUNTIME)

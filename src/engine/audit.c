@@ -4,8 +4,9 @@
 
 /* From the history of IR versions in onnx.proto, which no schema shows. */
 static const int64_t ir_version_of[DTYPE_COUNT] = {
-    [BF16] = 4, [F8E4M3] = 9,  [F8E4M3UZ] = 9, [F8E5M2] = 9, [F8E5M2UZ] = 9, [U4] = 10,     [I4] = 10,
-    [F4E2M1] = 11, [F8E8M0] = 12, [U2] = 13,   [I2] = 13,    [F6E2M3] = 14,  [F6E3M2] = 14,
+    [BF16] = 4, [F8E4M3] = 9,  [F8E4M3UZ] = 9, [F8E5M2] = 9,  [F8E5M2UZ] = 9,
+    [U4] = 10,  [I4] = 10,     [F4E2M1] = 11,  [F8E8M0] = 12, [U2] = 13,
+    [I2] = 13,  [F6E2M3] = 14, [F6E3M2] = 14,
 };
 
 typedef void VisitValue(const Value *value, void *context);
@@ -87,7 +88,8 @@ Baseline take_baseline(const Model *model, Judge *judge)
         EACH_NODE (node, graph) {
             Verdict verdict = judge_node(judge, node);
             baseline.is_faulty[node->id] = verdict.since == NEVER;
-            bool is_for_lowering = verdict.lacking != NO_CAPABILITY && verdict.lacking != CAN_MATMUL;
+            bool is_for_lowering =
+                verdict.lacking != NO_CAPABILITY && verdict.lacking != CAN_MATMUL;
             if (verdict.since == NEVER && !is_for_lowering && (unsigned)verdict.dtype < DTYPE_COUNT)
                 baseline.unrunnable_dtypes |= DTYPE_BIT(verdict.dtype);
         }

@@ -1,6 +1,6 @@
 /* The last check before a model is written: its types agree with the schemas and with what it
- * declares, the target runs every node, and opset and IR version suffice. A fault that the input had
- * too is a warning. Any other is ours, and an error. */
+ * declares, the target runs every node, and opset and IR version suffice. A fault that the input
+ * had too is a warning. Any other is ours, and an error. */
 #pragma once
 
 #include "engine/rewriter.h"

@@ -33,7 +33,7 @@ typedef struct Ledger {
     VEC(Tally *) tallies;
     VEC(Assumption) assumptions;
     Strings warnings;
-    Refusals opaque; /* nodes that no pass may touch; see ir/classify.h */
+    Refusals opaque;           /* nodes that no pass may touch; see ir/classify.h */
     Version relied_on_release; /* the result loads on older ones, but a pass counted on this one */
     VEC(const struct Quantized *) quantized; /* their errors are known once they are written */
 } Ledger;

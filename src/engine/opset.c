@@ -27,7 +27,8 @@ static bool needs_its_function(const Node *node, void *context)
     Node alone = *node;
     alone.function = NULL;
     Judge judge = judge_for(rw->settings->target.provider, rw->arena);
-    return function_called_by(node) || judge_node(&judge, &alone).since > rw->settings->target.version;
+    return function_called_by(node) ||
+           judge_node(&judge, &alone).since > rw->settings->target.version;
 }
 
 static bool inline_functions(Rewriter *rw)
@@ -59,7 +60,7 @@ bool raise_opset(Rewriter *rw, int64_t opset)
     EACH_GRAPH (graph, model) {
         EACH_NODE (node, graph) {
             rw->root = node;
-            const char *obstacle = function_called_by(node)       ? "its local function cannot be inlined"
+            const char *obstacle = function_called_by(node) ? "its local function cannot be inlined"
                                    : is_onnx_domain(node->domain) ? upgrade_node(rw, from)
                                                                   : NULL;
             if (obstacle)

@@ -99,10 +99,10 @@ static void list_opaque_nodes(const Model *model, Ledger *ledger)
         EACH_NODE (node, graph) {
             if (!node->opacity)
                 continue;
-            Refusal refusal = {
-                .node = arena_printf(arena, "%s", node_label(node)),
-                .reason = arena_printf(arena, "this %s is not understood: %s", node->type, node->opacity),
-                .layer = NO_LAYER};
+            Refusal refusal = {.node = arena_printf(arena, "%s", node_label(node)),
+                               .reason = arena_printf(arena, "this %s is not understood: %s",
+                                                      node->type, node->opacity),
+                               .layer = NO_LAYER};
             PUSH(arena, &ledger->opaque, refusal);
         }
     }

@@ -12,7 +12,7 @@ typedef struct Settings {
     bool pads_right;
     int64_t max_seq_len;
     bool wants_static_cache;
-    Dtype dtype;          /* to convert to, or NO_DTYPE */
+    Dtype dtype; /* to convert to, or NO_DTYPE */
     Strings dtype_exclude;
     bool keeps_io_types;
     const Format *format; /* to quantize to, or NULL */

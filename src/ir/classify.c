@@ -27,10 +27,22 @@ void refresh_schema(Node *node)
 /* Runtimes differ on what a 2 means in these. */
 static bool is_odd_flag(const Attr *attr)
 {
-    static const char *flags[] = {
-        "allowzero", "causal", "do_rotary", "exclusive", "fmod", "interleaved", "is_causal", "keepdims",
-        "noop_with_empty_axes", "reverse", "rotary_interleaved", "transA", "transB", "transBatchA",
-        "transBatchB", "upper"};
+    static const char *flags[] = {"allowzero",
+                                  "causal",
+                                  "do_rotary",
+                                  "exclusive",
+                                  "fmod",
+                                  "interleaved",
+                                  "is_causal",
+                                  "keepdims",
+                                  "noop_with_empty_axes",
+                                  "reverse",
+                                  "rotary_interleaved",
+                                  "transA",
+                                  "transB",
+                                  "transBatchA",
+                                  "transBatchB",
+                                  "upper"};
     return attr->kind == ATTR_INT && attr->i != 0 && attr->i != 1 &&
            is_among((Strings){.at = flags, .count = COUNT(flags)}, attr->name);
 }

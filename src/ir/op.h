@@ -1,6 +1,7 @@
 /* The operators that passes have rules for, and how much of each those rules know. What an operator
- * allows is generated (schema/schema.h). This table is by hand on purpose: a new attribute, input or
- * version makes a node opaque (ir/classify.h) until someone has checked every rule against it. */
+ * allows is generated (schema/schema.h). This table is by hand on purpose: a new attribute, input
+ * or version makes a node opaque (ir/classify.h) until someone has checked every rule against it.
+ */
 #pragma once
 
 #include "schema/schema.h"

@@ -118,9 +118,9 @@ static void print_groups(Buffer *out, Arena *arena, const char *pass, const char
     VEC(Group *) groups = {0};
     EACH (refusal, refusals) {
         /* Each notice names something of its own. */
-        void **slot = map_name_slot(&by_reason, refusal->is_notice
-                                                    ? refusal->reason
-                                                    : without_names(arena, refusal->reason));
+        void **slot =
+            map_name_slot(&by_reason, refusal->is_notice ? refusal->reason
+                                                         : without_names(arena, refusal->reason));
         if (!*slot)
             PUSH(arena, &groups, *slot = arena_copy(arena, &(Group){refusal}, 1, sizeof(Group)));
         Group *group = *slot;

@@ -1,6 +1,6 @@
 /* What each operator takes and gives, by opset and by release of ONNX Runtime. The table is
- * generated from ONNX's and the runtime's own schemas, by tools/generate_operators.py. Its names are
- * arrays, since pointers would have to be relocated at every start. */
+ * generated from ONNX's and the runtime's own schemas, by tools/generate_operators.py. Its names
+ * are arrays, since pointers would have to be relocated at every start. */
 #pragma once
 
 #include "schema/release.h"

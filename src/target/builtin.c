@@ -117,8 +117,8 @@ static const Row grants[] = {
 
 /* What a provider refuses or gets wrong before a release, though it has the kernel. */
 static const Row limits[] = {
-    /* Ran: the variance is mean(x^2) - mean(x)^2, which is NaN for a mean of 3000 and a spread of 1.
-     * Read: the Skip kernels of the others do the same. Not known for the rest. */
+    /* Ran: the variance is mean(x^2) - mean(x)^2, which is NaN for a mean of 3000 and a spread
+     * of 1. Read: the Skip kernels of the others do the same. Not known for the rest. */
     {"cpu onnx-standard", CAN_NORM_LARGE_MEAN, ALL_FLOATS, VERSION(1, 27)},
     {"webgpu", CAN_NORM_LARGE_MEAN, ALL_FLOATS, NEVER},
     {"cpu", CAN_SKIP_NORM_LARGE_MEAN, ALL_FLOATS, VERSION(1, 30)},

@@ -1,5 +1,5 @@
-/* Which provider has a kernel for which operator and types, in which release. The table is generated
- * from ONNX Runtime's kernel registries, by tools/generate_operators.py. */
+/* Which provider has a kernel for which operator and types, in which release. The table is
+ * generated from ONNX Runtime's kernel registries, by tools/generate_operators.py. */
 #pragma once
 
 #include "ir/conform.h"

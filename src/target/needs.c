@@ -39,8 +39,8 @@ static bool comes_from_sizes(const Value *value, int *budget)
 GqaForm gqa_form(const Node *gqa)
 {
     const Value *past = input(gqa, GQA_PAST_KEY), *result = output(gqa, 0);
-    Dim size = result ? dim_div(last_dim(result), dim_of(attr_int(gqa, "num_heads", 0)))
-                      : dim_unknown();
+    Dim size =
+        result ? dim_div(last_dim(result), dim_of(attr_int(gqa, "num_heads", 0))) : dim_unknown();
     if (!dim_is_number(size) && past)
         size = last_dim(past);
     return (GqaForm){
@@ -80,8 +80,8 @@ Needs gqa_needs(GqaForm form)
 Needs nbits_needs(NbitsForm form)
 {
     Needs needs = just(CAN_MATMUL_NBITS, form.dtype);
-    bool fills_rows = form.block > 0 && form.inputs % form.block == 0 &&
-                      form.inputs / form.block % 2 == 0;
+    bool fills_rows =
+        form.block > 0 && form.inputs % form.block == 0 && form.inputs / form.block % 2 == 0;
     need_if(&needs, !fills_rows, CAN_NBITS_PADDED_ROWS);
     need_if(&needs, form.block > LARGEST_USUAL_BLOCK, CAN_NBITS_LARGE_BLOCKS);
     need_if(&needs, form.rounds_activations, CAN_NBITS_ACCURACY);
@@ -148,7 +148,8 @@ Needs node_needs(const Node *node)
     case OP_QuickGelu: return just(CAN_MS_GELU, dtype);
     case OP_Attention: return just(CAN_ATTENTION, dtype);
     case OP_RotaryEmbedding: return just(CAN_ROTARY, dtype);
-    case OP_TensorScatter: return just(CAN_TENSOR_SCATTER, dtype_is_float(dtype) ? dtype : NO_DTYPE);
+    case OP_TensorScatter:
+        return just(CAN_TENSOR_SCATTER, dtype_is_float(dtype) ? dtype : NO_DTYPE);
     case OP_FusedMatMul: return just(CAN_FUSED_MATMUL, dtype);
     case OP_MatMulFp4: return just(CAN_MATMUL_FP4, dtype);
     case OP_MatMulFp8: return just(CAN_MATMUL_FP8, dtype);

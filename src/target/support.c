@@ -128,7 +128,7 @@ static Verdict ask(Judge *judge, Question question)
         const Schema *schema = schema_in_force(
             schemas_of(question.node->domain, question.node->type), question.opset, UNRELEASED);
         if (schema && (!question.checks_form || has_form(schema, question.node, &why)) &&
- has_types(schema, question.node, &(Binding){0}, &why))
+            has_types(schema, question.node, &(Binding){0}, &why))
             verdict = (Verdict){.lacking = NO_CAPABILITY};
     }
     if (provider->is_any_runtime)
@@ -145,10 +145,9 @@ static Verdict ask(Judge *judge, Question question)
         verdict.since = since;
         verdict.lacking = needs.capabilities[i];
         if (since > OLDEST_RUNTIME)
-            verdict.obstacle = arena_printf(judge->findings.arena, "lacks %s%s%s",
-                                            capability_meaning(verdict.lacking),
-                                            needs.dtype ? " for " : "",
-                                            needs.dtype ? dtype_name(needs.dtype) : "");
+            verdict.obstacle = arena_printf(
+                judge->findings.arena, "lacks %s%s%s", capability_meaning(verdict.lacking),
+                needs.dtype ? " for " : "", needs.dtype ? dtype_name(needs.dtype) : "");
     }
     verdict.native_since = MAX(verdict.native_since, verdict.since);
     return verdict;

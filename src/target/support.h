@@ -30,7 +30,8 @@ typedef struct Verdict {
 
 /* The node must be typed. */
 Verdict judge_node(Judge *judge, const Node *node);
-/* As if the model imported `opset` of the node's domain. Only its types are held to that version. */
+/* As if the model imported `opset` of the node's domain. Only its types are held to that version.
+ */
 Verdict judge_types_at(Judge *judge, const Node *node, int64_t opset);
 
 typedef struct Support {
@@ -38,7 +39,7 @@ typedef struct Support {
     const char *limiter; /* what an earlier one lacks, or NULL */
     /* As in "cpu lacks MatMul for bf16"; NULL if the provider can run the model. */
     const char *obstacle;
-    const Node *node; /* the first that it cannot run, if that is the obstacle */
+    const Node *node;     /* the first that it cannot run, if that is the obstacle */
     Version native_since; /* from which on all nodes that ever get a kernel of its own have it */
 } Support;
 

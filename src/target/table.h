@@ -75,9 +75,10 @@ typedef struct Provider {
     Registry registry;
     bool is_any_runtime;     /* it stands for the standard; its registry only dates what it has */
     uint64_t largest_tensor; /* in bytes; 0 for no limit */
-    Version since[CAPABILITY_COUNT][DTYPE_COUNT];     /* the first release that has it, or NEVER */
-    Version slow_from[CAPABILITY_COUNT][DTYPE_COUNT]; /* the first where it does not pay, or NEVER */
-    bool is_overridden[CAPABILITY_COUNT];             /* by --ep-file */
+    Version since[CAPABILITY_COUNT][DTYPE_COUNT]; /* the first release that has it, or NEVER */
+    Version slow_from[CAPABILITY_COUNT]
+                     [DTYPE_COUNT];       /* the first where it does not pay, or NEVER */
+    bool is_overridden[CAPABILITY_COUNT]; /* by --ep-file */
 } Provider;
 
 typedef struct Table {

@@ -96,7 +96,7 @@ static bool read_converted(const Tensor *tensor, const Box *box, char *out, Erro
 }
 
 const Tensor *tensor_saturate(Arena *arena, const Tensor *tensor, Dtype dtype, const char *name,
- float limit)
+                              float limit)
 {
     Tensor *result =
         tensor_computed(arena, dtype, tensor->rank, tensor->dims, read_converted, NULL);

@@ -49,7 +49,9 @@ const Tensor *tensor_reshape(Arena *arena, const Tensor *tensor, int rank, const
         return tensor_in_memory(arena, tensor->dtype, rank, dims, tensor->bytes);
     if (tensor->recipe == RECIPE_CONVERT) {
         const Tensor *of = tensor_reshape(arena, tensor->convert.of, rank, dims);
-        return of ? tensor_saturate(arena, of, tensor->dtype, tensor->convert.name, tensor->convert.limit) : NULL;
+        return of ? tensor_saturate(arena, of, tensor->dtype, tensor->convert.name,
+                                    tensor->convert.limit)
+                  : NULL;
     }
     return differs_by_unit_axes(tensor, rank, dims)
                ? tensor_computed(arena, tensor->dtype, rank, dims, read_without_unit_axes, tensor)
