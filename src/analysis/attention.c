@@ -191,9 +191,6 @@ static void read_fused(Walk *walk)
         block(walk, node, "reads a cache of fixed length");
     else if (is_used(output(node, 3)))
         block(walk, node, "also gives its scores");
-    else if (attr_int(node, "left_window_size", -1) != -1 ||
-             attr_int(node, "right_window_size", -1) != -1)
-        block(walk, node, "has a window of its own");
 }
 
 Attentions find_attentions(const Model *model, const Flow *flow, Arena *arena)
