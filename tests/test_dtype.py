@@ -55,16 +55,29 @@ def test_weights_round_to_nearest_even(old, new, shape):
     assert result.ops == {"MatMul": 1}
 
 
-@pytest.mark.parametrize("shape", [(3, 5), (301, 1031)])
 @pytest.mark.parametrize("value", [65520, -1e6])
-def test_overflow_names_the_weight(value, shape):
-    weight = np.ones(shape, np.float32)
+def test_weight_that_overflows_stays_and_is_named(value):
+    weight = np.ones((30, 50), np.float32)
     weight[-1, -1] = value
-    assert "dense.weight" in refuse(save(product(weight)), *F16)
+    result = rewrite(product(weight), *F16)
+    assert_holds(result.initializer("dense.weight"), weight)
+    assert "'dense.weight' (5.86 KiB) stays f32" in result.stdout
+    x = np.full((1, 30), 2, np.float16)
+    np.testing.assert_array_equal(evaluate(result.path, {"x": x})[0], x @ weight, strict=True)
 
 
-def test_largest_value_that_rounds_down_fits():
-    result = rewrite(product(np.full((3, 5), 65519, np.float32)), *F16)
+@pytest.mark.parametrize("value", [65520, -1e6])
+def test_overflow_beyond_the_sample_of_a_weight_is_refused(value):
+    weight = np.ones((301, 1031), np.float32)
+    weight[-1, -1] = value
+    complaint = refuse(save(product(weight)), *F16)
+    assert "'dense.weight'" in complaint and "--dtype-exclude" in complaint
+    result = rewrite(product(weight), *F16, "--dtype-exclude", "dense.weight")
+    assert_holds(result.initializer("dense.weight"), weight)
+
+
+def test_largest_f16_fits():
+    result = rewrite(product(np.full((3, 5), 65504, np.float32)), *F16)
     assert_holds(result.initializer("dense.weight"), np.full((3, 5), 65504, np.float16))
 
 

@@ -81,7 +81,7 @@ def test_terms_add_up_to_the_weight_exactly(shape):
 @pytest.mark.parametrize(("place", "count"), [(0, 0), (1, 1)])
 def test_scores_of_a_moe_operator(place, count):
     def choose(g, scores):
-        operands = [g.input("other", None)]
+        operands = [g.input(name, None, np.float16) for name in ("other", "up", "bias", "down")]
         operands.insert(place, g.cast(scores, np.float16))
         return g.op("MoE", *operands, domain=MS)
 

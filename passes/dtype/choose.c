@@ -59,6 +59,8 @@ static const char *why_untouchable(const Node *node)
         return "its operator is not understood";
     if (equals(node->domain, OWN_DOMAIN))
         return "it is one of our own operators";
+    if (equals(node->type, "BitCast"))
+        return "it reinterprets bits";
     if (has_subgraphs(node))
         return "it carries values through a loop";
     for (int i = 0; i < node->input_count + node->output_count; i++)
@@ -105,6 +107,16 @@ static bool is_quantizer(const Node *node)
            (strstr(node->type, "DequantizeLinear") && !constant_of(input(node, 0)));
 }
 
+/* Such as noise or a window. The runtime stands in for a missing f16 kernel only where an operand
+ * is f16, and uniform noise that is rounded can reach 1. */
+static bool generates_floats(const Node *node)
+{
+    for (int i = 0; i < node->input_count; i++)
+        if (input(node, i) && is_convertible(input(node, i)->type.dtype))
+            return strncmp(node->type, "Random", strlen("Random")) == 0;
+    return node->op != OP_Cast && node->op != OP_Constant && node->op != OP_ConstantOfShape;
+}
+
 static bool sets_values_up(const Chooser *chooser, const Node *node)
 {
     for (int i = 0; i < node->output_count; i++)
@@ -123,6 +135,8 @@ static void choose_node(Chooser *chooser, const Node *node)
         keep_wide(chooser, node, demand);
     else if (narrows && is_quantizer(node))
         keep_wide(chooser, node, "its scales decide how values are rounded");
+    else if (narrows && generates_floats(node))
+        keep_wide(chooser, node, "it generates its own numbers");
     else if (narrows && sets_values_up(chooser, node))
         keep_wide(chooser, node, sets_up);
     else if (!target_takes(chooser, node, chooser->asked))
