@@ -205,8 +205,23 @@ class Experts(Decoder):
         return g.Mul(super().feed_forward(x), share)
 
 
-def test_routers_stay_in_float():
-    model = Experts().build()
+class OneExpert(Decoder):
+    def feed_forward(self, x):
+        g = self.g
+        scores = g.MatMul(x, g.weight(self.hidden, 16, name=f"chooser.{self.layer}"))
+        share = g.GatherElements(g.Softmax(scores, axis=-1), g.ArgMax(scores, axis=-1), axis=-1)
+        return g.Reshape(g.Mul(super().feed_forward(x), share), g.Shape(x))
+
+
+def test_classifier_is_no_router():
+    g = Graph()
+    g.output(g.ArgMax(g.MatMul(g.input("x", [1, 64]), g.weight(64, 16)), axis=-1), dtype=np.int64)
+    assert rewrite(g.model(), *INT4).ops[NBITS] == 1
+
+
+@pytest.mark.parametrize("decoder", [Experts, OneExpert])
+def test_routers_stay_in_float(decoder):
+    model = decoder().build()
     result = rewrite(model, *INT4, "--report", "report.json")
     assert (result.ops["MatMul"], result.ops[NBITS]) == (2, 9)
     for router in (t for t in model.graph.initializer if t.name.startswith("chooser")):

@@ -11,9 +11,9 @@ noise. A token may be off by MARGIN times the gain times the mode's rounding err
 model gets the room that it needs, and no other model does. Where that room is above 1, the check
 says only that the result runs and is finite.
 
-Where a TopK chooses, rounding to fewer bits can also flip a near tie. Flips follow the tokens, and
-damage follows the position. So half of the positions must agree at once, and each of the others in
-one of several draws of tokens.
+Where a TopK or an ArgMax chooses, rounding to fewer bits can also flip a near tie. Flips follow
+the tokens, and damage follows the position. So half of the positions must agree at once, and each
+of the others in one of several draws of tokens.
 """
 
 import argparse
@@ -146,7 +146,8 @@ class Export:
 
     def disagreement(self, result: ort.InferenceSession, rounding: float) -> str | None:
         tolerance = self.tolerance(rounding)
-        may_flip = "TopK" in self.ops and max(rounding, self.rounding) > F32_ROUNDING
+        chooses = not self.ops.isdisjoint({"TopK", "ArgMax"})
+        may_flip = chooses and max(rounding, self.rounding) > F32_ROUNDING
         for scenario in self.scenarios:
             errors = self.errors(result, scenario)
             if may_flip and np.isfinite(errors).all() and np.median(errors) <= tolerance:
