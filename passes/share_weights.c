@@ -2,6 +2,8 @@
  * such: tensors are told apart by a sample first, and by a digest only if their samples agree. */
 #include "passes.h"
 
+#include "ir/classify.h"
+#include "target/needs.h"
 #include "weights/compare.h"
 
 enum { CHEAP_BYTES = 16 << 10 };
@@ -14,13 +16,28 @@ static bool is_costly(const Tensor *tensor)
     return tensor->recipe == RECIPE_MEMBER && tensor->member.family->members[0]->size > CHEAP_BYTES;
 }
 
+/* Whether its readers could take the weight from an outer graph. */
+static bool may_move_out(const Rewriter *rw, const Value *weight)
+{
+    EACH_USE (use, weight) {
+        if (!use->node || named_op(use->node) != OP_MatMulNBits)
+            continue;
+        NbitsForm form = nbits_form(use->node);
+        if (form.rounds_activations &&
+            !target_can(&rw->settings->target, CAN_NBITS_OUTER_SCALES, form.dtype))
+            return false;
+    }
+    return true;
+}
+
 /* Merges `value` with the one under `key` if they are equal, or else puts it there if that is free.
  */
 static bool share_under(Rewriter *rw, Map *seen, uint64_t key, Value *value, bool *is_settled)
 {
     void **slot = map_slot(seen, &key, sizeof key);
     Value *known = *slot;
-    *is_settled = !known || !encloses(known->graph, value->graph);
+    *is_settled = !known || !encloses(known->graph, value->graph) ||
+                  (known->graph != value->graph && !may_move_out(rw, value));
     if (*is_settled) {
         *slot = value;
         return true;

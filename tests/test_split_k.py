@@ -193,11 +193,9 @@ def test_library_agrees_with_the_runtimes_operator(bias):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])
 def test_library_generates_as_the_runtimes_operator_does(dtype):
-    first = rewrite(
-        Decoder(dtype=dtype, biased="qkv").build(), "--quantize", "int4", output="q.onnx"
-    )
-    for node in first.nodes(NBITS):
-        next(a for a in node.attribute if a.name == "accuracy_level").i = 0
+    # For this target the products keep their type, and do not round their activations.
+    options = ("--quantize", "int4", "--ep", "webgpu", "--ort-version", "1.28")
+    first = rewrite(Decoder(dtype=dtype, biased="qkv").build(), *options, output="q.onnx")
     for tensor in first.model.graph.initializer:
         tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor), tensor.name))
     result = rewrite(first.model, *ON_CPU)

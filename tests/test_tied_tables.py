@@ -49,7 +49,7 @@ def test_odd_number_of_blocks_needs_no_padded_zero_points(width, block, dtype):
     assert not result.reason("quantize")
     assert_settled(result)
 
-    blocks = read_blocks(result, width)
+    wide = read_blocks(result, width)
     lowered = rewrite(result.path, "--ep", "onnx-standard", output="standard.onnx")
     panels = rewrite(
         result.source, *options, "--features", "split-k", "--ep", "cpu", output="panels.onnx"
@@ -57,9 +57,11 @@ def test_odd_number_of_blocks_needs_no_padded_zero_points(width, block, dtype):
     assert_settled(panels)
     for each in result, lowered:
         assert sum(len(t.raw_data) >= ROWS * width / 2 for t in each.model.graph.initializer) == 1
-    # Three roundings, of values up to 16 steps from zero.
-    limit = 16 * np.finfo(dtype).eps * blocks.spread(blocks.scales)[EVERY_ROW["ids"]]
-    for each in result, lowered, panels:
+    # Panels keep f16 scales, as this target does, where the CPU's own products get f32.
+    narrow = read_blocks(rewrite(result.source, *options, "--ep", "webgpu", output="n.onnx"), width)
+    for each, blocks in (result, wide), (lowered, wide), (panels, narrow):
+        # Three roundings, of values up to 16 steps from zero.
+        limit = 16 * np.finfo(dtype).eps * blocks.spread(blocks.scales)[EVERY_ROW["ids"]]
         rows, logits = evaluate(each.path, EVERY_ROW)
         assert (np.abs(rows - blocks.values[EVERY_ROW["ids"]]) <= limit).all()
         expected = rows.astype(np.float64) @ blocks.values.T

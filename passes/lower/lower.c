@@ -78,7 +78,7 @@ static bool drop_later_defaults(Rewriter *rw)
 {
     Node *node = rw->root;
     const Schema *known = schema_in_force(schemas_of(node->domain, node->type), opset_for(node),
-                                          MIN(rw->settings->target.version, newest_release()));
+                                          MIN(rw->settings->keeps_up_to, newest_release()));
     EACH (attr, node->attrs) {
         if (known && node->schema && !attr_schema(known, attr->name) &&
             is_default(node->schema, attr)) {
@@ -87,6 +87,21 @@ static bool drop_later_defaults(Rewriter *rw)
         }
     }
     return false;
+}
+
+/* accuracy_level only allows a faster kernel, so a node that the target gets wrong can do without.
+ */
+static bool drop_accuracy_level(Rewriter *rw)
+{
+    if (rw->root->op != OP_MatMulNBits)
+        return false;
+    NbitsForm form = nbits_form(rw->root), exact = form;
+    exact.rounds_activations = false;
+    if (target_has_all(&rw->settings->target, nbits_needs(form)) ||
+        !target_has_all(&rw->settings->target, nbits_needs(exact)))
+        return false;
+    remove_attr(rw->root, "accuracy_level");
+    return true;
 }
 
 static const char *apply_lowering(Rewriter *rw, Dtype dtype)
@@ -109,8 +124,9 @@ static bool lower_node(Rewriter *rw, Verdict verdict)
     const Node *node = rw->root;
     const Target *target = &rw->settings->target;
     bool must = verdict.lacking != NO_CAPABILITY && verdict.lacking != CAN_MATMUL &&
-                provider_since(target->provider, verdict.lacking, verdict.dtype) > target->version;
-    if (drop_later_defaults(rw)) {
+                provider_since(target->provider, verdict.lacking, verdict.dtype) >
+                    rw->settings->keeps_up_to;
+    if (drop_later_defaults(rw) || drop_accuracy_level(rw)) {
         rw->tally->taken++;
         return true;
     }
@@ -139,7 +155,7 @@ static bool widen_nodes(Rewriter *rw, Judge *judge)
     bool has_any = false;
     EACH_GRAPH (graph, rw->model) {
         EACH_NODE (node, graph) {
-            if (is_mended_by_f32(judge, node, rw->settings->target.version)) {
+            if (is_mended_by_f32(judge, node, rw->settings->keeps_up_to)) {
                 retyping.of_node[node->id] = F32;
                 has_any = true;
             }
@@ -155,22 +171,31 @@ static bool widen_nodes(Rewriter *rw, Judge *judge)
     return ok;
 }
 
-bool lower(Rewriter *rw)
+static bool lower_nodes(Rewriter *rw, Judge *judge)
 {
-    Version version = rw->settings->target.version;
-    Judge judge = judge_for(rw->settings->target.provider, rw->arena);
+    Version version = rw->settings->keeps_up_to;
     for (size_t taken = SIZE_MAX; taken != rw->tally->taken;) {
         taken = rw->tally->taken;
         EACH_GRAPH (graph, rw->model) {
             EACH_NODE (node, graph) {
-                Verdict verdict = judge_node(&judge, rw->root = node);
-                if (verdict.since > version && !is_mended_by_f32(&judge, node, version) &&
+                Verdict verdict = judge_node(judge, rw->root = node);
+                if (verdict.since > version && !is_mended_by_f32(judge, node, version) &&
                     !lower_node(rw, verdict))
                     return false;
             }
         }
     }
-    return widen_nodes(rw, &judge);
+    return true;
+}
+
+/* The Casts that widening adds may leave more to lower. */
+bool lower(Rewriter *rw)
+{
+    Judge judge = judge_for(rw->settings->target.provider, rw->arena);
+    if (!lower_nodes(rw, &judge))
+        return false;
+    size_t taken = rw->tally->taken;
+    return widen_nodes(rw, &judge) && (taken == rw->tally->taken || lower_nodes(rw, &judge));
 }
 
 typedef struct Fallback {
@@ -188,7 +213,7 @@ static bool must_fall_back(const Node *node, void *context)
 static bool inline_fallbacks(Rewriter *rw)
 {
     const Target *target = &rw->settings->target;
-    Fallback fallback = {judge_for(target->provider, rw->arena), target->version};
+    Fallback fallback = {judge_for(target->provider, rw->arena), rw->settings->keeps_up_to};
     size_t before = rw->model->nodes.count;
     if (rw->model->functions.count && !inline_calls(rw->model, must_fall_back, &fallback, rw->err))
         return fail_in(rw->err, "%s", rw->model->path);
@@ -208,7 +233,7 @@ bool prepare_lowering(Rewriter *rw)
     EACH_GRAPH (graph, rw->model) {
         EACH_NODE (node, graph) {
             Dtype dtype = input(node, 0) ? input(node, 0)->type.dtype : NO_DTYPE;
-            Version version = settings->target.version;
+            Version version = settings->keeps_up_to;
             if (has_lowering(node) && judge_node(&judge, node).since > version &&
                 !is_mended_by_f32(&judge, node, version))
                 opset = MAX(opset, opset_for_lowering(&settings->target, node));

@@ -8,6 +8,7 @@
 #include "quantize/steps.h"
 #include "target/needs.h"
 #include "weights/compare.h"
+#include "weights/convert.h"
 #include "weights/rearrange.h"
 
 #include <fnmatch.h>
@@ -59,21 +60,39 @@ bool mark_excluded_weights(Rewriter *rw)
 /* alpha * x @ transpose(weight) + beta * C: a MatMul, Gemm or FusedMatMul with a constant matrix */
 typedef struct Linear {
     Matrix matrix;
-    const Tensor *weight; /* [out, in] */
+    const Tensor *weight; /* [out, in], in the type that the product will have */
+    Dtype dtype;          /* that it has now */
     int input_rank;
     bool turns_input;
     float alpha, beta;
 } Linear;
+
+/* Where the fast kernels are wrong for a 16-bit type, the product runs in f32 between Casts. */
+static Dtype product_dtype(const Settings *settings, Dtype dtype)
+{
+    const Target *target = &settings->target;
+    bool widens = settings->format->kind == AFFINE && !has_own_kernels(settings, dtype) &&
+                  target_can(target, CAN_NBITS_INT8, dtype) &&
+                  !target_can(target, CAN_NBITS_ACCURACY, dtype) &&
+                  target_can(target, CAN_MATMUL_NBITS, F32);
+    return widens ? F32 : dtype;
+}
 
 static Linear linear_of(const Rewriter *rw, const Matrix *matrix)
 {
     const Node *node = rw->root;
     bool is_flat = node->op == OP_Gemm && opset_of(rw) < GEMM_OF_ANY_RANK;
     int rank = is_flat ? 2 : input(node, 0)->type.rank;
+    Arena *arena = &rw->model->arena;
+    const Tensor *weight =
+        attr_int(node, "transB", 0) ? matrix->tensor : tensor_turn(arena, matrix->tensor);
+    Dtype dtype = product_dtype(rw->settings, weight->dtype);
     return (Linear){
         .matrix = *matrix,
-        .weight = attr_int(node, "transB", 0) ? matrix->tensor
-                                              : tensor_turn(&rw->model->arena, matrix->tensor),
+        .weight = dtype == weight->dtype
+                      ? weight
+                      : tensor_convert(arena, weight, dtype, matrix->source->name),
+        .dtype = weight->dtype,
         .input_rank = rank,
         .turns_input = attr_int(node, "transA", 0) && rank != 1,
         .alpha = attr_float(node, "alpha", 1),
@@ -212,10 +231,16 @@ static Value *emit_product(Rewriter *rw, Value *x, const Stored *stored)
                     NO_ATTRS);
     Attrs attrs = ATTRS(INT(K, weight->dims[1]), INT(N, weight->dims[0]), INT(bits, format->bits),
                         INT(block_size, quantized->block));
-    /* Up to 1.28, the runtime's int8 kernels are wrong with the scales of an outer graph. */
-    if (target_can(&rw->settings->target, CAN_NBITS_INT8, weight->dtype) &&
-        stored->source->graph == rw->root->graph)
+    const Target *target = &rw->settings->target;
+    NbitsForm exact = {
+        .dtype = weight->dtype, .inputs = weight->dims[1], .block = quantized->block};
+    NbitsForm fast = exact;
+    fast.rounds_activations = true;
+    fast.has_outer_scales = stored->source->graph != rw->root->graph;
+    if (target_can(target, CAN_NBITS_INT8, weight->dtype) &&
+        target_has_all(target, nbits_needs(fast)))
         PUSH(rw->arena, &attrs, (Attr)INT(accuracy_level, INT8_ACTIVATIONS));
+    warn_if_lowered(rw, nbits_needs(exact));
     return emit(rw, OP_MatMulNBits, IN(x, in[CODES], in[SCALES], in[ZERO_POINTS]), attrs);
 }
 
@@ -244,9 +269,15 @@ static Value *emit_scaled(Rewriter *rw, Value *x, float factor, const Linear *li
     return factor == 1 ? x : APPLY(Mul, x, emit_scalar(rw, linear->weight->dtype, factor));
 }
 
+/* Likewise: emit_cast() goes by the value's own type. */
+static Value *emit_retyped(Rewriter *rw, Value *x, Dtype from, Dtype to)
+{
+    return from == to ? x : emit_cast(rw, x, to);
+}
+
 static Value *emit_linear(Rewriter *rw, const Linear *linear, const Stored *stored)
 {
-    Value *x = input(rw->root, 0);
+    Value *x = emit_retyped(rw, input(rw->root, 0), linear->dtype, linear->weight->dtype);
     /* In f16, the product may be finite only once it is scaled down. */
     bool scales_first = linear->weight->dtype == F16 && fabsf(linear->alpha) < 1;
     if (linear->turns_input)
@@ -254,9 +285,11 @@ static Value *emit_linear(Rewriter *rw, const Linear *linear, const Stored *stor
     Value *y =
         emit_product(rw, emit_scaled(rw, x, scales_first ? linear->alpha : 1, linear), stored);
     y = emit_unit_axes(rw, emit_scaled(rw, y, scales_first ? 1 : linear->alpha, linear), linear);
-    if (linear->beta == 0)
-        return y;
-    return APPLY(Add, y, emit_scaled(rw, input(rw->root, 2), linear->beta, linear));
+    if (linear->beta != 0) {
+        Value *bias = emit_retyped(rw, input(rw->root, 2), linear->dtype, linear->weight->dtype);
+        y = APPLY(Add, y, emit_scaled(rw, bias, linear->beta, linear));
+    }
+    return emit_retyped(rw, y, linear->weight->dtype, linear->dtype);
 }
 
 static bool quantize_products(Quantizer *quantizer)

@@ -75,6 +75,20 @@ void name_float_matrices(Quantizer *quantizer)
     }
 }
 
+void warn_if_lowered(Rewriter *rw, Needs needs)
+{
+    const Target *target = &rw->settings->target;
+    if (has_own_kernels(rw->settings, needs.dtype) ||
+        !target_can(target, needs.capabilities[0], needs.dtype))
+        return;
+    for (int i = 1; i < needs.count; i++)
+        if (!target_can(target, needs.capabilities[i], needs.dtype))
+            add_warning(rw->ledger,
+                        "%s lacks %s, so such weights are dequantized in every call; try another "
+                        "--block-size",
+                        target->provider->name, capability_meaning(needs.capabilities[i]));
+}
+
 bool runs_format(const Target *target, const Format *format, Dtype dtype)
 {
     bool is_affine = format->kind == AFFINE, is_narrow = format->bits == 4;

@@ -36,6 +36,9 @@ void leave_weight(Quantizer *quantizer, const Value *weight, const char *reason)
 void note_explained(Quantizer *quantizer, const Value *weight);
 /* Remarks on every large float matrix that nothing has named. */
 void name_float_matrices(Quantizer *quantizer);
+/* Warns if the target has the operator but not this form of it, which then runs much more slowly.
+ */
+void warn_if_lowered(Rewriter *rw, Needs needs);
 /* Fails, listing the options under which the format would run. */
 MUST_CHECK bool refuse_format(Rewriter *rw, Dtype dtype);
 /* Whether the runtime has an operator for the format, or one to lower it to. */

@@ -77,10 +77,9 @@ static bool transform(Job *job)
     Run *run = &job->run;
     Judge judge = judge_for(run->target.provider, &job->ledger.arena);
     Baseline baseline = take_baseline(model, &judge);
-    /* Nobody will load the result on a release that cannot load the input. */
-    if (!job->options->ort_version)
-        run->target.version = MAX(run->target.version, baseline.support.since);
     gather_settings(job);
+    fit_versions_to_input(&job->settings, &baseline);
+    run->target = job->settings.target;
 
     run->nodes_before = model_live_nodes(model);
     EACH (source, model->sources)

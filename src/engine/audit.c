@@ -97,6 +97,15 @@ Baseline take_baseline(const Model *model, Judge *judge)
     return baseline;
 }
 
+void fit_versions_to_input(Settings *settings, const Baseline *baseline)
+{
+    settings->keeps_up_to = settings->target.version;
+    if (settings->is_version_given)
+        return;
+    settings->target.version = MAX(settings->target.version, baseline->support.loads_since);
+    settings->keeps_up_to = MAX(settings->target.version, baseline->support.since);
+}
+
 void raise_ir_version(Model *model, const Baseline *baseline)
 {
     Dtypes dtypes = 0;
@@ -181,9 +190,10 @@ bool audit_result(const Model *model, const Baseline *baseline, const Settings *
     *support = support_for(model, judge);
     if (support->node && !check_nodes(model, baseline, judge, err))
         return false;
-    if (support->since > MAX(target->version, OLDEST_RUNTIME) && support->since <= newest_release())
+    if (support->since > MAX(settings->keeps_up_to, OLDEST_RUNTIME) &&
+        support->since <= newest_release())
         return fail(err, "the result would not run on ONNX Runtime %s: there %s %s; it needs %s",
-                    format_version(&ledger->arena, target->version), target->provider->name,
+                    format_version(&ledger->arena, settings->keeps_up_to), target->provider->name,
                     support->limiter, format_version(&ledger->arena, support->since));
 
     if (support->node)

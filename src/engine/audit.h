@@ -19,6 +19,10 @@ typedef struct Baseline {
 /* The model must be typed. */
 Baseline take_baseline(const Model *model, Judge *judge);
 
+/* Without --ort-version, nobody will run the result on a release that cannot load the input, and a
+ * node that the input has may raise the minimum version. */
+void fit_versions_to_input(Settings *settings, const Baseline *baseline);
+
 /* Raises the IR version for the element types that passes brought in. */
 void raise_ir_version(Model *model, const Baseline *baseline);
 

@@ -8,6 +8,7 @@
 
 typedef struct Settings {
     Target target;
+    Version keeps_up_to; /* a node that this release runs is not lowered; not before target's */
     Workers workers;
     bool pads_right;
     int64_t max_seq_len;

@@ -125,8 +125,13 @@ static const Row limits[] = {
     {"cuda webgpu", CAN_SKIP_NORM_LARGE_MEAN, ALL_FLOATS, NEVER},
     /* Read (issue 29034): the kernel sums squares in f16. */
     {"cuda", CAN_SKIP_NORM, T16, VERSION(1, 30)},
-    /* Ran: between nodes that it casts, the runtime moves the node to f32 and computes garbage. */
+    /* Ran: the int8 kernels pack a constant weight at load, and give garbage if its scales or zero
+     * points are not at hand then. Around an f16 node the runtime itself may cast the scales. */
+    {"cpu", CAN_NBITS_COMPUTED_SCALES, FLOATS, NEVER},
+    {"cpu", CAN_NBITS_OUTER_SCALES, FLOATS, VERSION(1, 29)},
     {"cpu", CAN_NBITS_ACCURACY, T16, NEVER},
+    /* Ran: keys of no tokens are refused. */
+    {"cpu", CAN_GQA_SHARED_CACHE, FLOATS, VERSION(1, 27)},
     /* Ran: the CPU's kernel throws, and the others fall back on it. */
     {"cpu dml webgpu openvino qnn onnx-standard", CAN_SCATTER_REDUCE, T16 | TB16, NEVER},
     /* Ran on cpu, which gives garbage, and on webgpu, which throws; read for cuda. Zero points are

@@ -38,7 +38,8 @@ static bool comes_from_sizes(const Value *value, int *budget)
 
 GqaForm gqa_form(const Node *gqa)
 {
-    const Value *past = input(gqa, GQA_PAST_KEY), *result = output(gqa, 0);
+    const Value *past = input(gqa, GQA_PAST_KEY), *keys = input(gqa, GQA_KEY);
+    const Value *result = output(gqa, 0);
     Dim size =
         result ? dim_div(last_dim(result), dim_of(attr_int(gqa, "num_heads", 0))) : dim_unknown();
     if (!dim_is_number(size) && past)
@@ -46,7 +47,7 @@ GqaForm gqa_form(const Node *gqa)
     return (GqaForm){
         .dtype = input_dtype(gqa, GQA_QUERY),
         .head_size = dim_is_number(size) ? size.constant : 0,
-        .is_packed = !input(gqa, GQA_KEY),
+        .is_packed = !keys,
         .rotates = attr_int(gqa, "do_rotary", 0),
         .has_window = attr_int(gqa, "local_window_size", -1) > 0,
         .has_softcap = attr_float(gqa, "softcap", 0) != 0,
@@ -54,6 +55,7 @@ GqaForm gqa_form(const Node *gqa)
         .has_norms = input(gqa, GQA_QUERY_NORM),
         .has_fp8_cache = input_dtype(gqa, GQA_PAST_KEY) == F8E4M3,
         .cache_grows = past && !(past->type.rank == 4 && dim_is_number(past->type.dims[2])),
+        .shares_cache = keys && keys->type.rank == 3 && dim_is(keys->type.dims[1], 0),
         .takes_padding = !comes_from_sizes(input(gqa, GQA_LAST_SLOTS), &(int){32}),
     };
 }
@@ -73,8 +75,27 @@ Needs gqa_needs(GqaForm form)
     need_if(&needs, form.has_fp8_cache && has_wide_heads, CAN_FP8_WIDE_HEADS);
     need_if(&needs, has_wide_heads, CAN_GQA_WIDE_HEADS);
     need_if(&needs, form.cache_grows, CAN_GQA_GROWING_CACHE);
+    need_if(&needs, form.shares_cache, CAN_GQA_SHARED_CACHE);
     need_if(&needs, form.takes_padding, CAN_GQA_PADDING);
     return needs;
+}
+
+NbitsForm nbits_form(const Node *nbits)
+{
+    NbitsForm form = {
+        .dtype = input_dtype(nbits, 0),
+        .inputs = attr_int(nbits, "K", 0),
+        .block = attr_int(nbits, "block_size", 0),
+        .rounds_activations = attr_int(nbits, "accuracy_level", 0) == INT8_ACTIVATIONS,
+    };
+    for (int i = NBITS_SCALES; i <= NBITS_ZERO_POINTS; i++) {
+        const Value *part = input(nbits, i);
+        if (!part || !constant_of(input(nbits, NBITS_CODES)))
+            continue;
+        form.has_outer_scales |= part->graph != nbits->graph;
+        form.has_computed_scales |= !constant_of(part);
+    }
+    return form;
 }
 
 Needs nbits_needs(NbitsForm form)
@@ -85,6 +106,8 @@ Needs nbits_needs(NbitsForm form)
     need_if(&needs, !fills_rows, CAN_NBITS_PADDED_ROWS);
     need_if(&needs, form.block > LARGEST_USUAL_BLOCK, CAN_NBITS_LARGE_BLOCKS);
     need_if(&needs, form.rounds_activations, CAN_NBITS_ACCURACY);
+    need_if(&needs, form.rounds_activations && form.has_outer_scales, CAN_NBITS_OUTER_SCALES);
+    need_if(&needs, form.rounds_activations && form.has_computed_scales, CAN_NBITS_COMPUTED_SCALES);
     return needs;
 }
 
@@ -128,13 +151,7 @@ Needs node_needs(const Node *node)
     Op op = input(node, 0) ? named_op(node) : OP_UNKNOWN;
     switch (op) {
     case OP_GroupQueryAttention: return gqa_needs(gqa_form(node));
-    case OP_MatMulNBits:
-        return nbits_needs((NbitsForm){
-            .dtype = dtype,
-            .inputs = attr_int(node, "K", 0),
-            .block = attr_int(node, "block_size", 0),
-            .rounds_activations = attr_int(node, "accuracy_level", 0) == INT8_ACTIVATIONS,
-        });
+    case OP_MatMulNBits: return nbits_needs(nbits_form(node));
     case OP_LayerNormalization:
     case OP_RMSNormalization:
     case OP_SimplifiedLayerNormalization: return norm_needs(op, input(node, 0));

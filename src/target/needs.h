@@ -22,6 +22,7 @@ typedef struct GqaForm {
     int64_t head_size; /* 0 if it is not known */
     bool is_packed, rotates, has_window, has_softcap, has_sinks, has_norms, has_fp8_cache;
     bool cache_grows;
+    bool shares_cache;  /* it reads another layer's, and passes keys and values of no tokens */
     bool takes_padding; /* rows may differ in length */
 } GqaForm;
 
@@ -31,9 +32,11 @@ Needs gqa_needs(GqaForm form);
 typedef struct NbitsForm {
     Dtype dtype;
     int64_t inputs, block;
-    bool rounds_activations; /* accuracy_level=4 */
+    bool rounds_activations;                    /* accuracy_level=4 */
+    bool has_outer_scales, has_computed_scales; /* or zero points, beside constant codes */
 } NbitsForm;
 
+NbitsForm nbits_form(const Node *nbits);
 Needs nbits_needs(NbitsForm form);
 
 /* For LayerNormalization, RMSNormalization or SimplifiedLayerNormalization of `x`. */

@@ -138,6 +138,10 @@ static Verdict ask(Judge *judge, Question question)
     verdict.dtype = needs.dtype;
     for (int i = 0; i < needs.count; i++) {
         Version since = provider_since(provider, needs.capabilities[i], needs.dtype);
+        /* An --ep-file need not say that its provider multiplies. */
+        if (needs.capabilities[i] == CAN_MATMUL &&
+            provider_since(provider, CAN_MATMUL, NO_DTYPE) == NEVER)
+            continue;
         /* Where both hold it back, the capability names the cause better. */
         if (since < verdict.since || (since == verdict.since && verdict.lacking != NO_CAPABILITY))
             continue;
@@ -195,11 +199,14 @@ Support support_for(const Model *model, Judge *judge)
     uint64_t largest = judge->provider->largest_tensor;
     Support support = {.since = OLDEST_RUNTIME};
     check_format(model, judge, &support);
+    support.loads_since = support.since;
     EACH_GRAPH (graph, model) {
         EACH_NODE (node, graph) {
             Verdict verdict = judge_node(judge, node);
             if (verdict.since != NEVER) {
                 require_release(&support, verdict.since, verdict.obstacle);
+                if (verdict.lacking == NO_CAPABILITY)
+                    support.loads_since = MAX(support.loads_since, verdict.since);
             } else if (!support.obstacle) {
                 support.obstacle = verdict.obstacle;
                 support.node = node;

@@ -36,6 +36,7 @@ Verdict judge_types_at(Judge *judge, const Node *node, int64_t opset);
 
 typedef struct Support {
     Version since;       /* the oldest runtime that has all that the provider ever has of it */
+    Version loads_since; /* the same, without the capability table's say */
     const char *limiter; /* what an earlier one lacks, or NULL */
     /* As in "cpu lacks MatMul for bf16"; NULL if the provider can run the model. */
     const char *obstacle;

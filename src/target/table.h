@@ -45,6 +45,7 @@
     X(GQA_GROWING_CACHE, "gqa-growing-cache", "a growing cache in GroupQueryAttention")            \
     X(GQA_PADDING, "gqa-padding", "padded rows in GroupQueryAttention")                            \
     X(GQA_WIDE_HEADS, "gqa-wide-heads", "heads above 256 in GroupQueryAttention")                  \
+    X(GQA_SHARED_CACHE, "gqa-shared-cache", "a GroupQueryAttention on another layer's cache")      \
     X(GQA_PACKED_NORMS, "gqa-packed-qk-norm", "query and key norms with packed QKV")               \
     X(GQA_ANY_GPU, "gqa-any-gpu", "sinks and an fp8 cache on every GPU")                           \
     X(FP8_WIDE_HEADS, "fp8-wide-heads", "an fp8 cache with heads above 256")                       \
@@ -54,6 +55,8 @@
     X(NBITS_PADDED_ROWS, "nbits-padded-rows", "MatMulNBits with a partial or odd last block")      \
     X(NBITS_LARGE_BLOCKS, "nbits-large-blocks", "MatMulNBits with blocks above 128")               \
     X(NBITS_ACCURACY, "nbits-accuracy-4", "a correct MatMulNBits with accuracy_level=4")           \
+    X(NBITS_OUTER_SCALES, "nbits-outer-scales", "accuracy_level=4 with an outer graph's scales")   \
+    X(NBITS_COMPUTED_SCALES, "nbits-computed-scales", "accuracy_level=4 with computed scales")     \
     X(GATHER_ODD_BLOCKS, "gather-odd-blocks", "GatherBlockQuantized with an odd block count")      \
     X(SCATTER_REDUCE, "scatter-reduction", "a scatter with a reduction")                           \
     X(UNREAD_INPUTS, "unread-inputs", "graph inputs that nothing reads")

@@ -20,6 +20,7 @@
 #include "base/text.h"
 #include "cli/config.h"
 #include "cli/targeting.h"
+#include "engine/audit.h"
 #include "io/read.h"
 #include "io/write.h"
 #include "passes.h"
@@ -83,6 +84,10 @@ static void run_passes(Case *test, Model *model, Ledger *ledger)
         fail_test("RUN: %s", err.message);
     settings.pads_right = options.pads_right;
     settings.max_seq_len = options.max_seq_len ? options.max_seq_len : DEFAULT_CONTEXT;
+    settings.is_version_given = options.ort_version;
+    Judge judge = judge_for(settings.target.provider, arena);
+    Baseline baseline = take_baseline(model, &judge);
+    fit_versions_to_input(&settings, &baseline);
     options.selection.checks_model = true;
     if (!run_pipeline(pipeline(), &options.selection, model, &settings, ledger, &err))
         fail_test("%s", err.message);
