@@ -40,6 +40,8 @@ static bool emit_norm(Rewriter *rw, Op op, Value *x, Value *scale, double epsilo
     if (!keeps_precision(x->type.dtype, result))
         return decline(rw, "the statistics are %s, but the result is %s", dtype_name(x->type.dtype),
                        dtype_name(result));
+    if (x->type.dtype == F64)
+        return decline(rw, "the statistics are f64, and the operator's are f32");
     if (cast && x->type.dtype == F32 && input(cast, 0)->type.dtype == result)
         x = input(cast, 0);
 

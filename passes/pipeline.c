@@ -51,10 +51,10 @@ static const Stage stages[] = {
     {&CLEAN_UP, clean_up},
     ONCE(fold_initializers, "fold-initializers", "nodes", "folds Transpose and Concat of weights", 4),
     {&TRANSPOSED_MATMUL, transpose_folded_matmuls},
+    {&LOWER, keep_inputs_read},
     {&CLEAN_UP, clean_up},
     {&SHARE_WEIGHTS, share_weights},
     {&GQA, declare_attention_values},
-    {&LOWER, keep_inputs_read},
 };
 /* clang-format on */
 

@@ -134,9 +134,13 @@ def test_every_form_of_attention_travels(variant, ep, dtype):
     assert_round_trip(fused, ep, NO_MID_ROW_PADDING if "mid-row" in fused.stdout else SCENARIOS)
 
 
-def test_dml_keeps_gqa_without_packing_or_rotation():
-    there = assert_round_trip(rewrite(tiny(), *TRANSPOSED, output="fused.onnx"), "dml")
+def test_dml_keeps_gqa_only_for_a_cache_in_place():
+    growing = rewrite(tiny(), *TRANSPOSED, output="fused.onnx")
+    assert assert_round_trip(growing, "dml").ops[GQA] == 0
+    static = rewrite(tiny(), "--features", "static-cache", "--max-seq-len", 32, "--ep", "cuda")
+    there = rewrite(static.path, "--ep", "dml", output="there.onnx")
     assert there.attributes(GQA, "do_rotary", 0) == [0, 0]
+    assert all(node.input[1] for node in there.nodes(GQA))
 
 
 def test_norms_come_out_of_gqa():

@@ -38,7 +38,7 @@ def quick_gelu(g, x):
 @pytest.mark.parametrize("opset", [13, 18, 23])
 @pytest.mark.parametrize("body", [rms, layer_norm, erf_gelu, tanh_gelu, quick_gelu])
 def test_becomes_one_node(body, opset):
-    result = rewrite(function_of_x(body, opset))
+    result = rewrite(function_of_x(body, opset), "--ort-version", "1.27")
     assert result.ops.total() == 1, result.stdout
     assert_same_outputs(result)
 

@@ -125,7 +125,7 @@ class Case:
 
 
 def attention(*capabilities):
-    return {GQA: ("gqa", *capabilities)}
+    return {GQA: ("gqa", "gqa-padding", *capabilities)}
 
 
 def quantized(decoder, *options):

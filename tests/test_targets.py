@@ -14,7 +14,7 @@ from support.decoder import Decoder, tiny, window
 PROVIDERS = {
     "cpu": ("float32 float16", True),
     "cuda": ("float16", True),
-    "dml": ("float16", False),
+    "dml": ("", False),  # only with a static cache
     "webgpu": ("float32 float16", True),
     "trt-rtx": ("float16", True),
     "mlx": ("float32 float16", False),
@@ -28,9 +28,10 @@ PROVIDERS = {
 @pytest.mark.parametrize("ep", PROVIDERS)
 def test_each_provider_gets_only_what_it_has(ep, dtype):
     types, packs = PROVIDERS[ep]
-    result = rewrite(Decoder(dtype=dtype).build(), "--ep", ep, "--max-seq-len", 64)
+    release = ("--ort-version", "1.28") if ep == "webgpu" else ()
+    result = rewrite(Decoder(dtype=dtype).build(), "--ep", ep, "--max-seq-len", 64, *release)
     assert [not node.input[1] for node in result.nodes(GQA)] == [packs] * 2 * (dtype in types)
-    assert all(rotates == (ep != "dml") for rotates in result.attributes(GQA, "do_rotary", 0))
+    assert all(result.attributes(GQA, "do_rotary", 0))
     if ep in ("trt-rtx", "openvino", "qnn"):
         assert not any(op.startswith("Skip") for op in result.ops)
     if ep in ("qnn", "onnx-standard"):
@@ -45,7 +46,9 @@ def test_each_provider_gets_only_what_it_has(ep, dtype):
     ids=["window", "softcap", "sinks"],
 )
 def test_setting_that_the_kernel_lacks_prevents_fusion(extra):
-    result = rewrite(Decoder(dtype=np.float16, **extra).build(), "--ep", "dml")
+    options = ep_file("dml", {"capability": "gqa-growing-cache", "types": ["f16"]})
+    assert rewrite(Decoder(dtype=np.float16).build(), *options).ops[GQA] == 2
+    result = rewrite(Decoder(dtype=np.float16, **extra).build(), *options)
     assert result.ops[GQA] == 0
     assert "dml" in result.reason("gqa")
 

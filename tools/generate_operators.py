@@ -149,7 +149,9 @@ def c_table(macro: str, by_release: list[set[Row]], unreleased: set[Row]) -> Ite
     runs = []
     for row in set.union(*columns):
         presence = "".join("+" if row in column else "-" for column in columns)
-        runs += [(*row[:3], run.start(), run.end() - 1, row[3]) for run in re.finditer(r"\++", presence)]
+        runs += [
+            (*row[:3], run.start(), run.end() - 1, row[3]) for run in re.finditer(r"\++", presence)
+        ]
     for domain, name, opset, first, last, rest in sorted(runs):
         yield f'{macro}("{domain}", "{name}", {names[first]}, {names[last]}, {opset}, {rest})\n'
 

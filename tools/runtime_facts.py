@@ -76,7 +76,9 @@ def kernels() -> list[Kernel]:
         opsets = (first, first if last == UNBOUNDED else last)
         if each.provider in PROVIDERS:
             provider = PROVIDERS[each.provider]
-            found.append(Kernel(provider, each.domain, each.op_name, *opsets, each.type_constraints))
+            found.append(
+                Kernel(provider, each.domain, each.op_name, *opsets, each.type_constraints)
+            )
     return found
 
 

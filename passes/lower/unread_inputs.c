@@ -3,16 +3,21 @@
 
 #include "engine/build.h"
 
-/* y  =>  Reshape(y, Shape(y) + 0 * Sign(Size(input)))
- *
- * It costs no copy. The Sign keeps clean-up from seeing through it in a later run. */
+/* Its first element, or 0 if it has none. A later clean-up could take a size from another input. */
+static Value *emit_first_element(Rewriter *rw, Value *input)
+{
+    Value *first = emit_slice(rw, APPLY(Reshape, input, emit_ints(rw, INTS(-1))), 0, 0, 1);
+    return emit(rw, OP_ReduceSum, IN(emit_cast(rw, first, I64)), NO_ATTRS);
+}
+
+/* y  =>  Reshape(y, Shape(y) + 0 * input[0]), which costs no copy. */
 static void tie_to_output(Rewriter *rw, Values unread, Value *y)
 {
     rw->root = y->producer;
     rw->scope = "unread_inputs/";
     Value *shape = APPLY(Shape, y), *zero = emit_scalar(rw, I64, 0);
     EACH (value, unread)
-        shape = APPLY(Add, shape, APPLY(Mul, APPLY(Sign, APPLY(Size, *value)), zero));
+        shape = APPLY(Add, shape, APPLY(Mul, emit_first_element(rw, *value), zero));
     Value *tied = APPLY(Reshape, y, shape);
     inherit_name(tied, y);
     EACH (out, y->graph->outputs)
@@ -22,19 +27,19 @@ static void tie_to_output(Rewriter *rw, Values unread, Value *y)
 
 bool keep_inputs_read(Rewriter *rw)
 {
-    enum { SIGN_OPSET = 9 };
+    enum { SLICE_OPSET = 10 };
     const Graph *graph = rw->model->graph;
     if (provider_since(rw->settings->target.provider, CAN_UNREAD_INPUTS, NO_DTYPE) != NEVER)
         return true;
     Values unread = {0};
     EACH (value, graph->inputs)
-        if (!(*value)->uses && !(*value)->tensor && (*value)->type.dtype)
+        if (!(*value)->uses && !(*value)->tensor && dtype_is_number((*value)->type.dtype))
             PUSH(rw->arena, &unread, *value);
     if (!unread.count)
         return true;
     EACH (out, graph->outputs) {
         Value *y = (*out)->use.value;
-        if (y->producer && y->type.dtype && opset_of(rw) >= SIGN_OPSET) {
+        if (y->producer && y->type.dtype && opset_of(rw) >= SLICE_OPSET) {
             tie_to_output(rw, unread, y);
             rw->tally->taken++;
             return true;
