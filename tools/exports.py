@@ -1,17 +1,20 @@
-"""Finds tiny exports, and generates with them on ONNX Runtime's CPU provider.
+"""Finds tiny exports, and generates with them on ONNX Runtime.
 
 It drives decoders with any state, merged decoders and encoders, by the names that transformers,
 Optimum and mobius give their inputs.
 """
 
+import ctypes
 import tarfile
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 import onnxruntime as ort
 from compare_decoders import DTYPES, PAST, PRESENT, Array, Scenario
+from onnx import helper
 
 SCENARIOS = {
     "single": Scenario(("1" * 19,), (1, 1, 1)),
@@ -22,6 +25,7 @@ SCENARIOS = {
 }
 ENCODER_LENGTHS = (9, 6)
 IMAGE = (3, 32, 32)
+TYPES = {**DTYPES, "tensor(bfloat16)": ml_dtypes.bfloat16}
 
 
 class UnfitScenarioError(Exception):
@@ -43,13 +47,38 @@ def read_exports(places: Iterable[Path]) -> dict[str, bytes]:
     return {f"{path.parent.name}/{path.stem}": found[path] for path in sorted(found)}
 
 
-def open_session(model: bytes | Path, optimize: bool = False) -> ort.InferenceSession:
+def open_session(
+    model: bytes | Path, optimize: bool = False, ep: str = "cpu"
+) -> ort.InferenceSession:
     options = ort.SessionOptions()
     options.log_severity_level = 4
     options.intra_op_num_threads = 1
     if not optimize:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-    return ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    provider = f"{ep.upper()}ExecutionProvider"
+    settings = {"use_tf32": "0"} if ep == "cuda" else {}
+    session = ort.InferenceSession(model, options, [(provider, settings)], enable_fallback=False)
+    if session.get_providers()[0] != provider:
+        raise RuntimeError(f"{provider} did not load")
+    return session
+
+
+def run_session(session: ort.InferenceSession, feed: dict[str, Array]) -> list[Array]:
+    """As session.run() does, but with bf16 too."""
+
+    def wrap(array: Array) -> ort.OrtValue:
+        element_type = helper.np_dtype_to_tensor_dtype(array.dtype)
+        return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(array, element_type)
+
+    def unwrap(value: ort.OrtValue) -> Array:
+        size = value.tensor_size_in_bytes()
+        content = ctypes.string_at(value.data_ptr(), size) if size else b""
+        dtype = helper.tensor_dtype_to_np_dtype(value.element_type())
+        return np.frombuffer(content, dtype).reshape(value.shape())
+
+    arrays = {name: np.array(array, order="C") for name, array in feed.items()}
+    values = {name: wrap(array) for name, array in arrays.items()}
+    return [unwrap(value) for value in session.run_with_ort_values(None, values)]
 
 
 def shape_of(value: Any, batch: int, symbol: int) -> list[int]:
@@ -105,7 +134,7 @@ def generate(model: ort.InferenceSession, scenario: Scenario, seed: int = 0) -> 
             **others,
             **state,
         }
-        outputs = model.run(None, {n: known[n].astype(DTYPES[v.type]) for n, v in inputs.items()})
+        outputs = run_session(model, {n: known[n].astype(TYPES[v.type]) for n, v in inputs.items()})
         for name in state:
             if is_first or ".encoder." not in name:
                 prefix = "cache" if ".layers." in name else PRESENT

@@ -1,9 +1,9 @@
 #!/usr/bin/env python3
-"""Rewrite tiny exports in several modes, and check each result on ONNX Runtime's CPU provider.
+"""Rewrite tiny exports in several modes, and check each result on ONNX Runtime.
 
-A result must load, run and agree with its export, with the runtime's optimizer off and on. One in
-bf16, which the CPU cannot run, must be valid. Prints a line for each failure, and exits 1 if
-there is any.
+A result must load, run and agree with its export on the CPU, with the runtime's optimizer off and
+on. One in bf16, which the CPU cannot run, must be valid; with `--ep cuda` it runs too. Prints a
+line for each failure, and exits 1 if there is any.
 
 Rounding is told from damage by each export's own sensitivity. The export runs once more with a
 little noise on its weights, and its gain is how far that moves the worst token's output, over the
@@ -24,7 +24,7 @@ import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -38,6 +38,7 @@ from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as NoKern
 # Relative errors of one product.
 F32_ROUNDING = 2**-20  # a sum of some hundred terms, taken in another order
 F16_ROUNDING = 2**-11
+BF16_ROUNDING = 2**-8
 INT8_ROUNDING = 2**-7  # weights and activations, each in 255 steps across a block's range
 
 MARGIN = 2
@@ -49,8 +50,25 @@ NO_LOWERING = "there is no lowering for it"
 @dataclass(frozen=True)
 class Mode:
     options: tuple[str, ...]
-    rounding: float | None  # None if the result cannot be run
+    rounding: float
     may_lack_lowering: bool = False
+    runs_on_cpu: bool = True
+
+
+@dataclass(frozen=True)
+class Target:
+    """Where results run. A mode's own --ep decides what they are made for."""
+
+    ep: str = "cpu"
+    version: str | None = None
+
+    def options(self, mode: Mode) -> list[str]:
+        names_ep = self.ep != "cpu" and "--ep" not in mode.options
+        version = ["--ort-version", self.version] if self.version else []
+        return [*mode.options, *(["--ep", self.ep] if names_ep else []), *version]
+
+
+CPU = Target()
 
 
 MODES = {
@@ -58,7 +76,7 @@ MODES = {
     "standard": Mode(("--ep", "onnx-standard"), F32_ROUNDING, may_lack_lowering=True),
     "f16": Mode(("--dtype", "f16"), F16_ROUNDING),
     "int8": Mode(("--dtype", "f16", "--quantize", "int8"), INT8_ROUNDING),
-    "bf16": Mode(("--dtype", "bf16"), None),
+    "bf16": Mode(("--dtype", "bf16"), BF16_ROUNDING, runs_on_cpu=False),
 }
 
 
@@ -174,24 +192,25 @@ def invalidity(path: Path) -> str | None:
     return None
 
 
-def failure(binary: Path, export: Export, mode: Mode) -> str | None:
+def failure(binary: Path, export: Export, mode: Mode, target: Target = CPU) -> str | None:
     """What is wrong with the result of one mode, if anything."""
     with tempfile.TemporaryDirectory() as folder:
         source, result = Path(folder, "model.onnx"), Path(folder, "result.onnx")
         source.write_bytes(export.content)
-        command = [str(binary), "--quiet", *mode.options, str(source), "-o", str(result)]
+        command = [str(binary), "--quiet", *target.options(mode), str(source), "-o", str(result)]
         done = subprocess.run(command, capture_output=True, text=True, timeout=300)
         if done.returncode == 2 and mode.may_lack_lowering and NO_LOWERING in done.stderr:
             return None
         if done.returncode:
             return f"exit {done.returncode}: {one_line(done.stderr)}"
-        if mode.rounding is None:
+        if target.ep == "cpu" and not mode.runs_on_cpu:
             return invalidity(result)
         if not export.scenarios:
             return "the export itself runs in no scenario"
         for optimizer in ("off", "on"):
             try:
-                fault = export.disagreement(open_session(result, optimizer == "on"), mode.rounding)
+                session = open_session(result, optimizer == "on", target.ep)
+                fault = export.disagreement(session, mode.rounding)
             except Exception as error:  # The runtime's errors share no narrower base class.
                 fault = one_line(error)
             if fault:
@@ -199,9 +218,12 @@ def failure(binary: Path, export: Export, mode: Mode) -> str | None:
     return None
 
 
-def failures(binary: Path, content: bytes, modes: list[str]) -> dict[str, str]:
+def failures(
+    binary: Path, content: bytes, modes: list[str], target: Target = CPU
+) -> dict[str, str]:
     export = Export(content)
-    return {mode: fault for mode in modes if (fault := failure(binary, export, MODES[mode]))}
+    faults = {mode: failure(binary, export, MODES[mode], target) for mode in modes}
+    return {mode: fault for mode, fault in faults.items() if fault}
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -213,6 +235,8 @@ def main(argv: list[str] | None = None) -> int:
     parser.add_argument("--name", action="append", help="a part of an export's name; repeatable")
     parser.add_argument("--mode", action="append", choices=MODES, help="repeatable; all by default")
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="exports at a time")
+    parser.add_argument("--ep", choices=("cpu", "cuda"), default="cpu", help="where results run")
+    parser.add_argument("--ort-version", help="passed on to the binary")
     args = parser.parse_args(argv)
 
     exports = read_exports(args.places)
@@ -220,8 +244,12 @@ def main(argv: list[str] | None = None) -> int:
     if not names:
         parser.error("no export was found")
     modes, failed = args.mode or list(MODES), 0
-    with ProcessPoolExecutor(args.jobs) as pool:
-        jobs = {pool.submit(failures, args.rewrite, exports[name], modes): name for name in names}
+    check = partial(failures, args.rewrite, modes=modes, target=Target(args.ep, args.ort_version))
+    # A kernel that fails spoils its process's CUDA context.
+    with ProcessPoolExecutor(
+        args.jobs, max_tasks_per_child=1 if args.ep == "cuda" else None
+    ) as pool:
+        jobs = {pool.submit(check, exports[name]): name for name in names}
         for job in as_completed(jobs):
             for mode, fault in job.result().items():
                 print(f"{jobs[job]} [{mode}]: {fault}", flush=True)

@@ -1,0 +1,137 @@
+"""What each default fusion gains on the ONNX Runtime that is installed, with its optimizer on.
+
+Each MODEL, a decoder or an encoder, is rewritten with every fusion, those that the table gates as
+slow too, and then without each one in turn. A cell is the time with the fusion over the time
+without it, so a gain is below 1. The models take turns call by call, to meet the same noise.
+"""
+
+import argparse
+import json
+import statistics
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime as ort
+from measure import ROOT, print_table
+
+FUSIONS = ["unflatten-gemm", "layer-norm", "rms-norm", "gelu", "silu"]
+FUSIONS += ["gqa", "skip-norm", "qk-norm", "pack-qkv"]
+TOKENS = 250
+# Rows, tokens in the cache, new tokens, and rounds.
+PHASES = {"Prefill": (2, 0, TOKENS, 25), "Decode": (1, TOKENS, 1, 300)}
+TYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16}
+
+
+def open_session(path: Path, device: str, threads: int) -> ort.InferenceSession:
+    options = ort.SessionOptions()
+    options.log_severity_level = 3
+    options.intra_op_num_threads = threads
+    # Idle sessions must not spin on the cores that the one being timed needs.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    provider = f"{device.upper()}ExecutionProvider"
+    session = ort.InferenceSession(path, options, providers=[provider])
+    if session.get_providers()[0] != provider:
+        raise RuntimeError(f"{provider} did not load")
+    return session
+
+
+def bound_call(
+    session: ort.InferenceSession, device: str, rows: int, past: int, new: int
+) -> Callable[[], None]:
+    rng, binding = np.random.default_rng(0), session.io_binding()
+    known = {
+        "input_ids": rng.integers(3, 100, (rows, new)),
+        "token_type_ids": np.zeros((rows, new), np.int64),
+        "attention_mask": np.ones((rows, past + new), np.int64),
+        "position_ids": np.tile(np.arange(past, past + new), (rows, 1)),
+    }
+    for value in session.get_inputs():
+        if value.name not in known:
+            _, heads, _, size = value.shape
+            cache = rng.standard_normal((rows, heads, past, size))
+            known[value.name] = cache.astype(TYPES[value.type])
+        placed = ort.OrtValue.ortvalue_from_numpy(known[value.name], device)
+        binding.bind_ortvalue_input(value.name, placed)
+        known[value.name] = placed  # The binding does not keep it alive.
+    for value in session.get_outputs():
+        binding.bind_output(value.name, device)
+
+    def call(_inputs: object = known) -> None:
+        session.run_with_iobinding(binding)
+
+    return call
+
+
+def median_times(calls: dict[str, Callable[[], None]], rounds: int) -> dict[str, float]:
+    times: dict[str, list[float]] = {name: [] for name in calls}
+    for _ in range(rounds + 3):
+        for name, call in calls.items():
+            start = time.perf_counter()
+            call()
+            times[name].append(time.perf_counter() - start)
+    return {name: statistics.median(each[-rounds:]) for name, each in times.items()}
+
+
+def write_ungated_table(rewrite: Path, path: Path) -> None:
+    table = json.loads(subprocess.check_output([rewrite, "list", "eps", "--json"]))
+    for ep in table["eps"]:
+        for row in ep["rows"]:
+            row.pop("slow_from", None)
+    path.write_text(json.dumps(table))
+
+
+def variants(args: argparse.Namespace, model: Path, folder: Path) -> dict[str, Path]:
+    release = ort.__version__.rpartition(".")[0]
+    target = ["--ep", args.device, "--ort-version", release, "--max-seq-len", "256"]
+    target += ["--dtype", "f16"] * (args.device == "cuda")
+    write_ungated_table(args.rewrite, folder / "eps.json")
+    ungated = ["--ep-file", str(folder / "eps.json")]
+    paths: dict[str, Path] = {}
+
+    def add(name: str, *options: str) -> Any:
+        paths[name] = folder / f"{name}.onnx"
+        command = [args.rewrite, *target, *options, model, "-o", paths[name], "--report", "-"]
+        return json.loads(subprocess.check_output(command))
+
+    add("none", "--skip", ",".join(FUSIONS))
+    add("default")
+    for each in add("all", *ungated)["passes"]:
+        if each["name"] in FUSIONS and each["taken"]:
+            add(each["name"], *ungated, "--skip", each["name"])
+    return paths
+
+
+def measure(args: argparse.Namespace, model: Path) -> list[list[str]]:
+    with tempfile.TemporaryDirectory() as folder:
+        paths = variants(args, model, Path(folder))
+        sessions = {name: open_session(p, args.device, args.threads) for name, p in paths.items()}
+    is_decoder = any(value.name.startswith("past") for value in sessions["all"].get_inputs())
+    rows = []
+    for phase, (*sizes, rounds) in list(PHASES.items())[: 1 + is_decoder]:
+        calls = {name: bound_call(s, args.device, *sizes) for name, s in sessions.items()}
+        times = median_times(calls, rounds * (4 if args.device == "cuda" else 1))
+        ratios = [f"{times['all'] / times[name]:.2f}" if name in times else "" for name in FUSIONS]
+        whole = f"{times['default'] / times['none']:.2f} of {1000 * times['none']:.2f} ms"
+        rows.append([model.stem, phase, *ratios, whole])
+    return rows
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="+", type=Path, metavar="MODEL")
+    parser.add_argument("--rewrite", type=Path, default=ROOT / "build" / "rewrite")
+    parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
+    parser.add_argument("--threads", type=int, default=2)
+    args = parser.parse_args()
+    rows = [row for model in args.models for row in measure(args, model)]
+    print(f"ONNX Runtime {ort.__version__}, {args.device}")
+    print_table(["Model", "Call", *FUSIONS, "The defaults, over no fusion"], rows)
+
+
+if __name__ == "__main__":
+    main()
