@@ -12,6 +12,16 @@ def own_folder(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.fixture(scope="session")
+def oldest() -> Iterator[object]:
+    """The oldest release of ONNX Runtime that results are made for."""
+    from support.runtimes import OLDEST, Runtime  # after its assertions are set to be rewritten
+
+    runtime = Runtime(OLDEST)
+    yield runtime
+    runtime.stop()
+
+
 @pytest.fixture
 def large_files(tmp_path: Path) -> Iterator[None]:
     """Empties the test's folder afterwards, which pytest would keep."""

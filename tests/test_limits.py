@@ -111,3 +111,19 @@ def test_lack_of_memory_below_the_limits_is_called_that():
     assert "out of memory" in complaint_about(field(7, NODE * 2_000_000))
     Path("eps.json").write_text("[" + "0," * 4 * MIB + "0]")
     assert "out of memory" in refuse(tiny(), "--ep-file", "eps.json", preexec_fn=cap_memory)
+
+
+def test_many_functions():
+    count, g = 20_000, Graph(18)
+    x = g.input("x", [2, 64])
+    for i in range(count):
+        x = g.op(f"F{i}", x, domain="local")
+    g.output(g.MatMul(x, g.weight(64, 8)))
+    model, body = g.model(), [onnx.helper.make_node("Neg", ["a"], ["b"])]
+    for i in range(count):
+        imports = model.opset_import[:1]
+        model.functions.append(
+            onnx.helper.make_function("local", f"F{i}", ["a"], ["b"], body, imports)
+        )
+    assert len(rewrite(model).model.functions) == count
+    assert not rewrite(model, "--dtype", "f16").model.functions

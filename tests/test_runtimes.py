@@ -13,14 +13,14 @@ from compare_decoders import Scenario
 from support.cli import GQA, rewrite, run, save
 from support.decoder import VOCAB, Decoder, window
 from support.runtime_server import CPU, WEBGPU
-from support.runtimes import Runtime, Target, generate
+from support.runtimes import OLDEST, Runtime, Target, generate
 from sweep_exports import F16_ROUNDING, F32_ROUNDING, INT8_ROUNDING, Export, row_errors
 
 pytestmark = pytest.mark.usefixtures("short_context")
 
 EXPORT = Path("export.onnx")
 TARGETS = {
-    "cpu-1.24": Target("cpu", "onnxruntime==1.24.4"),
+    "cpu-1.24": OLDEST,
     "cpu-newest": Target("cpu"),
     "webgpu-1.25": Target("webgpu", "onnxruntime-webgpu==1.25.1"),
     "webgpu-1.27": Target("webgpu", "onnxruntime-webgpu==1.27.0"),

@@ -1,7 +1,7 @@
 """Write the tables of operator schemas, kernels and releases.
 
-They come from the installed `onnx` package and from the GPU wheel of each release of ONNX Runtime,
-which has the CPU's kernels too. The wheels (2 GB in all) are fetched once; no GPU is needed.
+They come from the installed `onnx` package and from the CPU and GPU wheels of each release of ONNX
+Runtime. The wheels (2 GB in all) are fetched once; no GPU is needed.
 """
 
 import argparse
@@ -14,6 +14,7 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -36,13 +37,13 @@ Facts = dict[str, Any]
 Row = tuple[str, str, int, str]  # domain, name, opset, and the rest as C
 
 
-def facts_of(release: str, cache: Path) -> Facts:
-    saved = cache / f"{release}.json"
+def facts_of_wheel(package: str, cache: Path) -> Facts:
+    saved = cache / f"{package}.json"
     if not saved.exists():
         with tempfile.TemporaryDirectory() as folder:
             wheel, stand_ins = Path(folder, "wheel"), Path(folder, "stand-ins")
             install = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps"]
-            install += ["--no-compile", "--target", str(wheel), f"onnxruntime-gpu=={release}"]
+            install += ["--no-compile", "--target", str(wheel), package]
             subprocess.run(install, check=True)
             build_stand_ins(wheel, stand_ins)
             paths = {"PYTHONPATH": str(wheel), "LD_LIBRARY_PATH": str(stand_ins)}
@@ -50,6 +51,17 @@ def facts_of(release: str, cache: Path) -> Facts:
             saved.write_bytes(subprocess.check_output(probe, env=os.environ | paths))
     facts: Facts = json.loads(saved.read_text())
     return facts
+
+
+def facts_of(release: str, cache: Path) -> Facts:
+    """The two wheels of one release may differ. The GPU's adds what the CPU's does not have."""
+    cpu = facts_of_wheel(f"onnxruntime=={release}", cache)
+    gpu = facts_of_wheel(f"onnxruntime-gpu=={release}", cache)
+    key = itemgetter("domain", "name", "opset")
+    known = set(map(key, cpu["schemas"]))
+    cpu["schemas"] += [each for each in gpu["schemas"] if key(each) not in known]
+    cpu["kernels"] += [each for each in gpu["kernels"] if each["provider"] == "cuda"]
+    return cpu
 
 
 def tensor_types(names: Iterable[str]) -> int:

@@ -105,14 +105,13 @@ def odd_lookup(dtype: Any) -> Probe:
     return Probe("gather-quantized", node, {"ids": np.arange(32)}, stored, values)
 
 
-def scatter(dtype: Any) -> Probe:
+def scatter(dtype: Any, op: str) -> Probe:
     x, updates = noise(dtype, 4), noise(dtype, 3)
     expected = x.astype(float)
     np.add.at(expected, [1, 1, 2], updates.astype(float))
-    node = helper.make_node("ScatterElements", ["x", "at", "updates"], ["y"], reduction="add")
-    return Probe(
-        "matmul", node, {"x": x, "updates": updates}, {"at": np.array([1, 1, 2])}, expected
-    )
+    node = helper.make_node(op, ["x", "at", "updates"], ["y"], reduction="add")
+    at = np.array([[1], [1], [2]] if op == "ScatterND" else [1, 1, 2])
+    return Probe("matmul", node, {"x": x, "updates": updates}, {"at": at}, expected)
 
 
 def attention(dtype: Any, size: int, appends: bool) -> Probe:
@@ -131,6 +130,7 @@ def attention(dtype: Any, size: int, appends: bool) -> Probe:
     return Probe("gqa", node, fed, {}, weights @ values / weights.sum())
 
 
+# Each title starts with a capability.
 PROBES: dict[str, Callable[[Any], Probe]] = {
     "norm-large-mean": lambda dtype: large_mean(dtype, skips=False),
     "skip-norm-large-mean": lambda dtype: large_mean(dtype, skips=True),
@@ -138,7 +138,8 @@ PROBES: dict[str, Callable[[Any], Probe]] = {
     "nbits-large-blocks": lambda dtype: product(dtype, 2, 256),
     "nbits-computed-scales": lambda dtype: product(dtype, 4, 32, computes_scales=True),
     "gather-odd-blocks": odd_lookup,
-    "scatter-reduction": scatter,
+    "scatter-reduction ScatterElements": lambda dtype: scatter(dtype, "ScatterElements"),
+    "scatter-reduction ScatterND": lambda dtype: scatter(dtype, "ScatterND"),
     "gqa-wide-heads": lambda dtype: attention(dtype, 512, appends=True),
     "gqa-shared-cache": lambda dtype: attention(dtype, 64, appends=False),
 }
@@ -173,12 +174,12 @@ def main() -> int:
     parser.add_argument("--ep", choices=("cpu", "cuda"), default="cpu")
     args = parser.parse_args()
     table, status = allowed(args.rewrite, args.ep), 0
-    for capability, make in PROBES.items():
+    for title, make in PROBES.items():
         for name, dtype in TYPES.items():
             probe = make(dtype)
             if (probe.operator, name) in table:
-                is_allowed, seen = (capability, name) in table, outcome(probe, args.ep)
-                print(capability, name, "allowed" if is_allowed else "avoided", seen, flush=True)
+                is_allowed, seen = (title.split()[0], name) in table, outcome(probe, args.ep)
+                print(title, name, "allowed" if is_allowed else "avoided", seen, flush=True)
                 status |= is_allowed and seen != "right"
     return status
 

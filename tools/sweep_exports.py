@@ -221,6 +221,7 @@ def failure(binary: Path, export: Export, mode: Mode, target: Target = CPU) -> s
 def failures(
     binary: Path, content: bytes, modes: list[str], target: Target = CPU
 ) -> dict[str, str]:
+    ort.set_default_logger_severity(4)
     export = Export(content)
     faults = {mode: failure(binary, export, MODES[mode], target) for mode in modes}
     return {mode: fault for mode, fault in faults.items() if fault}

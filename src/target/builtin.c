@@ -134,6 +134,8 @@ static const Row limits[] = {
     {"cpu", CAN_GQA_SHARED_CACHE, FLOATS, VERSION(1, 27)},
     /* Ran: the CPU's kernel throws, and the others fall back on it. */
     {"cpu dml webgpu openvino qnn onnx-standard", CAN_SCATTER_REDUCE, T16 | TB16, NEVER},
+    /* Ran: ScatterND throws. */
+    {"cuda", CAN_SCATTER_REDUCE, TB16, NEVER},
     /* Ran on cpu, which gives garbage, and on webgpu, which throws; read for cuda. Zero points are
      * indexed without their rows' padding (pull request 26506). */
     {"cpu", CAN_GATHER_ODD_BLOCKS, FLOATS, VERSION(1, 27)},

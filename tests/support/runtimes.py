@@ -42,6 +42,9 @@ class Target:
         return variables
 
 
+OLDEST = Target("cpu", "onnxruntime==1.24.4")
+
+
 def installed(pattern: str) -> Path:
     found = next(FOLDER.glob(pattern), None)
     assert found, f"{FOLDER / pattern} is missing: run scripts/setup-runtimes.sh"
@@ -85,6 +88,11 @@ class Runtime:
         if complaint:
             raise RuntimeError(complaint)
         return answer
+
+    def evaluate(self, path: Path, feed: dict[str, Any]) -> list[np.ndarray]:
+        """With the runtime's optimizer off."""
+        self.call("load", str(path.resolve()), False)
+        return list(self.call("run", feed).values())
 
 
 def copier(dtype: np.dtype) -> bytes:

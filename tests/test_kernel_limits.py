@@ -1,0 +1,68 @@
+"""Forms that a kernel gets wrong, though its registry has it, are neither made nor kept."""
+
+
+import numpy as np
+import onnx
+import pytest
+from support.checks import evaluate, random_feed
+from support.cli import rewrite, save
+from support.formats import NBITS
+from support.graph import Graph
+
+
+@pytest.mark.parametrize("has_residual", [False, True])
+def test_layer_norm_takes_a_large_mean_on_the_oldest_release(has_residual, oldest):
+    g = Graph(18)
+    x = g.input("x", [1, 4, 64])
+    x = g.Add(x, g.Tanh(x)) if has_residual else x
+    g.output(g.rms_norm(g.Sub(x, g.mean(x)), g.weight(64)))
+    result = rewrite(g.model())
+    assert result.ops["LayerNormalization"] == 1
+    feed = {"x": g.random(1, 4, 64, mean=3000)}
+    expected = evaluate(result.source, feed)
+    np.testing.assert_allclose(oldest.evaluate(result.path, feed), expected, atol=2e-3)
+    assert "1.27 or later" in rewrite(g.model(), "--ort-version", "1.28").stdout
+
+
+@pytest.mark.parametrize("part", [2, 3], ids=["scales", "zero-points"])
+def test_int8_kernel_gets_only_scales_that_it_can_pack(part, oldest):
+    g = Graph(21)
+    g.output(g.MatMul(g.input("x", [3, 128]), g.weight(128, 64)))
+    made = rewrite(g.model(), "--quantize", "int8", output="made.onnx")
+    tensor = made.initializer(made.nodes(NBITS)[0].input[part])
+    declared = onnx.helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
+    made.model.graph.input.append(declared)
+    result = rewrite(save(made.model, "overridable.onnx"))
+    assert result.attributes(NBITS, "accuracy_level") == [None]
+    feed = random_feed(made.source)
+    (expected,) = evaluate(made.source, feed)
+    for (actual,) in oldest.evaluate(result.path, feed), evaluate(result.path, feed):
+        assert np.linalg.norm(actual - expected) < 0.01 * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize("made_for", ["cpu", "webgpu"])
+def test_f16_int8_product_between_nodes_that_the_runtime_casts(made_for, oldest):
+    """The second stands for a model of an earlier release, with f16 scales and level 4."""
+    g = Graph(21, np.float16)
+    g.output(g.Softsign(g.MatMul(g.Softsign(g.input("x", [3, 128])), g.random(128, 64, scale=0.1))))
+    made = rewrite(g.model(), "--quantize", "int8", "--ep", made_for, output="made.onnx")
+    if made_for == "webgpu":
+        made.nodes(NBITS)[0].attribute.append(onnx.helper.make_attribute("accuracy_level", 4))
+    result = rewrite(save(made.model, "stored.onnx"))
+    assert result.attributes(NBITS, "accuracy_level") == [4]
+    feed = random_feed(made.source)
+    expected = evaluate(made.source, feed)
+    for actual in oldest.evaluate(result.path, feed), evaluate(result.path, feed):
+        np.testing.assert_allclose(actual, expected, atol=0.03)
+
+
+@pytest.mark.parametrize(("ep", "block", "width"), [("cuda", 256, 512), ("dml", 32, 96)])
+def test_blocks_that_the_kernel_lacks_are_dequantized_with_a_warning(ep, block, width):
+    g = Graph(18)
+    g.output(g.MatMul(g.input("x", [3, width]), g.weight(width, 8)))
+    result = rewrite(g.model(), "--quantize", "int8", "--block-size", block, "--ep", ep)
+    assert (result.ops[NBITS], result.ops["DequantizeLinear"]) == (0, 1)
+    assert "--block-size" in result.stderr
+    feed = random_feed(result.source)
+    (actual,), (expected,) = evaluate(result.path, feed), evaluate(result.source, feed)
+    assert np.linalg.norm(actual - expected) < 0.01 * np.linalg.norm(expected)
