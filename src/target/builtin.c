@@ -68,8 +68,9 @@ static const Row grants[] = {
     {"cpu webgpu", CAN_GQA_PACKED, T32 | T16},
     {"cuda trt-rtx", CAN_GQA_PACKED, FLOATS},
     {"cpu cuda webgpu trt-rtx mlx", CAN_GQA_ROTARY, FLOATS},
-    {"cpu cuda webgpu trt-rtx mlx", CAN_GQA_WINDOW, FLOATS},
-    {"cpu cuda trt-rtx mlx", CAN_GQA_SOFTCAP, FLOATS}, /* webgpu ignores it in silence */
+    /* An attribute may be ignored in silence, as webgpu does the softcap; so these need a source. */
+    {"cpu cuda webgpu trt-rtx", CAN_GQA_WINDOW, FLOATS},
+    {"cpu cuda", CAN_GQA_SOFTCAP, FLOATS},
     {"cpu cuda webgpu", CAN_GQA_SINK, FLOATS},
     {"cuda", CAN_GQA_NORMS, FLOATS, VERSION(1, 30)},
     {"webgpu", CAN_GQA_NORMS, FLOATS, VERSION(1, 28)},
