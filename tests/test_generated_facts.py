@@ -1,4 +1,4 @@
-"""The generated tables and the limits by hand agree with the runtimes that are installed."""
+"""The generated tables agree with the runtimes that are installed."""
 
 import json
 import os
@@ -8,19 +8,17 @@ import sys
 
 import generate_operators
 import pytest
-from support.cli import BINARY, ROOT
+from support.cli import ROOT
 from support.runtimes import OLDEST, Target
 
-RUNTIMES = pytest.mark.parametrize("package", [OLDEST.package, None], ids=["1.24", "newest"])
 LINE = re.compile(
     r'\w+\("(.*?)", "(\w+)", (\w+|VERSION\(.*?\)), (\w+|VERSION\(.*?\)), (\d+), (.*)\)'
 )
 
 
-def run_tool(name, package, *options):
-    command = [sys.executable, ROOT / "tools" / name, *options]
-    environment = os.environ | Target("cpu", package).environment()
-    return subprocess.run(command, env=environment, capture_output=True, text=True)
+def facts_of(target):
+    command = [sys.executable, ROOT / "tools/runtime_facts.py"]
+    return json.loads(subprocess.check_output(command, env=os.environ | target.environment()))
 
 
 def minor(version):
@@ -36,9 +34,9 @@ def committed(path, version):
     }
 
 
-@RUNTIMES
-def test_tables_are_those_of_the_runtime(package):
-    facts = json.loads(run_tool("runtime_facts.py", package).stdout)
+@pytest.mark.parametrize("target", [OLDEST, Target("cpu")], ids=["oldest", "newest"])
+def test_tables_are_those_of_the_runtime(target):
+    facts = facts_of(target)
     version = facts["version"]
     schemas = generate_operators.schema_rows(facts["schemas"])
     kernels = generate_operators.kernel_rows(facts["kernels"])
@@ -51,11 +49,3 @@ def test_tables_are_those_of_the_runtime(package):
         facts["newest_ir_version"],
     )
     assert "RELEASE({}, {}, {})".format(*formats) in (ROOT / "src/schema/releases.inc").read_text()
-
-
-@RUNTIMES
-def test_what_the_table_allows_is_right(package):
-    done = run_tool("probe_limits.py", package, "--rewrite", BINARY)
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert done.stdout.count("allowed right") >= 8
-    assert "nbits-computed-scales f32 avoided wrong" in done.stdout

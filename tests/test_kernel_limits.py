@@ -1,6 +1,5 @@
 """Forms that a kernel gets wrong, though its registry has it, are neither made nor kept."""
 
-
 import numpy as np
 import onnx
 import pytest

@@ -1,6 +1,5 @@
 """Results for each target that runs without a GPU, run there, against the export on the CPU."""
 
-import json
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -10,7 +9,8 @@ import onnx
 import pytest
 from compare_decoders import SCENARIOS as ALL_SCENARIOS
 from compare_decoders import Scenario
-from support.cli import GQA, rewrite, run, save
+from probe_limits import allowed, findings
+from support.cli import BINARY, GQA, rewrite, save
 from support.decoder import VOCAB, Decoder, window
 from support.runtime_server import CPU, WEBGPU
 from support.runtimes import OLDEST, Runtime, Target, generate
@@ -199,16 +199,12 @@ def runtimes():
 
 
 @cache
-def table():
-    return {ep["name"]: ep["rows"] for ep in json.loads(run("list", "eps", "--json").stdout)["eps"]}
+def table_for(runtime):
+    return allowed(BINARY, runtime.target.ep, runtime.release)
 
 
 def claimed(runtime, dtype):
-    def number(release):
-        return [int(part) for part in release.split(".")]
-
-    rows = (row for row in table()[runtime.target.ep] if dtype in row["types"])
-    return {row["capability"] for row in rows if number(row["since"]) <= number(runtime.release)}
+    return {capability for capability, each in table_for(runtime) if each == dtype}
 
 
 def judged_rows(case, path, logits, step):
@@ -259,3 +255,17 @@ def test_result_runs_on_its_target(target, case, runtimes):
     kernels = runtime.call("kernels")
     assert runtime.provider in {provider for provider, _ in kernels}
     assert {op for provider, op in kernels if provider != runtime.provider} & HEAVY == set()
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_forms_that_the_table_allows_are_right(target, runtimes):
+    runtime = runtimes(target)
+
+    def first_output(model, feed):
+        Path("probe.onnx").write_bytes(model)
+        return runtime.evaluate(Path("probe.onnx"), feed)[0]
+
+    found = list(findings(table_for(runtime), first_output, ["f32", "f16"]))
+    assert [each for each in found if each.is_fault] == []
+    assert any(each.outcome == "right" for each in found)
+    assert any(each.outcome != "right" for each in found)

@@ -9,7 +9,7 @@ import argparse
 import json
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -111,7 +111,8 @@ def scatter(dtype: Any, op: str) -> Probe:
     np.add.at(expected, [1, 1, 2], updates.astype(float))
     node = helper.make_node(op, ["x", "at", "updates"], ["y"], reduction="add")
     at = np.array([[1], [1], [2]] if op == "ScatterND" else [1, 1, 2])
-    return Probe("matmul", node, {"x": x, "updates": updates}, {"at": at}, expected)
+    operator = "scatter-reduction" if op == "ScatterND" else "matmul"
+    return Probe(operator, node, {"x": x, "updates": updates}, {"at": at}, expected)
 
 
 def attention(dtype: Any, size: int, appends: bool) -> Probe:
@@ -130,7 +131,6 @@ def attention(dtype: Any, size: int, appends: bool) -> Probe:
     return Probe("gqa", node, fed, {}, weights @ values / weights.sum())
 
 
-# Each title starts with a capability.
 PROBES: dict[str, Callable[[Any], Probe]] = {
     "norm-large-mean": lambda dtype: large_mean(dtype, skips=False),
     "skip-norm-large-mean": lambda dtype: large_mean(dtype, skips=True),
@@ -138,32 +138,55 @@ PROBES: dict[str, Callable[[Any], Probe]] = {
     "nbits-large-blocks": lambda dtype: product(dtype, 2, 256),
     "nbits-computed-scales": lambda dtype: product(dtype, 4, 32, computes_scales=True),
     "gather-odd-blocks": odd_lookup,
-    "scatter-reduction ScatterElements": lambda dtype: scatter(dtype, "ScatterElements"),
-    "scatter-reduction ScatterND": lambda dtype: scatter(dtype, "ScatterND"),
+    "scatter-reduction": lambda dtype: scatter(dtype, "ScatterElements"),
+    "scatter-nd-reduction": lambda dtype: scatter(dtype, "ScatterND"),
     "gqa-wide-heads": lambda dtype: attention(dtype, 512, appends=True),
     "gqa-shared-cache": lambda dtype: attention(dtype, 64, appends=False),
 }
 
 
-def outcome(probe: Probe, ep: str) -> str:
+Run = Callable[[bytes, dict[str, Array]], Array]  # gives a model's first output
+
+
+@dataclass(frozen=True)
+class Finding:
+    capability: str
+    dtype: str
+    is_allowed: bool
+    outcome: str
+
+    @property
+    def is_fault(self) -> bool:
+        return self.is_allowed and self.outcome != "right"
+
+
+def outcome(probe: Probe, run: Run) -> str:
     try:
-        y = run_session(open_session(probe.model(), ep=ep), probe.fed)[0].astype(float)
+        y = run(probe.model(), probe.fed).astype(float)
     except Exception:  # The runtime's errors share no narrower base class.
         return "refused"
     error = np.abs(y.reshape(probe.expected.shape) - probe.expected).max()
     return "right" if error <= TOLERANCE * np.abs(probe.expected).max() else "wrong"
 
 
-def allowed(rewrite: Path, ep: str) -> set[tuple[str, str]]:
-    """The capabilities and types that the table gives the installed release."""
+def allowed(rewrite: Path, ep: str, release: str) -> set[tuple[str, str]]:
+    """The capabilities and types that the table gives a target."""
 
-    def number(release: str) -> list[int]:
-        return [int(part) for part in release.split(".")[:2]]
+    def number(version: str) -> list[int]:
+        return [int(part) for part in version.split(".")[:2]]
 
     table = json.loads(subprocess.check_output([rewrite, "list", "eps", "--json"]))
     rows = next(each["rows"] for each in table["eps"] if each["name"] == ep)
-    rows = [row for row in rows if number(row["since"]) <= number(ort.__version__)]
+    rows = [row for row in rows if number(row["since"]) <= number(release)]
     return {(row["capability"], dtype) for row in rows for dtype in row["types"]}
+
+
+def findings(table: set[tuple[str, str]], run: Run, dtypes: Iterable[str]) -> Iterator[Finding]:
+    for capability, make in PROBES.items():
+        for dtype in dtypes:
+            probe = make(TYPES[dtype])
+            if (probe.operator, dtype) in table:
+                yield Finding(capability, dtype, (capability, dtype) in table, outcome(probe, run))
 
 
 def main() -> int:
@@ -173,15 +196,16 @@ def main() -> int:
     parser.add_argument("--rewrite", type=Path, default="build/rewrite", help="the binary")
     parser.add_argument("--ep", choices=("cpu", "cuda"), default="cpu")
     args = parser.parse_args()
-    table, status = allowed(args.rewrite, args.ep), 0
-    for title, make in PROBES.items():
-        for name, dtype in TYPES.items():
-            probe = make(dtype)
-            if (probe.operator, name) in table:
-                is_allowed, seen = (title.split()[0], name) in table, outcome(probe, args.ep)
-                print(title, name, "allowed" if is_allowed else "avoided", seen, flush=True)
-                status |= is_allowed and seen != "right"
-    return status
+
+    def run(model: bytes, feed: dict[str, Array]) -> Array:
+        return run_session(open_session(model, ep=args.ep), feed)[0]
+
+    found = list(findings(allowed(args.rewrite, args.ep, ort.__version__), run, TYPES))
+    for each in found:
+        print(
+            each.capability, each.dtype, "allowed" if each.is_allowed else "avoided", each.outcome
+        )
+    return int(any(each.is_fault for each in found))
 
 
 if __name__ == "__main__":

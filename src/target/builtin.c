@@ -68,7 +68,8 @@ static const Row grants[] = {
     {"cpu webgpu", CAN_GQA_PACKED, T32 | T16},
     {"cuda trt-rtx", CAN_GQA_PACKED, FLOATS},
     {"cpu cuda webgpu trt-rtx mlx", CAN_GQA_ROTARY, FLOATS},
-    /* An attribute may be ignored in silence, as webgpu does the softcap; so these need a source. */
+    /* These need a source of their own, since webgpu ignores the softcap in silence. For trt-rtx it
+     * is onnxruntime-genai's pull request 1523. */
     {"cpu cuda webgpu trt-rtx", CAN_GQA_WINDOW, FLOATS},
     {"cpu cuda", CAN_GQA_SOFTCAP, FLOATS},
     {"cpu cuda webgpu", CAN_GQA_SINK, FLOATS},
@@ -121,9 +122,12 @@ static const Row limits[] = {
     /* Ran: the variance is mean(x^2) - mean(x)^2, which is NaN for a mean of 3000 and a spread
      * of 1. Read: the Skip kernels of the others do the same. Not known for the rest. */
     {"cpu onnx-standard", CAN_NORM_LARGE_MEAN, ALL_FLOATS, VERSION(1, 27)},
-    {"webgpu", CAN_NORM_LARGE_MEAN, ALL_FLOATS, NEVER},
+    {"webgpu openvino", CAN_NORM_LARGE_MEAN, ALL_FLOATS, NEVER},
     {"cpu", CAN_SKIP_NORM_LARGE_MEAN, ALL_FLOATS, VERSION(1, 30)},
     {"cuda webgpu", CAN_SKIP_NORM_LARGE_MEAN, ALL_FLOATS, NEVER},
+    /* Not known, and it would be wrong in silence. */
+    {"dml trt-rtx mlx qnn", CAN_NORM_LARGE_MEAN, ALL_FLOATS, NEVER},
+    {"dml mlx", CAN_SKIP_NORM_LARGE_MEAN, ALL_FLOATS, NEVER},
     /* Read (issue 29034): the kernel sums squares in f16. */
     {"cuda", CAN_SKIP_NORM, T16, VERSION(1, 30)},
     /* Ran: the int8 kernels pack a constant weight at load, and give garbage if its scales or zero
@@ -132,11 +136,12 @@ static const Row limits[] = {
     {"cpu", CAN_NBITS_OUTER_SCALES, FLOATS, VERSION(1, 29)},
     {"cpu", CAN_NBITS_ACCURACY, T16, NEVER},
     /* Ran: keys of no tokens are refused. */
-    {"cpu", CAN_GQA_SHARED_CACHE, FLOATS, VERSION(1, 27)},
+    {"cpu webgpu", CAN_GQA_SHARED_CACHE, FLOATS, VERSION(1, 27)},
     /* Ran: the CPU's kernel throws, and the others fall back on it. */
     {"cpu dml webgpu openvino qnn onnx-standard", CAN_SCATTER_REDUCE, T16 | TB16, NEVER},
     /* Ran: ScatterND throws. */
-    {"cuda", CAN_SCATTER_REDUCE, TB16, NEVER},
+    {"cuda", CAN_SCATTER_ND_REDUCE, TB16, NEVER},
+    {"openvino", CAN_SCATTER_ND_REDUCE, ALL_FLOATS, NEVER},
     /* Ran on cpu, which gives garbage, and on webgpu, which throws; read for cuda. Zero points are
      * indexed without their rows' padding (pull request 26506). */
     {"cpu", CAN_GATHER_ODD_BLOCKS, FLOATS, VERSION(1, 27)},

@@ -135,6 +135,15 @@ static Needs lookup_needs(const Node *node)
     return needs;
 }
 
+static Needs scatter_needs(const Node *node, Dtype dtype)
+{
+    Needs needs = {.dtype = dtype};
+    bool reduces = dtype_is_float(dtype) && !equals(attr_string(node, "reduction", "none"), "none");
+    need_if(&needs, reduces, CAN_SCATTER_REDUCE);
+    need_if(&needs, reduces && named_op(node) == OP_ScatterND, CAN_SCATTER_ND_REDUCE);
+    return needs;
+}
+
 static Needs other_needs(const Node *node, Dtype dtype)
 {
     if (!equals(node->domain, MS_DOMAIN) || function_called_by(node))
@@ -175,11 +184,7 @@ Needs node_needs(const Node *node)
     case OP_MatMul:
     case OP_Gemm: need_if(&needs, dtype_is_float(dtype) && dtype != F64, CAN_MATMUL); return needs;
     case OP_ScatterElements:
-    case OP_ScatterND:
-        need_if(&needs,
-                dtype_is_float(dtype) && !equals(attr_string(node, "reduction", "none"), "none"),
-                CAN_SCATTER_REDUCE);
-        return needs;
+    case OP_ScatterND: return scatter_needs(node, dtype);
     case OP_DequantizeLinear:
         need_if(&needs,
                 attr_int(node, "block_size", 0) &&

@@ -59,6 +59,7 @@
     X(NBITS_COMPUTED_SCALES, "nbits-computed-scales", "accuracy_level=4 with computed scales")     \
     X(GATHER_ODD_BLOCKS, "gather-odd-blocks", "GatherBlockQuantized with an odd block count")      \
     X(SCATTER_REDUCE, "scatter-reduction", "a scatter with a reduction")                           \
+    X(SCATTER_ND_REDUCE, "scatter-nd-reduction", "a ScatterND with a reduction")                   \
     X(UNREAD_INPUTS, "unread-inputs", "graph inputs that nothing reads")
 
 #define ENUMERATOR(enumerator, name, meaning) CAN_##enumerator,
