@@ -9,20 +9,17 @@
 typedef struct Settings {
     Target target;
     Version keeps_up_to; /* a node that this release runs is not lowered; not before target's */
-    Workers workers;
-    bool pads_right;
-    int64_t max_seq_len;
-    bool wants_static_cache;
-    Dtype dtype; /* to convert to, or NO_DTYPE */
+    Dtype dtype;         /* to convert to, or NO_DTYPE */
     Strings dtype_exclude;
-    bool keeps_io_types;
     const Format *format; /* to quantize to, or NULL */
     int64_t block_size;
     Strings quantize_exclude;
     const char *scale_file;
-    bool is_version_given;
+    int64_t max_seq_len;
     const Error *max_seq_len_trouble; /* if it should have come from a file that is faulty */
-    bool wants_split_k, wants_router; /* the passes are selected */
+    Workers workers;
+    bool is_version_given, pads_right, keeps_io_types;
+    bool wants_static_cache, wants_split_k, wants_router; /* the passes are selected */
 } Settings;
 
 /* Whether split-k will take what --quantize makes, whatever the runtime itself can run. */
