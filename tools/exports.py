@@ -140,5 +140,5 @@ def generate(model: ort.InferenceSession, scenario: Scenario, seed: int = 0) -> 
                 prefix = "cache" if ".layers." in name else PRESENT
                 state[name] = outputs[names.index(name.replace(PAST, prefix))]
         main = outputs[names.index("logits") if "logits" in names else 0]
-        rows.append(main[step == 1] if "input_ids" in inputs else np.vstack(main))
+        rows.append(main[step == 1] if "input_ids" in inputs else np.vstack(list(main)))
     return np.vstack(rows).astype(np.float64)

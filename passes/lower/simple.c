@@ -56,7 +56,7 @@ const char *lower_norm(Rewriter *rw)
     Value *root = APPLY(Sqrt, APPLY(Add, variance, emit_scalar(rw, wide, epsilon)));
     Value *y = APPLY(Mul, emit_cast(rw, APPLY(Div, x, root), result->type.dtype), input(node, 1));
     y = input(node, 2) ? APPLY(Add, y, input(node, 2)) : y;
-    if (is_used(mean_output))
+    if (mean_output && is_used(mean_output))
         replace(mean_output, emit_cast(rw, mean, mean_output->type.dtype));
     if (is_used(inverse))
         replace(inverse, emit_cast(rw, APPLY(Reciprocal, root), inverse->type.dtype));

@@ -77,12 +77,11 @@ const char *capability_meaning(Capability capability);
 typedef struct Provider {
     const char *name;
     Registry registry;
+    /* The first release that has it, and the first where it does not pay; or NEVER. */
+    Version since[CAPABILITY_COUNT][DTYPE_COUNT], slow_from[CAPABILITY_COUNT][DTYPE_COUNT];
+    bool is_overridden[CAPABILITY_COUNT]; /* by --ep-file */
     bool is_any_runtime;     /* it stands for the standard; its registry only dates what it has */
     uint64_t largest_tensor; /* in bytes; 0 for no limit */
-    Version since[CAPABILITY_COUNT][DTYPE_COUNT]; /* the first release that has it, or NEVER */
-    Version slow_from[CAPABILITY_COUNT]
-                     [DTYPE_COUNT];       /* the first where it does not pay, or NEVER */
-    bool is_overridden[CAPABILITY_COUNT]; /* by --ep-file */
 } Provider;
 
 typedef struct Table {
