@@ -31,7 +31,8 @@ static bool merge_repeat(Rewriter *rw)
 {
     Node *node = rw->root;
     if (!op_inputs(node->op) || has_subgraphs(node) || node->op == OP_Dropout ||
-        node->op == OP_QuantizeLinear || node->op == OP_DequantizeLinear || node->op == OP_Identity)
+        node->op == OP_QuantizeLinear || node->op == OP_DynamicQuantizeLinear ||
+        node->op == OP_DequantizeLinear || node->op == OP_Identity)
         return false;
     Node *known = shared_node(rw, node);
     for (int i = 0; known != node && i < node->output_count; i++)

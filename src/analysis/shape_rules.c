@@ -358,6 +358,7 @@ static Shape first_result(Call call, Shape x, bool hopeful)
     case OP_Shape: return measure(call, x);
     case OP_Size: return (Shape){0};
     case OP_MatMul:
+    case OP_MatMulInteger:
     case OP_FusedMatMul:
     case OP_Gemm: return matmul(call, x, hopeful);
     case OP_MatMulNBits:
@@ -379,7 +380,9 @@ static Shape first_result(Call call, Shape x, bool hopeful)
     }
     case OP_ConstantOfShape: return spelt_by(operand(call, 0));
     case OP_Conv:
+    case OP_ConvInteger:
     case OP_ConvTranspose:
+    case OP_QLinearConv:
         for (int i = 1; i < x.rank; i++)
             x.dims[i] = dim_unknown();
         return x;
@@ -392,6 +395,7 @@ static Shape first_result(Call call, Shape x, bool hopeful)
     case OP_MoE:
     case OP_MsRotaryEmbedding:
     case OP_QMoE:
+    case OP_QuantizeLinear:
     case OP_RMSNormalization:
     case OP_RotaryEmbedding:
     case OP_ScatterElements:
@@ -414,6 +418,7 @@ static Shape any_result(Call call, int result, bool hopeful)
     switch (call.node->op) {
     case OP_Split: return split(call, x, result);
     case OP_TopK: return top_k(call, x);
+    case OP_DynamicQuantizeLinear: return result == 0 ? x : (Shape){0};
     case OP_Attention: return attention(call, x, result);
     case OP_GroupQueryAttention: return group_query_attention(call, x, result);
     case OP_SkipLayerNormalization:

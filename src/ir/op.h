@@ -53,6 +53,7 @@ typedef enum OpTrait {
     ONNX(DequantizeLinear, 2, 3, PLAIN, "axis block_size output_dtype")                            \
     ONNX(Div, 2, 2, BROADCASTS, "")                                                                \
     ONNX(Dropout, 1, 3, PLAIN, "ratio seed")                                                       \
+    ONNX(DynamicQuantizeLinear, 1, 1, PLAIN, "")                                                   \
     ONNX(Einsum, 1, ANY_COUNT, MULTIPLIES, "equation")                                             \
     ONNX(Elu, 1, 1, MAPS, "alpha")                                                                 \
     ONNX(Equal, 2, 2, BROADCASTS | COMMUTES | TESTS, "")                                           \
