@@ -123,9 +123,15 @@ static bool reshapes_alike(const Node *reshape, const Value *earlier)
     return target->elements;
 }
 
-static bool widens_exactly(Dtype from, Dtype to)
+/* Whether a Cast through `via` gives what the direct one does. Such a pair must not stay: where a
+ * subgraph reads its result, ONNX Runtime removes it and leaves the subgraph without a value. */
+static bool casts_alike(Dtype from, Dtype via, Dtype to)
 {
-    return (from == F16 || from == BF16) && to == F32;
+    if (!dtype_is_number(from) || !dtype_is_number(via))
+        return false;
+    if (dtype_is_float(from))
+        return keeps_precision(via, from) && (via == F32 || dtype_is_number(to));
+    return to == from && (from == BOOL || dtype_bits(via) > dtype_bits(from));
 }
 
 /* Reshape, Transpose or Cast of another of its kind reads that one's input instead. */
@@ -144,7 +150,8 @@ bool shorten_chain(Rewriter *rw)
     } else if (!(node->op == OP_Reshape && input(node, 1) && op_is(inner->op, RESHAPES) &&
                  reshapes_alike(node, x)) &&
                !(node->op == OP_Cast && inner->op == OP_Cast &&
-                 widens_exactly(x->type.dtype, output(inner, 0)->type.dtype))) {
+                 casts_alike(x->type.dtype, output(inner, 0)->type.dtype,
+                             output(node, 0)->type.dtype))) {
         return false;
     }
     set_input(node, 0, x);
