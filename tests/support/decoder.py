@@ -75,13 +75,16 @@ class Decoder:
         for layer in range(self.layers):
             self.layer = layer
             x = self.block(x)
-        g.MatMul(self.norm(x, self.hidden), g.random(self.hidden, VOCAB), out="logits")
+        g.MatMul(self.norm(x, self.hidden), self.head_weight(), out="logits")
         g.output("logits", [self.batch, "sequence", VOCAB])
         return g.model()
 
     def embed(self) -> str:
         ids = self.g.input("input_ids", [self.batch, "sequence"], np.int64)
         return self.g.Gather(self.g.weight(VOCAB, self.hidden), ids)
+
+    def head_weight(self) -> Any:
+        return self.g.random(self.hidden, VOCAB)
 
     def declare_inputs(self, x: str) -> None:
         g = self.g
@@ -106,12 +109,16 @@ class Decoder:
         q, k = self.rotate(q, "q"), self.rotate(k, "k")
         if self.qk_norm == "after-rotation":
             q, k = self.norm(q, self.head), self.norm(k, self.head)
-        mixed = (
-            self.attend_by_operator(q, k, v) if self.attention_operator else self.attend(q, k, v)
-        )
-        mixed = g.Reshape(g.Transpose(mixed, perm=[0, 2, 1, 3]), g.shape(self.rows, self.new, -1))
-        x = g.Add(x, self.linear(mixed, self.heads * self.head, self.hidden))
+        x = g.Add(x, self.linear(self.mix(q, k, v), self.heads * self.head, self.hidden))
         return g.Add(x, self.feed_forward(self.norm(x, self.hidden)))
+
+    def mix(self, q: str, k: str, v: str) -> str:
+        attend = self.attend_by_operator if self.attention_operator else self.attend
+        return self.join_heads(attend(q, k, v))
+
+    def join_heads(self, x: str) -> str:
+        g = self.g
+        return g.Reshape(g.Transpose(x, perm=[0, 2, 1, 3]), g.shape(self.rows, self.new, -1))
 
     def feed_forward(self, x: str) -> str:
         gate = self.linear(x, self.hidden, 48)
@@ -120,9 +127,11 @@ class Decoder:
     def norm(self, x: str, width: int) -> str:
         return self.g.rms_norm(x, self.g.random(width, scale=0.2, mean=1))
 
+    def matrix(self, outputs: int, inputs: int) -> np.ndarray:
+        return self.g.random(outputs, inputs, scale=1.5 / inputs**0.5)
+
     def linear(self, x: str, inputs: int, outputs: int, bias: bool = False) -> str:
-        g = self.g
-        weight = g.random(outputs, inputs, scale=1.5 / inputs**0.5)
+        g, weight = self.g, self.matrix(outputs, inputs)
         if self.weights.startswith("int4"):
             y = self.quantized(x, inputs, outputs)
         else:

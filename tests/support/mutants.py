@@ -50,6 +50,21 @@ def retyped(model: onnx.ModelProto, old: Any, dtype: Any) -> onnx.ModelProto:
     return model
 
 
+def with_value_info(
+    model: onnx.ModelProto, samples: dict[str, np.ndarray], random: Random
+) -> onnx.ModelProto:
+    """A copy that describes none, some or all of its values: as ONNX infers them, or by rank."""
+    model, share = deepcopy(model), random.choice([0, 0.3, 1])
+    del model.graph.value_info[:]
+    inferred = {v.name: v for v in onnx.shape_inference.infer_shapes(model).graph.value_info}
+    inferred |= {value.name: value for value in (*model.graph.input, *model.graph.output)}
+    for name, sample in samples.items():
+        if random.random() < share:
+            by_rank = Graph().declare(name, [None] * sample.ndim, sample.dtype)
+            model.graph.value_info.append(inferred.get(name, by_rank))
+    return model
+
+
 class Mutant:
     """A copy of a model. `samples` has an example of each value of its main graph."""
 
@@ -59,13 +74,13 @@ class Mutant:
         # New nodes are written here, and then moved to their place.
         self.g = Graph(self.model.opset_import[0].version)
         self.g.numbers = iter(range(10**6, 10**7))
+
+    def mutate(self) -> str:
+        """Makes one change and names it."""
         # A change may give a result another shape.
         for graph in graphs_in(self.graph):
             for value in graph.output:
                 value.type.tensor_type.ClearField("shape")
-
-    def mutate(self) -> str:
-        """Makes one change and names it."""
         changes = self.random.sample(CHANGES, len(CHANGES))
         return next((change.__name__ for change in changes if change(self)), "nothing")
 
@@ -94,10 +109,13 @@ class Mutant:
         return self.pick(t for t in self.graph.initializer if t.name not in inputs)
 
     def pick_inner_value(self) -> str | None:
-        names = [name for node in self.graph.node for name in node.output]
-        names += [tensor.name for tensor in self.graph.initializer]
+        """Every kind is as likely, so a lone Softmax is not lost among a hundred constants."""
+        kinds = {name: node.op_type for node in self.graph.node for name in node.output}
+        kinds |= {t.name: f"weight of rank {len(t.dims)}" for t in self.graph.initializer}
         outputs = {value.name for value in self.graph.output}
-        return self.pick(name for name in names if name in self.samples and name not in outputs)
+        names = [name for name in kinds if name in self.samples and name not in outputs]
+        kind = self.pick(sorted({kinds[name] for name in names}))
+        return self.pick(name for name in names if kinds[name] == kind)
 
     def flag(self) -> str:
         is_new = all(value.name != "flag" for value in self.graph.input)
@@ -190,12 +208,17 @@ class Mutant:
         return bool(tensor) and self.insert(0)
 
     def hide_size(self) -> bool:
-        """The name of the new symbol tells the size that is fed."""
+        """The name of the new symbol tells the size that is fed. A cache gets its true size: the
+        runtime's Concat overlooks a wrong one while the cache is empty."""
         weights = {tensor.name for tensor in self.graph.initializer}
-        shapes = (v.type.tensor_type.shape for v in self.graph.input if v.name not in weights)
-        if dim := self.pick(dim for shape in shapes for dim in shape.dim if dim.dim_value):
-            dim.dim_param = f"size_{self.pick([dim.dim_value, dim.dim_value, 1])}"
-        return bool(dim)
+        inputs = [value for value in self.graph.input if value.name not in weights]
+        pairs = [(v.name, d) for v in inputs for d in v.type.tensor_type.shape.dim if d.dim_value]
+        if not pairs:
+            return False
+        name, dim = self.pick(pairs)
+        sizes = [dim.dim_value] * 2 + [1] * (not name.startswith("past"))
+        dim.dim_param = f"size_{self.pick(sizes)}"
+        return True
 
     def add_output(self) -> bool:
         if name := self.pick_inner_value():
@@ -300,6 +323,10 @@ CHANGES = [
     Mutant.move_into_branches,
     Mutant.insert_detour,
 ]
+
+
+# These leave every old output as it was.
+EXPOSURES = [Mutant.add_output, Mutant.add_output, Mutant.add_reader, Mutant.read_in_branch]
 
 
 def random_moves(random: Random) -> onnx.ModelProto:
