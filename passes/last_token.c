@@ -67,6 +67,24 @@ static Value *emit_last_token(Rewriter *rw, const Outline *outline, Value *x)
                 ATTRS(INT(axis, 1)));
 }
 
+/* A product that some attention does not lead up to is a layer's, though it is an output too. */
+static bool follows_all_layers(Rewriter *rw, const Decoder *decoder, Value *x)
+{
+    const bool *upstream = find_upstream(rw->model, (Values){&x, 1}, rw->arena);
+    EACH (attention, decoder->attentions)
+        if (attention->node->graph == x->graph && !upstream[attention->query->id])
+            return false;
+    return true;
+}
+
+static bool is_only_an_output(Rewriter *rw, const Value *logits)
+{
+    for (const Use *use = logits->uses; use; use = use->next)
+        if (use->node || output_of(use)->graph != logits->graph)
+            return decline(rw, "the graph goes on to read '%s', for all tokens", logits->name);
+    return true;
+}
+
 static bool can_find_last_token(Rewriter *rw, const Outline *outline, const Value *x)
 {
     const Value *tokens = outline->decoder.tokens;
@@ -88,14 +106,15 @@ bool keep_last_token(Rewriter *rw)
         Node *head = outline.decoder.tokens && outline.decoder.caches.count
                          ? find_head(logits, &path, rw->arena)
                          : NULL;
-        if (!head || sources_of(&outline.decoder.flow, input(head, 1)))
+        if (!head || sources_of(&outline.decoder.flow, input(head, 1)) ||
+            !follows_all_layers(rw, &outline.decoder, input(head, 0)))
             continue;
         rw->root = head;
         if (declared->rank == 3 && declared->dims[1].size == 1) {
             already_done(rw);
             continue;
         }
-        if (!can_find_last_token(rw, &outline, input(head, 0)))
+        if (!is_only_an_output(rw, logits) || !can_find_last_token(rw, &outline, input(head, 0)))
             continue;
         set_input(head, 0, emit_last_token(rw, &outline, input(head, 0)));
         EACH (value, path)

@@ -222,6 +222,8 @@ void inherit_name(Value *heir, Value *value)
 {
     heir->name = value->name;
     heir->described = value->described;
+    if (heir->type.dtype && value->type.dtype && heir->type.dtype != value->type.dtype)
+        describe_dtype(heir);
     value->name = fresh_name(value->graph->model, value->name);
     value->described = NULL;
 }

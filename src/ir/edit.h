@@ -36,7 +36,8 @@ void declare_size(Value *port, int axis, int64_t size);
 /* Brings the value_info, if there is any, up to the value's element type. */
 void describe_dtype(Value *value);
 
-/* `heir` takes the name and value_info of `value`, which gets a fresh name. */
+/* `heir` takes the name and value_info of `value`, which gets a fresh name. If `heir` has another
+ * element type, the value_info says so. */
 void inherit_name(Value *heir, Value *value);
 /* Whether `heir` can stand for the graph output `value` under that name. */
 bool can_inherit_output(const Value *heir, const Value *value);
