@@ -65,3 +65,14 @@ def test_blocks_that_the_kernel_lacks_are_dequantized_with_a_warning(ep, block, 
     feed = random_feed(result.source)
     (actual,), (expected,) = evaluate(result.path, feed), evaluate(result.source, feed)
     assert np.linalg.norm(actual - expected) < 0.01 * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize("source_type", [np.float32, np.float16])
+def test_grouped_attention_without_a_past_in_f16(source_type, oldest):
+    g = Graph(23, source_type)
+    q, k = g.input("q", [1, 5, 64]), g.input("k", [1, 5, 32])
+    g.output(g.Attention(q, k, k, q_num_heads=4, kv_num_heads=2))
+    result = rewrite(g.model(), "--dtype", "f16", "--ort-version", "1.24")
+    feed = random_feed(result.path)
+    expected = evaluate(result.source, {name: x.astype(source_type) for name, x in feed.items()})
+    np.testing.assert_allclose(oldest.evaluate(result.path, feed), expected, atol=5e-3)

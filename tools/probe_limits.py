@@ -43,7 +43,7 @@ class Probe:
         outputs = [helper.make_empty_tensor_value_info(name) for name in self.node.output]
         weights = [numpy_helper.from_array(x, name) for name, x in self.stored.items()]
         graph = helper.make_graph([*self.before, self.node], "probe", inputs, outputs, weights)
-        imports = [helper.make_opsetid("", 21), helper.make_opsetid(MS, 1)]
+        imports = [helper.make_opsetid("", 23), helper.make_opsetid(MS, 1)]
         return bytes(
             helper.make_model(graph, ir_version=10, opset_imports=imports).SerializeToString()
         )
@@ -131,6 +131,15 @@ def attention(dtype: Any, size: int, appends: bool) -> Probe:
     return Probe("gqa", node, fed, {}, weights @ values / weights.sum())
 
 
+def grouped_attention(dtype: Any) -> Probe:
+    """Two query heads on one head of keys, with no past."""
+    q, (k, v) = noise(dtype, 1, 5, 32), noise(dtype, 2, 1, 5, 16)
+    weights = np.exp(q.reshape(10, 16).astype(float) @ k[0].astype(float).T / 4)
+    expected = weights @ v[0].astype(float) / weights.sum(-1, keepdims=True)
+    node = helper.make_node("Attention", ["q", "k", "v"], ["y"], q_num_heads=2, kv_num_heads=1)
+    return Probe("attention", node, {"q": q, "k": k, "v": v}, {}, expected)
+
+
 PROBES: dict[str, Callable[[Any], Probe]] = {
     "norm-large-mean": lambda dtype: large_mean(dtype, skips=False),
     "skip-norm-large-mean": lambda dtype: large_mean(dtype, skips=True),
@@ -140,6 +149,7 @@ PROBES: dict[str, Callable[[Any], Probe]] = {
     "gather-odd-blocks": odd_lookup,
     "scatter-reduction": lambda dtype: scatter(dtype, "ScatterElements"),
     "scatter-nd-reduction": lambda dtype: scatter(dtype, "ScatterND"),
+    "attention-flat-groups": grouped_attention,
     "gqa-wide-heads": lambda dtype: attention(dtype, 512, appends=True),
     "gqa-shared-cache": lambda dtype: attention(dtype, 64, appends=False),
 }

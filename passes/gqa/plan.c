@@ -2,6 +2,7 @@
 #include "gqa/plan.h"
 
 #include "analysis/mask.h"
+#include "analysis/mixing.h"
 #include "analysis/shapes.h"
 #include "base/text.h"
 #include "passes.h"
@@ -16,9 +17,26 @@ typedef struct Planner {
     Rewriter *rw;
     Decoder decoder;
     MaskChecker masks;
+    const Node *const *mixers; /* NULL until they are needed */
     TableMaker tables;
     bool failed; /* to read a table */
 } Planner;
+
+/* True if what the attention gives for padded tokens can reach no real token. */
+static bool check_padding_is_ignored(Planner *planner, const Attention *attention, Error *why)
+{
+    const Decoder *decoder = planner->masks.decoder;
+    /* Only the first call has padding, and a call of one token starts with a real one. */
+    if (!decoder->mask || dim_is(decoder->sizes[ROLE_SEQUENCE], 1))
+        return true;
+    if (!planner->mixers)
+        planner->mixers = find_mixers(decoder, planner->rw->arena);
+    const Node *mixer = planner->mixers[attention->mix->id];
+    return !mixer || fail(why,
+                          "its results for padding would change, and %s '%s' may mix them into "
+                          "real tokens without a mask",
+                          mixer->type, node_label(mixer));
+}
 
 static bool find_feeds(Planner *planner, Plan *plan, unsigned rotation)
 {
@@ -161,7 +179,7 @@ static bool plan_layer(Planner *planner, const Attention *attention, Plan *plan)
     if (!find_layer(decoder, attention, rw->arena, &plan->layer, &why) ||
         !check_mask(&planner->masks, attention, plan->layer.query_heads.count, &plan->window,
                     &why) ||
-        !check_padding_is_ignored(&planner->masks, attention, &why))
+        !check_padding_is_ignored(planner, attention, &why))
         return decline(rw, "%s", why.message);
     return may_absorb(rw, attention, plan->layer.dtype) && target_takes(rw, decoder, plan) &&
            plan_feeds(planner, plan);

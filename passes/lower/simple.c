@@ -102,7 +102,7 @@ const char *lower_fused_matmul(Rewriter *rw)
     if (attr_int(node, "transBatchA", 0) || attr_int(node, "transBatchB", 0))
         return "it transposes batch axes";
     for (int i = 0; i < 2; i++)
-        if (turned[i] && operands[i]->type.rank == UNKNOWN_RANK)
+        if (!operands[i] || (turned[i] && operands[i]->type.rank == UNKNOWN_RANK))
             return "the rank of an operand is not known";
     for (int i = 0; i < 2; i++) {
         int rank = operands[i]->type.rank;

@@ -1,6 +1,5 @@
 #include "analysis/mask.h"
 
-#include "analysis/mixing.h"
 #include "analysis/program.h"
 #include "analysis/shapes.h"
 
@@ -343,21 +342,6 @@ bool check_mask(MaskChecker *checker, const Attention *attention, int64_t heads,
         return false;
     *window = verdict->window;
     return verdict->holds || fail(why, "%s", verdict->why.message);
-}
-
-bool check_padding_is_ignored(MaskChecker *checker, const Attention *attention, Error *why)
-{
-    const Decoder *decoder = checker->decoder;
-    /* Only the first call has padding, and a call of one token starts with a real one. */
-    if (!decoder->mask || dim_is(decoder->sizes[ROLE_SEQUENCE], 1))
-        return true;
-    if (!checker->mixers)
-        checker->mixers = find_mixers(decoder, checker->verdicts.arena);
-    const Node *mixer = checker->mixers[attention->mix->id];
-    return !mixer || fail(why,
-                          "its results for padding would change, and %s '%s' may mix them into "
-                          "real tokens without a mask",
-                          mixer->type, node_label(mixer));
 }
 
 bool hides_the_future(const Decoder *decoder, const Attention *attention, Arena *arena)

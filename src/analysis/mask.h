@@ -8,8 +8,7 @@
 typedef struct MaskChecker {
     const Decoder *decoder;
     Map verdicts;
-    int64_t context;           /* the longest that the model is meant for, or 0 */
-    const Node *const *mixers; /* see analysis/mixing.h; NULL until they are needed */
+    int64_t context; /* the longest that the model is meant for, or 0 */
 } MaskChecker;
 
 /* Whether an element of a mask leaves its score no weight. */
@@ -23,10 +22,6 @@ static inline bool term_hides(const MaskTerm *term, double element)
  * is how many of the latest it sees, or 0 for all. */
 MUST_CHECK bool check_mask(MaskChecker *checker, const Attention *attention, int64_t heads,
                            int64_t *window, Error *why);
-
-/* True if what the attention gives for padded tokens can reach no real token. */
-MUST_CHECK bool check_padding_is_ignored(MaskChecker *checker, const Attention *attention,
-                                         Error *why);
 
 /* Whether, in a short prompt, no token sees a later one. Other biases may be there. */
 bool hides_the_future(const Decoder *decoder, const Attention *attention, Arena *arena);

@@ -135,6 +135,8 @@ static const Row limits[] = {
     {"cpu", CAN_NBITS_COMPUTED_SCALES, FLOATS, NEVER},
     {"cpu", CAN_NBITS_OUTER_SCALES, FLOATS, VERSION(1, 29)},
     {"cpu", CAN_NBITS_ACCURACY, T16, NEVER},
+    /* Ran: it gives garbage. */
+    {"cpu onnx-standard", CAN_ATTENTION_FLAT_GROUPS, T16, VERSION(1, 25)},
     /* Ran: keys of no tokens are refused. */
     {"cpu webgpu", CAN_GQA_SHARED_CACHE, FLOATS, VERSION(1, 27)},
     /* Ran: the CPU's kernel throws, and the others fall back on it. */

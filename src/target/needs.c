@@ -123,6 +123,17 @@ Needs norm_needs(Op op, const Value *x)
     return needs;
 }
 
+/* Only for rank 3 does a node give its head counts. */
+static Needs attention_needs(const Node *node, Dtype dtype)
+{
+    Needs needs = just(CAN_ATTENTION, dtype);
+    need_if(&needs,
+            input(node, 0)->type.rank != 4 && !input(node, ATTENTION_PAST_KEY) &&
+                attr_int(node, "q_num_heads", 0) != attr_int(node, "kv_num_heads", 0),
+            CAN_ATTENTION_FLAT_GROUPS);
+    return needs;
+}
+
 static Needs lookup_needs(const Node *node)
 {
     Needs needs = just(CAN_GATHER_QUANTIZED, input_dtype(node, 2));
@@ -172,7 +183,7 @@ Needs node_needs(const Node *node)
     case OP_FastGelu:
     case OP_MsGelu:
     case OP_QuickGelu: return just(CAN_MS_GELU, dtype);
-    case OP_Attention: return just(CAN_ATTENTION, dtype);
+    case OP_Attention: return attention_needs(node, dtype);
     case OP_RotaryEmbedding: return just(CAN_ROTARY, dtype);
     case OP_TensorScatter:
         return just(CAN_TENSOR_SCATTER, dtype_is_float(dtype) ? dtype : NO_DTYPE);
