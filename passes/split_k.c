@@ -51,7 +51,7 @@ static bool read_floats(Rewriter *rw, Packed *weight)
     weight->inputs = codes->dims[1] * 8 / weight->bits;
     weight->block = is_fp4 ? FP4_BLOCK : weight->format->block;
     weight->factor = (float)factor;
-    weight->dtype = own ? own->weight->dtype : input(node, 0)->type.dtype;
+    weight->dtype = own ? own->dtype : input(node, 0)->type.dtype;
     return true;
 }
 

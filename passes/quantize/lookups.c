@@ -49,7 +49,7 @@ static bool can_share(const Rewriter *rw, const Matrix *table, const Stored *sto
            quantized->weight->dims[1] % quantized->block == 0 && !table->is_excluded &&
            is_only_looked_up(table->source, LONGEST_CHAIN) &&
            encloses(stored->source->graph, rw->root->graph) &&
-           target_can(&rw->settings->target, CAN_GATHER_QUANTIZED, quantized->weight->dtype);
+           target_can(&rw->settings->target, CAN_GATHER_QUANTIZED, quantized->dtype);
 }
 
 /* Reshapes what was looked up to the shape of the indices, followed by `row`. */

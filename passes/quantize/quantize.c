@@ -8,7 +8,6 @@
 #include "quantize/steps.h"
 #include "target/needs.h"
 #include "weights/compare.h"
-#include "weights/convert.h"
 #include "weights/rearrange.h"
 
 #include <fnmatch.h>
@@ -60,8 +59,8 @@ bool mark_excluded_weights(Rewriter *rw)
 /* alpha * x @ transpose(weight) + beta * C: a MatMul, Gemm or FusedMatMul with a constant matrix */
 typedef struct Linear {
     Matrix matrix;
-    const Tensor *weight; /* [out, in], in the type that the product will have */
-    Dtype dtype;          /* that it has now */
+    const Tensor *weight; /* [out, in] */
+    Dtype dtype;          /* that the product will have */
     int input_rank;
     bool turns_input;
     float alpha, beta;
@@ -86,13 +85,10 @@ static Linear linear_of(const Rewriter *rw, const Matrix *matrix)
     Arena *arena = &rw->model->arena;
     const Tensor *weight =
         attr_int(node, "transB", 0) ? matrix->tensor : tensor_turn(arena, matrix->tensor);
-    Dtype dtype = product_dtype(rw->settings, weight->dtype);
     return (Linear){
         .matrix = *matrix,
-        .weight = dtype == weight->dtype
-                      ? weight
-                      : tensor_convert(arena, weight, dtype, matrix->source->name),
-        .dtype = weight->dtype,
+        .weight = weight,
+        .dtype = product_dtype(rw->settings, weight->dtype),
         .input_rank = rank,
         .turns_input = attr_int(node, "transA", 0) && rank != 1,
         .alpha = attr_float(node, "alpha", 1),
@@ -124,21 +120,21 @@ static const char *obstacle_to(Quantizer *quantizer, const Linear *linear)
         return "its product moves the batch axes";
     if (linear->input_rank == UNKNOWN_RANK && (linear->turns_input || linear->matrix.rank > 2))
         return "its product depends on the rank of the input, which is not known";
-    if (!can_multiply_by(linear->alpha, weight->dtype) ||
-        !can_multiply_by(linear->beta, weight->dtype))
+    if (!can_multiply_by(linear->alpha, linear->dtype) ||
+        !can_multiply_by(linear->beta, linear->dtype))
         return "its alpha or beta is too far from 1 for a Mul in f16";
     if (weight->dims[1] > LONGEST_ROW ||
         (capability_for(settings->format) == CAN_MATMUL_FP4 && weight->dims[1] % 2))
         return "the format does not take its width";
     if (is_router(rw, linear))
         return "it routes tokens to experts";
-    if (runs_format(&settings->target, settings->format, weight->dtype) ||
-        has_own_kernels(settings, weight->dtype))
+    if (runs_format(&settings->target, settings->format, linear->dtype) ||
+        has_own_kernels(settings, linear->dtype))
         return NULL;
-    quantizer->unsupported = weight->dtype;
+    quantizer->unsupported = linear->dtype;
     return arena_printf(rw->arena, "%s cannot run %s weights with %s activations",
                         settings->target.provider->name, settings->format->name,
-                        dtype_name(weight->dtype));
+                        dtype_name(linear->dtype));
 }
 
 static void leave_expert_stacks(Quantizer *quantizer)
@@ -199,8 +195,8 @@ static Stored *store_quantized(Quantizer *quantizer, const Linear *linear)
             return known;
     }
     Quantized *quantized =
-        quantize_weight(&rw->model->arena, linear->weight, source->name, settings->format,
-                        quantizer->block, &settings->workers, rw->err);
+        quantize_weight(&rw->model->arena, linear->weight, source->name, linear->dtype,
+                        settings->format, quantizer->block, &settings->workers, rw->err);
     if (!quantized)
         return NULL;
     PUSH(&rw->ledger->arena, &rw->ledger->quantized, quantized);
@@ -233,11 +229,11 @@ static Value *emit_product(Rewriter *rw, Value *x, const Stored *stored)
                         INT(block_size, quantized->block));
     const Target *target = &rw->settings->target;
     NbitsForm exact = {
-        .dtype = weight->dtype, .inputs = weight->dims[1], .block = quantized->block};
+        .dtype = quantized->dtype, .inputs = weight->dims[1], .block = quantized->block};
     NbitsForm fast = exact;
     fast.rounds_activations = true;
     fast.has_outer_scales = stored->source->graph != rw->root->graph;
-    if (target_can(target, CAN_NBITS_INT8, weight->dtype) &&
+    if (target_can(target, CAN_NBITS_INT8, quantized->dtype) &&
         target_has_all(target, nbits_needs(fast)))
         PUSH(rw->arena, &attrs, (Attr)INT(accuracy_level, INT8_ACTIVATIONS));
     warn_if_lowered(rw, nbits_needs(exact));
@@ -263,10 +259,10 @@ static Value *emit_unit_axes(Rewriter *rw, Value *y, const Linear *linear)
     return axes.count ? emit_on_axes(rw, OP_Unsqueeze, y, axes, NO_ATTRS) : y;
 }
 
-/* By the weight's type, which is known where an activation's may not be. */
+/* By the product's type, which is known where an activation's may not be. */
 static Value *emit_scaled(Rewriter *rw, Value *x, float factor, const Linear *linear)
 {
-    return factor == 1 ? x : APPLY(Mul, x, emit_scalar(rw, linear->weight->dtype, factor));
+    return factor == 1 ? x : APPLY(Mul, x, emit_scalar(rw, linear->dtype, factor));
 }
 
 /* Likewise: emit_cast() goes by the value's own type. */
@@ -277,19 +273,19 @@ static Value *emit_retyped(Rewriter *rw, Value *x, Dtype from, Dtype to)
 
 static Value *emit_linear(Rewriter *rw, const Linear *linear, const Stored *stored)
 {
-    Value *x = emit_retyped(rw, input(rw->root, 0), linear->dtype, linear->weight->dtype);
+    Value *x = emit_retyped(rw, input(rw->root, 0), linear->weight->dtype, linear->dtype);
     /* In f16, the product may be finite only once it is scaled down. */
-    bool scales_first = linear->weight->dtype == F16 && fabsf(linear->alpha) < 1;
+    bool scales_first = linear->dtype == F16 && fabsf(linear->alpha) < 1;
     if (linear->turns_input)
         x = emit_turned(rw, x, linear->input_rank);
     Value *y =
         emit_product(rw, emit_scaled(rw, x, scales_first ? linear->alpha : 1, linear), stored);
     y = emit_unit_axes(rw, emit_scaled(rw, y, scales_first ? 1 : linear->alpha, linear), linear);
     if (linear->beta != 0) {
-        Value *bias = emit_retyped(rw, input(rw->root, 2), linear->dtype, linear->weight->dtype);
+        Value *bias = emit_retyped(rw, input(rw->root, 2), linear->weight->dtype, linear->dtype);
         y = APPLY(Add, y, emit_scaled(rw, bias, linear->beta, linear));
     }
-    return emit_retyped(rw, y, linear->weight->dtype, linear->dtype);
+    return emit_retyped(rw, y, linear->dtype, linear->weight->dtype);
 }
 
 static bool quantize_products(Quantizer *quantizer)

@@ -31,7 +31,7 @@ static void store_row(const Quantized *quantized, Row row, char *const out[FAMIL
             at[SCALES][i] = row.bytes[i * FP4_BLOCK / row.block];
     for (size_t i = 0; at[OFFSETS] && i < row.blocks; i++) {
         float offset = (float)((1 << (bits - 1)) - row.bytes[i]) * row.scales[i];
-        number_store(quantized->weight->dtype, at[OFFSETS], i, (Number){.f = offset});
+        number_store(quantized->dtype, at[OFFSETS], i, (Number){.f = offset});
     }
 }
 
@@ -54,7 +54,8 @@ static bool make_rows(const Family *family, int64_t first, int64_t count,
             break;
         widen(x, in + (size_t)(row % height) * slab.stride[0], weight->dtype,
               (size_t)weight->dims[1]);
-        double error = quantize_row(quantized->format, weight->dtype, quantized->factor, x, blocks);
+        double error =
+            quantize_row(quantized->format, quantized->dtype, quantized->factor, x, blocks);
         store_row(quantized, blocks, out, (size_t)row);
         ok = !isnan(error) ||
              fail(err, "weight '%s' holds a value that is not finite, or too large to quantize",
@@ -90,16 +91,16 @@ static bool find_largest(void *context, const Tile *tile, char *memory, Error *e
     return true;
 }
 
-Quantized *quantize_weight(Arena *arena, const Tensor *weight, const char *name,
+Quantized *quantize_weight(Arena *arena, const Tensor *weight, const char *name, Dtype dtype,
                            const Format *format, int64_t block, const Workers *workers, Error *err)
 {
     int64_t rows = weight->dims[0], length = weight->dims[1], blocks = (length + block - 1) / block;
     Quantized *quantized = NEW(arena, Quantized, 1);
-    *quantized = (Quantized){{make_rows}, weight, format, name, block, blocks};
+    *quantized = (Quantized){{make_rows}, weight, format, name, block, blocks, dtype};
     Family *family = &quantized->family;
     if (format->kind == AFFINE) {
         family_add(arena, family, U8, 3, (int64_t[]){rows, blocks, block * format->bits / 8});
-        family_add(arena, family, weight->dtype, 2, (int64_t[]){rows, blocks});
+        family_add(arena, family, dtype, 2, (int64_t[]){rows, blocks});
         family_add(arena, family, U8, 2, (int64_t[]){rows, (blocks * format->bits + 7) / 8});
     } else if (format->kind == MXFP8) {
         family_add(arena, family, F8E4M3, 2, weight->dims);
@@ -122,7 +123,7 @@ Quantized *quantize_weight(Arena *arena, const Tensor *weight, const char *name,
 const Tensor *add_offsets(Arena *arena, Quantized *quantized)
 {
     assert(quantized->family.count == OFFSETS);
-    family_add(arena, &quantized->family, quantized->weight->dtype, 3,
+    family_add(arena, &quantized->family, quantized->dtype, 3,
                (int64_t[]){quantized->weight->dims[0], quantized->blocks, 1});
     return quantized->family.members[OFFSETS];
 }

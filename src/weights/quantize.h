@@ -16,12 +16,13 @@ typedef struct Quantized {
     const Format *format;
     const char *name;
     int64_t block, blocks;
+    Dtype dtype; /* of the values that the codes stand for, and so of affine scales */
     float factor;
     atomic_uint_least64_t rows, errors; /* of the rows written so far; errors in units of 2^-32 */
 } Quantized;
 
 /* `weight` is [out, in], and f32, f16 or bf16. The FP4 formats read it once here. */
-Quantized *quantize_weight(Arena *arena, const Tensor *weight, const char *name,
+Quantized *quantize_weight(Arena *arena, const Tensor *weight, const char *name, Dtype dtype,
                            const Format *format, int64_t block, const Workers *workers, Error *err);
 
 /* Adds the member OFFSETS to an affine weight: [out, blocks, 1], what each block's values lack if
