@@ -307,6 +307,21 @@ static void follow_readers(Chooser *chooser)
     }
 }
 
+/* Whether a learned matrix reads something that passes for a mask or for positions because of
+ * `role`. The angles of a rotation are a product too, but over one element. */
+static bool is_embedded(const Chooser *chooser, const Value *role)
+{
+    const Decoder *decoder = &chooser->decoder;
+    EACH (node, chooser->nodes) {
+        Projection layer;
+        if (projection_at(*node, &layer) && layer.weight && layer.weight->dims[1] > 1 &&
+            !is_activation(decoder, layer.x) &&
+            (sources_of(&decoder->flow, layer.x) & sources_of(&decoder->flow, role)))
+            return true;
+    }
+    return false;
+}
+
 bool choose_types(Rewriter *rw, Judge *judge, Choice *choice)
 {
     Model *model = rw->model;
@@ -320,6 +335,9 @@ bool choose_types(Rewriter *rw, Judge *judge, Choice *choice)
                        .choice = choice,
                        .carries_weight = NEW(rw->arena, bool, model->nodes.count)};
     list_nodes(rw->arena, model->graph, &chooser.nodes);
+    /* In an encoder and decoder of one graph, the second's tokens look like positions. */
+    if (is_embedded(&chooser, chooser.decoder.positions))
+        chooser.decoder.positions = NULL;
     if (!study_numbers(rw, &chooser.decoder, chooser.nodes, chooser.asked, &chooser.numbers))
         return false;
     if (!rw->settings->keeps_io_types)

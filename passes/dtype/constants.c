@@ -28,16 +28,20 @@ const Tensor *stored_floats(const Value *value)
 typedef struct Scan {
     Extremes extremes;
     double least_fill; /* the smallest element from SMALLEST_FILL on */
+    double sum_of_squares;
+    size_t count;
 } Scan;
 
 static void scan_numbers(Scan *scan, const float *numbers, size_t count)
 {
+    scan->count += count;
     for (size_t i = 0; i < count; i++) {
         double size = fabsf(numbers[i]);
         if (size == 0 || !isfinite(size))
             continue;
         scan->extremes.largest = MAX(scan->extremes.largest, size);
         scan->extremes.smallest = MIN(scan->extremes.smallest, size);
+        scan->sum_of_squares += size * size;
         if (size >= SMALLEST_FILL)
             scan->least_fill = MIN(scan->least_fill, size);
     }
@@ -77,6 +81,7 @@ static bool scan_tensor(Rewriter *rw, const Value *value, Scan *scan)
         }
     }
     scan->extremes.smallest = MIN(scan->extremes.smallest, scan->extremes.largest);
+    scan->extremes.typical = sqrt(scan->sum_of_squares / (double)MAX(scan->count, 1));
     arena_free(&scratch);
     return ok;
 }

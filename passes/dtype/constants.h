@@ -3,9 +3,10 @@
 
 #include "engine/rewriter.h"
 
-/* Of the finite elements' absolute values. Both are 0 if all elements are 0 or not finite. */
+/* Of the finite elements' absolute values. All are 0 if all elements are 0 or not finite. */
 typedef struct Extremes {
     double largest, smallest; /* `smallest` leaves out zeros */
+    double typical;           /* their root mean square */
     bool is_mask_fill;        /* its largest elements only hide scores, or mean "no bound" */
 } Extremes;
 

@@ -3,6 +3,7 @@ sources += files(
   'constants.c',
   'dtype.c',
   'exclude.c',
+  'growth.c',
   'numbers.c',
   'retype.c',
 )

@@ -3,6 +3,7 @@
 #include "analysis/evaluate.h"
 #include "base/text.h"
 #include "dtype/constants.h"
+#include "dtype/growth.h"
 #include "dtype/retype.h"
 #include "weights/convert.h"
 
@@ -22,6 +23,7 @@ typedef struct Size {
 } Size;
 
 static const Size usual = {.scale = 1};
+static const Size amplified = {.scale = 2 * F16_HEADROOM};
 static const Size count = {.scale = 2 * F16_HEADROOM, .is_unbounded = true, .is_count = true};
 
 typedef struct Study {
@@ -30,7 +32,8 @@ typedef struct Study {
     Extremes *extremes; /* by value id, as are the next two */
     Size *sizes;
     const char **precise; /* why its every digit counts, or NULL */
-    const char **demands;
+    const char **demands; /* by node id, as is the next */
+    const bool *amplifies;
 } Study;
 
 static bool is_one_of(const Node *node, const char *const *types, size_t length)
@@ -235,6 +238,10 @@ static Size result_size(const Study *study, const Node *node, const char **deman
         *demand = "it makes floats of integers";
         return count;
     }
+    if (study->dtype == F16 && study->amplifies[node->id]) {
+        *demand = "the model's weights are large enough to take its result out of range";
+        return amplified;
+    }
     if (node->op == OP_Cast && output(node, 0)->type.dtype != F32)
         return usual; /* the model narrows it itself */
 
@@ -306,6 +313,9 @@ static void sweep_forwards(Study *study, Nodes nodes)
         for (int i = 0; i < node->output_count; i++)
             if (is_float(output(node, i)))
                 study->sizes[output(node, i)->id] = size;
+        /* A skip-norm also hands on its sum, which it has not normalized. */
+        if (op_is(node->op, NORMALIZES) && is_float(output(node, SKIP_NORM_SUM)))
+            study->sizes[output(node, SKIP_NORM_SUM)->id].scale = operands_of(study, node).largest;
     }
 }
 
@@ -321,7 +331,7 @@ static const char *why_precise(const Node *node, int index)
         node->op == OP_Cast && dtype_is_number(result) && !dtype_is_float(result) && result != BOOL;
     if (gives_integers || IS_ONE_OF(node, "BitCast", "Ceil", "Floor", "Mod", "Range", "Round") ||
         (equals(node->type, "OneHot") && index < 2))
-        return "it is rounded to whole numbers";
+        return "it feeds a rounding to whole numbers";
     return NULL;
 }
 
@@ -399,6 +409,7 @@ bool study_numbers(Rewriter *rw, const Decoder *decoder, Nodes nodes, Dtype dtyp
         return true;
     if (!survey_constants(rw, dtype, study.extremes))
         return false;
+    study.amplifies = find_amplifiers(rw, nodes, study.extremes);
     /* A caller who goes on feeding f32 may go on masking with its lowest number. */
     EACH (value, model->graph->inputs)
         if (rw->settings->keeps_io_types && (*value)->type.dtype == F32 && is_additive_mask(*value))

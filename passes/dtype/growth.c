@@ -1,0 +1,148 @@
+#include "dtype/growth.h"
+
+#include "analysis/evaluate.h"
+#include "analysis/projection.h"
+
+#include <math.h>
+
+/* The projections in a row of a feed-forward block. Over more, the estimate's errors multiply. */
+enum { BLOCK_DEPTH = 2 };
+
+/* T5 and Flan-T5 come to over 12,000; GPT-2, SmolLM2, Whisper, wav2vec 2.0 and DINOv2 to under 600.
+ */
+#define LARGEST_PEAK 4096.0
+/* Their embeddings have a root mean square of 7 to 17, where 0.1 is usual. */
+#define LARGEST_EMBEDDING 4.0
+
+typedef struct Estimate {
+    double typical;   /* the root mean square of a value's elements; 0 if it is not known */
+    int projections;  /* since the last norm */
+    bool is_attended; /* an attention has averaged it since then */
+} Estimate;
+
+typedef struct Growth {
+    const Extremes *extremes;
+    Estimate *estimates; /* by value id */
+} Growth;
+
+static Estimate estimate_of(const Growth *growth, const Value *value)
+{
+    if (!stored_floats(value))
+        return growth->estimates[value->id];
+    Extremes extremes = growth->extremes[value->id];
+    return (Estimate){.typical = extremes.is_mask_fill ? 0 : extremes.typical};
+}
+
+/* 1 / sqrt(x), however it is spelt. */
+static bool is_inverse_root(const Value *value)
+{
+    const Node *node = value->producer;
+    double exponent;
+    if (made_by(value, OP_Pow))
+        return scalar_of(input(node, 1), &exponent) && exponent == -0.5;
+    return (made_by(value, OP_Reciprocal) || made_by(value, OP_Div)) &&
+           made_by(input(node, node->input_count - 1), OP_Sqrt) &&
+           (node->op == OP_Reciprocal || stored_floats(input(node, 0)));
+}
+
+/* The step of a spelt-out norm that divides by the root, or a function that saturates. */
+static bool gives_unit_size(const Node *node)
+{
+    if (node->op == OP_Div)
+        return made_by(input(node, 1), OP_Sqrt);
+    if (node->op == OP_Mul)
+        return is_inverse_root(input(node, 0)) || is_inverse_root(input(node, 1));
+    return node->op == OP_Erf || node->op == OP_Sigmoid || node->op == OP_Softmax ||
+           node->op == OP_Tanh;
+}
+
+static Estimate fused_norm_estimate(const Growth *growth, const Node *norm)
+{
+    for (int i = 1; i < norm->input_count; i++)
+        if (input(norm, i) && stored_floats(input(norm, i)))
+            return estimate_of(growth, input(norm, i));
+    return (Estimate){.typical = 1};
+}
+
+static Estimate projection_estimate(const Growth *growth, const Projection *projection)
+{
+    Estimate x = estimate_of(growth, projection->x);
+    if (!projection->weight || x.typical == 0 || x.projections >= BLOCK_DEPTH)
+        return (Estimate){0};
+    double gain =
+        estimate_of(growth, projection->stored).typical * sqrt((double)projection->weight->dims[1]);
+    return (Estimate){x.typical * gain, x.projections + 1, x.is_attended};
+}
+
+static Estimate product_estimate(const Growth *growth, const Node *node)
+{
+    Estimate a = estimate_of(growth, input(node, 0)), b = estimate_of(growth, input(node, 1));
+    double factor = node->op == OP_Div && b.typical > 0 ? 1 / b.typical : b.typical;
+    return (Estimate){a.typical * factor, MAX(a.projections, b.projections),
+                      a.is_attended || b.is_attended};
+}
+
+/* Any other node is taken to hand on its largest activation. */
+static Estimate largest_estimate(const Growth *growth, const Node *node)
+{
+    Estimate largest = {.is_attended = op_is(node->op, MULTIPLIES | ATTENDS)};
+    for (int i = 0; i < node->input_count && !op_is(node->op, MEASURES | TESTS); i++) {
+        Estimate each = input(node, i) ? growth->estimates[input(node, i)->id] : (Estimate){0};
+        largest.typical = MAX(largest.typical, each.typical);
+        largest.projections = MAX(largest.projections, each.projections);
+        largest.is_attended |= each.is_attended;
+    }
+    return largest;
+}
+
+static Estimate result_estimate(const Growth *growth, const Node *node)
+{
+    if (op_is(node->op, NORMALIZES))
+        return fused_norm_estimate(growth, node);
+    if (gives_unit_size(node))
+        return (Estimate){.typical = 1};
+    if (node->op == OP_Mul || node->op == OP_Div)
+        return product_estimate(growth, node);
+    return largest_estimate(growth, node);
+}
+
+/* A weight's outliers make outliers of as many times the typical result. */
+static double peak_of(const Growth *growth, const Projection *projection, Estimate result)
+{
+    Extremes weight = growth->extremes[projection->stored->id];
+    return weight.typical > 0 ? result.typical * weight.largest / weight.typical : 0;
+}
+
+/* The width of the table that a node looks up, if its elements are large; else 0. */
+static int64_t large_embedding_width(const Growth *growth, const Node *node)
+{
+    const Tensor *table = node->op == OP_Gather ? stored_floats(input(node, 0)) : NULL;
+    bool is_large = table && table->rank == 2 &&
+                    estimate_of(growth, input(node, 0)).typical > LARGEST_EMBEDDING;
+    return is_large ? table->dims[1] : 0;
+}
+
+const bool *find_amplifiers(Rewriter *rw, Nodes nodes, const Extremes *extremes)
+{
+    Growth growth = {extremes, NEW(rw->arena, Estimate, rw->model->value_count)};
+    bool *amplifies = NEW(rw->arena, bool, rw->model->nodes.count), has_peak = false;
+    int64_t large_width = 0;
+    VEC(Projection) block_ends = {0};
+    EACH (node, nodes) {
+        Projection projection;
+        bool projects = projection_at(*node, &projection);
+        Estimate result =
+            projects ? projection_estimate(&growth, &projection) : result_estimate(&growth, *node);
+        if (projects && peak_of(&growth, &projection, result) > LARGEST_PEAK)
+            has_peak = amplifies[(*node)->id] = true;
+        if (projects && result.projections == BLOCK_DEPTH && !result.is_attended)
+            PUSH(rw->arena, &block_ends, projection);
+        large_width = MAX(large_width, large_embedding_width(&growth, *node));
+        for (int i = 0; i < (*node)->output_count; i++)
+            if (output(*node, i))
+                growth.estimates[output(*node, i)->id] = result;
+    }
+    EACH (end, block_ends)
+        amplifies[end->product->id] = has_peak || end->outputs == large_width;
+    return amplifies;
+}
