@@ -1,20 +1,20 @@
-"""--dtype: what is converted, and what must keep its precision."""
+"""--dtype: how weights are rounded, and what becomes of a decoder."""
 
 import ml_dtypes
 import numpy as np
 import onnx
 import pytest
-from compare_decoders import SCENARIOS, Scenario, generate, judge, open_model
+from compare_decoders import Scenario, generate, open_model
 from onnx import TensorProto, numpy_helper
 from support.checks import VERIFY, assert_settled, evaluate
 from support.cli import GQA, refuse, rewrite, save
+from support.conversion import F16, assert_agrees_in_half
 from support.decoder import Decoder, tiny
 from support.graph import Graph
 from support.tensors import assert_holds, noise, save_external
 
 pytestmark = pytest.mark.usefixtures("short_context")
 
-F16 = ("--dtype", "f16")
 TYPES = {"f32": np.float32, "f16": np.float16, "bf16": ml_dtypes.bfloat16}
 CODES = {"f32": TensorProto.FLOAT, "f16": TensorProto.FLOAT16, "bf16": TensorProto.BFLOAT16}
 
@@ -26,13 +26,6 @@ def interface(model):
 def inferred_types(model):
     graph = onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True).graph
     return {v.name: v.type.tensor_type.elem_type for v in graph.value_info}
-
-
-def assert_agrees_in_half(result, scenarios=SCENARIOS):
-    before, after = open_model(result.source), open_model(result.path)
-    for name, scenario in scenarios.items():
-        verdict = judge(before, after, scenario, tolerance=2e-2)
-        assert verdict.startswith("same"), f"{name}: {verdict}"
 
 
 def product(weight):

@@ -230,10 +230,8 @@ static Dtype read_as(const Chooser *chooser, const Use *use)
         Dtype dtype = is_activation_narrowed ? NO_DTYPE : retyping->of_node[use->node->id];
         return operand_dtype(use->node, use_index(use), dtype);
     }
-    const Node *owner = output_of(use)->graph->owner;
-    if (owner)
-        return owner->op == OP_If ? chooser->asked : own;
-    return retyping->of_port[use->value->id] ? retyping->of_port[use->value->id] : own;
+    const Value *port = port_of(output_of(use));
+    return port && retyping->of_port[port->id] ? retyping->of_port[port->id] : own;
 }
 
 static bool is_only_read_as(const Chooser *chooser, const Node *node, Dtype dtype)

@@ -96,16 +96,19 @@ static Dtype port_dtype(const Retyper *retyper, const Value *port)
     return port && port->id < retyper->value_count ? retyper->plan.of_port[port->id] : NO_DTYPE;
 }
 
-/* A branch's output goes with the If's; that of any other subgraph stays as it was. */
-static Dtype output_dtype(const Retyper *retyper, const Output *out)
+const Value *port_of(const Output *out)
 {
-    const Value *value = out->use.value;
     const Node *owner = out->graph->owner;
-    Dtype dtype = owner ? NO_DTYPE : port_dtype(retyper, value);
     for (size_t i = 0; owner && owner->op == OP_If && i < out->graph->outputs.count; i++)
         if (out->graph->outputs.at[i] == out)
-            dtype = port_dtype(retyper, output(owner, (int)i));
-    return dtype ? dtype : retyper->was[value->id];
+            return output(owner, (int)i);
+    return owner ? NULL : out->use.value;
+}
+
+static Dtype output_dtype(const Retyper *retyper, const Output *out)
+{
+    Dtype dtype = port_dtype(retyper, port_of(out));
+    return dtype ? dtype : retyper->was[out->use.value->id];
 }
 
 /* The type that a reader must get. */

@@ -18,6 +18,10 @@ typedef struct Retyping {
 /* One that changes nothing. */
 Retyping new_retyping(Rewriter *rw);
 
+/* The port that decides an output's type: its own value for the model's, and the If's result for a
+ * branch's. NULL for that of any other subgraph, which keeps its type. */
+const Value *port_of(const Output *out);
+
 /* The type that input `index` gets if its node computes in `dtype`. It keeps its own if the schema
  * does not allow the other, or if it holds coordinates. */
 Dtype operand_dtype(const Node *node, int index, Dtype dtype);

@@ -1,0 +1,212 @@
+"""--dtype keeps in f32 what a 16-bit float would spoil, and saturates stand-ins for infinity."""
+
+import numpy as np
+import pytest
+from onnx import numpy_helper
+from support.cli import rewrite
+from support.conversion import (
+    convert,
+    convert_strictly,
+    dense,
+    interface_types,
+    normal,
+    operand_types,
+    weight_types,
+)
+from support.graph import Graph
+
+LOWEST = np.finfo(np.float32).min
+X = {"x": normal(2, 32)}
+WITH_ZEROS = {"x": normal(2, 32) * [[1], [0]]}
+
+
+def between_products(compute):
+    g = Graph()
+    g.output(dense(g, compute(g, dense(g, g.input("x", [2, 32])))))
+    return g.model()
+
+
+def assert_weights_are_half(result):
+    assert set(weight_types(result.model).values()) == {"float16"}
+
+
+def stored(result, name):
+    return numpy_helper.to_array(result.initializer(name))
+
+
+GUARDS = {
+    "Clip": lambda g, x: g.Div(x, g.Clip(g.ReduceL2(x, [-1]), 1e-12)),
+    "Max": lambda g, x: g.Div(x, g.Max(g.ReduceMax(g.Abs(x), [-1]), 1e-12)),
+    "Add": lambda g, x: g.Div(x, g.Add(g.Abs(x), 1e-9)),
+    "Log": lambda g, x: g.Log(g.Add(g.Abs(g.Sign(x)), 1e-10)),
+    "norm": lambda g, x: g.rms_norm(x, g.random(32), epsilon=1e-12),
+}
+
+
+@pytest.mark.parametrize("guard", GUARDS)
+def test_tiny_epsilon_still_guards_a_row_of_zeros(guard):
+    assert_weights_are_half(convert_strictly(between_products(GUARDS[guard]), WITH_ZEROS))
+
+
+FACTORS = {
+    "up and down": lambda g, x: g.Div(g.Relu(g.Mul(x, -2e5)), 1e5),
+    "down and up": lambda g, x: g.Mul(g.Relu(g.Mul(x, 1e-9)), 1e9),
+    "each fits": lambda g, x: g.Div(g.Relu(g.Mul(g.Relu(g.Mul(x, 1e3)), 1e3)), 1e6),
+    "vector": lambda g, x: g.Div(g.Mul(x, np.geomspace(1, 1e7, 32, dtype="f")), 1e7),
+}
+
+
+@pytest.mark.parametrize("factor", FACTORS)
+def test_large_and_small_constants_keep_their_effect(factor):
+    assert_weights_are_half(convert_strictly(between_products(FACTORS[factor]), X))
+
+
+def test_output_beyond_the_range_stays_f32_and_is_named():
+    g = Graph()
+    g.output(g.Mul(dense(g, g.input("x", [2, 32])), -2e5, out="y"))
+    result = convert_strictly(g.model(), X)
+    assert interface_types(result.model) == {"x": "float16", "y": "float32"}
+    assert "the output 'y' stays f32" in result.stdout
+
+
+def test_norm_without_a_gain_takes_values_whose_squares_overflow():
+    model = between_products(lambda g, x: g.Div(x, g.Sqrt(g.Add(g.mean(g.Mul(x, x)), 1e-6))))
+    assert_weights_are_half(convert_strictly(model, {"x": normal(2, 32, scale=900)}))
+
+
+def test_integers_beyond_the_range_are_scaled_first():
+    g = Graph()
+    g.output(dense(g, g.Mul(g.cast(g.input("counts", [2, 32], np.int64)), 1e-3)))
+    assert_weights_are_half(convert_strictly(g.model(), {"counts": normal(2, 32) * 1e5}))
+
+
+def test_sums_of_a_dynamically_quantized_product():
+    def project(g, x):
+        codes, scale, zero = g.DynamicQuantizeLinear(x, out=3)
+        sums = g.MatMulInteger(codes, np.full((32, 1), 63, np.int8), zero)
+        return g.Mul(x, g.Mul(g.cast(sums), g.Mul(scale, 1e-3)))
+
+    g = Graph()
+    g.output(project(g, g.input("x", [2, 32])))
+    convert_strictly(g.model(), {"x": 4 + normal(2, 32)})
+
+
+@pytest.mark.parametrize("op", ["Sin", "Cos"])
+@pytest.mark.parametrize("dtype", [np.int64, np.float32])
+def test_angles_of_late_positions(op, dtype):
+    g = Graph()
+    positions = g.cast(g.input("positions", [3, 2, 1], dtype))
+    angles = g.Gather(g.Mul(positions, np.geomspace(1, 1e-3, 16, dtype="f")), 0)
+    g.output(g.Mul(dense(g, g.input("x", [2, 32])), g.op(op, g.Concat(angles, angles, axis=-1))))
+    result = convert_strictly(g.model(), X | {"positions": 20_001 + np.arange(6).reshape(3, 2, 1)})
+    assert_weights_are_half(result)
+    assert ("the input 'positions' stays f32: it feeds Sin" in result.stdout) == (dtype == np.float32)
+
+
+def test_range_of_floats_counts_past_2048():
+    g = Graph()
+    g.output(g.Range(0.0, g.input("end", []), 1.0, out="frames"))
+    result = convert_strictly(g.model(), {"end": 3001})
+    assert interface_types(result.model) == {"end": "float32", "frames": "float32"}
+
+
+def test_what_is_rounded_to_an_index_keeps_its_digits():
+    g = Graph()
+    g.output(g.cast(g.Mul(g.input("x", [2]), 3.0), np.int64), dtype=np.int64)
+    convert_strictly(g.model(), {"x": [0.99999, 1000.4]})
+
+
+def feed_forward_stack(g, x, gains):
+    """Gated blocks on a residual stream. Each gain scales the three matrices of one."""
+    for i, gain in enumerate(gains):
+        h = g.rms_norm(x, np.ones(32, np.float32))
+        gate, up = (g.MatMul(h, g.random(32, 32, scale=gain)) for _ in range(2))
+        down = g.constant(g.random(32, 32, scale=gain), f"down{i}")
+        x = g.Add(x, g.MatMul(g.Mul(g.Relu(gate), up), down))
+        x = g.Add(x, dense(g, g.rms_norm(x, np.ones(32, np.float32))))
+    g.output(g.rms_norm(x, np.ones(32, np.float32)))
+    return g.model()
+
+
+def kept_weights(result):
+    return {name for name, dtype in weight_types(result.model).items() if dtype == "float32"}
+
+
+@pytest.mark.parametrize("is_fused", [False, True])
+def test_weights_that_fit_and_whose_products_overflow(is_fused):
+    g = Graph()
+    model = feed_forward_stack(g, g.input("x", [1, 2, 32]), [10, 0.2])
+    feed = {"x": normal(1, 2, 32)}
+    if is_fused:
+        fused = rewrite(model, "--require", "skip-norm")
+        result = convert(fused.model, feed)
+    else:
+        result = convert_strictly(model, feed)
+    assert kept_weights(result) == {"down0", "down1"}
+
+
+@pytest.mark.parametrize(("size", "kept"), [(1, set()), (10, {"down0"})])
+def test_large_embedding_is_a_sign_of_large_activations(size, kept):
+    g = Graph()
+    x = g.Gather(g.random(50, 32, scale=size), g.input("ids", [1, 2], np.int64))
+    assert kept_weights(convert(feed_forward_stack(g, x, [0.2]), {"ids": [[3, 7]]})) == kept
+
+
+# Stand-ins for infinity.
+
+
+def attention(hide):
+    g = Graph()
+    x = g.input("x", [4, 32])
+    scores = g.MatMul(dense(g, g.Mul(x, 0.2)), g.Transpose(dense(g, x)))
+    g.output(g.MatMul(g.Softmax(hide(g, scores)), x))
+    return g.model()
+
+
+FUTURE = np.triu(np.ones((4, 4), bool), 1)
+MASKS = {
+    "tensor": lambda g, s, fill: g.Add(s, g.constant(FUTURE * fill, "fill")),
+    "scalar": lambda g, s, fill: g.Where(FUTURE, g.constant(fill, "fill"), s),
+    "factor": lambda g, s, fill: g.Add(s, g.Mul(g.cast(FUTURE), g.constant(fill, "fill"))),
+}
+
+
+@pytest.mark.parametrize("fill", [LOWEST, np.float32(-1e9)])
+@pytest.mark.parametrize("form", MASKS)
+def test_fill_of_a_mask_is_saturated(form, fill):
+    model = attention(lambda g, scores: MASKS[form](g, scores, fill))
+    result = convert_strictly(model, {"x": normal(4, 32)})
+    assert stored(result, "fill").min() == -65504
+    assert operand_types(result.model, "Softmax") == {"float16"}
+
+
+def test_true_infinity_stays_infinite():
+    model = attention(lambda g, scores: MASKS["scalar"](g, scores, np.float32(-np.inf)))
+    assert stored(convert_strictly(model, {"x": normal(4, 32)}), "fill") == -np.inf
+
+
+def test_bound_that_means_none_is_saturated():
+    model = between_products(lambda g, x: g.Clip(x, 0.0, g.constant(-LOWEST, "bound")))
+    result = convert_strictly(model, X)
+    assert stored(result, "bound") == 65504
+    assert result.ops["Cast"] == 0
+
+
+def test_large_bias_of_several_sizes_is_no_fill():
+    bias = np.float32([-2e5, -1e5, -3e5, -4e5])
+    result = convert_strictly(attention(lambda g, s: g.Add(s, g.constant(bias, "bias"))), {"x": normal(4, 32)})
+    np.testing.assert_array_equal(stored(result, "bias"), bias, strict=True)
+
+
+@pytest.mark.parametrize("op", ["Add", "Mul", "Max"])
+def test_large_constant_that_reaches_no_softmax_is_no_fill(op):
+    g = Graph()
+    g.output(g.op(op, dense(g, g.input("x", [2, 32])), g.constant(1e9, "number")))
+    assert stored(convert_strictly(g.model(), X), "number") == 1e9
+
+
+def test_mask_that_the_caller_feeds_in_f32_may_hold_its_lowest_number():
+    """A row that hides everything is NaN once that number has become infinite."""
+    model = attention(lambda g, scores: g.Add(scores, g.input("mask", [4, 4])))
+    mask = np.triu(np.full((4, 4), LOWEST))
+    convert_strictly(model, {"x": normal(4, 32), "mask": mask}, "--keep-io-types")
