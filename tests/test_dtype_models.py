@@ -5,7 +5,7 @@ import os
 import numpy as np
 import onnx
 import pytest
-from onnx import TensorProto
+from onnx import TensorProto, numpy_helper
 from support.checks import VERIFY, assert_settled
 from support.cli import rewrite, run, save
 from support.conversion import (
@@ -44,7 +44,13 @@ def test_operator_of_another_domain_keeps_its_types():
     g.proto.value_info.append(g.declare(inner, [2, 32], np.float32))
     g.output(dense(g, inner), [2, 32])
     result = rewrite(g.model(), *F16)
-    assert [n.op_type for n in result.model.graph.node] == ["MatMul", "Cast", "Blend", "Cast", "MatMul"]
+    assert [n.op_type for n in result.model.graph.node] == [
+        "MatMul",
+        "Cast",
+        "Blend",
+        "Cast",
+        "MatMul",
+    ]
     assert operand_types(result.model, "Blend") == {"float32"}
     assert operand_types(result.model, "MatMul") == HALF
 
@@ -155,6 +161,34 @@ def test_bit_cast_keeps_its_width():
     assert types_of(weight_types(result.model)) == HALF
 
 
+def test_operator_whose_attributes_have_its_type():
+    g = Graph()
+    tensors = {
+        "nodes_splits": np.float32([0]),
+        "nodes_modes": np.uint8([0]),
+        "leaf_weights": np.float32([-1, 1]),
+    }
+    one_split = {
+        **{name: numpy_helper.from_array(array) for name, array in tensors.items()},
+        **dict.fromkeys(("tree_roots", "nodes_featureids", "nodes_truenodeids"), [0]),
+        **dict.fromkeys(("nodes_trueleafs", "nodes_falseleafs", "nodes_falsenodeids"), [1]),
+    }
+    x = dense(g, g.input("x", [2, 32]))
+    g.output(
+        g.TreeEnsemble(x, domain="ai.onnx.ml", n_targets=1, leaf_targetids=[0, 0], **one_split)
+    )
+    model = g.model()
+    model.opset_import[1].version = 5
+    assert types_of(weight_types(convert(model, X).model)) == HALF
+
+
+@pytest.mark.parametrize(("number", "dtype"), [(2, "float16"), (1e6, "float32")])
+def test_output_that_is_a_constant_node(number, dtype):
+    g = Graph()
+    g.output(g.Constant(value_floats=[float(number)], out="y"), [1])
+    assert interface_types(convert(g.model(), {}).model) == {"y": dtype}
+
+
 def test_outputs_that_no_node_makes():
     g = Graph()
     g.output(g.Add(g.input("x", [2, 32]), g.weight(32, name="anchors")), [2, 32])
@@ -234,6 +268,13 @@ def test_bf16_experts_are_valid(ep):
     model = bf16_result(experts("ScatterElements"), ep).model
     assert operand_types(model, "TopK") == operand_types(model, "Einsum") == {"float32"}
     assert operand_types(model, "MatMul") == {"bfloat16"}
+
+
+def test_bf16_is_widened_for_an_operator_that_only_measures():
+    """At this opset, ONNX Runtime 1.24 has no Size for bf16."""
+    g = Graph(25)
+    g.output(g.Size(g.input("x", ["n"])), [], np.int64)
+    assert operand_types(rewrite(g.model(), "--dtype", "bf16").model, "Size") == {"float32"}
 
 
 def test_bf16_raises_the_opset_for_a_convolution():

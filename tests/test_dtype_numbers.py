@@ -100,7 +100,18 @@ def test_angles_of_late_positions(op, dtype):
     g.output(g.Mul(dense(g, g.input("x", [2, 32])), g.op(op, g.Concat(angles, angles, axis=-1))))
     result = convert_strictly(g.model(), X | {"positions": 20_001 + np.arange(6).reshape(3, 2, 1)})
     assert_weights_are_half(result)
-    assert ("the input 'positions' stays f32: it feeds Sin" in result.stdout) == (dtype == np.float32)
+    assert ("the input 'positions' stays f32: it feeds Sin" in result.stdout) == (
+        dtype == np.float32
+    )
+
+
+@pytest.mark.parametrize("is_fused", [False, True])
+def test_precision_of_an_angle_is_traced_back_to_the_last_norm(is_fused):
+    g = Graph(23)
+    x, gain = dense(g, g.input("x", [2, 32]), name="before"), np.ones(32, np.float32)
+    x = g.RMSNormalization(x, gain) if is_fused else g.rms_norm(x, gain)
+    g.output(g.Sin(g.Mul(dense(g, x, name="after"), 0.5)))
+    assert weight_types(convert(g.model(), X).model) == {"before": "float16", "after": "float32"}
 
 
 def test_range_of_floats_counts_past_2048():
@@ -194,7 +205,9 @@ def test_bound_that_means_none_is_saturated():
 
 def test_large_bias_of_several_sizes_is_no_fill():
     bias = np.float32([-2e5, -1e5, -3e5, -4e5])
-    result = convert_strictly(attention(lambda g, s: g.Add(s, g.constant(bias, "bias"))), {"x": normal(4, 32)})
+    result = convert_strictly(
+        attention(lambda g, s: g.Add(s, g.constant(bias, "bias"))), {"x": normal(4, 32)}
+    )
     np.testing.assert_array_equal(stored(result, "bias"), bias, strict=True)
 
 

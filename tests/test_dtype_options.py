@@ -49,13 +49,16 @@ def test_keep_io_types_with_an_output_that_is_read_again():
 
 
 @pytest.mark.usefixtures("short_context")
-@pytest.mark.parametrize("ep", ["cpu", "cuda"])
-def test_keep_io_types_of_a_decoder(ep):
+@pytest.mark.parametrize(("ep", "fused"), [("cpu", 2), ("cuda", 0)])
+def test_keep_io_types_leaves_attention_in_the_type_of_its_cache(ep, fused):
     result = rewrite(Decoder().build(), *F16, "--keep-io-types", "--ep", ep)
     assert_same_interface(result)
     assert_agrees_in_half(result)
     assert_settled(result)
-    assert result.ops[GQA] == 2
+    assert result.ops[GQA] == fused
+    assert set(weight_types(result.model).values()) == {"float16"}
+    casts = result.nodes("Cast")
+    assert not any(node.input[0].startswith("past") for node in casts)
 
 
 def test_keep_io_types_names_a_weight_that_is_an_input():

@@ -5,6 +5,7 @@
   folded    the same with every tensor input made a constant, and with the outputs' shapes
   symbolic  as folded, with symbolic sizes, and only int64 inputs made constants
   f16       --dtype f16: the expected outputs, as far as rounding leaves them determined
+  f16-io    as f16, with --keep-io-types
   qnn       --ep qnn, which lowers the most: the expected outputs, or a refusal to lower
   standard  as qnn, with --ep onnx-standard
 
@@ -134,6 +135,7 @@ MODES = {
     "folded": Mode(vary=with_constant_inputs),
     "symbolic": Mode(vary=with_symbolic_sizes),
     "f16": Mode(("--dtype", "f16"), check=check_loosely),
+    "f16-io": Mode(("--dtype", "f16", "--keep-io-types"), check=check_loosely),
     "qnn": Mode(("--ep", "qnn"), refusal="cannot be lowered"),
     "standard": Mode(("--ep", "onnx-standard"), refusal="cannot be lowered"),
 }

@@ -61,6 +61,10 @@ static const char *why_untouchable(const Node *node)
         return "it is one of our own operators";
     if (equals(node->type, "BitCast"))
         return "it reinterprets bits";
+    EACH (attr, node->attrs)
+        if (attr->kind == ATTR_TENSOR && is_convertible(attr->tensor->dtype) &&
+            node->op != OP_Constant && node->op != OP_ConstantOfShape)
+            return "its attributes have its type";
     if (has_subgraphs(node))
         return "it carries values through a loop";
     for (int i = 0; i < node->input_count + node->output_count; i++)
@@ -147,7 +151,7 @@ static void choose_node(Chooser *chooser, const Node *node)
 
 static void choose_port(Chooser *chooser, const Value *port, const char *reason)
 {
-    if (!port || !is_convertible(port->type.dtype))
+    if (!is_convertible(port->type.dtype))
         return;
     chooser->choice->port_reasons[port->id] = reason;
     chooser->choice->retyping.of_port[port->id] =
@@ -215,6 +219,28 @@ static bool reads_matrix(const Chooser *chooser, const Node *node)
             return true;
     }
     return false;
+}
+
+/* An f32 cache that stays so would be cast whole in every call, and its attention could not fuse.
+ * So all from the cache up to the next weight stays as it is. */
+static void keep_attention_with_caches(Chooser *chooser)
+{
+    bool *is_reached = NEW(chooser->rw->arena, bool, chooser->rw->model->value_count);
+    EACH (cache, chooser->decoder.caches)
+        is_reached[(*cache)->id] = (*cache)->type.dtype == F32;
+    EACH (each, chooser->nodes) {
+        const Node *node = *each;
+        bool reads_cache = false;
+        for (int i = 0; i < node->input_count; i++)
+            reads_cache |= input(node, i) && is_reached[input(node, i)->id];
+        if (!reads_cache || op_is(node->op, MEASURES) || projection_at(*each, &(Projection){0}))
+            continue;
+        if (chooser->choice->retyping.of_node[node->id])
+            keep_wide(chooser, node, "--keep-io-types keeps the cache that it works on");
+        for (int i = 0; i < node->output_count; i++)
+            if (output(node, i))
+                is_reached[output(node, i)->id] = true;
+    }
 }
 
 /* The type in which a reader takes a value; NO_DTYPE if it takes only the shape. */
@@ -336,8 +362,10 @@ bool choose_types(Rewriter *rw, Judge *judge, Choice *choice)
     /* In an encoder and decoder of one graph, the second's tokens look like positions. */
     if (is_embedded(&chooser, chooser.decoder.positions))
         chooser.decoder.positions = NULL;
-    if (!study_numbers(rw, &chooser.decoder, chooser.nodes, chooser.asked, &chooser.numbers))
+    Numbers numbers;
+    if (!study_numbers(rw, &chooser.decoder, chooser.nodes, chooser.asked, &numbers))
         return false;
+    chooser.numbers = numbers;
     if (!rw->settings->keeps_io_types)
         choose_interface(&chooser);
     EACH (each, chooser.nodes) {
@@ -351,6 +379,8 @@ bool choose_types(Rewriter *rw, Judge *judge, Choice *choice)
     }
     keep_routers(&chooser);
     if (chooser.asked != F32) {
+        if (rw->settings->keeps_io_types)
+            keep_attention_with_caches(&chooser);
         keep_islands(&chooser);
         follow_readers(&chooser);
     }

@@ -4,6 +4,7 @@
 #include "analysis/decoder.h"
 #include "base/text.h"
 #include "dtype/choose.h"
+#include "engine/build.h"
 #include "engine/opset.h"
 
 /* Where, If and Loop take bf16 from this opset on. */
@@ -128,14 +129,21 @@ static void name_kept_weights(Rewriter *rw, const Choice *choice, size_t node_co
     }
 }
 
-/* Clean-up has done this, unless it was skipped. */
-static void hoist_constants(Model *model)
+/* Only initializers are converted. A node must still make what a graph gives out. */
+static void hoist_constants(Rewriter *rw)
 {
-    EACH_GRAPH (graph, model)
-        EACH_NODE (node, graph)
-            if (node->op == OP_Constant && output(node, 0)->tensor &&
-                is_convertible(output(node, 0)->tensor->dtype) && !is_graph_output(output(node, 0)))
+    EACH_GRAPH (graph, rw->model) {
+        EACH_NODE (node, graph) {
+            Value *value = node->op == OP_Constant ? output(node, 0) : NULL;
+            if (!value || !value->tensor || !is_convertible(value->tensor->dtype))
+                continue;
+            rw->root = node;
+            if (is_graph_output(value))
+                replace(value, APPLY(Identity, emit_weight(rw, value->name, value->tensor)));
+            else
                 hoist_constant(node);
+        }
+    }
 }
 
 static bool has_floats(const Model *model)
@@ -180,7 +188,7 @@ bool convert_dtype(Rewriter *rw)
     if (!check_target(rw) ||
         (rw->settings->dtype == BF16 && !raise_opset(rw, opset_for_bf16(rw, &judge))))
         return false;
-    hoist_constants(model);
+    hoist_constants(rw);
     infer_shapes(model);
 
     Choice choice;

@@ -1,7 +1,7 @@
 #include "dtype/growth.h"
 
-#include "analysis/evaluate.h"
 #include "analysis/projection.h"
+#include "dtype/norms.h"
 
 #include <math.h>
 
@@ -33,27 +33,10 @@ static Estimate estimate_of(const Growth *growth, const Value *value)
     return (Estimate){.typical = extremes.is_mask_fill ? 0 : extremes.typical};
 }
 
-/* 1 / sqrt(x), however it is spelt. */
-static bool is_inverse_root(const Value *value)
-{
-    const Node *node = value->producer;
-    double exponent;
-    if (made_by(value, OP_Pow))
-        return scalar_of(input(node, 1), &exponent) && exponent == -0.5;
-    return (made_by(value, OP_Reciprocal) || made_by(value, OP_Div)) &&
-           made_by(input(node, node->input_count - 1), OP_Sqrt) &&
-           (node->op == OP_Reciprocal || stored_floats(input(node, 0)));
-}
-
-/* The step of a spelt-out norm that divides by the root, or a function that saturates. */
 static bool gives_unit_size(const Node *node)
 {
-    if (node->op == OP_Div)
-        return made_by(input(node, 1), OP_Sqrt);
-    if (node->op == OP_Mul)
-        return is_inverse_root(input(node, 0)) || is_inverse_root(input(node, 1));
-    return node->op == OP_Erf || node->op == OP_Sigmoid || node->op == OP_Softmax ||
-           node->op == OP_Tanh;
+    return divides_by_spread(node) || node->op == OP_Erf || node->op == OP_Sigmoid ||
+           node->op == OP_Softmax || node->op == OP_Tanh;
 }
 
 static Estimate fused_norm_estimate(const Growth *growth, const Node *norm)

@@ -4,6 +4,7 @@ sources += files(
   'dtype.c',
   'exclude.c',
   'growth.c',
+  'norms.c',
   'numbers.c',
   'retype.c',
 )

@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "dtype/constants.h"
 #include "dtype/growth.h"
+#include "dtype/norms.h"
 #include "dtype/retype.h"
 #include "weights/convert.h"
 
@@ -155,9 +156,8 @@ static bool makes_statistic(const Node *node)
 /* Whether its result is of a usual size, whatever the size of its operand. */
 static bool bounds_result(const Node *node)
 {
-    return strstr(node->type, "Normalization") ||
-           IS_ONE_OF(node, "Cos", "Erf", "HardSigmoid", "Sigmoid", "Sign", "Sin", "Softmax",
-                     "Softsign", "Tanh");
+    return is_fused_norm(node) || IS_ONE_OF(node, "Cos", "Erf", "HardSigmoid", "Sigmoid", "Sign",
+                                            "Sin", "Softmax", "Softsign", "Tanh");
 }
 
 /* The scale that an operand brings into a product. A weight that fits brings none into a MatMul. */
@@ -338,7 +338,7 @@ static const char *why_precise(const Node *node, int index)
 /* The result of a norm or a wide product carries the rounding of all that came before it anyway. */
 static bool ends_precision(const Node *node)
 {
-    if (strstr(node->type, "Normalization") || op_is(node->op, ATTENDS))
+    if (is_fused_norm(node) || divides_by_spread(node) || op_is(node->op, ATTENDS))
         return true;
     for (int i = 0; op_is(node->op, MULTIPLIES | CONVOLVES) && i < node->input_count; i++) {
         const Value *weight = input(node, i);

@@ -120,9 +120,10 @@ static Dtype dtype_for(const Retyper *retyper, const Use *use)
                              retyper->plan.of_node[use->node->id]);
 }
 
-static bool measures(const Use *use)
+/* What reads only a shape takes any type, unless the plan gives it one. */
+static bool measures(const Retyper *retyper, const Node *node)
 {
-    return use->node && op_is(use->node->op, MEASURES);
+    return node && op_is(node->op, MEASURES) && !retyper->plan.of_node[node->id];
 }
 
 static void note_dtype(Value *value, Dtype dtype)
@@ -139,7 +140,7 @@ static bool convert_weight(Retyper *retyper, Value *weight)
     VEC(Use *) uses = {0};
     Dtypes wanted = 0;
     EACH_USE (use, weight) {
-        if (!measures(use)) {
+        if (!measures(retyper, use->node)) {
             PUSH(rw->arena, &uses, use);
             wanted |= DTYPE_BIT(dtype_for(retyper, use));
         }
@@ -188,7 +189,7 @@ static bool needs_cast(const Retyper *retyper, const Use *use)
 static void cast_operands(Retyper *retyper, Node *node)
 {
     Rewriter *rw = retyper->rw;
-    bool takes_any_type = node->op == OP_Cast || op_is(node->op, MEASURES);
+    bool takes_any_type = node->op == OP_Cast || measures(retyper, node);
     for (int i = 0; i < node->input_count && !takes_any_type; i++) {
         Value *value = input(node, i);
         if (!needs_cast(retyper, &node->inputs[i]))
