@@ -191,6 +191,15 @@ def test_fill_of_a_mask_is_saturated(form, fill):
     assert operand_types(result.model, "Softmax") == {"float16"}
 
 
+def test_fill_that_never_leaves_f32_is_not_saturated():
+    """The lowest f32 swallows the scores, so a row that hides everything gives an even average."""
+    mask = np.triu(np.full((4, 4), LOWEST))
+    model = attention(lambda g, scores: g.Add(scores, g.constant(mask, "fill")))
+    options = ("--dtype-exclude", "fill", "--dtype-exclude", "Softmax")
+    result = convert_strictly(model, {"x": normal(4, 32)}, *options)
+    np.testing.assert_array_equal(stored(result, "fill"), mask, strict=True)
+
+
 def test_true_infinity_stays_infinite():
     model = attention(lambda g, scores: MASKS["scalar"](g, scores, np.float32(-np.inf)))
     assert stored(convert_strictly(model, {"x": normal(4, 32)}), "fill") == -np.inf

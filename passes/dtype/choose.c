@@ -331,6 +331,48 @@ static void follow_readers(Chooser *chooser)
     }
 }
 
+/* Whether a value gets the asked type, or something that is made of it before a Softmax does.
+ * `is_narrowed` has the answers for later values. */
+static bool gets_narrowed(const Chooser *chooser, const Value *value, const bool *is_narrowed)
+{
+    bool found = chooser->choice->retyping.of_port[value->id] == chooser->asked;
+    EACH_USE (use, value) {
+        const Node *node = use->node;
+        if (node && op_is(node->op, MEASURES))
+            continue;
+        found |= read_as(chooser, use) == chooser->asked;
+        if (!node && output_of(use)->graph->owner)
+            found |= !port_of(output_of(use)) || is_narrowed[port_of(output_of(use))->id];
+        if (!node || node->op == OP_Softmax || op_is(node->op, ATTENDS))
+            continue;
+        found |= has_subgraphs(node);
+        for (int i = 0; i < node->output_count; i++)
+            found |= output(node, i) && is_narrowed[output(node, i)->id];
+    }
+    return found;
+}
+
+/* Where masks stay f32 to the end, their fill must too: it decides what a row gives that hides
+ * everything. It is all or none, since Equal may look for one fill by another. */
+static bool saturate_stand_ins(const Chooser *chooser)
+{
+    Rewriter *rw = chooser->rw;
+    bool *is_narrowed = NEW(rw->arena, bool, rw->model->value_count), has_any = false;
+    for (size_t n = chooser->nodes.count; n--;) {
+        const Node *node = chooser->nodes.at[n];
+        for (int i = 0; i < node->output_count; i++)
+            if (output(node, i))
+                is_narrowed[output(node, i)->id] =
+                    gets_narrowed(chooser, output(node, i), is_narrowed);
+    }
+    EACH (value, chooser->numbers.stand_ins)
+        has_any |= gets_narrowed(chooser, *value, is_narrowed);
+    EACH (value, chooser->numbers.stand_ins)
+        if (has_any && !saturate(rw, *value))
+            return false;
+    return true;
+}
+
 /* Whether a learned matrix reads something that passes for a mask or for positions because of
  * `role`. The angles of a rotation are a product too, but over one element. */
 static bool is_embedded(const Chooser *chooser, const Value *role)
@@ -384,5 +426,5 @@ bool choose_types(Rewriter *rw, Judge *judge, Choice *choice)
         keep_islands(&chooser);
         follow_readers(&chooser);
     }
-    return true;
+    return saturate_stand_ins(&chooser);
 }

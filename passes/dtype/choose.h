@@ -10,4 +10,5 @@ typedef struct Choice {
     const char **port_reasons; /* the same by value id */
 } Choice;
 
+/* Also saturates the stand-ins for infinity that the choice takes into the new type. */
 MUST_CHECK bool choose_types(Rewriter *rw, Judge *judge, Choice *choice);

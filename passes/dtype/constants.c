@@ -183,8 +183,9 @@ static bool is_mask_fill(const Value *value, const Scan *scan)
            (is_uniform && ends_in_softmax(value, (Path){0}, &(int){0}));
 }
 
-static bool clamp(Rewriter *rw, Value *value, Dtype dtype)
+bool saturate(Rewriter *rw, Value *value)
 {
+    Dtype dtype = rw->settings->dtype;
     const Tensor *tensor = stored_floats(value);
     /* bf16 would round f16's largest number up. */
     double limit = tensor->dtype == BF16 && dtype == F16 ? 65280 : largest_float(dtype);
@@ -196,28 +197,32 @@ static bool clamp(Rewriter *rw, Value *value, Dtype dtype)
     return tensor;
 }
 
-static bool survey(Rewriter *rw, Value *value, Dtype dtype, Extremes *extremes)
+static Values stored_values(Rewriter *rw)
 {
-    Scan scan;
-    if (!value || !stored_floats(value))
-        return true;
-    if (!scan_tensor(rw, value, &scan))
-        return false;
-    scan.extremes.is_mask_fill = is_mask_fill(value, &scan);
-    extremes[value->id] = scan.extremes;
-    return !scan.extremes.is_mask_fill || scan.extremes.largest <= largest_float(dtype) ||
-           clamp(rw, value, dtype);
-}
-
-bool survey_constants(Rewriter *rw, Dtype dtype, Extremes *extremes)
-{
+    Values values = {0};
     EACH_GRAPH (graph, rw->model) {
         EACH (weight, graph->initializers)
-            if (!survey(rw, *weight, dtype, extremes))
-                return false;
+            if (stored_floats(*weight))
+                PUSH(rw->arena, &values, *weight);
         EACH_NODE (node, graph)
-            if (!survey(rw, output(node, 0), dtype, extremes))
-                return false;
+            if (output(node, 0) && stored_floats(output(node, 0)))
+                PUSH(rw->arena, &values, output(node, 0));
+    }
+    return values;
+}
+
+bool survey_constants(Rewriter *rw, Extremes *extremes, Values *stand_ins)
+{
+    Values values = stored_values(rw);
+    EACH (value, values) {
+        Scan scan;
+        if (!scan_tensor(rw, *value, &scan))
+            return false;
+        scan.extremes.is_mask_fill = is_mask_fill(*value, &scan);
+        extremes[(*value)->id] = scan.extremes;
+        if (scan.extremes.is_mask_fill &&
+            scan.extremes.largest > largest_float(rw->settings->dtype))
+            PUSH(rw->arena, stand_ins, *value);
     }
     return true;
 }

@@ -13,8 +13,11 @@ typedef struct Extremes {
 /* The tensor of a weight, of an overridable weight, or that a ConstantOfShape repeats; or NULL. */
 const Tensor *stored_floats(const Value *value);
 
-/* Fills `extremes` by value id, and clamps each stand-in for infinity to what `dtype` holds. */
-MUST_CHECK bool survey_constants(Rewriter *rw, Dtype dtype, Extremes *extremes);
+/* Fills `extremes` by value id, and lists the stand-ins for infinity that the asked type lacks. */
+MUST_CHECK bool survey_constants(Rewriter *rw, Extremes *extremes, Values *stand_ins);
+
+/* Clamps one of those to what the asked type holds. */
+MUST_CHECK bool saturate(Rewriter *rw, Value *value);
 
 /* Whether an input is only ever added to the scores of a Softmax, and so may hold such stand-ins.
  */

@@ -407,7 +407,7 @@ bool study_numbers(Rewriter *rw, const Decoder *decoder, Nodes nodes, Dtype dtyp
                          .wide = NEW(rw->arena, const char *, model->value_count)};
     if (dtype == F32)
         return true;
-    if (!survey_constants(rw, dtype, study.extremes))
+    if (!survey_constants(rw, study.extremes, &numbers->stand_ins))
         return false;
     study.amplifies = find_amplifiers(rw, nodes, study.extremes);
     /* A caller who goes on feeding f32 may go on masking with its lowest number. */

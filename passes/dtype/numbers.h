@@ -12,9 +12,9 @@
 typedef struct Numbers {
     const char **demands; /* by node id: why it must compute in f32, or NULL */
     const char **wide;    /* by value id: why it must be handed over in f32, or NULL */
+    Values stand_ins;     /* for infinity, that the new type does not hold */
 } Numbers;
 
-/* `nodes` has all nodes in order, those of a subgraph before its owner. Stand-ins for infinity are
- * clamped to what `dtype` holds. */
+/* `nodes` has all nodes in order, those of a subgraph before its owner. */
 MUST_CHECK bool study_numbers(Rewriter *rw, const Decoder *decoder, Nodes nodes, Dtype dtype,
                               Numbers *numbers);
