@@ -6,6 +6,7 @@ leaves its models in the test's folder.
 """
 
 import json
+import math
 from collections import Counter
 from copy import deepcopy
 from functools import cache
@@ -17,8 +18,8 @@ import onnxruntime as ort
 from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as NoKernelError
 from support.agreement import SCENARIOS, Reference
 from support.attempts import attempt
-from support.cli import GQA, LIBRARY, run, save
-from support.mixed_decoder import random_decoder
+from support.cli import GQA, LIBRARY, rewrite, run, save
+from support.mixed_decoder import MixedDecoder, random_decoder
 from support.mutants import EXPOSURES, Mutant, with_value_info
 from sweep_exports import F16_ROUNDING, F32_ROUNDING, INT8_ROUNDING
 from test_properties import ROUNDS, samples_of, with_norms_outside
@@ -68,9 +69,10 @@ def random_options(random: Random, is_bf16: bool) -> list[str]:
 
 
 def rounding_of(options: list[str]) -> float:
-    """The weights quantize without loss, but the runtime may quantize the activations."""
+    """Of all runs so far. The weights quantize without loss, but the runtime may quantize the
+    activations. Each kind of rounding is independent of the others, so their squares add up."""
     known = {"f16": F16_ROUNDING, "bf16": BF16_ROUNDING, "--quantize": INT8_ROUNDING}
-    return max(known.get(word, F32_ROUNDING) for word in options)
+    return math.hypot(*{known.get(word, F32_ROUNDING) for word in options})
 
 
 def fit_for_cpu(model: onnx.ModelProto) -> onnx.ModelProto:
@@ -113,7 +115,7 @@ def try_chain(seed: int, outcomes: Counter[str], log: list[str]) -> None:
     decoder = random_decoder(random)
     plain = decoder.build()
     model = exposed(plain, random)
-    reference, rounding = Reference(model), F32_ROUNDING
+    reference, applied = Reference(model), []
     takes_left_padding = GQA not in decoder.forms
     for step in range(random.choice([2, 3])):
         source = save(model, f"{step}.onnx")
@@ -127,7 +129,7 @@ def try_chain(seed: int, outcomes: Counter[str], log: list[str]) -> None:
         names = [value.name for value in model.graph.output]
         model = onnx.load(result.path)
         assert [value.name for value in model.graph.output] == names
-        rounding = max(rounding, rounding_of(options))
+        applied += options
         takes_left_padding &= not any("right" in w or "static-cache" in w for w in options)
         scenarios = [name for name in SCENARIOS if takes_left_padding or name != "left-padded"]
         is_for_cpu = "cpu" in options
@@ -140,7 +142,7 @@ def try_chain(seed: int, outcomes: Counter[str], log: list[str]) -> None:
             outcomes["valid"] += 1
             continue
         for session in sessions:
-            reference.assert_agrees(session, scenarios, rounding)
+            reference.assert_agrees(session, scenarios, rounding_of(applied))
         outcomes["agreed"] += 1
         if random.random() < 0.3:
             model = without_outputs(model, {value.name for value in plain.graph.output})
@@ -156,3 +158,12 @@ def test_each_run_of_a_chain_is_refused_or_right() -> None:
             error.add_note("\n".join([f"seed {seed}, in {Path.cwd()}:", *log]))
             raise
     assert outcomes["agreed"] >= outcomes.total() * 2 / 3, outcomes
+
+
+def test_fp8_products_of_bf16_come_back_to_the_cpu() -> None:
+    model = MixedDecoder(opset=21).build()
+    options = ("--ep", "cuda", "--ort-version", "1.30", "--dtype", "bf16", "--quantize", "mxfp8")
+    on_gpu = rewrite(model, *options, "--max-seq-len", "32", output="gpu.onnx")
+    result = rewrite(on_gpu.path, "--ep", "cpu", "--dtype", "f32")
+    session = open_session(onnx.load(result.path), optimize=False)
+    Reference(model).assert_agrees(session, list(SCENARIOS), BF16_ROUNDING)

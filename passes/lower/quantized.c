@@ -209,6 +209,13 @@ static Value *emit_dequantized(Rewriter *rw, const Blocked *weight)
                 ATTRS(INT(axis, 1), INT(block_size, weight->block)));
 }
 
+/* The FP4 and FP8 operators take no f32, so they may be left in a type that has no MatMul. */
+static Dtype product_dtype(const Target *target, Dtype dtype)
+{
+    bool widens = !target_can(target, CAN_MATMUL, dtype) && target_can(target, CAN_MATMUL, F32);
+    return widens ? F32 : dtype;
+}
+
 const char *lower_quantized(Rewriter *rw)
 {
     Node *node = rw->root;
@@ -223,15 +230,20 @@ const char *lower_quantized(Rewriter *rw)
     Value *matrix = emit_dequantized(rw, &weight), *result = output(node, 0);
     if (!matrix)
         return "its codes, scales and zero points do not fit its sizes";
-    matrix = emit_cast(rw, matrix, result->type.dtype);
     if (node->op == OP_GatherBlockQuantized) {
+        matrix = emit_cast(rw, matrix, result->type.dtype);
         replace(result, APPLY(Gather, matrix, input(node, 1)));
         return NULL;
     }
+    Dtype dtype = product_dtype(target, result->type.dtype);
+    Value *x = emit_cast(rw, input(node, 0), dtype);
+    matrix = emit_cast(rw, matrix, dtype);
     matrix = emit_transpose(rw, emit_slice(rw, matrix, 1, 0, attr_int(node, "K", weight.length)),
                             INTS(1, 0));
-    Value *y = APPLY(MatMul, input(node, 0), matrix),
+    Value *y = APPLY(MatMul, x, matrix),
           *bias = input(node, node->op == OP_MatMulFp8 ? FP8_BIAS : NBITS_BIAS);
-    replace(result, bias ? APPLY(Add, y, bias) : y);
+    if (bias)
+        y = APPLY(Add, y, emit_cast(rw, bias, dtype));
+    replace(result, emit_cast(rw, y, result->type.dtype));
     return NULL;
 }
