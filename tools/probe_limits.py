@@ -40,7 +40,7 @@ class Probe:
             helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
             for name, x in self.fed.items()
         ]
-        outputs = [helper.make_empty_tensor_value_info(name) for name in self.node.output]
+        outputs = [helper.make_empty_tensor_value_info(name) for name in self.node.output if name]
         weights = [numpy_helper.from_array(x, name) for name, x in self.stored.items()]
         graph = helper.make_graph([*self.before, self.node], "probe", inputs, outputs, weights)
         imports = [helper.make_opsetid("", 23), helper.make_opsetid(MS, 1)]
@@ -140,6 +140,14 @@ def grouped_attention(dtype: Any) -> Probe:
     return Probe("attention", node, {"q": q, "k": k, "v": v}, {}, expected)
 
 
+def attention_with_scores(dtype: Any) -> Probe:
+    q, k, v = noise(dtype, 3, 1, 1, 5, 16)
+    weights = np.tril(np.exp(q[0, 0].astype(float) @ k[0, 0].astype(float).T / 4))
+    expected = weights @ v[0, 0].astype(float) / weights.sum(-1, keepdims=True)
+    node = helper.make_node("Attention", ["q", "k", "v"], ["y", "", "", "scores"], is_causal=1)
+    return Probe("attention", node, {"q": q, "k": k, "v": v}, {}, expected)
+
+
 PROBES: dict[str, Callable[[Any], Probe]] = {
     "norm-large-mean": lambda dtype: large_mean(dtype, skips=False),
     "skip-norm-large-mean": lambda dtype: large_mean(dtype, skips=True),
@@ -150,6 +158,7 @@ PROBES: dict[str, Callable[[Any], Probe]] = {
     "scatter-reduction": lambda dtype: scatter(dtype, "ScatterElements"),
     "scatter-nd-reduction": lambda dtype: scatter(dtype, "ScatterND"),
     "attention-flat-groups": grouped_attention,
+    "attention-raw-scores": attention_with_scores,
     "gqa-wide-heads": lambda dtype: attention(dtype, 512, appends=True),
     "gqa-shared-cache": lambda dtype: attention(dtype, 64, appends=False),
 }

@@ -137,6 +137,8 @@ static const Row limits[] = {
     {"cpu", CAN_NBITS_ACCURACY, T16, NEVER},
     /* Ran: it gives garbage. */
     {"cpu onnx-standard", CAN_ATTENTION_FLAT_GROUPS, T16, VERSION(1, 25)},
+    /* Ran: it throws when it adds the mask. */
+    {"cpu onnx-standard", CAN_ATTENTION_RAW_SCORES, T16, VERSION(1, 27)},
     /* Ran: keys of no tokens are refused. */
     {"cpu webgpu", CAN_GQA_SHARED_CACHE, FLOATS, VERSION(1, 27)},
     /* Ran: the CPU's kernel throws, and the others fall back on it. */

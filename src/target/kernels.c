@@ -65,10 +65,20 @@ static bool takes(const Kernel *kernel, const Schema *schema, const Binding *bin
     return true;
 }
 
+/* The CPU runs an f16 node in f32 where it must, but sees only by its inputs that it is one. */
+static bool reads_f16(const Schema *schema, const Binding *binding)
+{
+    EACH (parameter, schema->inputs)
+        if (binding->types[parameter->variable] == F16)
+            return true;
+    return false;
+}
+
 bool has_kernel(Registry registry, const Schema *schema, const Binding *binding, Version release)
 {
     Binding widened = *binding;
-    for (int i = 0; registry == CPU_KERNELS && i < MOST_TYPE_VARIABLES; i++)
+    bool widens = registry == CPU_KERNELS && reads_f16(schema, binding);
+    for (int i = 0; widens && i < MOST_TYPE_VARIABLES; i++)
         if (widened.types[i] == F16)
             widened.types[i] = F32;
     Kernels candidates = kernels_of(schema);

@@ -131,6 +131,8 @@ static Needs attention_needs(const Node *node, Dtype dtype)
             input(node, 0)->type.rank != 4 && !input(node, ATTENTION_PAST_KEY) &&
                 attr_int(node, "q_num_heads", 0) != attr_int(node, "kv_num_heads", 0),
             CAN_ATTENTION_FLAT_GROUPS);
+    need_if(&needs, output(node, 3) && !attr_int(node, "qk_matmul_output_mode", 0),
+            CAN_ATTENTION_RAW_SCORES);
     return needs;
 }
 

@@ -50,6 +50,7 @@
     X(GQA_ANY_GPU, "gqa-any-gpu", "sinks and an fp8 cache on every GPU")                           \
     X(FP8_WIDE_HEADS, "fp8-wide-heads", "an fp8 cache with heads above 256")                       \
     X(ATTENTION_FLAT_GROUPS, "attention-flat-groups", "a grouped Attention of rank 3 with no past")\
+    X(ATTENTION_RAW_SCORES, "attention-raw-scores", "an Attention that gives unmasked scores")     \
     X(NORM_LARGE_MEAN, "norm-large-mean", "a LayerNormalization that takes large means")           \
     X(SKIP_NORM_LARGE_MEAN, "skip-norm-large-mean", "a SkipLayerNormalization for large means")    \
     X(RMS_NORM_OF_HEADS, "rms-norm-rank-4", "RMSNormalization of rank 4")                          \
