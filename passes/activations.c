@@ -32,12 +32,16 @@ static bool fuse_gelu(Rewriter *rw)
 
     Dtype dtype = x->value->type.dtype;
     Value *result = output(rw->root, 0);
-    if (opset_of(rw) >= 20 && target_gains(&rw->settings->target, CAN_GELU, dtype))
+    bool uses_tanh = !exact->value;
+    bool is_standard = opset_of(rw) >= 20 && target_gains(&rw->settings->target, CAN_GELU, dtype);
+    Capability capability = is_standard ? CAN_GELU : CAN_MS_GELU;
+    if (!gains_from(rw, capability, dtype) ||
+        !supports_all(rw, gelu_needs(capability, uses_tanh, x->value)))
+        return false;
+    if (is_standard)
         return replace(result, emit(rw, OP_Gelu, IN(x->value),
-                                    ATTRS(TEXT(approximate, exact->value ? "none" : "tanh"))));
-    return gains_from(rw, CAN_MS_GELU, dtype) &&
-           replace(result,
-                   emit(rw, exact->value ? OP_MsGelu : OP_FastGelu, IN(x->value), NO_ATTRS));
+                                    ATTRS(TEXT(approximate, uses_tanh ? "tanh" : "none"))));
+    return replace(result, emit(rw, uses_tanh ? OP_FastGelu : OP_MsGelu, IN(x->value), NO_ATTRS));
 }
 
 /* x * sigmoid(alpha * x)  =>  QuickGelu<alpha>(x) */

@@ -36,7 +36,8 @@ static bool emit_norm(Rewriter *rw, Op op, Value *x, Value *scale, double epsilo
     const Node *cast = made_by(x, OP_Cast);
     Dtype result = output(rw->root, 0)->type.dtype;
     if (!spans_last_axis(scale, x))
-        return decline(rw, "the scale '%s' is not a vector over the last axis", scale->name);
+        return decline(rw, "the scale '%s' is not known to be a vector over the last axis",
+                       scale->name);
     if (!keeps_precision(x->type.dtype, result))
         return decline(rw, "the statistics are %s, but the result is %s", dtype_name(x->type.dtype),
                        dtype_name(result));

@@ -3,7 +3,7 @@
 import numpy as np
 import onnx
 import pytest
-from support.checks import evaluate, random_feed
+from support.checks import assert_same_outputs, assert_settled, evaluate, random_feed
 from support.cli import rewrite, save
 from support.formats import NBITS
 from support.graph import Graph
@@ -76,3 +76,41 @@ def test_grouped_attention_without_a_past_in_f16(source_type, oldest):
     feed = random_feed(result.path)
     expected = evaluate(result.source, {name: x.astype(source_type) for name, x in feed.items()})
     np.testing.assert_allclose(oldest.evaluate(result.path, feed), expected, atol=5e-3)
+
+
+def odd_gelu(g):
+    return g.Gelu(g.input("x", [1, 3]), approximate="tanh")
+
+
+def odd_heads(g):
+    q = g.input("q", [1, 2, 4, 10])
+    return g.Attention(q, q, q)
+
+
+@pytest.mark.parametrize("body", [odd_gelu, odd_heads])
+def test_node_that_cuda_gets_wrong_in_f16_runs_in_f32(body):
+    g = Graph(23, np.float16)
+    g.output(body(g))
+    result = rewrite(g.model(), "--ep", "cuda", "--ort-version", "1.27")
+    assert result.attributes("Cast", "to") == [onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16]
+    assert_same_outputs(result, tolerance=2e-3)
+
+
+def test_attention_with_a_window_is_lowered_for_cuda():
+    g = Graph(25)
+    q = g.input("q", [1, 2, 6, 8])
+    g.output(g.Attention(q, q, q, is_causal=1, left_window_size=2))
+    result = rewrite(g.model(), "--ep", "cuda")
+    assert result.ops["Attention"] == 0
+    assert_same_outputs(result)
+
+
+@pytest.mark.parametrize(("ep", "op"), [("cpu", "Squeeze"), ("cuda", "Gather")])
+def test_size_for_cuda_does_not_share_the_buffer_of_its_shape(ep, op):
+    g = Graph(18)
+    x = g.Relu(g.input("x", ["n", 4]))
+    g.output(g.Range(0, g.size(g.Tanh(x), 0), 1), dtype=np.int64)
+    result = rewrite(g.model(), "--ep", ep)
+    assert result.ops == {"Shape": 1, op: 1, "Range": 1}
+    assert_same_outputs(result)
+    assert_settled(result)

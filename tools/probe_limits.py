@@ -148,6 +148,26 @@ def attention_with_scores(dtype: Any) -> Probe:
     return Probe("attention", node, {"q": q, "k": k, "v": v}, {}, expected)
 
 
+def attention_of_odd_heads(dtype: Any) -> Probe:
+    (q, k, v), (past_k, past_v) = noise(dtype, 3, 1, 1, 4, 10), noise(dtype, 2, 1, 1, 3, 10)
+    keys, values = (
+        np.vstack([a[0, 0], b[0, 0]]).astype(float) for a, b in ((past_k, k), (past_v, v))
+    )
+    weights = np.exp(q[0, 0].astype(float) @ keys.T / np.sqrt(10))
+    fed = {"q": q, "k": k, "v": v, "past_k": past_k, "past_v": past_v}
+    node = helper.make_node(
+        "Attention", ["q", "k", "v", "", "past_k", "past_v"], ["y", "present_k", "present_v"]
+    )
+    return Probe("attention", node, fed, {}, weights @ values / weights.sum(-1, keepdims=True))
+
+
+def odd_gelu(dtype: Any) -> Probe:
+    x = np.array([-1, 0, 1.0])
+    expected = x / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * (x + 0.044715 * x**3)))
+    node = helper.make_node("Gelu", ["x"], ["y"], approximate="tanh")
+    return Probe("gelu", node, {"x": x.astype(dtype)}, {}, expected)
+
+
 PROBES: dict[str, Callable[[Any], Probe]] = {
     "norm-large-mean": lambda dtype: large_mean(dtype, skips=False),
     "skip-norm-large-mean": lambda dtype: large_mean(dtype, skips=True),
@@ -159,6 +179,8 @@ PROBES: dict[str, Callable[[Any], Probe]] = {
     "scatter-nd-reduction": lambda dtype: scatter(dtype, "ScatterND"),
     "attention-flat-groups": grouped_attention,
     "attention-raw-scores": attention_with_scores,
+    "attention-odd-heads": attention_of_odd_heads,
+    "tanh-gelu-odd-width": odd_gelu,
     "gqa-wide-heads": lambda dtype: attention(dtype, 512, appends=True),
     "gqa-shared-cache": lambda dtype: attention(dtype, 64, appends=False),
 }

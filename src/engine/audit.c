@@ -135,15 +135,24 @@ static bool is_inherited(const Baseline *baseline, const Node *node, Verdict ver
            (!verdict.is_invalid && has_dtype(baseline->unrunnable_dtypes, verdict.dtype));
 }
 
+static const char *advice_for(Arena *arena, const Node *node, Verdict verdict)
+{
+    if (verdict.lacking == CAN_MATMUL)
+        return "; try another --dtype";
+    if (verdict.lacking != NO_CAPABILITY)
+        return "; let the pass 'lower' run";
+    return node->editor ? arena_printf(arena, "; try --skip %s", node->editor) : "";
+}
+
 static bool check_nodes(const Model *model, const Baseline *baseline, Judge *judge, Error *err)
 {
     EACH_GRAPH (graph, model) {
         EACH_NODE (node, graph) {
             Verdict verdict = judge_node(judge, node);
             if (verdict.since == NEVER && !is_inherited(baseline, node, verdict))
-                return fail(err, "the result would not run: %s %s, which '%s' needs%s%s",
+                return fail(err, "the result would not run: %s %s, which '%s' needs%s",
                             judge->provider->name, verdict.obstacle, node_label(node),
-                            node->editor ? "; try --skip " : "", node->editor ? node->editor : "");
+                            advice_for(judge->findings.arena, node, verdict));
         }
     }
     return true;

@@ -250,7 +250,12 @@ Value *emit_size(Rewriter *rw, Dim dim)
 {
     if (dim_is_number(dim))
         return emit_small(rw, "scalar", I64, 0, 1, &dim.constant);
-    return emit_on_axes(rw, OP_Squeeze, emit_polynomial(rw, dim), INTS(0), NO_ATTRS);
+    Value *vector = emit_polynomial(rw, dim);
+    const Target *target = &rw->settings->target;
+    if (made_by(vector, OP_Shape) && target->provider &&
+        provider_since(target->provider, CAN_SHAPE_VIEWS, NO_DTYPE) > target->version)
+        return APPLY(Gather, vector, emit_scalar(rw, I64, 0));
+    return emit_on_axes(rw, OP_Squeeze, vector, INTS(0), NO_ATTRS);
 }
 
 Value *emit_size_of(Rewriter *rw, Value *x, int axis)

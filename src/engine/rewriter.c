@@ -12,6 +12,16 @@ void apply_rule(Rewriter *rw, Rule *rule)
     }
 }
 
+void retry_rule(Rewriter *rw, Rule *rule)
+{
+    size_t already = rw->tally->already;
+    if (!rw->tally->left.count)
+        return;
+    rw->tally->left.count = 0;
+    apply_rule(rw, rule);
+    rw->tally->already = already;
+}
+
 PRINTF(3, 0) static void record(Rewriter *rw, Refusals *list, const char *format, va_list args)
 {
     Arena *arena = &rw->ledger->arena;

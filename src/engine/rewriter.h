@@ -58,6 +58,8 @@ typedef bool PassFunction(Rewriter *rw);
 typedef bool Rule(Rewriter *rw);
 /* Offers every node to the rule, in order, and counts those that it takes. */
 void apply_rule(Rewriter *rw, Rule *rule);
+/* Applies it again if it left any candidate. The new reasons take the place of the old. */
+void retry_rule(Rewriter *rw, Rule *rule);
 
 /* Records why rw->root is left as it is. Always false. */
 bool decline(Rewriter *rw, const char *format, ...) PRINTF(2, 3);

@@ -1,6 +1,6 @@
 /* The built-in capability table: what the kernel registries show, then three short lists by hand.
  * Each row by hand has its source. "Ran" is on the real runtime, and tests/test_runtimes.py or
- * bench/gpu_check.py repeats it; "read" is in the runtime's source or documentation. */
+ * tools/probe_limits.py repeats it; "read" is in the runtime's source or documentation. */
 #include "target/table.h"
 
 #include "base/text.h"
@@ -120,56 +120,72 @@ static const Row grants[] = {
 /* What a provider refuses or gets wrong before a release, though it has the kernel. */
 static const Row limits[] = {
     /* Ran: the variance is mean(x^2) - mean(x)^2, which is NaN for a mean of 3000 and a spread
-     * of 1. Read: the Skip kernels of the others do the same. Not known for the rest. */
+       of 1. */
     {"cpu onnx-standard", CAN_NORM_LARGE_MEAN, ALL_FLOATS, VERSION(1, 27)},
     {"webgpu openvino", CAN_NORM_LARGE_MEAN, ALL_FLOATS, NEVER},
     {"cpu", CAN_SKIP_NORM_LARGE_MEAN, ALL_FLOATS, VERSION(1, 30)},
-    {"cuda webgpu", CAN_SKIP_NORM_LARGE_MEAN, ALL_FLOATS, NEVER},
+    {"cuda", CAN_SKIP_NORM_LARGE_MEAN, ALL_FLOATS, VERSION(1, 32)},
+    {"webgpu", CAN_SKIP_NORM_LARGE_MEAN, ALL_FLOATS, NEVER},
     /* Not known, and it would be wrong in silence. */
     {"dml trt-rtx mlx qnn", CAN_NORM_LARGE_MEAN, ALL_FLOATS, NEVER},
     {"dml mlx", CAN_SKIP_NORM_LARGE_MEAN, ALL_FLOATS, NEVER},
     /* Read (issue 29034): the kernel sums squares in f16. */
     {"cuda", CAN_SKIP_NORM, T16, VERSION(1, 30)},
+    /* Read in what mobius lowers for it. */
+    {"qnn", CAN_RMS_NORM_OF_HEADS, FLOATS, NEVER},
+
     /* Ran: the int8 kernels pack a constant weight at load, and give garbage if its scales or zero
      * points are not at hand then. Around an f16 node the runtime itself may cast the scales. */
     {"cpu", CAN_NBITS_COMPUTED_SCALES, FLOATS, NEVER},
     {"cpu", CAN_NBITS_OUTER_SCALES, FLOATS, VERSION(1, 29)},
     {"cpu", CAN_NBITS_ACCURACY, T16, NEVER},
-    /* Ran: it gives garbage. */
-    {"cpu onnx-standard", CAN_ATTENTION_FLAT_GROUPS, T16, VERSION(1, 25)},
-    /* Ran: it throws when it adds the mask. */
-    {"cpu onnx-standard", CAN_ATTENTION_RAW_SCORES, T16, VERSION(1, 27)},
-    /* Ran: keys of no tokens are refused. */
-    {"cpu webgpu", CAN_GQA_SHARED_CACHE, FLOATS, VERSION(1, 27)},
-    /* Ran: the CPU's kernel throws, and the others fall back on it. */
-    {"cpu dml webgpu openvino qnn onnx-standard", CAN_SCATTER_REDUCE, T16 | TB16, NEVER},
-    /* Ran: ScatterND throws. */
-    {"cuda", CAN_SCATTER_ND_REDUCE, TB16, NEVER},
-    {"openvino", CAN_SCATTER_ND_REDUCE, ALL_FLOATS, NEVER},
-    /* Ran on cpu, which gives garbage, and on webgpu, which throws; read for cuda. Zero points are
-     * indexed without their rows' padding (pull request 26506). */
-    {"cpu", CAN_GATHER_ODD_BLOCKS, FLOATS, VERSION(1, 27)},
-    {"cuda webgpu", CAN_GATHER_ODD_BLOCKS, FLOATS, NEVER},
-    /* Ran: every call after a padded prompt is wrong (pull requests 29002 and 29247). */
-    {"webgpu", CAN_GQA_PADDING, FLOATS, VERSION(1, 28)},
-    /* Ran: both are refused in the first call. */
-    {"webgpu", CAN_GQA_PACKED_NORMS, FLOATS, NEVER},
-    {"webgpu", CAN_MS_GELU, T16, VERSION(1, 27)},
-    /* Read: the kernels throw. */
-    {"cuda", CAN_GQA_WIDE_HEADS, FLOATS, VERSION(1, 30)},
-    {"cuda", CAN_FP8_WIDE_HEADS, FLOATS, NEVER},
+    /* Ran: it throws. */
     {"cuda", CAN_NBITS_LARGE_BLOCKS, FLOATS, NEVER},
-    /* Read: sinks are ignored, and an fp8 cache throws, before compute capability 8.0. */
-    {"cuda", CAN_GQA_ANY_GPU, FLOATS, NEVER},
+    /* Read: the weight is taken to have no padding. */
+    {"dml", CAN_NBITS_PADDED_ROWS, FLOATS, NEVER},
+    /* Ran: zero points are indexed without their rows' padding (pull request 26506). The CPU gives
+     * garbage, and webgpu throws. For cuda, this is the first release that was run. */
+    {"cpu", CAN_GATHER_ODD_BLOCKS, FLOATS, VERSION(1, 27)},
+    {"cuda", CAN_GATHER_ODD_BLOCKS, FLOATS, VERSION(1, 32)},
+    {"webgpu", CAN_GATHER_ODD_BLOCKS, FLOATS, NEVER},
     /* Registered earlier, but never run on an earlier release. */
     {"cuda", CAN_MATMUL_FP4, FLOATS, VERSION(1, 30)},
     {"cuda", CAN_MATMUL_FP8, FLOATS, VERSION(1, 30)},
     {"cuda", CAN_GATHER_QUANTIZED, FLOATS, VERSION(1, 30)},
-    /* Read: the operator never reads the past, and the weight is taken to have no padding. */
+
+    /* Ran: garbage, an error and garbage; and with a window, which has no kernel, a crash. */
+    {"cpu onnx-standard", CAN_ATTENTION_FLAT_GROUPS, T16, VERSION(1, 25)},
+    {"cpu onnx-standard", CAN_ATTENTION_RAW_SCORES, T16, VERSION(1, 27)},
+    {"cuda", CAN_ATTENTION_ODD_HEADS, T16 | TB16, NEVER},
+    {"cuda", CAN_ATTENTION_WINDOW, FLOATS, NEVER},
+
+    /* Ran: keys of no tokens are refused. For cuda, this is the first release that was run. */
+    {"cpu cuda webgpu", CAN_GQA_SHARED_CACHE, FLOATS, VERSION(1, 27)},
+    /* Ran: every call after a padded prompt is wrong (pull requests 29002 and 29247). */
+    {"webgpu", CAN_GQA_PADDING, FLOATS, VERSION(1, 28)},
+    /* Ran: it is refused in the first call. */
+    {"webgpu", CAN_GQA_PACKED_NORMS, FLOATS, NEVER},
+    /* Read: the kernels throw, the first on 1.24. Ran: it is right on 1.27. */
+    {"cuda", CAN_GQA_WIDE_HEADS, FLOATS, VERSION(1, 27)},
+    {"cuda", CAN_FP8_WIDE_HEADS, FLOATS, NEVER},
+    /* Read: sinks are ignored, and an fp8 cache throws, before compute capability 8.0. */
+    {"cuda", CAN_GQA_ANY_GPU, FLOATS, NEVER},
+    /* Read: the operator never reads the past. */
     {"dml", CAN_GQA_GROWING_CACHE, FLOATS, NEVER},
-    {"dml", CAN_NBITS_PADDED_ROWS, FLOATS, NEVER},
-    /* Read in what mobius lowers for it. */
-    {"qnn", CAN_RMS_NORM_OF_HEADS, FLOATS, NEVER},
+
+    /* Ran: it is refused in the first call. */
+    {"webgpu", CAN_MS_GELU, T16, VERSION(1, 27)},
+    /* Ran: the kernel takes elements in pairs, and leaves the last of an odd number. */
+    {"cuda", CAN_TANH_GELU_ODD_WIDTH, T16, NEVER},
+    /* Ran: the CPU's kernel throws, and the others fall back on it. */
+    {"cpu dml webgpu openvino qnn onnx-standard", CAN_SCATTER_REDUCE, T16 | TB16, NEVER},
+    /* Ran: wrong sums on 1.27, and right ones on 1.32. */
+    {"cuda", CAN_SCATTER_REDUCE, TB16, VERSION(1, 32)},
+    /* Ran: it throws. */
+    {"cuda", CAN_SCATTER_ND_REDUCE, TB16, NEVER},
+    {"openvino", CAN_SCATTER_ND_REDUCE, ALL_FLOATS, NEVER},
+    /* Ran on 1.27: a buffer with views on two streams is reused too early (pull request 32466). */
+    {"cuda", CAN_SHAPE_VIEWS, ALL_FLOATS, NEVER},
     /* Ran: the inputs after one that nothing reads are shifted by one, in silence. */
     {"openvino", CAN_UNREAD_INPUTS, ALL_FLOATS, NEVER},
 };

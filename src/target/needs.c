@@ -4,7 +4,7 @@
 #include "base/text.h"
 
 enum { WIDEST_USUAL_HEAD = 256, LARGEST_USUAL_BLOCK = 128, INT8_ACTIVATIONS = 4 };
-enum { LAYER_NORM_OPSET = 17 };
+enum { USUAL_HEAD_MULTIPLE = 8, LAYER_NORM_OPSET = 17 };
 
 static void need_if(Needs *needs, bool condition, Capability capability)
 {
@@ -123,6 +123,25 @@ Needs norm_needs(Op op, const Value *x)
     return needs;
 }
 
+Needs gelu_needs(Capability capability, bool uses_tanh, const Value *x)
+{
+    Needs needs = just(capability, x->type.dtype);
+    Dim width = last_dim(x);
+    need_if(&needs, uses_tanh && !(dim_is_number(width) && width.constant % 2 == 0),
+            CAN_TANH_GELU_ODD_WIDTH);
+    return needs;
+}
+
+/* The head size of an Attention's keys or values, or 0 if it is not known. */
+static int64_t head_size_of(const Node *attention, int index)
+{
+    const Value *value = input(attention, index);
+    Dim size = value ? last_dim(value) : dim_unknown();
+    if (value && value->type.rank == 3)
+        size = dim_div(size, dim_of(attr_int(attention, "kv_num_heads", 0)));
+    return dim_is_number(size) ? size.constant : 0;
+}
+
 /* Only for rank 3 does a node give its head counts. */
 static Needs attention_needs(const Node *node, Dtype dtype)
 {
@@ -133,6 +152,15 @@ static Needs attention_needs(const Node *node, Dtype dtype)
             CAN_ATTENTION_FLAT_GROUPS);
     need_if(&needs, output(node, 3) && !attr_int(node, "qk_matmul_output_mode", 0),
             CAN_ATTENTION_RAW_SCORES);
+    int64_t key_size = head_size_of(node, 1), value_size = head_size_of(node, 2);
+    need_if(&needs,
+            key_size % USUAL_HEAD_MULTIPLE != 0 || value_size % USUAL_HEAD_MULTIPLE != 0 ||
+                (key_size && value_size && key_size != value_size),
+            CAN_ATTENTION_ODD_HEADS);
+    need_if(&needs,
+            attr_int(node, "left_window_size", -1) >= 0 ||
+                attr_int(node, "right_window_size", -1) >= 0,
+            CAN_ATTENTION_WINDOW);
     return needs;
 }
 
@@ -180,9 +208,11 @@ Needs node_needs(const Node *node)
     case OP_GatherBlockQuantized: return lookup_needs(node);
     case OP_SkipLayerNormalization:
     case OP_SkipSimplifiedLayerNormalization: return just(CAN_SKIP_NORM, dtype);
-    case OP_Gelu: return just(CAN_GELU, dtype);
+    case OP_Gelu:
+        return gelu_needs(CAN_GELU, equals(attr_string(node, "approximate", "none"), "tanh"),
+                          input(node, 0));
+    case OP_FastGelu: return gelu_needs(CAN_MS_GELU, true, input(node, 0));
     case OP_BiasGelu:
-    case OP_FastGelu:
     case OP_MsGelu:
     case OP_QuickGelu: return just(CAN_MS_GELU, dtype);
     case OP_Attention: return attention_needs(node, dtype);

@@ -42,6 +42,9 @@ Needs nbits_needs(NbitsForm form);
 /* For LayerNormalization, RMSNormalization or SimplifiedLayerNormalization of `x`. */
 Needs norm_needs(Op op, const Value *x);
 
+/* For Gelu, or one of its com.microsoft forms, of `x`. */
+Needs gelu_needs(Capability capability, bool uses_tanh, const Value *x);
+
 /* The runtime's own operator for weights of a format. */
 Capability capability_for(const Format *format);
 

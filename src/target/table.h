@@ -51,6 +51,9 @@
     X(FP8_WIDE_HEADS, "fp8-wide-heads", "an fp8 cache with heads above 256")                       \
     X(ATTENTION_FLAT_GROUPS, "attention-flat-groups", "a grouped Attention of rank 3 with no past")\
     X(ATTENTION_RAW_SCORES, "attention-raw-scores", "an Attention that gives unmasked scores")     \
+    X(ATTENTION_ODD_HEADS, "attention-odd-heads", "an Attention with heads of unusual sizes")      \
+    X(ATTENTION_WINDOW, "attention-window", "a sliding window in Attention")                       \
+    X(TANH_GELU_ODD_WIDTH, "tanh-gelu-odd-width", "Gelu with tanh on a width that may be odd")     \
     X(NORM_LARGE_MEAN, "norm-large-mean", "a LayerNormalization that takes large means")           \
     X(SKIP_NORM_LARGE_MEAN, "skip-norm-large-mean", "a SkipLayerNormalization for large means")    \
     X(RMS_NORM_OF_HEADS, "rms-norm-rank-4", "RMSNormalization of rank 4")                          \
@@ -62,6 +65,7 @@
     X(GATHER_ODD_BLOCKS, "gather-odd-blocks", "GatherBlockQuantized with an odd block count")      \
     X(SCATTER_REDUCE, "scatter-reduction", "a scatter with a reduction")                           \
     X(SCATTER_ND_REDUCE, "scatter-nd-reduction", "a ScatterND with a reduction")                   \
+    X(SHAPE_VIEWS, "shape-views", "a Squeeze that shares the buffer of a Shape")                   \
     X(UNREAD_INPUTS, "unread-inputs", "graph inputs that nothing reads")
 
 #define ENUMERATOR(enumerator, name, meaning) CAN_##enumerator,

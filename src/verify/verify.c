@@ -42,7 +42,7 @@ static void derive_tolerance(const Subject subjects[2], Verification *verificati
     Dtype coarsest = F32;
     int64_t fewest_bits[2] = {INT32_MAX, INT32_MAX};
     size_t quantized[2] = {0};
-    bool rounds_activations[2] = {0};
+    bool rounds_activations[2] = {0}, has_quantizers = false;
     for (int side = 0; side < 2; side++) {
         EACH_GRAPH (graph, subjects[side].model) {
             EACH_NODE (node, graph) {
@@ -51,6 +51,7 @@ static void derive_tolerance(const Subject subjects[2], Verification *verificati
                     coarsest = dtype;
                 fewest_bits[side] = MIN(fewest_bits[side], weight_bits(node));
                 quantized[side] += weight_bits(node) < INT32_MAX;
+                has_quantizers |= equals(node->type, "DynamicQuantizeLinear");
                 rounds_activations[side] |=
                     node->op == OP_MatMulNBits && attr_int(node, "accuracy_level", 0) == 4;
             }
@@ -59,7 +60,8 @@ static void derive_tolerance(const Subject subjects[2], Verification *verificati
     verification->tolerance = coarsest == BF16 ? 1.5e-1 : coarsest == F16 ? 2e-2 : 1e-4;
     verification->tolerance_reason = arena_printf(arena, "for %s", dtype_name(coarsest));
     bool one_is_float = !quantized[0] != !quantized[1];
-    if (one_is_float || rounds_activations[0] != rounds_activations[1]) {
+    /* A quantizer turns the least difference in its input into a whole step. */
+    if (one_is_float || rounds_activations[0] != rounds_activations[1] || has_quantizers) {
         int64_t bits = one_is_float ? MIN(fewest_bits[0], fewest_bits[1]) : 8;
         double usual = bits == 3 ? 0.9 : bits < 6 ? 0.7 : bits < 8 ? 0.3 : 0.15;
         verification->tolerance = MAX(verification->tolerance, usual);
