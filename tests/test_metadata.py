@@ -16,7 +16,8 @@ def annotated(model):
 
 
 def bare_nodes(result):
-    nodes = result.model.graph.node
+    """The nodes that move padding replace none."""
+    nodes = (node for node in result.model.graph.node if not node.name.startswith("padding/"))
     return [
         n.name
         for n in nodes

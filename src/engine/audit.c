@@ -40,9 +40,7 @@ static bool differ(Dtype a, Dtype b)
 static Dtype handed_on_as(const Output *out)
 {
     const Graph *body = out->graph;
-    int index = 0;
-    while (body->outputs.at[index] != out)
-        index++;
+    int index = out->index;
     if (body->owner->op == OP_If)
         return output(body->owner, index) ? output(body->owner, index)->type.dtype : NO_DTYPE;
     bool is_carried = equals(body->owner->type, "Loop") && (size_t)index + 1 < body->inputs.count;

@@ -63,7 +63,9 @@ static void name_node(Rewriter *rw, Node *node)
         if (output(node, i))
             output(node, i)->name =
                 fresh_name(rw->model, arena_printf(rw->arena, "%s_out", node->name));
-    node->annotations = rw->root->origin ? rw->root->origin : rw->root->annotations;
+    /* What stands in a scope of its own replaces no node, and the root only marks its place. */
+    if (!rw->scope)
+        node->annotations = rw->root->origin ? rw->root->origin : rw->root->annotations;
     if (*node->domain)
         import_opset(rw->model, node->domain, 1);
     infer_node(node, false);

@@ -78,6 +78,7 @@ void add_graph_output(Graph *graph, Value *value, const Declaration *declared)
     out->declared = declared;
     out->graph = graph;
     redirect_use(&out->use, value);
+    out->index = (int)graph->outputs.count;
     PUSH(&graph->model->arena, &graph->outputs, out);
 }
 

@@ -115,6 +115,7 @@ typedef struct Output {
     Use use;
     const Declaration *declared;
     Graph *graph;
+    int index; /* among its graph's outputs */
 } Output;
 
 /* The graph output that a use without a node is. */
