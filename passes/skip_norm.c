@@ -9,6 +9,15 @@ static bool is_weight_over(const Value *vector, const Value *x)
            dim_equal(last_dim(vector), last_dim(x));
 }
 
+/* Some kernels give NaN for a mean far above the spread. A skip-norm with that fault is made only
+ * where the plain norm has it too, or on demand, as the runtime's own optimizer does always. */
+static bool keeps_large_means(Rewriter *rw, Dtype dtype)
+{
+    return rely_on(rw, CAN_SKIP_NORM_LARGE_MEAN, dtype) || rw->is_required ||
+           !target_can(&rw->settings->target, CAN_NORM_LARGE_MEAN, dtype) ||
+           supports(rw, CAN_SKIP_NORM_LARGE_MEAN, dtype);
+}
+
 /* sum = x + skip; norm(sum, scale)  =>  y, sum = SkipNorm(x, skip, scale) */
 static bool fuse_skip_norm(Rewriter *rw)
 {
@@ -38,8 +47,7 @@ static bool fuse_skip_norm(Rewriter *rw)
         return decline(rw, "its statistics are read, or are not f32");
     Dtype dtype = x->type.dtype;
     if (!gains_from(rw, CAN_SKIP_NORM, dtype) ||
-        (norm->op == OP_LayerNormalization && !(supports(rw, CAN_SKIP_NORM_LARGE_MEAN, dtype) &&
-                                                rely_on(rw, CAN_SKIP_NORM_LARGE_MEAN, dtype))))
+        (norm->op == OP_LayerNormalization && !keeps_large_means(rw, dtype)))
         return false;
 
     bool keeps_sum = sum->uses->next;

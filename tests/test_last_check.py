@@ -127,3 +127,35 @@ def test_hardware_that_a_node_needs_is_said():
     model = Decoder(sinks=True, dtype=np.float16).build()
     document = run(save(model), "--ep", "cuda", "--max-seq-len", 32, "--report", "-").stdout
     assert "compute-capability" in {each["id"] for each in json.loads(document)["assumptions"]}
+
+
+@pytest.mark.parametrize("ep", ["cpu", "onnx-standard"])
+@pytest.mark.parametrize("op", ["RandomUniformLike", "Bernoulli"])
+def test_node_whose_newest_version_has_no_kernel_is_said(op, ep):
+    g = Graph(18)
+    g.output(g.op(op, g.Sigmoid(g.MatMul(g.input("x", [2, 64]), g.weight(64, 8)))))
+    assert "or later" in rewrite(g.model(), "--ep", ep, "--strict").stdout
+    g.opset = 22
+    assert (op in rewrite(g.model(), "--ep", ep).stderr) == (ep == "cpu")
+
+
+def test_standard_result_keeps_the_kernels_of_its_nodes():
+    decoder = Decoder(opset=18)
+    model = decoder.build()
+    model.graph.node.append(onnx.helper.make_node("RandomUniform", [], ["draw"], shape=[1]))
+    model.graph.output.append(decoder.g.declare("draw", [1], np.float32))
+    options = ("--ep", "onnx-standard", "--features", "static-cache", "--ort-version", "1.32")
+    complaint = refuse(save(model), *options, "--max-seq-len", 32)
+    assert "RandomUniform" in complaint and "no kernel" in complaint
+
+
+@pytest.mark.parametrize(
+    ("options", "ignored"),
+    [
+        ("--padding any --features static-cache --max-seq-len 32", "--padding any"),
+        ("--max-seq-len 32 --skip gqa", "--max-seq-len"),
+        ("--max-seq-len 32 --link-weights", "--link-weights"),
+    ],
+)
+def test_option_without_an_effect_warns(options, ignored):
+    assert f"{ignored} is ignored" in rewrite(Decoder().build(), *options.split()).stderr

@@ -16,8 +16,12 @@ def annotated(model):
 
 
 def bare_nodes(result):
-    """The nodes that move padding replace none."""
-    nodes = (node for node in result.model.graph.node if not node.name.startswith("padding/"))
+    """The nodes that move padding or count tokens replace none."""
+    nodes = (
+        node
+        for node in result.model.graph.node
+        if not node.name.startswith(("padding/", "lengths/"))
+    )
     return [
         n.name
         for n in nodes

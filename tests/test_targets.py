@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 import pytest
 from support.checks import assert_same_generation
-from support.cli import GQA, refuse, rewrite, run
+from support.cli import GQA, ROOT, refuse, rewrite, run
 from support.decoder import Decoder, tiny, window
 
 # The types that have GQA, and whether it takes packed QKV.
@@ -101,3 +101,16 @@ def test_no_tensor_grows_past_the_providers_limit():
 )
 def test_bad_ep_file_is_named(row):
     assert "eps.json" in refuse(tiny(), *ep_file("cpu", row))
+
+
+def test_listing_of_the_first_release_counts_only_where_it_was_edited():
+    table = json.loads((ROOT / "tests/support/eps-0.1.json").read_text())
+    Path("eps.json").write_text(json.dumps(table))
+    assert run("list", "eps", "--ep-file", "eps.json").stdout == run("list", "eps").stdout
+    for row in table["eps"][0]["rows"]:
+        if row["capability"] == "packed-qkv":
+            row["types"] = []
+    Path("eps.json").write_text(json.dumps(table))
+    result = rewrite(tiny(), "--ep-file", "eps.json", "--ort-version", "1.30")
+    assert [bool(node.input[1]) for node in result.nodes(GQA)] == [True, True]
+    assert not any(op.startswith("Skip") for op in result.ops)

@@ -199,7 +199,8 @@ static bool take_option(int code, const char *text, Arena *arena, Options *optio
                fail(err, "--ort-version needs a version such as 1.24, not '%s'", text);
     case PADDING:
         options->pads_right = equals(text, "right");
-        return options->pads_right || equals(text, "any") ||
+        options->pads_anywhere = equals(text, "any");
+        return options->pads_right || options->pads_anywhere ||
                fail(err, "--padding is 'any' or 'right', not '%s'", text);
     case MAX_SEQ_LEN:
         return read_count("max-seq-len", text, LONGEST_CONTEXT, &options->max_seq_len, err);

@@ -18,7 +18,8 @@ typedef struct Options {
     Version ort_version; /* 0 if not given, like the next */
     int64_t max_seq_len, threads, block_size;
     bool keeps_io_types;
-    bool pads_right, link_weights, dry_run, explain, strict, quiet, json, graph, diff, verify;
+    bool pads_right, pads_anywhere, link_weights, dry_run, explain, strict, quiet, json, graph,
+        diff, verify;
 } Options;
 
 MUST_CHECK bool parse_options(int argc, char **argv, Arena *arena, Options *options, Error *err);

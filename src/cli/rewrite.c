@@ -71,6 +71,19 @@ static void gather_settings(Job *job)
                     format_version(&job->ledger.arena, OLDEST_RUNTIME));
 }
 
+static void warn_of_idle_options(Job *job)
+{
+    const Options *options = job->options;
+    bool is_static = job->settings.wants_static_cache;
+    if (options->pads_anywhere && is_static)
+        add_warning(&job->ledger,
+                    "--padding any is ignored: static-cache needs padding on the right");
+    if (options->max_seq_len && !is_static && !lets_run(&options->selection, "gqa"))
+        add_warning(&job->ledger, "--max-seq-len is ignored: neither gqa nor static-cache runs");
+    if (options->link_weights && job->model->sources.count <= 1)
+        add_warning(&job->ledger, "--link-weights is ignored: the model has no data file");
+}
+
 static bool transform(Job *job)
 {
     Model *model = job->model;
@@ -78,6 +91,7 @@ static bool transform(Job *job)
     Judge judge = judge_for(run->target.provider, &job->ledger.arena);
     Baseline baseline = take_baseline(model, &judge);
     gather_settings(job);
+    warn_of_idle_options(job);
     fit_versions_to_input(&job->settings, &baseline);
     run->target = job->settings.target;
 

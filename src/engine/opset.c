@@ -41,6 +41,17 @@ static bool inline_functions(Rewriter *rw)
     return true;
 }
 
+/* The last check lets pass whatever the standard allows, if that is the target. But a result is
+ * still to run on ONNX Runtime, unless it was asked for in a type that the CPU lacks. */
+static bool loses_its_kernel(const Rewriter *rw, Judge *judge, const Node *node, int64_t from)
+{
+    const Format *format = rw->settings->format;
+    bool is_for_others =
+        rw->settings->dtype == BF16 || (format && capability_for(format) == CAN_MATMUL_FP4);
+    return !is_for_others && !node->erased && judge_node(judge, node).is_only_standard &&
+           !judge_types_at(judge, node, from).is_only_standard;
+}
+
 bool raise_opset(Rewriter *rw, int64_t opset)
 {
     Model *model = rw->model;
@@ -57,12 +68,15 @@ bool raise_opset(Rewriter *rw, int64_t opset)
     model->ir_version = MAX(model->ir_version, ir_version_for(opset));
 
     Node *root = rw->root;
+    Judge judge = judge_for(rw->settings->target.provider, rw->arena);
     EACH_GRAPH (graph, model) {
         EACH_NODE (node, graph) {
             rw->root = node;
             const char *obstacle = function_called_by(node) ? "its local function cannot be inlined"
                                    : is_onnx_domain(node->domain) ? upgrade_node(rw, from)
                                                                   : NULL;
+            if (!obstacle && loses_its_kernel(rw, &judge, node, from))
+                obstacle = "ONNX Runtime has no kernel for it there";
             if (obstacle)
                 return fail(rw->err,
                             "%s: %s needs opset %" PRId64

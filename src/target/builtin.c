@@ -3,15 +3,7 @@
  * tools/probe_limits.py repeats it; "read" is in the runtime's source or documentation. */
 #include "target/table.h"
 
-#include "base/text.h"
-
-enum {
-    T32 = DTYPE_BIT(F32),
-    T16 = DTYPE_BIT(F16),
-    TB16 = DTYPE_BIT(BF16),
-    FLOATS = T32 | T16 | TB16,
-    ALL_FLOATS = FLOATS | DTYPE_BIT(F64),
-};
+#include "target/rows.h"
 
 static const Provider providers[] = {
     {"cpu", CPU_KERNELS},
@@ -49,13 +41,6 @@ static const struct {
     {CAN_MATMUL_FP8, MS_DOMAIN, "MatMulBlockQuantizedFp8Weight", "T"},
     {CAN_GATHER_QUANTIZED, MS_DOMAIN, "GatherBlockQuantized", "T2"},
 };
-
-typedef struct Row {
-    const char *providers; /* separated by spaces */
-    Capability capability;
-    Dtypes dtypes;
-    Version release; /* 0 for OLDEST_RUNTIME */
-} Row;
 
 /* What a provider has from a release on, where no registry shows it. */
 static const Row grants[] = {
@@ -132,46 +117,46 @@ static const Row limits[] = {
     /* Read (issue 29034): the kernel sums squares in f16. */
     {"cuda", CAN_SKIP_NORM, T16, VERSION(1, 30)},
     /* Read in what mobius lowers for it. */
-    {"qnn", CAN_RMS_NORM_OF_HEADS, FLOATS, NEVER},
+    {"qnn", CAN_RMS_NORM_OF_HEADS, ALL_FLOATS, NEVER},
 
     /* Ran: the int8 kernels pack a constant weight at load, and give garbage if its scales or zero
      * points are not at hand then. Around an f16 node the runtime itself may cast the scales. */
-    {"cpu", CAN_NBITS_COMPUTED_SCALES, FLOATS, NEVER},
-    {"cpu", CAN_NBITS_OUTER_SCALES, FLOATS, VERSION(1, 29)},
+    {"cpu", CAN_NBITS_COMPUTED_SCALES, ALL_FLOATS, NEVER},
+    {"cpu", CAN_NBITS_OUTER_SCALES, ALL_FLOATS, VERSION(1, 29)},
     {"cpu", CAN_NBITS_ACCURACY, T16, NEVER},
     /* Ran: it throws. */
-    {"cuda", CAN_NBITS_LARGE_BLOCKS, FLOATS, NEVER},
+    {"cuda", CAN_NBITS_LARGE_BLOCKS, ALL_FLOATS, NEVER},
     /* Read: the weight is taken to have no padding. */
-    {"dml", CAN_NBITS_PADDED_ROWS, FLOATS, NEVER},
+    {"dml", CAN_NBITS_PADDED_ROWS, ALL_FLOATS, NEVER},
     /* Ran: zero points are indexed without their rows' padding (pull request 26506). The CPU gives
      * garbage, and webgpu throws. For cuda, this is the first release that was run. */
-    {"cpu", CAN_GATHER_ODD_BLOCKS, FLOATS, VERSION(1, 27)},
-    {"cuda", CAN_GATHER_ODD_BLOCKS, FLOATS, VERSION(1, 32)},
-    {"webgpu", CAN_GATHER_ODD_BLOCKS, FLOATS, NEVER},
+    {"cpu", CAN_GATHER_ODD_BLOCKS, ALL_FLOATS, VERSION(1, 27)},
+    {"cuda", CAN_GATHER_ODD_BLOCKS, ALL_FLOATS, VERSION(1, 32)},
+    {"webgpu", CAN_GATHER_ODD_BLOCKS, ALL_FLOATS, NEVER},
     /* Registered earlier, but never run on an earlier release. */
-    {"cuda", CAN_MATMUL_FP4, FLOATS, VERSION(1, 30)},
-    {"cuda", CAN_MATMUL_FP8, FLOATS, VERSION(1, 30)},
-    {"cuda", CAN_GATHER_QUANTIZED, FLOATS, VERSION(1, 30)},
+    {"cuda", CAN_MATMUL_FP4, ALL_FLOATS, VERSION(1, 30)},
+    {"cuda", CAN_MATMUL_FP8, ALL_FLOATS, VERSION(1, 30)},
+    {"cuda", CAN_GATHER_QUANTIZED, ALL_FLOATS, VERSION(1, 30)},
 
     /* Ran: garbage, an error and garbage; and with a window, which has no kernel, a crash. */
     {"cpu onnx-standard", CAN_ATTENTION_FLAT_GROUPS, T16, VERSION(1, 25)},
     {"cpu onnx-standard", CAN_ATTENTION_RAW_SCORES, T16, VERSION(1, 27)},
     {"cuda", CAN_ATTENTION_ODD_HEADS, T16 | TB16, NEVER},
-    {"cuda", CAN_ATTENTION_WINDOW, FLOATS, NEVER},
+    {"cuda", CAN_ATTENTION_WINDOW, ALL_FLOATS, NEVER},
 
     /* Ran: keys of no tokens are refused. For cuda, this is the first release that was run. */
-    {"cpu cuda webgpu", CAN_GQA_SHARED_CACHE, FLOATS, VERSION(1, 27)},
+    {"cpu cuda webgpu", CAN_GQA_SHARED_CACHE, ALL_FLOATS, VERSION(1, 27)},
     /* Ran: every call after a padded prompt is wrong (pull requests 29002 and 29247). */
-    {"webgpu", CAN_GQA_PADDING, FLOATS, VERSION(1, 28)},
+    {"webgpu", CAN_GQA_PADDING, ALL_FLOATS, VERSION(1, 28)},
     /* Ran: it is refused in the first call. */
-    {"webgpu", CAN_GQA_PACKED_NORMS, FLOATS, NEVER},
+    {"webgpu", CAN_GQA_PACKED_NORMS, ALL_FLOATS, NEVER},
     /* Read: the kernels throw, the first on 1.24. Ran: it is right on 1.27. */
-    {"cuda", CAN_GQA_WIDE_HEADS, FLOATS, VERSION(1, 27)},
-    {"cuda", CAN_FP8_WIDE_HEADS, FLOATS, NEVER},
+    {"cuda", CAN_GQA_WIDE_HEADS, ALL_FLOATS, VERSION(1, 27)},
+    {"cuda", CAN_FP8_WIDE_HEADS, ALL_FLOATS, NEVER},
     /* Read: sinks are ignored, and an fp8 cache throws, before compute capability 8.0. */
-    {"cuda", CAN_GQA_ANY_GPU, FLOATS, NEVER},
+    {"cuda", CAN_GQA_ANY_GPU, ALL_FLOATS, NEVER},
     /* Read: the operator never reads the past. */
-    {"dml", CAN_GQA_GROWING_CACHE, FLOATS, NEVER},
+    {"dml", CAN_GQA_GROWING_CACHE, ALL_FLOATS, NEVER},
 
     /* Ran: it is refused in the first call. */
     {"webgpu", CAN_MS_GELU, T16, VERSION(1, 27)},
@@ -214,26 +199,6 @@ static void add_kernels(Provider *provider)
     }
 }
 
-typedef enum RowKind { GRANT, LIMIT, COST } RowKind;
-
-static void apply_row(Table *table, const Row *row, RowKind kind)
-{
-    Version release = row->release ? row->release : OLDEST_RUNTIME;
-    char *names = arena_printf(table->arena, "%s", row->providers);
-    for (const char *name; (name = strsep(&names, " "));) {
-        Provider *provider = find_provider(table, name);
-        for (Dtype dtype = 0; dtype < DTYPE_COUNT; dtype++) {
-            Version *since = &provider->since[row->capability][dtype];
-            if (!has_dtype(row->dtypes, dtype))
-                continue;
-            if (kind == COST)
-                provider->slow_from[row->capability][dtype] = release;
-            else
-                *since = kind == GRANT ? release : MAX(*since, release);
-        }
-    }
-}
-
 Table builtin_table(Arena *arena)
 {
     Table table = {arena};
@@ -245,11 +210,8 @@ Table builtin_table(Arena *arena)
         if (provider->registry && !provider->is_any_runtime)
             add_kernels(provider);
     }
-    for (size_t i = 0; i < COUNT(grants); i++)
-        apply_row(&table, &grants[i], GRANT);
-    for (size_t i = 0; i < COUNT(limits); i++)
-        apply_row(&table, &limits[i], LIMIT);
-    for (size_t i = 0; i < COUNT(costs); i++)
-        apply_row(&table, &costs[i], COST);
+    apply_rows(&table, grants, COUNT(grants), GRANT);
+    apply_rows(&table, limits, COUNT(limits), LIMIT);
+    apply_rows(&table, costs, COUNT(costs), COST);
     return table;
 }

@@ -1,6 +1,7 @@
 #include "target/file.h"
 
 #include "base/text.h"
+#include "target/legacy.h"
 
 enum { FORMAT_VERSION = 1, MOST_PROVIDERS = 256 };
 
@@ -57,6 +58,7 @@ cJSON *table_to_json(const Table *table)
 
 typedef struct Reader {
     Table *table;
+    Table legacy;
     Json json;
     Error *err;
 } Reader;
@@ -82,8 +84,7 @@ static bool read_version(Reader *reader, const cJSON *item, Version *version)
                      "must be a version in quotes, such as \"1.30\"");
 }
 
-/* `cleared` has a bit for each capability whose built-in rows are gone already. */
-static bool read_row(Reader *reader, const cJSON *row, Provider *provider, uint64_t *cleared)
+static bool read_row(Reader *reader, const cJSON *row, Provider *provider)
 {
     const Json *json = &reader->json;
     const cJSON *types = json_get(row, "types");
@@ -97,9 +98,8 @@ static bool read_row(Reader *reader, const cJSON *row, Provider *provider, uint6
     if (!cJSON_IsArray(types))
         return json_fail(json, types ? types : row, reader->err,
                          "needs 'types', a list such as [\"f16\"]");
-    for (Dtype dtype = 0; dtype < DTYPE_COUNT && !(*cleared >> capability & 1); dtype++)
-        provider->since[capability][dtype] = NEVER;
-    *cleared |= (uint64_t)1 << capability;
+    for (Dtype dtype = 0; dtype < DTYPE_COUNT && !provider->is_overridden[capability]; dtype++)
+        provider->since[capability][dtype] = provider->slow_from[capability][dtype] = NEVER;
     provider->is_overridden[capability] = true;
     for (const cJSON *type = types->child; type; type = type->next) {
         Dtype dtype = cJSON_IsString(type) ? dtype_named(type->valuestring) : NO_DTYPE;
@@ -116,6 +116,29 @@ static bool read_row(Reader *reader, const cJSON *row, Provider *provider, uint6
 static bool is_provider_name(const char *name)
 {
     return *name && !name[strspn(name, "abcdefghijklmnopqrstuvwxyz0123456789-_.")];
+}
+
+/* The provider of release 0.1 that these rows were saved from, or NULL. Its listings always had a
+ * row for `dequantize`; later ones also have one for each usual capability. */
+static const Provider *legacy_source_of(const Reader *reader, const char *name,
+                                        const Provider *given)
+{
+    bool is_saved =
+        given->is_overridden[CAN_DEQUANTIZE] && !given->is_overridden[CAN_UNREAD_INPUTS];
+    return is_saved ? find_provider(&reader->legacy, name) : NULL;
+}
+
+static void override_rows(Provider *provider, const Provider *given, const Provider *source)
+{
+    for (Capability each = 0; each < CAPABILITY_COUNT; each++) {
+        size_t size = sizeof given->since[each];
+        bool is_unedited = source && memcmp(source->since[each], given->since[each], size) == 0;
+        if (!given->is_overridden[each] || is_unedited)
+            continue;
+        memcpy(provider->since[each], given->since[each], size);
+        memcpy(provider->slow_from[each], given->slow_from[each], size);
+        provider->is_overridden[each] = true;
+    }
 }
 
 static bool read_provider(Reader *reader, const cJSON *item)
@@ -140,10 +163,11 @@ static bool read_provider(Reader *reader, const cJSON *item)
     provider = provider ? provider : add_provider(reader->table, name->valuestring);
     if (limit)
         provider->largest_tensor = (uint64_t)limit->valuedouble;
-    uint64_t cleared = 0;
+    Provider given = {0};
     for (const cJSON *row = rows ? rows->child : NULL; row; row = row->next)
-        if (!read_row(reader, row, provider, &cleared))
+        if (!read_row(reader, row, &given))
             return false;
+    override_rows(provider, &given, legacy_source_of(reader, provider->name, &given));
     return true;
 }
 
@@ -166,7 +190,7 @@ static bool read_document(Reader *reader)
 
 bool read_table_file(Table *table, const char *path, Error *err)
 {
-    Reader reader = {table, .err = err};
+    Reader reader = {.table = table, .legacy = legacy_table(table->arena), .err = err};
     bool ok = json_read(&reader.json, path, err) && read_document(&reader);
     json_free(&reader.json);
     return ok;

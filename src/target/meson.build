@@ -2,7 +2,9 @@ sources += files(
   'builtin.c',
   'file.c',
   'kernels.c',
+  'legacy.c',
   'needs.c',
+  'rows.c',
   'support.c',
   'table.c',
 )

@@ -209,6 +209,8 @@ Needs node_needs(const Node *node)
     case OP_SkipLayerNormalization:
     case OP_SkipSimplifiedLayerNormalization: return just(CAN_SKIP_NORM, dtype);
     case OP_Gelu:
+        if (dtype == F64) /* the runtime expands it as lowering would */
+            return needs;
         return gelu_needs(CAN_GELU, equals(attr_string(node, "approximate", "none"), "tanh"),
                           input(node, 0));
     case OP_FastGelu: return gelu_needs(CAN_MS_GELU, true, input(node, 0));

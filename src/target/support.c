@@ -31,6 +31,17 @@ static bool asks_registry(const Provider *provider, const Node *node)
            !(needs.count && provider->is_overridden[needs.capabilities[0]]);
 }
 
+/* The runtime expands an operator's definition where it has no kernel. Bodies are made of operators
+ * that every release runs in the usual types, except for Bernoulli's. */
+static bool has_working_body(const Schema *schema, const Binding *binding, int64_t opset,
+                             Version release)
+{
+    if (!equals(schema->name, "Bernoulli"))
+        return schema->has_body;
+    const Schema *noise = schema_in_force(schemas_of("", "RandomUniformLike"), opset, release);
+    return has_kernel(CPU_KERNELS, noise, &(Binding){{binding->types[0]}}, release);
+}
+
 static Placement place(const Judge *judge, Question question, Schemas history, Version release,
                        Error *why)
 {
@@ -52,7 +63,8 @@ static Placement place(const Judge *judge, Question question, Schemas history, V
     if (!asks_registry(judge->provider, node) || named_op(node) == OP_Constant ||
         has_kernel(registry, schema, &binding, release))
         return NATIVE;
-    if (schema->has_body || has_kernel(CPU_KERNELS, schema, &binding, release))
+    if (has_working_body(schema, &binding, question.opset, release) ||
+        has_kernel(CPU_KERNELS, schema, &binding, release))
         return STAND_IN;
     error_set(why, "lacks %s for %s", node->type, describe_types(judge->findings.arena, &binding));
     return NOWHERE;
@@ -129,7 +141,7 @@ static Verdict ask(Judge *judge, Question question)
             schemas_of(question.node->domain, question.node->type), question.opset, UNRELEASED);
         if (schema && (!question.checks_form || has_form(schema, question.node, &why)) &&
             has_types(schema, question.node, &(Binding){0}, &why))
-            verdict = (Verdict){.lacking = NO_CAPABILITY};
+            verdict = (Verdict){.lacking = NO_CAPABILITY, .is_only_standard = true};
     }
     if (provider->is_any_runtime)
         verdict.native_since = verdict.since;

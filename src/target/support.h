@@ -23,8 +23,9 @@ typedef struct Verdict {
     /* What holds `since` back, as in "cpu lacks ...": a capability, or else the schema or the
      * kernels. */
     const char *obstacle;
-    Capability lacking; /* or NO_CAPABILITY */
-    bool is_invalid;    /* the schema holds it back */
+    Capability lacking;    /* or NO_CAPABILITY */
+    bool is_invalid;       /* the schema holds it back */
+    bool is_only_standard; /* the standard allows it, but no release of ONNX Runtime runs it */
     Dtype dtype;
 } Verdict;
 
