@@ -74,9 +74,9 @@ static bool fuse_rms_norm(Rewriter *rw)
 
 /* Some kernels take the variance as mean(x^2) - mean(x)^2, which is NaN where the mean is far
  * larger than the spread. Those get x already centred, as the graph had it. */
-static bool takes_large_means(Rewriter *rw, const Value *x)
+static Value *norm_input(Rewriter *rw, Value *x, Value *centred)
 {
-    return rely_on(rw, CAN_NORM_LARGE_MEAN, x->type.dtype);
+    return rely_on(rw, CAN_NORM_LARGE_MEAN, output(rw->root, 0)->type.dtype) ? x : centred;
 }
 
 /* d / sqrt(mean(d^2) + epsilon) * scale, with d = x - mean(x)  =>  LayerNormalization(x, scale) */
@@ -89,8 +89,7 @@ static bool fuse_spelt_layer_norm(Rewriter *rw)
     Pat *unit = OVER_ROOT(d, variance, root);
     return match_exactly(rw, OP(Mul, MAYBE(Cast, unit), scale)) &&
            averages_last_axis(rw, centre->node) && averages_last_axis(rw, mean->node) &&
-           emit_norm(rw, OP_LayerNormalization,
-                     takes_large_means(rw, x->value) ? x->value : d->value, scale->value,
+           emit_norm(rw, OP_LayerNormalization, norm_input(rw, x->value, d->value), scale->value,
                      epsilon->number);
 }
 
@@ -108,8 +107,7 @@ static bool fuse_centred_rms_norm(Rewriter *rw)
     return match(rw, EITHER(OP(RMSNormalization, d, scale),
                             OP(SimplifiedLayerNormalization, d, scale))) &&
            is_plain_norm(rw->root) && averages_last_axis(rw, centre->node) &&
-           emit_norm(rw, OP_LayerNormalization,
-                     takes_large_means(rw, x->value) ? x->value : d->value, scale->value,
+           emit_norm(rw, OP_LayerNormalization, norm_input(rw, x->value, d->value), scale->value,
                      attr_float(rw->root, "epsilon", 1e-5F));
 }
 
