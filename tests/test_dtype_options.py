@@ -7,12 +7,15 @@ from support.checks import assert_same_interface, assert_settled
 from support.cli import GQA, refuse, rewrite, save
 from support.conversion import (
     F16,
+    as_declared,
     assert_agrees_in_half,
+    assert_close,
     convert,
     dense,
     interface_types,
     normal,
     operand_types,
+    original_outputs,
     weight_types,
 )
 from support.decoder import Decoder
@@ -137,3 +140,16 @@ def test_model_without_floats_warns():
     result = rewrite(g.model(), *F16)
     assert "--dtype converts nothing" in result.stderr
     assert result.model == onnx.load(result.source)
+
+
+@pytest.mark.parametrize("options", [("--only", "dtype"), ("--skip", "clean-up")])
+def test_casts_that_come_to_do_nothing_go_without_a_clean_up(options, oldest):
+    g = Graph()
+    x = g.cast(g.Sigmoid(g.cast(dense(g, g.input("x", [2, 32])))))
+    g.output(g.Cast(dense(g, x), to=onnx.TensorProto.FLOAT, out="y"))
+    feed = {"x": normal(2, 32)}
+    result = convert(g.model(), feed, *options)
+    assert result.ops["Cast"] == 0
+    assert interface_types(result.model) == {"x": "float16", "y": "float16"}
+    actual = oldest.evaluate(result.path, as_declared(result.model, feed))
+    assert_close(actual, original_outputs(result, feed))

@@ -99,9 +99,8 @@ static Dtype port_dtype(const Retyper *retyper, const Value *port)
 const Value *port_of(const Output *out)
 {
     const Node *owner = out->graph->owner;
-    for (size_t i = 0; owner && owner->op == OP_If && i < out->graph->outputs.count; i++)
-        if (out->graph->outputs.at[i] == out)
-            return output(owner, (int)i);
+    if (owner && owner->op == OP_If)
+        return output(owner, out->index);
     return owner ? NULL : out->use.value;
 }
 
@@ -283,6 +282,29 @@ static bool retype_graph(Retyper *retyper, Graph *graph)
     return true;
 }
 
+/* Whether a Cast has come to give the type that it gets. ONNX Runtime 1.24 refuses such a one. */
+static bool has_become_no_op(const Retyper *retyper, const Node *node)
+{
+    if ((node->op != OP_Cast && node->op != OP_CastLike) || node->id >= retyper->node_count)
+        return false;
+    const Value *from = input(node, 0), *to = output(node, 0);
+    return is_convertible(to->type.dtype) && from->type.dtype == to->type.dtype &&
+           (from->id >= retyper->value_count || retyper->was[from->id] != from->type.dtype ||
+            retyper->was[to->id] != to->type.dtype);
+}
+
+static void remove_no_op_casts(const Retyper *retyper)
+{
+    Nodes casts = {0};
+    EACH_GRAPH (graph, retyper->rw->model)
+        EACH_NODE (node, graph)
+            if (has_become_no_op(retyper, node))
+                PUSH(retyper->rw->arena, &casts, node);
+    EACH (cast, casts)
+        if (!(*cast)->erased)
+            replace(output(*cast, 0), input(*cast, 0));
+}
+
 /* Sparse initializers are known only as operands. */
 static void record_types(const Retyper *retyper, const Graph *graph)
 {
@@ -314,5 +336,8 @@ bool apply_retyping(Rewriter *rw, Retyping retyping)
                 !convert_weight(&retyper, *weight))
                 return false;
     }
-    return retype_graph(&retyper, model->graph);
+    if (!retype_graph(&retyper, model->graph))
+        return false;
+    remove_no_op_casts(&retyper);
+    return true;
 }
