@@ -5,6 +5,7 @@ import pytest
 from onnx import numpy_helper
 from support.cli import rewrite
 from support.conversion import (
+    assert_agrees,
     convert,
     convert_strictly,
     dense,
@@ -20,8 +21,8 @@ X = {"x": normal(2, 32)}
 WITH_ZEROS = {"x": normal(2, 32) * [[1], [0]]}
 
 
-def between_products(compute):
-    g = Graph()
+def between_products(compute, opset=18):
+    g = Graph(opset)
     g.output(dense(g, compute(g, dense(g, g.input("x", [2, 32])))))
     return g.model()
 
@@ -78,6 +79,119 @@ def test_integers_beyond_the_range_are_scaled_first():
     g = Graph()
     g.output(dense(g, g.Mul(g.cast(g.input("counts", [2, 32], np.int64)), 1e-3)))
     assert_weights_are_half(convert_strictly(g.model(), {"counts": normal(2, 32) * 1e5}))
+
+
+COUNTS = {"counts": np.abs(normal(2, 32)) * 4e5}
+GAIN = np.ones(32, np.float32)
+SHRINKERS = {
+    "fused norm": lambda g, x: g.LayerNormalization(x, GAIN),
+    "norm": lambda g, x: g.rms_norm(x, GAIN),
+    "factor": lambda g, x: g.Mul(x, 1e-6),
+}
+
+
+def counts(g):
+    return g.cast(g.input("counts", [2, 32], np.int64))
+
+
+@pytest.mark.parametrize("shrink", SHRINKERS)
+def test_integers_times_an_activation_stay_wide_until_they_shrink(shrink):
+    model = between_products(lambda g, x: SHRINKERS[shrink](g, g.Mul(counts(g), x)))
+    assert_weights_are_half(convert_strictly(model, X | COUNTS))
+
+
+FLAGS = {
+    "test": lambda g, n: g.cast(g.Greater(n, 10**5), np.int64),
+    "choice": lambda g, n: g.Where(g.Greater(n, 10**5), 1, 0),
+    "one-hot": lambda g, n: g.ReduceMax(g.OneHot(g.Mod(n, 64), 32, [0, 1]), [1], keepdims=0),
+}
+
+
+@pytest.mark.parametrize("flags", FLAGS)
+def test_flags_times_an_activation_are_of_a_usual_size(flags):
+    def select(g, x):
+        return g.Mul(x, g.cast(FLAGS[flags](g, g.input("counts", [2, 32], np.int64))))
+
+    assert_weights_are_half(convert_strictly(between_products(select), X | COUNTS))
+
+
+def test_mask_that_only_multiplies_is_known_by_its_name():
+    def select(g, x):
+        return g.Mul(x, g.cast(g.unsqueeze(g.input("attention_mask", [2], np.int64), 1)))
+
+    result = convert_strictly(between_products(select), X | {"attention_mask": [0, 1]})
+    assert_weights_are_half(result)
+
+
+def test_scale_of_a_quantized_product_brings_its_sums_to_a_usual_size():
+    g = Graph()
+    codes, scale, zero = g.DynamicQuantizeLinear(g.input("x", [2, 32]), out=3)
+    sums = g.MatMulInteger(codes, g.random(32, 32, scale=30).astype(np.int8), zero)
+    g.output(dense(g, g.Mul(g.cast(sums), g.Mul(scale, 1e-2)), name="next"))
+    assert weight_types(convert_strictly(g.model(), X).model)["next"] == "float16"
+
+
+def large_codes(g, dtype, largest):
+    codes = np.linspace(0, largest, 32).astype(dtype)
+    return g.DequantizeLinear(codes, 2.5e5 / largest)
+
+
+HIDDEN_FACTORS = {
+    "alpha": lambda g, x: g.Gemm(x, g.random(32, 32), alpha=1e5),
+    "alpha that fits": lambda g, x: g.Gemm(x, g.random(32, 32), alpha=3e4),
+    "beta": lambda g, x: g.Gemm(x, g.random(32, 32), g.random(32, scale=100), beta=2e3),
+    "bytes": lambda g, x: g.Add(x, large_codes(g, np.uint8, 255)),
+    "words": lambda g, x: g.Add(x, large_codes(g, np.int32, 10**6)),
+}
+
+
+@pytest.mark.parametrize("factor", HIDDEN_FACTORS)
+def test_factor_that_is_no_mul_is_followed(factor):
+    model = between_products(lambda g, x: g.Div(g.Relu(HIDDEN_FACTORS[factor](g, x)), 3e4), 19)
+    assert operand_types(convert_strictly(model, X).model, "Relu") == {"float32"}
+
+
+def test_alpha_of_a_fused_product_is_followed():
+    g = Graph()
+    x = g.input("x", [2, 32])
+    g.output(g.FusedMatMul(x, g.random(32, 32), alpha=3e4, domain="com.microsoft", out="y"))
+    assert interface_types(convert(g.model(), X).model)["y"] == "float32"
+
+
+def test_bias_in_wide_codes_is_of_a_usual_size():
+    bias = np.arange(32, dtype=np.int32) * 100
+    model = between_products(lambda g, x: g.Add(x, g.DequantizeLinear(bias, 1e-3)), 19)
+    assert_weights_are_half(convert_strictly(model, X))
+
+
+def logit(g, p):
+    return g.Log(g.Div(p, g.Sub(1.0, p)))
+
+
+NEAR_ONE = {
+    "Clip": lambda g, x: logit(g, g.Clip(g.Sigmoid(x), 1e-4, 1 - 1e-4)),
+    "Min": lambda g, x: g.Log(g.Sub(1.0, g.Min(g.Sigmoid(x), 1 - 1e-4))),
+    "Max": lambda g, x: g.Log(g.Add(g.Max(np.full(32, 1e-4 - 1, "f"), g.Tanh(x)), 1.0)),
+    "Atanh": lambda g, x: g.Atanh(g.Clip(g.Tanh(x), 1e-4 - 1, 1 - 1e-4)),
+}
+
+
+@pytest.mark.parametrize("bound", NEAR_ONE)
+def test_bound_that_would_round_to_one_keeps_its_distance(bound):
+    model = between_products(lambda g, x: NEAR_ONE[bound](g, g.Mul(x, 8.0)))
+    assert_weights_are_half(convert_strictly(model, X))
+
+
+def test_bound_near_one_as_an_attribute():
+    model = between_products(lambda g, x: g.Atanh(g.Clip(x, min=1e-4 - 1, max=1 - 1e-4)), 10)
+    result = convert_strictly(model, {"x": normal(2, 32, scale=100)})
+    assert operand_types(result.model, "Atanh") == {"float32"}
+
+
+@pytest.mark.parametrize(("dtype", "expected"), [("f16", "float16"), ("bf16", "float32")])
+def test_bound_is_near_one_by_the_digits_of_the_type(dtype, expected):
+    model = between_products(lambda g, x: g.Div(x, g.Sub(1.0, g.Min(x, 0.999))))
+    assert operand_types(rewrite(model, "--dtype", dtype).model, "Sub") == {expected}
 
 
 def test_sums_of_a_dynamically_quantized_product():
@@ -210,6 +324,90 @@ def test_bound_that_means_none_is_saturated():
     result = convert_strictly(model, X)
     assert stored(result, "bound") == 65504
     assert result.ops["Cast"] == 0
+
+
+KEPT = normal(32) > -0.5
+LARGE = {
+    "factor": lambda g, x: g.Mul(x, 1e6),
+    "count": lambda g, x: g.Add(x, counts(g)),
+    "power": lambda g, x: g.Exp(g.Add(g.Tanh(x), 13.0)),
+}
+NO_BOUNDS = {
+    "Clip": lambda g, x: g.Clip(x, 0.0, -LOWEST),
+    "Min": lambda g, x: g.Min(x, -LOWEST),
+    "fill": lambda g, x: g.Add(x, g.ReduceMin(g.Where(KEPT, g.Abs(x), -LOWEST), [0, 1])),
+}
+
+
+@pytest.mark.parametrize("bound", NO_BOUNDS)
+@pytest.mark.parametrize("large", LARGE)
+def test_stand_in_beside_large_values_keeps_its_size(large, bound):
+    model = between_products(lambda g, x: g.Div(NO_BOUNDS[bound](g, LARGE[large](g, x)), 1e6))
+    convert_strictly(model, X | COUNTS if large == "count" else X)
+
+
+def test_bound_is_saturated_for_one_reader_and_not_for_another():
+    def clip_twice(g, x):
+        bound = g.constant(-LOWEST, "bound")
+        x = dense(g, g.Div(g.Clip(g.Mul(x, 1e6), 0.0, bound), 1e6))
+        return g.Clip(x, 0.0, bound)
+
+    result = convert_strictly(between_products(clip_twice), X)
+    assert [stored(result, clip.input[2]) for clip in result.nodes("Clip")] == [-LOWEST, 65504]
+    assert_weights_are_half(result)
+
+
+def test_bound_of_an_excluded_node_is_not_saturated():
+    model = between_products(lambda g, x: g.Clip(x, 0.0, g.constant(-LOWEST, "bound")))
+    assert stored(convert_strictly(model, X, "--dtype-exclude", "Clip"), "bound") == -LOWEST
+
+
+@pytest.mark.parametrize("test", ["Less", "Greater"])
+def test_fill_that_meets_a_threshold_is_a_number(test):
+    def refill(g, x):
+        filled = g.Where(KEPT, x, g.constant(-1e30, "fill"))
+        is_fill = g.Less(filled, -1e20) if test == "Less" else g.Greater(-1e20, filled)
+        return g.Where(is_fill, 2.0, x)
+
+    result = convert_strictly(between_products(refill), X)
+    assert stored(result, "fill") == np.float32(-1e30)
+    assert_weights_are_half(result)
+
+
+def test_fill_is_still_found_by_its_equal():
+    def refill(g, x):
+        filled = g.Where(KEPT, x, LOWEST)
+        return g.Where(g.Equal(filled, LOWEST), 2.0, filled)
+
+    assert_weights_are_half(convert_strictly(between_products(refill), X))
+
+
+def test_fill_still_hides_scores_that_are_larger_than_f16():
+    model = attention(lambda g, s: MASKS["tensor"](g, g.Mul(s, -1e6), np.float32(-1e9)))
+    assert stored(convert_strictly(model, {"x": normal(4, 32)}), "fill").min() == -1e9
+
+
+@pytest.mark.parametrize("is_reshaped", [False, True])
+def test_factor_of_an_activation_is_no_fill(is_reshaped):
+    g = Graph()
+    factor = g.constant(1e5, "factor")
+    x = g.MatMul(g.input("x", [2, 32]), g.random(32, 32, scale=1e-3))
+    scores = g.Mul(x, g.unsqueeze(factor, 0) if is_reshaped else factor)
+    g.output(g.Softmax(g.Add(scores, g.random(32))))
+    result = rewrite(g.model(), "--dtype", "f16", "--only", "dtype")
+    assert stored(result, "factor") == 1e5
+    assert_agrees(result, {"x": normal(2, 32) / 512})
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int64])
+def test_factor_of_an_inverted_mask_is_a_fill(dtype):
+    def hide(g, scores):
+        hidden = g.Sub(1.0, g.cast(g.input("seen", [4, 4], dtype)))
+        return g.Add(scores, g.Mul(hidden, g.constant(-1e9, "fill")))
+
+    result = convert_strictly(attention(hide), {"x": normal(4, 32), "seen": ~FUTURE})
+    assert stored(result, "fill") == -65504
+    assert operand_types(result.model, "Softmax") == {"float16"}
 
 
 def test_large_bias_of_several_sizes_is_no_fill():

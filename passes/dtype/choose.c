@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "dtype/constants.h"
 #include "dtype/numbers.h"
+#include "dtype/stand_ins.h"
 #include "lower/lowerings.h"
 
 typedef struct Chooser {
@@ -19,6 +20,7 @@ typedef struct Chooser {
     Numbers numbers;
     Choice *choice;
     bool *carries_weight; /* by node id: it only prepares a matrix for other nodes */
+    bool *is_narrowed;    /* by value id: it gets the asked type, or what is made of it does */
 } Chooser;
 
 static const char sets_up[] = "it is part of a mask or of positions, or is read in two types";
@@ -331,46 +333,37 @@ static void follow_readers(Chooser *chooser)
     }
 }
 
-/* Whether a value gets the asked type, or something that is made of it before a Softmax does.
- * `is_narrowed` has the answers for later values. */
-static bool gets_narrowed(const Chooser *chooser, const Value *value, const bool *is_narrowed)
+/* Whether a value gets the asked type for one reader, or something that is made of it there does
+ * before a Softmax. A Narrows, whose context is the Chooser. */
+static bool gets_narrowed(const void *context, const Use *use)
 {
-    bool found = chooser->choice->retyping.of_port[value->id] == chooser->asked;
-    EACH_USE (use, value) {
-        const Node *node = use->node;
-        if (node && op_is(node->op, MEASURES))
-            continue;
-        found |= read_as(chooser, use) == chooser->asked;
-        if (!node && output_of(use)->graph->owner)
-            found |= !port_of(output_of(use)) || is_narrowed[port_of(output_of(use))->id];
-        if (!node || node->op == OP_Softmax || op_is(node->op, ATTENDS))
-            continue;
-        found |= has_subgraphs(node);
-        for (int i = 0; i < node->output_count; i++)
-            found |= output(node, i) && is_narrowed[output(node, i)->id];
+    const Chooser *chooser = context;
+    const Node *node = use->node;
+    if (chooser->choice->retyping.of_port[use->value->id] == chooser->asked ||
+        read_as(chooser, use) == chooser->asked)
+        return true;
+    if (!node) {
+        const Value *port = port_of(output_of(use));
+        return output_of(use)->graph->owner && (!port || chooser->is_narrowed[port->id]);
     }
+    if (node->op == OP_Softmax || op_is(node->op, MEASURES | ATTENDS) || is_read_as_bound(use))
+        return false;
+    bool found = has_subgraphs(node);
+    for (int i = 0; i < node->output_count; i++)
+        found |= output(node, i) && chooser->is_narrowed[output(node, i)->id];
     return found;
 }
 
-/* Where masks stay f32 to the end, their fill must too: it decides what a row gives that hides
- * everything. It is all or none, since Equal may look for one fill by another. */
-static bool saturate_stand_ins(const Chooser *chooser)
+static void trace_narrowing(Chooser *chooser)
 {
-    Rewriter *rw = chooser->rw;
-    bool *is_narrowed = NEW(rw->arena, bool, rw->model->value_count), has_any = false;
+    chooser->is_narrowed = NEW(chooser->rw->arena, bool, chooser->rw->model->value_count);
     for (size_t n = chooser->nodes.count; n--;) {
         const Node *node = chooser->nodes.at[n];
         for (int i = 0; i < node->output_count; i++)
-            if (output(node, i))
-                is_narrowed[output(node, i)->id] =
-                    gets_narrowed(chooser, output(node, i), is_narrowed);
+            for (const Use *use = output(node, i) ? output(node, i)->uses : NULL; use;
+                 use = use->next)
+                chooser->is_narrowed[use->value->id] |= gets_narrowed(chooser, use);
     }
-    EACH (value, chooser->numbers.stand_ins)
-        has_any |= gets_narrowed(chooser, *value, is_narrowed);
-    EACH (value, chooser->numbers.stand_ins)
-        if (has_any && !saturate(rw, *value))
-            return false;
-    return true;
 }
 
 /* Whether a learned matrix reads something that passes for a mask or for positions because of
@@ -420,11 +413,12 @@ bool choose_types(Rewriter *rw, Judge *judge, Choice *choice)
             choice->reasons[node->id] == sets_up && reads_matrix(&chooser, node);
     }
     keep_routers(&chooser);
-    if (chooser.asked != F32) {
-        if (rw->settings->keeps_io_types)
-            keep_attention_with_caches(&chooser);
-        keep_islands(&chooser);
-        follow_readers(&chooser);
-    }
-    return saturate_stand_ins(&chooser);
+    if (chooser.asked == F32)
+        return true;
+    if (rw->settings->keeps_io_types)
+        keep_attention_with_caches(&chooser);
+    keep_islands(&chooser);
+    follow_readers(&chooser);
+    trace_narrowing(&chooser);
+    return saturate_stand_ins(numbers.stand_ins, gets_narrowed, &chooser);
 }

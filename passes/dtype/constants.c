@@ -1,18 +1,13 @@
 #include "dtype/constants.h"
 
-#include "analysis/evaluate.h"
-#include "base/text.h"
 #include "dtype/retype.h"
 #include "weights/convert.h"
 #include "weights/rearrange.h"
 
 #include <math.h>
 
-enum { CHUNK = 1 << 14, SAMPLED_ELEMENTS = 1 << 18, MOST_VISITS = 1 << 14, LONGEST_PATH = 64 };
+enum { CHUNK = 1 << 14, SAMPLED_ELEMENTS = 1 << 18 };
 
-/* No real quantity is this large. As a factor, only the end of f32's range is beyond doubt. */
-#define NO_BOUND 1e30
-#define NO_BOUND_AS_FACTOR 1e38
 /* From here on a constant may be what a mask is filled with. Old exports use 1e4. */
 #define SMALLEST_FILL 4096.0
 #define SMALLEST_NORMAL_F16 0x1p-14
@@ -25,9 +20,19 @@ const Tensor *stored_floats(const Value *value)
     return tensor && is_convertible(tensor->dtype) ? tensor : NULL;
 }
 
+bool rounds_to_one(float number, Dtype dtype)
+{
+    float size = fabsf(number), stored, rounded;
+    if (size == 1 || fabsf(size - 1) > 0x1p-7F)
+        return false;
+    narrow(&stored, dtype, &size, 1);
+    widen(&rounded, &stored, dtype, 1);
+    return rounded == 1;
+}
+
 typedef struct Scan {
     Extremes extremes;
-    double least_fill; /* the smallest element from SMALLEST_FILL on */
+    Dtype asked;
     double sum_of_squares;
     size_t count;
 } Scan;
@@ -43,7 +48,8 @@ static void scan_numbers(Scan *scan, const float *numbers, size_t count)
         scan->extremes.smallest = MIN(scan->extremes.smallest, size);
         scan->sum_of_squares += size * size;
         if (size >= SMALLEST_FILL)
-            scan->least_fill = MIN(scan->least_fill, size);
+            scan->extremes.least_fill = MIN(scan->extremes.least_fill, size);
+        scan->extremes.nears_one |= rounds_to_one(numbers[i], scan->asked);
     }
 }
 
@@ -66,7 +72,8 @@ static bool scan_tensor(Rewriter *rw, const Value *value, Scan *scan)
     size_t room = (size_t)MIN(count, CHUNK);
     float *stored = NEW(&scratch, float, room), *numbers = NEW(&scratch, float, room);
     bool ok = true, reads_all = is_read_elementwise(value);
-    *scan = (Scan){.extremes.smallest = INFINITY, .least_fill = INFINITY};
+    *scan = (Scan){.extremes = {.smallest = INFINITY, .least_fill = INFINITY},
+                   .asked = rw->settings->dtype};
     for (int64_t done = 0; ok && done < count; done += CHUNK) {
         double largest = scan->extremes.largest;
         bool is_usual = largest >= SMALLEST_NORMAL_F16 && largest < SMALLEST_FILL;
@@ -86,118 +93,14 @@ static bool scan_tensor(Rewriter *rw, const Value *value, Scan *scan)
     return ok;
 }
 
-typedef struct Path {
-    int length;
-    bool is_factor; /* it has multiplied something, and that product was not added to anything */
-} Path;
-
-static bool ends_in_softmax(const Value *value, Path path, int *visits);
-
-static bool use_ends_in_softmax(const Use *use, Path path, int *visits)
+/* Several sizes below NO_BOUND are a bias, whose differences count. */
+static bool has_size_of_fill(Extremes extremes)
 {
-    const Node *node = use->node;
-    int index = node ? use_index(use) : 0;
-    if (!node) {
-        /* Optimum builds a mask in the branches of an If. */
-        const Graph *branch = output_of(use)->graph;
-        while (branch->outputs.at[index] != output_of(use))
-            index++;
-        const Node *owner = branch->owner;
-        return owner && owner->op == OP_If && ends_in_softmax(output(owner, index), path, visits);
-    }
-    /* Equal goes on finding the fill, since every copy of it is clamped alike. */
-    if (op_is(node->op, MEASURES) || node->op == OP_Equal)
-        return true;
-    if (node->op == OP_Softmax || equals(node->type, "LogSoftmax") ||
-        (op_is(node->op, ATTENDS) && index > 2))
-        return !path.is_factor;
-    switch (node->op) {
-    case OP_Mul: path.is_factor |= path.length == 1; break;
-    case OP_Add:
-    case OP_Sub: path.is_factor = false; break;
-    case OP_Cast:
-        if (output(node, 0)->type.dtype == BOOL)
-            return true;
-        break;
-    case OP_CastLike:
-    case OP_Max:
-    case OP_Min:
-    case OP_Neg:
-    case OP_Pad:
-    case OP_ReduceMax:
-    case OP_ScatterND:
-    case OP_Trilu:
-    case OP_Where: break;
-    default:
-        if (!only_moves(node->op))
-            return false;
-    }
-    for (int i = 0; i < node->output_count; i++)
-        if (!ends_in_softmax(output(node, i), path, visits))
-            return false;
-    return true;
+    return extremes.largest >= SMALLEST_FILL &&
+           (extremes.least_fill == extremes.largest || extremes.least_fill >= NO_BOUND);
 }
 
-/* Whether all that is made of a value ends up added to the scores of a Softmax. There any number
- * that is low enough does the same. */
-static bool ends_in_softmax(const Value *value, Path path, int *visits)
-{
-    if (++*visits > MOST_VISITS || ++path.length > LONGEST_PATH)
-        return false;
-    for (const Use *use = value ? value->uses : NULL; use; use = use->next)
-        if (!use_ends_in_softmax(use, path, visits))
-            return false;
-    return true;
-}
-
-bool is_additive_mask(const Value *value)
-{
-    bool is_added = false;
-    EACH_USE (use, value)
-        is_added |= use->node && (use->node->op == OP_Add || op_is(use->node->op, ATTENDS));
-    return is_added && ends_in_softmax(value, (Path){0}, &(int){0});
-}
-
-/* The least size at which no reader could mean a number by the constant. */
-static double size_beyond_doubt(const Value *value)
-{
-    double size = NO_BOUND;
-    EACH_USE (use, value) {
-        Op op = use->node ? use->node->op : OP_Identity;
-        bool is_threshold = op_is(op, TESTS) && op != OP_Equal;
-        if (is_threshold || op == OP_Div || op == OP_Pow || op_is(op, MULTIPLIES | CONVOLVES))
-            return INFINITY;
-        if (op == OP_Mul)
-            size = NO_BOUND_AS_FACTOR;
-    }
-    return size;
-}
-
-static bool is_mask_fill(const Value *value, const Scan *scan)
-{
-    if (scan->extremes.largest < SMALLEST_FILL)
-        return false;
-    /* Several sizes below NO_BOUND are a bias, whose differences count. */
-    bool is_uniform = scan->least_fill == scan->extremes.largest || scan->least_fill >= NO_BOUND;
-    return scan->least_fill >= size_beyond_doubt(value) ||
-           (is_uniform && ends_in_softmax(value, (Path){0}, &(int){0}));
-}
-
-bool saturate(Rewriter *rw, Value *value)
-{
-    Dtype dtype = rw->settings->dtype;
-    const Tensor *tensor = stored_floats(value);
-    /* bf16 would round f16's largest number up. */
-    double limit = tensor->dtype == BF16 && dtype == F16 ? 65280 : largest_float(dtype);
-    tensor = converted_weight(rw, tensor, value->name, tensor->dtype, (float)limit);
-    if (tensor && value->producer)
-        set_attr(value->producer, (Attr){"value", ATTR_TENSOR, .tensor = tensor});
-    else if (tensor)
-        value->tensor = tensor;
-    return tensor;
-}
-
-static Values stored_values(Rewriter *rw)
+Values stored_values(Rewriter *rw)
 {
     Values values = {0};
     EACH_GRAPH (graph, rw->model) {
@@ -211,18 +114,15 @@ static Values stored_values(Rewriter *rw)
     return values;
 }
 
-bool survey_constants(Rewriter *rw, Extremes *extremes, Values *stand_ins)
+bool survey_constants(Rewriter *rw, Extremes *extremes)
 {
     Values values = stored_values(rw);
     EACH (value, values) {
         Scan scan;
         if (!scan_tensor(rw, *value, &scan))
             return false;
-        scan.extremes.is_mask_fill = is_mask_fill(*value, &scan);
+        scan.extremes.may_stand_in = has_size_of_fill(scan.extremes);
         extremes[(*value)->id] = scan.extremes;
-        if (scan.extremes.is_mask_fill &&
-            scan.extremes.largest > largest_float(rw->settings->dtype))
-            PUSH(rw->arena, stand_ins, *value);
     }
     return true;
 }

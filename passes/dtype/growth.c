@@ -30,7 +30,7 @@ static Estimate estimate_of(const Growth *growth, const Value *value)
     if (!stored_floats(value))
         return growth->estimates[value->id];
     Extremes extremes = growth->extremes[value->id];
-    return (Estimate){.typical = extremes.is_mask_fill ? 0 : extremes.typical};
+    return (Estimate){.typical = extremes.may_stand_in ? 0 : extremes.typical};
 }
 
 static bool gives_unit_size(const Node *node)

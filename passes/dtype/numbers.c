@@ -2,7 +2,9 @@
 
 #include "analysis/evaluate.h"
 #include "base/text.h"
+#include "dtype/codes.h"
 #include "dtype/constants.h"
+#include "dtype/flags.h"
 #include "dtype/growth.h"
 #include "dtype/norms.h"
 #include "dtype/retype.h"
@@ -35,7 +37,10 @@ typedef struct Study {
     const char **precise; /* why its every digit counts, or NULL */
     const char **demands; /* by node id, as is the next */
     const bool *amplifies;
+    StandIns *stand_ins;
 } Study;
+
+static const char is_kept_off_one[] = "it meets a bound that would be rounded to 1";
 
 static bool is_one_of(const Node *node, const char *const *types, size_t length)
 {
@@ -54,11 +59,12 @@ static Size size_of(const Study *study, const Value *value)
     return study->sizes[value->id].scale != 0 ? study->sizes[value->id] : usual;
 }
 
-/* bf16 has the range of f32, so only a count's digits matter there. */
+/* bf16 has all but the very end of f32's range, so only a count's digits matter there. */
 static bool is_out_of_range(const Study *study, Size size)
 {
-    return (study->dtype == F16 || size.is_count) &&
-           (size.scale > F16_HEADROOM || size.scale < 1 / F16_HEADROOM);
+    if (study->dtype != F16 && !size.is_count)
+        return size.scale > largest_float(study->dtype);
+    return size.scale > F16_HEADROOM || size.scale < 1 / F16_HEADROOM;
 }
 
 static bool overflows(const Study *study, double number)
@@ -71,11 +77,28 @@ static bool underflows(const Study *study, double number)
     return study->dtype == F16 && number > 0 && number < F16_SMALLEST_NORMAL;
 }
 
+static bool is_stand_in(const Study *study, const Node *node, int index)
+{
+    return stands_in(study->stand_ins, &node->inputs[index]);
+}
+
+/* Such a bound keeps what follows, such as Log(1 - x) or Atanh(x), from becoming infinite. */
+static bool has_bound_near_one(const Study *study, const Node *node)
+{
+    if (node->op != OP_Clip && node->op != OP_Max && node->op != OP_Min)
+        return false;
+    for (int i = node->op == OP_Clip ? 1 : 0; i < node->input_count; i++)
+        if (input(node, i) && study->extremes[input(node, i)->id].nears_one)
+            return true;
+    return rounds_to_one(attr_float(node, "min", 0), study->dtype) ||
+           rounds_to_one(attr_float(node, "max", 0), study->dtype);
+}
+
 /* Whether input `index` is a constant that loses its effect in the new type. */
 static bool is_unfit(const Study *study, const Node *node, int index)
 {
     Extremes extremes = study->extremes[input(node, index)->id];
-    if (extremes.is_mask_fill)
+    if (is_stand_in(study, node, index))
         return false;
     bool is_guard = node->op == OP_Max || node->op == OP_Clip || node->op == OP_Log ||
                     node->op == OP_Reciprocal || (node->op == OP_Div && index == 1);
@@ -99,36 +122,13 @@ static bool has_unfit_attr(const Study *study, const Node *node)
     return false;
 }
 
-/* Whether an integer tensor holds only zeros and ones. */
-static bool holds_flags(const Study *study, const Value *value, int steps)
-{
-    const Node *node = value->producer;
-    double number;
-    if (value->type.dtype == BOOL || value == study->decoder->mask)
-        return true;
-    if (scalar_of(value, &number))
-        return number == 0 || number == 1;
-    if (!node || !steps)
-        return false;
-    if (equals(node->type, "OneHot"))
-        return true;
-    if (node->op == OP_Sub || node->op == OP_Mul || node->op == OP_Concat) {
-        for (int i = 0; i < MIN(node->input_count, FARTHEST); i++)
-            if (!holds_flags(study, input(node, i), steps / 2))
-                return false;
-        return node->input_count <= FARTHEST;
-    }
-    return (only_moves(node->op) || node->op == OP_Cast) &&
-           holds_flags(study, input(node, 0), steps - 1);
-}
-
 static bool casts_integers(const Study *study, const Node *node)
 {
     if ((node->op != OP_Cast && node->op != OP_CastLike) || !is_float(output(node, 0)))
         return false;
     Dtype from = input(node, 0)->type.dtype;
     return !dtype_is_float(from) && dtype_bits(from) > 8 &&
-           !holds_flags(study, input(node, 0), FARTHEST);
+           !holds_flags(study->decoder, study->extremes, input(node, 0));
 }
 
 static bool leads_to_root_or_sum(const Value *value, int steps)
@@ -167,7 +167,7 @@ static double factor_of(const Study *study, const Node *node, int index)
     Extremes extremes = study->extremes[value->id];
     if (!stored_floats(value))
         return size_of(study, value).scale;
-    if (extremes.largest == 0 || extremes.is_mask_fill)
+    if (extremes.largest == 0 || is_stand_in(study, node, index))
         return 1;
     if (node->op == OP_Div && index == 1)
         return extremes.smallest;
@@ -178,11 +178,13 @@ static double factor_of(const Study *study, const Node *node, int index)
 typedef struct Operands {
     double product, largest; /* of their scales */
     bool has_usual_activation, has_unbounded, has_count, has_out_of_range, has_unfit, has_fill;
+    bool has_unscaled_sums;
 } Operands;
 
 static Operands operands_of(const Study *study, const Node *node)
 {
-    Operands all = {.product = 1};
+    Operands all = {.product = 1,
+                    .has_unfit = has_unfit_attr(study, node) || has_bound_near_one(study, node)};
     for (int i = 0; i < node->input_count; i++) {
         const Value *value = input(node, i);
         if (!is_float(value) || (node->op == OP_CastLike && i == 1))
@@ -196,12 +198,13 @@ static Operands operands_of(const Study *study, const Node *node)
             all.largest = MAX(all.largest, factor);
         if (stored_floats(value)) {
             all.has_unfit |= is_unfit(study, node, i);
-            all.has_fill |= study->extremes[value->id].is_mask_fill;
+            all.has_fill |= is_stand_in(study, node, i);
             continue;
         }
         all.has_usual_activation |= !size.is_unbounded && is_activation(study->decoder, value);
         all.has_unbounded |= size.is_unbounded;
         all.has_count |= size.is_count && !divides;
+        all.has_unscaled_sums |= size.is_count && holds_unscaled_sums(value);
         all.has_out_of_range |= is_out_of_range(study, size);
     }
     all.largest = all.largest > 0 ? all.largest : 1;
@@ -211,13 +214,14 @@ static Operands operands_of(const Study *study, const Node *node)
 static Size elementwise_size(const Study *study, const Node *node, Operands in)
 {
     bool multiplies = node->op == OP_Mul || node->op == OP_Div || node->op == OP_Reciprocal;
-    if (multiplies && (in.has_fill || (in.has_count && in.has_usual_activation)))
+    if (multiplies && (in.has_fill || (in.has_unscaled_sums && in.has_usual_activation)))
         return usual;
     Size size = {
         .scale = multiplies ? in.product : in.largest,
-        .is_unbounded = (in.has_unbounded && !in.has_usual_activation) ||
-                        ((in.has_unfit || has_unfit_attr(study, node)) && !multiplies),
-        .is_count = in.has_count,
+        .is_unbounded =
+            (in.has_unbounded && !in.has_usual_activation) || (in.has_unfit && !multiplies),
+        /* Times an activation, a count keeps its size and has no exact digits left to lose. */
+        .is_count = in.has_count && !(multiplies && in.has_usual_activation),
     };
     double exponent;
     if (node->op == OP_Sqrt)
@@ -229,6 +233,36 @@ static Size elementwise_size(const Study *study, const Node *node, Operands in)
             scalar_of(input(node, 1), &exponent) ? pow(factor_of(study, node, 0), exponent) : 1;
     size.is_count &= size.scale > F16_HEADROOM;
     return size;
+}
+
+/* alpha * A * B + beta * C, for Gemm and FusedMatMul. */
+static double scale_of_scaled_product(const Study *study, const Node *node)
+{
+    double alpha = fabsf(attr_float(node, "alpha", 1)), beta = fabsf(attr_float(node, "beta", 1));
+    double product = alpha * factor_of(study, node, 0) * factor_of(study, node, 1);
+    const Value *bias = input(node, 2);
+    if (!is_float(bias))
+        return product;
+    return fmax(product, beta * (stored_floats(bias) ? study->extremes[bias->id].largest
+                                                     : size_of(study, bias).scale));
+}
+
+/* Of a node that is not elementwise. Unless it has a factor of its own, it makes a usual result of
+ * operands that are in range. */
+static Size mixed_size(const Study *study, const Node *node, Operands in)
+{
+    bool is_product = op_is(node->op, MULTIPLIES | CONVOLVES);
+    bool is_spoilt = in.has_out_of_range || in.has_unfit;
+    if (is_product && (attr_float(node, "alpha", 1) != 1 || attr_float(node, "beta", 1) != 1))
+        return (Size){.scale = scale_of_scaled_product(study, node),
+                      .is_count = in.has_count && is_spoilt};
+    const Value *scale = equals(node->type, "DequantizeLinear") ? input(node, 1) : NULL;
+    double reach = scale ? study->extremes[scale->id].largest * largest_code(node) : 0;
+    if (reach > 0)
+        return (Size){.scale = reach};
+    return is_spoilt
+               ? (Size){.scale = is_product ? in.product : in.largest, .is_count = in.has_count}
+               : usual;
 }
 
 /* Sets *demand if the node must compute in f32. */
@@ -246,23 +280,20 @@ static Size result_size(const Study *study, const Node *node, const char **deman
         return usual; /* the model narrows it itself */
 
     Operands in = operands_of(study, node);
-    bool is_elementwise = op_is(node->op, MAPS | BROADCASTS) || only_moves(node->op);
+    bool is_elementwise = op_is(node->op, MAPS | BROADCASTS) || only_moves(node->op) ||
+                          IS_ONE_OF(node, "Acos", "Acosh", "Asin", "Atanh");
     bool is_bounded = bounds_result(node);
-    Size size =
-        is_bounded       ? usual
-        : is_elementwise ? elementwise_size(study, node, in)
-        : in.has_out_of_range || in.has_unfit
-            ? (Size){.scale = op_is(node->op, MULTIPLIES | CONVOLVES) ? in.product : in.largest,
-                     .is_count = in.has_count}
-            : usual;
+    Size size = is_bounded       ? usual
+                : is_elementwise ? elementwise_size(study, node, in)
+                                 : mixed_size(study, node, in);
     size.is_unbounded |= makes_statistic(node) && !is_bounded;
     size.scale = fmin(fmax(size.scale, 1e-100), 1e100);
 
-    if (in.has_unfit || has_unfit_attr(study, node))
+    if (in.has_unfit)
         *demand = "one of its constants is too large or too small";
     else if (in.has_out_of_range || is_out_of_range(study, size))
         *demand = in.has_count ? "it computes with integers that were cast to float"
-                               : "constant factors take its values out of range";
+                               : "factors take its values out of range";
     else if (makes_statistic(node) || (in.has_unbounded && (is_elementwise || is_bounded)))
         *demand = "it computes a statistic, or reads one";
     return size;
@@ -274,7 +305,7 @@ static void widen_to(Study *study, const Value *value, const Value *source)
         return;
     Size size = size_of(study, value), other = size_of(study, source);
     Extremes stored = study->extremes[source->id];
-    if (!stored.is_mask_fill &&
+    if (!stored.may_stand_in &&
         (overflows(study, stored.largest) || underflows(study, stored.largest)))
         other.scale = stored.largest;
     study->sizes[value->id] = (Size){
@@ -320,7 +351,7 @@ static void sweep_forwards(Study *study, Nodes nodes)
 }
 
 /* Why every digit of input `index` counts, or NULL. */
-static const char *why_precise(const Node *node, int index)
+static const char *why_precise(const Study *study, const Node *node, int index)
 {
     if (IS_ONE_OF(node, "Cos", "Sin", "Tan"))
         return "it feeds Sin or Cos";
@@ -332,7 +363,7 @@ static const char *why_precise(const Node *node, int index)
     if (gives_integers || IS_ONE_OF(node, "BitCast", "Ceil", "Floor", "Mod", "Range", "Round") ||
         (equals(node->type, "OneHot") && index < 2))
         return "it feeds a rounding to whole numbers";
-    return NULL;
+    return has_bound_near_one(study, node) ? is_kept_off_one : NULL;
 }
 
 /* The result of a norm or a wide product carries the rounding of all that came before it anyway. */
@@ -350,10 +381,29 @@ static bool ends_precision(const Node *node)
     return false;
 }
 
+/* The distance from 1 matters only back to the node that makes it, such as a Sigmoid. Any other
+ * reason reaches further, and so prevails. */
+static void note_precise(Study *study, const Value *value, const char *why)
+{
+    if (why != is_kept_off_one || !study->precise[value->id])
+        study->precise[value->id] = why;
+}
+
 static void pass_precision_back(Study *study, const Value *value, const Value *source)
 {
     if (value && is_float(source) && study->precise[value->id])
-        study->precise[source->id] = study->precise[value->id];
+        note_precise(study, source, study->precise[value->id]);
+}
+
+/* Why every digit of a node's results counts, as far as the node can keep them; or NULL. */
+static const char *why_results_are_precise(const Study *study, const Node *node)
+{
+    const char *why = NULL;
+    for (int i = 0; i < node->output_count && !ends_precision(node); i++)
+        if (output(node, i) && study->precise[output(node, i)->id] &&
+            (!why || why == is_kept_off_one))
+            why = study->precise[output(node, i)->id];
+    return why == is_kept_off_one && op_is(node->op, MULTIPLIES | CONVOLVES) ? NULL : why;
 }
 
 static void sweep_backwards(Study *study, Nodes nodes)
@@ -364,14 +414,18 @@ static void sweep_backwards(Study *study, Nodes nodes)
             each_handover(study, node, pass_precision_back);
             continue;
         }
-        const char *inherited = NULL;
-        for (int i = 0; i < node->output_count && !ends_precision(node); i++)
-            if (output(node, i) && study->precise[output(node, i)->id])
-                inherited = study->precise[output(node, i)->id];
+        const char *inherited = why_results_are_precise(study, node);
+        bool hands_back = inherited && !(inherited == is_kept_off_one && bounds_result(node));
         for (int i = 0; i < node->input_count; i++) {
-            const char *why = inherited ? inherited : why_precise(node, i);
-            if (why && is_float(input(node, i)) && !(node->op == OP_CastLike && i == 1))
-                study->demands[node->id] = study->precise[input(node, i)->id] = why;
+            const char *why = why_precise(study, node, i);
+            if (!is_float(input(node, i)) || (node->op == OP_CastLike && i == 1))
+                continue;
+            if (why) {
+                note_precise(study, input(node, i), why);
+                study->demands[node->id] = why;
+            }
+            if (hands_back)
+                note_precise(study, input(node, i), inherited);
         }
         if (inherited)
             study->demands[node->id] = inherited;
@@ -385,13 +439,33 @@ static void note_if_wide(const Study *study, const Value *value, const char **wi
     Extremes stored = study->extremes[value->id];
     if (study->precise[value->id])
         wide[value->id] = study->precise[value->id];
-    else if (!stored.is_mask_fill &&
+    else if (!stored.may_stand_in &&
              (overflows(study, stored.largest) || underflows(study, stored.largest)))
         wide[value->id] = "its values are too large or too small";
     else if (is_out_of_range(study, size_of(study, value)))
         wide[value->id] = size_of(study, value).is_count
                               ? "it holds integers that were cast to float"
-                              : "constant factors take it out of range";
+                              : "factors take it out of range";
+}
+
+/* By value id: whether it may outgrow a stand-in that is saturated to f16. */
+static const bool *find_large(Rewriter *rw, const Study *study)
+{
+    bool *is_large = NEW(rw->arena, bool, rw->model->value_count);
+    for (uint32_t id = 0; id < rw->model->value_count; id++)
+        is_large[id] = study->extremes[id].largest > 0
+                           ? study->extremes[id].largest > F16_HEADROOM
+                           : study->sizes[id].scale > F16_HEADROOM || study->sizes[id].is_unbounded;
+    return is_large;
+}
+
+static void sweep(Study *study, const Model *model, Nodes nodes)
+{
+    /* The second round sees what a loop carries from one of its rounds to the next. */
+    for (int round = 0; round < (model->graph->next ? 2 : 1); round++) {
+        sweep_forwards(study, nodes);
+        sweep_backwards(study, nodes);
+    }
 }
 
 bool study_numbers(Rewriter *rw, const Decoder *decoder, Nodes nodes, Dtype dtype, Numbers *numbers)
@@ -407,18 +481,19 @@ bool study_numbers(Rewriter *rw, const Decoder *decoder, Nodes nodes, Dtype dtyp
                          .wide = NEW(rw->arena, const char *, model->value_count)};
     if (dtype == F32)
         return true;
-    if (!survey_constants(rw, study.extremes, &numbers->stand_ins))
+    if (!survey_constants(rw, study.extremes))
         return false;
+    numbers->stand_ins = study.stand_ins = find_stand_ins(rw, decoder, nodes, study.extremes);
     study.amplifies = find_amplifiers(rw, nodes, study.extremes);
     /* A caller who goes on feeding f32 may go on masking with its lowest number. */
     EACH (value, model->graph->inputs)
-        if (rw->settings->keeps_io_types && (*value)->type.dtype == F32 && is_additive_mask(*value))
+        if (rw->settings->keeps_io_types && (*value)->type.dtype == F32 &&
+            is_additive_mask(study.stand_ins, *value))
             study.sizes[(*value)->id] = count;
-    /* The second round sees what a loop carries from one of its rounds to the next. */
-    for (int round = 0; round < (model->graph->next ? 2 : 1); round++) {
-        sweep_forwards(&study, nodes);
-        sweep_backwards(&study, nodes);
-    }
+    sweep(&study, model, nodes);
+    /* A stand-in that turns out to be a number makes other values large in its turn. */
+    while (dtype == F16 && drop_outgrown_stand_ins(study.stand_ins, find_large(rw, &study)))
+        sweep(&study, model, nodes);
     EACH (value, model->graph->inputs)
         note_if_wide(&study, *value, numbers->wide);
     EACH (value, model->graph->initializers)

@@ -7,12 +7,13 @@
 #pragma once
 
 #include "analysis/decoder.h"
+#include "dtype/stand_ins.h"
 #include "engine/rewriter.h"
 
 typedef struct Numbers {
-    const char **demands; /* by node id: why it must compute in f32, or NULL */
-    const char **wide;    /* by value id: why it must be handed over in f32, or NULL */
-    Values stand_ins;     /* for infinity, that the new type does not hold */
+    const char **demands;      /* by node id: why it must compute in f32, or NULL */
+    const char **wide;         /* by value id: why it must be handed over in f32, or NULL */
+    const StandIns *stand_ins; /* NULL for f32, which needs none */
 } Numbers;
 
 /* `nodes` has all nodes in order, those of a subgraph before its owner. */
