@@ -27,6 +27,15 @@ static bool has_kernel_at(const Rewriter *rw, Judge *judge, const Node *node, in
     return judge_types_at(judge, node, opset).native_since <= rw->settings->target.version;
 }
 
+/* Whether a node would lose the target's own kernel, or the last that any provider has. */
+static bool loses_kernel(const Rewriter *rw, Judge *judge, const Node *node, int64_t from,
+                         int64_t to)
+{
+    return (has_kernel_at(rw, judge, node, from) && !has_kernel_at(rw, judge, node, to)) ||
+           (judge_types_at(judge, node, from).since != NEVER &&
+            judge_types_at(judge, node, to).since == NEVER);
+}
+
 static int64_t newest_opset_of(Version version)
 {
     Releases releases = known_releases();
@@ -62,7 +71,7 @@ static int64_t opset_for_bf16(const Rewriter *rw, Judge *judge)
     EACH_GRAPH (graph, rw->model)
         EACH_NODE (node, graph)
             if (best > least && is_onnx_domain(node->domain) &&
-                has_kernel_at(rw, judge, node, least) && !has_kernel_at(rw, judge, node, best))
+                loses_kernel(rw, judge, node, least, best))
                 return least;
     return best;
 }
