@@ -17,9 +17,9 @@ def exporter(name):
 
 
 def sample():
-    """Every third export of each exporter. scripts/sweep.sh takes them all."""
+    """Every fifth export of each exporter. scripts/sweep.sh takes them all."""
     groups = groupby(sorted(EXPORTS, key=exporter), exporter)
-    return [name for _, names in groups for name in list(names)[::3]]
+    return [name for _, names in groups for name in list(names)[::5]]
 
 
 def test_archive_is_whole():
