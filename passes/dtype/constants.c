@@ -10,7 +10,6 @@ enum { CHUNK = 1 << 14, SAMPLED_ELEMENTS = 1 << 18 };
 
 /* From here on a constant may be what a mask is filled with. Old exports use 1e4. */
 #define SMALLEST_FILL 4096.0
-#define SMALLEST_NORMAL_F16 0x1p-14
 
 const Tensor *stored_floats(const Value *value)
 {
@@ -76,7 +75,7 @@ static bool scan_tensor(Rewriter *rw, const Value *value, Scan *scan)
                    .asked = rw->settings->dtype};
     for (int64_t done = 0; ok && done < count; done += CHUNK) {
         double largest = scan->extremes.largest;
-        bool is_usual = largest >= SMALLEST_NORMAL_F16 && largest < SMALLEST_FILL;
+        bool is_usual = largest >= F16_SMALLEST_NORMAL && largest < SMALLEST_FILL;
         if (done >= SAMPLED_ELEMENTS && is_usual && !reads_all)
             break;
         Box box = tensor_box(flat);

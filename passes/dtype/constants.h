@@ -3,6 +3,8 @@
 
 #include "engine/rewriter.h"
 
+#define F16_SMALLEST_NORMAL 0x1p-14
+
 /* No real quantity is this large. As a factor, only the end of f32's range is beyond doubt. */
 #define NO_BOUND 1e30
 #define NO_BOUND_AS_FACTOR 1e38

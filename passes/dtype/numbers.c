@@ -16,7 +16,6 @@ enum { LARGE_MATRIX = 1 << 16 /* elements */, FARTHEST = 8 /* nodes */ };
 
 /* A usual activation can be scaled by this much, up or down, and still fit f16. */
 #define F16_HEADROOM 4096.0
-#define F16_SMALLEST_NORMAL 0x1p-14
 
 /* What is known of a value's size. */
 typedef struct Size {

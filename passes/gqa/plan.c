@@ -25,7 +25,7 @@ typedef struct Planner {
 /* True if what the attention gives for padded tokens can reach no real token. */
 static bool check_padding_is_ignored(Planner *planner, const Attention *attention, Error *why)
 {
-    const Decoder *decoder = planner->masks.decoder;
+    const Decoder *decoder = &planner->decoder;
     /* Only the first call has padding, and a call of one token starts with a real one. */
     if (!decoder->mask || dim_is(decoder->sizes[ROLE_SEQUENCE], 1))
         return true;

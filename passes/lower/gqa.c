@@ -6,11 +6,9 @@
 
 #include <math.h>
 
-/* A layer that reads another's cache passes keys and values of no tokens. */
 static bool appends(const Node *gqa)
 {
-    const Type *keys = &input(gqa, GQA_KEY)->type;
-    return keys->rank != 3 || !dim_is(keys->dims[1], 0);
+    return !gqa_form(gqa).shares_cache;
 }
 
 static Value *as_vector(Rewriter *rw, Value *lengths)

@@ -13,7 +13,7 @@
 #include <fnmatch.h>
 #include <math.h>
 
-enum { INT8_ACTIVATIONS = 4, LONGEST_ROW = 1 << 20, GEMM_OF_ANY_RANK = 29 };
+enum { LONGEST_ROW = 1 << 20, GEMM_OF_ANY_RANK = 29 };
 
 static bool mark_if_matching(const char *glob, const char *name, Value *weight)
 {

@@ -3,7 +3,7 @@
 #include "analysis/shapes.h"
 #include "base/text.h"
 
-enum { WIDEST_USUAL_HEAD = 256, LARGEST_USUAL_BLOCK = 128, INT8_ACTIVATIONS = 4 };
+enum { WIDEST_USUAL_HEAD = 256, LARGEST_USUAL_BLOCK = 128 };
 enum { USUAL_HEAD_MULTIPLE = 8, LAYER_NORM_OPSET = 17 };
 
 static void need_if(Needs *needs, bool condition, Capability capability)

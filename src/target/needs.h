@@ -29,6 +29,8 @@ typedef struct GqaForm {
 GqaForm gqa_form(const Node *gqa);
 Needs gqa_needs(GqaForm form);
 
+enum { INT8_ACTIVATIONS = 4 }; /* as an accuracy_level */
+
 typedef struct NbitsForm {
     Dtype dtype;
     int64_t inputs, block;

@@ -42,6 +42,12 @@ static bool has_working_body(const Schema *schema, const Binding *binding, int64
     return has_kernel(CPU_KERNELS, noise, &(Binding){{binding->types[0]}}, release);
 }
 
+static bool fits_schema(Question question, const Schema *schema, Binding *binding, Error *why)
+{
+    return question.checks_form ? conforms(schema, question.node, binding, why)
+                                : has_types(schema, question.node, binding, why);
+}
+
 static Placement place(const Judge *judge, Question question, Schemas history, Version release,
                        Error *why)
 {
@@ -54,8 +60,7 @@ static Placement place(const Judge *judge, Question question, Schemas history, V
         error_set(why, "lacks %s", node->type);
         return node->function ? STAND_IN : NOWHERE;
     }
-    if ((question.checks_form && !has_form(schema, node, &fault)) ||
-        !has_types(schema, node, &binding, &fault)) {
+    if (!fits_schema(question, schema, &binding, &fault)) {
         error_set(why, "refuses this %s (%s)", node->type, fault.message);
         return INVALID;
     }
@@ -139,8 +144,7 @@ static Verdict ask(Judge *judge, Question question)
         Error why;
         const Schema *schema = schema_in_force(
             schemas_of(question.node->domain, question.node->type), question.opset, UNRELEASED);
-        if (schema && (!question.checks_form || has_form(schema, question.node, &why)) &&
-            has_types(schema, question.node, &(Binding){0}, &why))
+        if (schema && fits_schema(question, schema, &(Binding){0}, &why))
             verdict = (Verdict){.lacking = NO_CAPABILITY, .is_only_standard = true};
     }
     if (provider->is_any_runtime)

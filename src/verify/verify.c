@@ -53,7 +53,7 @@ static void derive_tolerance(const Subject subjects[2], Verification *verificati
                 quantized[side] += weight_bits(node) < INT32_MAX;
                 has_quantizers |= equals(node->type, "DynamicQuantizeLinear");
                 rounds_activations[side] |=
-                    node->op == OP_MatMulNBits && attr_int(node, "accuracy_level", 0) == 4;
+                    node->op == OP_MatMulNBits && nbits_form(node).rounds_activations;
             }
         }
     }
