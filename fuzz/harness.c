@@ -1,6 +1,6 @@
 #include "harness.h"
 
-#include "base/path.h"
+#include "os/path.h"
 #include "cli/commands.h"
 #include "io/locations.h"
 #include "io/read.h"

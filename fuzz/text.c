@@ -4,7 +4,7 @@
 
 #include "../tests/unit/text.h"
 #include "ir/op.h"
-#include "weights/dtype.h"
+#include "abi/dtype.h"
 
 #include <ctype.h>
 #include <stdlib.h>

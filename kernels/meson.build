@@ -19,7 +19,7 @@ endforeach
 # All that runs without ONNX Runtime and without CUDA.
 host_kernels = declare_dependency(
   link_with: static_library(
-    'host_kernels', 'cpu/cpu.c', 'cpu/router.c', 'cuda/plan.c', '../src/weights/format.c',
+    'host_kernels', 'cpu/cpu.c', 'cpu/router.c', 'cuda/plan.c', '../src/abi/format.c',
     c_args: kernel_args, link_with: matmuls, kwargs: hidden,
   ),
   compile_args: kernel_args,

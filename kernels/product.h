@@ -1,8 +1,8 @@
 /* One call of an operator, after its checks: y[m, n] = x[m, k] @ weight^T * factor + bias. */
 #pragma once
 
-#include "weights/dtype.h"
-#include "weights/panel.h"
+#include "abi/dtype.h"
+#include "abi/panel.h"
 
 typedef struct Product {
     const Format *format; /* NULL for a router, whose bias and result are f32 */

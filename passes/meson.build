@@ -1,17 +1,3 @@
 sources += files(
-  'activations.c',
-  'expose_weights.c',
-  'fold_initializers.c',
-  'fp8_cache.c',
-  'last_token.c',
-  'norms.c',
-  'pack_qkv.c',
   'pipeline.c',
-  'qk_norm.c',
-  'share_weights.c',
-  'skip_norm.c',
-  'split_k.c',
-  'static_cache.c',
-  'transposed_matmul.c',
-  'unflatten_gemm.c',
 )

@@ -34,7 +34,7 @@ if [[ ${1-} == --tests ]] && ! cmp -s tests/requirements.txt .venv/requirements.
     cp tests/requirements.txt .venv/
 fi
 
-# The build needs no ONNX Runtime header. With one, a test checks src/ort/api.h against it.
+# The build needs no ONNX Runtime header. With one, a test checks src/abi/ort_api.h against it.
 if [[ ${1-} == --tests && ! -d .deps ]] && command -v micromamba >/dev/null; then
     micromamba create --yes --quiet --prefix "$PWD/.deps" --channel conda-forge 'onnxruntime-cpp=1.24.*=*cpu*'
 fi

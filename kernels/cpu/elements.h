@@ -1,8 +1,8 @@
 /* Single elements of activations, which need not be aligned. */
 #pragma once
 
-#include "weights/dtype.h"
-#include "weights/half.h"
+#include "abi/dtype.h"
+#include "abi/half.h"
 
 static inline float load_float(Dtype dtype, const void *elements, int64_t index)
 {

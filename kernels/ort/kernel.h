@@ -1,8 +1,8 @@
 /* A node of one of our operators in a session. A result is NULL or the runtime's status. */
 #pragma once
 
-#include "ort/api.h"
-#include "ort/custom_op.h"
+#include "abi/ort_api.h"
+#include "abi/ort_custom_op.h"
 #include "product.h"
 
 enum { INPUT_X, INPUT_WEIGHT, INPUT_BIAS, INPUTS };

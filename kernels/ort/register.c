@@ -1,5 +1,5 @@
 /* The library's one entry point, and its table of operators. */
-#include "ir/op.h"
+#include "abi/domain.h"
 #include "ort/kernel.h"
 
 #include <stdlib.h>

@@ -1,8 +1,8 @@
 /* Values that are known before the model runs, outright or from the sizes of its inputs. */
-#include "clean_up/rules.h"
+#include "passes/clean_up/rules.h"
 
-#include "analysis/evaluate.h"
-#include "analysis/shapes.h"
+#include "eval/evaluate.h"
+#include "shapes/infer.h"
 
 #include <math.h>
 

@@ -1,7 +1,7 @@
 /* Nodes that do nothing, and pairs that one node can stand for. */
-#include "clean_up/rules.h"
+#include "passes/clean_up/rules.h"
 
-#include "analysis/shapes.h"
+#include "shapes/infer.h"
 
 static bool is_scalar(const Value *value, double number)
 {

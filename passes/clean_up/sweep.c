@@ -1,10 +1,10 @@
 /* Clean-up is one sweep. Each node is typed again when its inputs are final, so what one rule
  * uncovers, the next node sees at once. */
-#include "clean_up/rules.h"
+#include "passes/clean_up/rules.h"
 
-#include "analysis/shapes.h"
+#include "shapes/infer.h"
 #include "base/text.h"
-#include "passes.h"
+#include "passes/passes.h"
 
 static bool merge_constant(Rewriter *rw, Value *value)
 {

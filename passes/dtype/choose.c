@@ -1,15 +1,15 @@
 /* A node gets the new type unless the user, its schema, the target's kernels or its numbers say
  * otherwise. Masks and angles are set up in f32 and cast once, where they meet the activations. */
-#include "dtype/choose.h"
+#include "passes/dtype/choose.h"
 
-#include "analysis/evaluate.h"
-#include "analysis/projection.h"
-#include "analysis/router.h"
+#include "eval/evaluate.h"
+#include "model/projection.h"
+#include "model/router.h"
 #include "base/text.h"
-#include "dtype/constants.h"
-#include "dtype/numbers.h"
-#include "dtype/stand_ins.h"
-#include "lower/lowerings.h"
+#include "passes/dtype/constants.h"
+#include "passes/dtype/numbers.h"
+#include "passes/dtype/stand_ins.h"
+#include "passes/lower/lowerings.h"
 
 typedef struct Chooser {
     Rewriter *rw;

@@ -1,7 +1,7 @@
 /* Decides which nodes and which of the model's inputs and outputs get the type of --dtype. */
 #pragma once
 
-#include "dtype/retype.h"
+#include "passes/dtype/retype.h"
 #include "target/support.h"
 
 typedef struct Choice {

@@ -1,6 +1,6 @@
-#include "dtype/codes.h"
+#include "passes/dtype/codes.h"
 
-#include "analysis/evaluate.h"
+#include "eval/evaluate.h"
 #include "weights/convert.h"
 
 #include <math.h>

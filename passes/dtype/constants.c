@@ -1,6 +1,6 @@
-#include "dtype/constants.h"
+#include "passes/dtype/constants.h"
 
-#include "dtype/retype.h"
+#include "passes/dtype/retype.h"
 #include "weights/convert.h"
 #include "weights/rearrange.h"
 

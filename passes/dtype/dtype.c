@@ -1,9 +1,9 @@
 /* --dtype: choose.c decides, retype.c converts, and this file says what stayed. */
-#include "passes.h"
+#include "passes/passes.h"
 
-#include "analysis/decoder.h"
+#include "attention/decoder.h"
 #include "base/text.h"
-#include "dtype/choose.h"
+#include "passes/dtype/choose.h"
 #include "engine/build.h"
 #include "engine/opset.h"
 

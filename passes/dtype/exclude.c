@@ -1,5 +1,5 @@
 /* --dtype-exclude. Nodes are marked before any pass renames them. */
-#include "passes.h"
+#include "passes/passes.h"
 
 #include <fnmatch.h>
 

@@ -1,6 +1,6 @@
-#include "dtype/flags.h"
+#include "passes/dtype/flags.h"
 
-#include "analysis/evaluate.h"
+#include "eval/evaluate.h"
 #include "base/text.h"
 
 #include <string.h>

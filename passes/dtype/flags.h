@@ -1,8 +1,8 @@
 /* Which values hold only zeros and ones, and so select what they multiply without scaling it. */
 #pragma once
 
-#include "analysis/decoder.h"
-#include "dtype/constants.h"
+#include "attention/decoder.h"
+#include "passes/dtype/constants.h"
 
 /* Whether the graph shows it, or they come from an integer mask. `extremes` is by value id. */
 bool holds_flags(const Decoder *decoder, const Extremes *extremes, const Value *value);

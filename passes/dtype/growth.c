@@ -1,7 +1,7 @@
-#include "dtype/growth.h"
+#include "passes/dtype/growth.h"
 
-#include "analysis/projection.h"
-#include "dtype/norms.h"
+#include "model/projection.h"
+#include "passes/dtype/norms.h"
 
 #include <math.h>
 

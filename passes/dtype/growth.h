@@ -6,7 +6,7 @@
  * arises, so the last projection of every feed-forward block is suspect. */
 #pragma once
 
-#include "dtype/constants.h"
+#include "passes/dtype/constants.h"
 
 /* By node id. `nodes` is in order, and `extremes` is by value id. */
 const bool *find_amplifiers(Rewriter *rw, Nodes nodes, const Extremes *extremes);

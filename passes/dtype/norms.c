@@ -1,6 +1,6 @@
-#include "dtype/norms.h"
+#include "passes/dtype/norms.h"
 
-#include "analysis/evaluate.h"
+#include "eval/evaluate.h"
 
 #include <string.h>
 

@@ -1,13 +1,13 @@
-#include "dtype/numbers.h"
+#include "passes/dtype/numbers.h"
 
-#include "analysis/evaluate.h"
+#include "eval/evaluate.h"
 #include "base/text.h"
-#include "dtype/codes.h"
-#include "dtype/constants.h"
-#include "dtype/flags.h"
-#include "dtype/growth.h"
-#include "dtype/norms.h"
-#include "dtype/retype.h"
+#include "passes/dtype/codes.h"
+#include "passes/dtype/constants.h"
+#include "passes/dtype/flags.h"
+#include "passes/dtype/growth.h"
+#include "passes/dtype/norms.h"
+#include "passes/dtype/retype.h"
 #include "weights/convert.h"
 
 #include <math.h>

@@ -6,8 +6,8 @@
  * digit counts, such as an angle. */
 #pragma once
 
-#include "analysis/decoder.h"
-#include "dtype/stand_ins.h"
+#include "attention/decoder.h"
+#include "passes/dtype/stand_ins.h"
 #include "engine/rewriter.h"
 
 typedef struct Numbers {

@@ -1,7 +1,7 @@
-#include "dtype/retype.h"
+#include "passes/dtype/retype.h"
 
-#include "analysis/element_types.h"
-#include "analysis/shapes.h"
+#include "shapes/element_types.h"
+#include "shapes/infer.h"
 #include "base/text.h"
 #include "engine/build.h"
 #include "weights/convert.h"

@@ -1,9 +1,9 @@
-#include "dtype/stand_ins.h"
+#include "passes/dtype/stand_ins.h"
 
-#include "analysis/evaluate.h"
+#include "eval/evaluate.h"
 #include "base/text.h"
-#include "dtype/flags.h"
-#include "dtype/retype.h"
+#include "passes/dtype/flags.h"
+#include "passes/dtype/retype.h"
 #include "engine/build.h"
 #include "weights/convert.h"
 

@@ -3,8 +3,8 @@
  * for the next. */
 #pragma once
 
-#include "analysis/decoder.h"
-#include "dtype/constants.h"
+#include "attention/decoder.h"
+#include "passes/dtype/constants.h"
 
 typedef struct StandIns StandIns;
 

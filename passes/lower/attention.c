@@ -1,7 +1,7 @@
 /* Lowers the standard's Attention. */
-#include "lower/core.h"
-#include "lower/layout.h"
-#include "lower/lowerings.h"
+#include "passes/lower/core.h"
+#include "passes/lower/layout.h"
+#include "passes/lower/lowerings.h"
 #include "weights/convert.h"
 
 #include <math.h>

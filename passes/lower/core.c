@@ -1,7 +1,7 @@
-#include "lower/core.h"
+#include "passes/lower/core.h"
 
-#include "analysis/shapes.h"
-#include "lower/layout.h"
+#include "shapes/infer.h"
+#include "passes/lower/layout.h"
 #include "weights/convert.h"
 
 #include <math.h>

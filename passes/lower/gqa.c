@@ -1,8 +1,8 @@
 /* Lowers GroupQueryAttention, as far as the target needs. */
 #include "base/text.h"
-#include "lower/core.h"
-#include "lower/layout.h"
-#include "lower/lowerings.h"
+#include "passes/lower/core.h"
+#include "passes/lower/layout.h"
+#include "passes/lower/lowerings.h"
 
 #include <math.h>
 

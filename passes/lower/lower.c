@@ -1,13 +1,13 @@
 /* Spells out whatever the capability table says that the target lacks. */
-#include "lower/lowerings.h"
+#include "passes/lower/lowerings.h"
 
-#include "analysis/decoder.h"
+#include "attention/decoder.h"
 #include "base/text.h"
-#include "dtype/retype.h"
+#include "passes/dtype/retype.h"
 #include "engine/opset.h"
 #include "ir/classify.h"
 #include "ir/inline.h"
-#include "passes.h"
+#include "passes/passes.h"
 
 enum {
     SLICE_OPSET = 11,

@@ -2,7 +2,7 @@
  * or else changes nothing and says what it cannot express. */
 #pragma once
 
-#include "analysis/shapes.h"
+#include "shapes/infer.h"
 #include "engine/build.h"
 #include "target/support.h"
 

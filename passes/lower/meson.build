@@ -4,7 +4,7 @@ sources += files(
   'gqa.c',
   'lower.c',
   'quantized.c',
-  'rotation.c',
+  'rope.c',
   'scatter.c',
   'simple.c',
   'unread_inputs.c',

@@ -1,8 +1,8 @@
 /* ONNX Runtime's quantized operators as DequantizeLinear of the same bytes. */
-#include "lower/lowerings.h"
+#include "passes/lower/lowerings.h"
 
-#include "analysis/projection.h"
-#include "weights/panel.h"
+#include "model/projection.h"
+#include "abi/panel.h"
 #include "weights/rearrange.h"
 
 #include <string.h>

@@ -1,7 +1,7 @@
 /* Lowers TensorScatter to ScatterElements. */
 #include "base/text.h"
-#include "lower/layout.h"
-#include "lower/lowerings.h"
+#include "passes/lower/layout.h"
+#include "passes/lower/lowerings.h"
 
 Value *emit_scatter(Rewriter *rw, Value *cache, Value *fresh, Value *slots, int axis)
 {

@@ -1,5 +1,5 @@
 /* Lowerings of norms, activations, quantizers and FusedMatMul. */
-#include "lower/lowerings.h"
+#include "passes/lower/lowerings.h"
 
 #include "base/text.h"
 

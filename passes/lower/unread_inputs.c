@@ -1,5 +1,5 @@
 /* For a provider that mixes up its inputs if one of them is not read. */
-#include "passes.h"
+#include "passes/passes.h"
 
 #include "engine/build.h"
 

@@ -1,9 +1,9 @@
 /* Products whose weights are quantized already. They are never quantized again, which would add
  * one error to another. */
-#include "quantize/steps.h"
+#include "passes/quantize/steps.h"
 
 #include "base/text.h"
-#include "weights/panel.h"
+#include "abi/panel.h"
 #include "weights/rearrange.h"
 
 #include <inttypes.h>

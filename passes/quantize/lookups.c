@@ -1,6 +1,6 @@
 /* Tied embeddings: the table that the head multiplies by is stored once, and looked up by
  * GatherBlockQuantized. */
-#include "quantize/steps.h"
+#include "passes/quantize/steps.h"
 
 #include "base/text.h"
 #include "weights/compare.h"

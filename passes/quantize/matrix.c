@@ -1,6 +1,6 @@
-#include "quantize/matrix.h"
+#include "passes/quantize/matrix.h"
 
-#include "analysis/call.h"
+#include "shapes/call.h"
 #include "weights/convert.h"
 #include "weights/rearrange.h"
 #include "weights/reshape.h"

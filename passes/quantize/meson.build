@@ -1,5 +1,6 @@
 sources += files(
   'existing.c',
+  'expose_weights.c',
   'lookups.c',
   'matrix.c',
   'quantize.c',

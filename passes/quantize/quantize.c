@@ -1,11 +1,11 @@
 /* --quantize: weights only, in blocks along the inputs. It makes ONNX Runtime's own operators;
  * split-k may take those over, and where the target lacks one, the lower pass turns it into
  * DequantizeLinear. */
-#include "passes.h"
+#include "passes/passes.h"
 
-#include "analysis/projection.h"
-#include "analysis/router.h"
-#include "quantize/steps.h"
+#include "model/projection.h"
+#include "model/router.h"
+#include "passes/quantize/steps.h"
 #include "target/needs.h"
 #include "weights/compare.h"
 #include "weights/rearrange.h"

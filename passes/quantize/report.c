@@ -1,5 +1,5 @@
 /* Saying what stays in float, and why. */
-#include "quantize/steps.h"
+#include "passes/quantize/steps.h"
 
 #include "base/text.h"
 #include "target/needs.h"

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "engine/build.h"
-#include "quantize/matrix.h"
+#include "passes/quantize/matrix.h"
 
 /* A quantized weight in the graph. */
 typedef struct Stored {

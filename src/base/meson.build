@@ -4,7 +4,5 @@ sources += files(
   'error.c',
   'json.c',
   'map.c',
-  'os.c',
-  'path.c',
   'text.c',
 )

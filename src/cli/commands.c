@@ -1,12 +1,12 @@
 #include "cli/commands.h"
 
-#include "analysis/decoder.h"
-#include "base/os.h"
+#include "attention/decoder.h"
+#include "os/file.h"
 #include "cli/console.h"
 #include "cli/hint.h"
 #include "io/read.h"
-#include "io/write.h"
-#include "passes.h"
+#include "files/write.h"
+#include "passes/passes.h"
 #include "target/file.h"
 
 #include <unistd.h>

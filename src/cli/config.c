@@ -1,7 +1,7 @@
 #include "cli/config.h"
 
 #include "base/json.h"
-#include "base/path.h"
+#include "os/path.h"
 
 #include <math.h>
 #include <unistd.h>

@@ -1,6 +1,6 @@
 #include "cli/hint.h"
 
-#include "io/folder.h"
+#include "files/folder.h"
 
 void hint_at_model(const char *path, Error *err)
 {

@@ -2,7 +2,7 @@
 #include "cli/commands.h"
 
 #include "cli/console.h"
-#include "io/print.h"
+#include "ir/print.h"
 #include "report/inspection.h"
 #include "target/support.h"
 

@@ -3,7 +3,7 @@
 
 #include "base/text.h"
 #include "cli/console.h"
-#include "passes.h"
+#include "passes/passes.h"
 #include "report/phrases.h"
 #include "target/file.h"
 

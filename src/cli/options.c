@@ -2,7 +2,7 @@
 
 #include "base/text.h"
 #include "cli/config.h"
-#include "passes.h"
+#include "passes/passes.h"
 
 #include <getopt.h>
 #include <inttypes.h>

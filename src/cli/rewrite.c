@@ -1,15 +1,15 @@
 /* rewrite [OPTIONS] MODEL.onnx */
 #include "cli/commands.h"
 
-#include "base/path.h"
+#include "os/path.h"
 #include "base/text.h"
 #include "cli/config.h"
 #include "cli/console.h"
 #include "cli/side_file.h"
 #include "cli/targeting.h"
 #include "engine/audit.h"
-#include "io/write.h"
-#include "passes.h"
+#include "files/write.h"
+#include "passes/passes.h"
 #include "report/changes.h"
 #include "report/findings.h"
 #include "report/html.h"

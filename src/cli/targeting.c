@@ -1,7 +1,7 @@
 #include "cli/targeting.h"
 
 #include "base/text.h"
-#include "passes.h"
+#include "passes/passes.h"
 #include "target/needs.h"
 
 typedef struct Wish {

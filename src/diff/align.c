@@ -1,10 +1,10 @@
 #include "diff/align.h"
 
-#include "analysis/call.h"
-#include "analysis/shapes.h"
+#include "shapes/call.h"
+#include "shapes/infer.h"
 #include "base/text.h"
-#include "io/print.h"
-#include "weights/half.h"
+#include "ir/print.h"
+#include "abi/half.h"
 
 #include <inttypes.h>
 

@@ -1,9 +1,9 @@
 /* Gathers the nodes that differ into changes, and counts each change's repeats. */
 #include "diff/align.h"
 
-#include "analysis/layering.h"
+#include "survey/layer_numbers.h"
 #include "base/text.h"
-#include "io/print.h"
+#include "ir/print.h"
 
 #include <ctype.h>
 

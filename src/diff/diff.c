@@ -3,7 +3,7 @@
 #include "base/text.h"
 #include "diff/align.h"
 #include "diff/interface.h"
-#include "io/print.h"
+#include "ir/print.h"
 
 static void add_to_both(Arena *arena, Diff *diff, const char *what)
 {

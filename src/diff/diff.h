@@ -1,7 +1,7 @@
 /* What differs between two models, ready to print. All text in it is printable. */
 #pragma once
 
-#include "io/equal.h"
+#include "diff/unmodelled.h"
 
 enum { BEFORE, AFTER, SIDES };
 

@@ -1,8 +1,8 @@
 #include "diff/interface.h"
 
 #include "base/text.h"
-#include "io/equal.h"
-#include "io/print.h"
+#include "diff/unmodelled.h"
+#include "ir/print.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

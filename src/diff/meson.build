@@ -4,5 +4,6 @@ sources += files(
   'changes.c',
   'diff.c',
   'interface.c',
+  'unmodelled.c',
   'weights.c',
 )

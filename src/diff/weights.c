@@ -3,7 +3,7 @@
 #include "diff/catalog.h"
 
 #include "base/text.h"
-#include "io/print.h"
+#include "ir/print.h"
 
 typedef struct Fates {
     Alignment *alignment;

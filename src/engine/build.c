@@ -1,6 +1,6 @@
 #include "engine/build.h"
 
-#include "analysis/shapes.h"
+#include "shapes/infer.h"
 #include "ir/key.h"
 
 #include <inttypes.h>

@@ -2,7 +2,7 @@
  * Within a pass, asking twice for the same node or small constant gives the same value. */
 #pragma once
 
-#include "analysis/call.h"
+#include "shapes/call.h"
 #include "engine/rewriter.h"
 
 #include <string.h>

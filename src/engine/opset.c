@@ -1,6 +1,6 @@
 #include "engine/opset.h"
 
-#include "analysis/decoder.h"
+#include "attention/decoder.h"
 #include "engine/upgrades.h"
 #include "ir/inline.h"
 #include "target/support.h"

@@ -1,6 +1,6 @@
 #include "engine/pattern.h"
 
-#include "analysis/call.h"
+#include "shapes/call.h"
 
 #include <assert.h>
 #include <math.h>

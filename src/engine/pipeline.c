@@ -1,6 +1,6 @@
 #include "engine/pipeline.h"
 
-#include "analysis/decoder.h"
+#include "attention/decoder.h"
 #include "base/text.h"
 
 #include <inttypes.h>

@@ -4,7 +4,7 @@
 #include "engine/ledger.h"
 #include "ir/edit.h"
 #include "target/needs.h"
-#include "weights/quantize.h"
+#include "quant/quantize.h"
 
 typedef struct Settings {
     Target target;

@@ -3,7 +3,7 @@
  * type, as opaque ones must be upgraded too. */
 #include "engine/upgrades.h"
 
-#include "analysis/shapes.h"
+#include "shapes/infer.h"
 #include "base/text.h"
 #include "engine/build.h"
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "io/wire.h"
-#include "weights/source.h"
+#include "os/source.h"
 
 typedef struct Cursor {
     const Source *source;

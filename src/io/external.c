@@ -1,6 +1,6 @@
 #include "io/external.h"
 
-#include "base/path.h"
+#include "os/path.h"
 #include "base/text.h"
 
 #include <errno.h>

@@ -1,7 +1,7 @@
 /* Refuses a model that is too large to hold, before any memory is spent on it. */
 #pragma once
 
-#include "weights/source.h"
+#include "os/source.h"
 
 /* Both count through subgraphs and functions. A field costs two bytes in the file and up to some
  * hundred in memory, so the file's size bounds neither. A tensor's elements are not counted. */

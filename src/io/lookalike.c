@@ -1,6 +1,6 @@
 #include "io/lookalike.h"
 
-#include "base/path.h"
+#include "os/path.h"
 
 #include <fnmatch.h>
 #include <string.h>

@@ -32,7 +32,7 @@ typedef struct Declaration {
     Dtype item_dtype; /* of the tensors in a sequence or an optional */
 } Declaration;
 
-/* A type as analysis/shapes.h inferred it. */
+/* A type as shapes/infer.h inferred it. */
 typedef struct Type {
     Dtype dtype; /* NO_DTYPE if it is not a tensor, or not known */
     int rank;
@@ -159,7 +159,7 @@ struct Model {
     VEC(Opset) opsets;
     VEC(Function) functions;
     Model *library; /* holds the functions' bodies, apart from the graphs that passes walk */
-    Map call_types; /* see analysis/shapes.c */
+    Map call_types; /* see shapes/infer.c */
     bool is_trainable;
     VEC(Source *) sources; /* the model file, then its data files */
     Tensors stored;        /* every tensor in the file; see io/wire.h */

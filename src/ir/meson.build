@@ -8,4 +8,5 @@ sources += files(
   'ir.c',
   'key.c',
   'op.c',
+  'print.c',
 )

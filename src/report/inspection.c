@@ -2,7 +2,7 @@
 
 #include "base/text.h"
 #include "diff/interface.h"
-#include "io/print.h"
+#include "ir/print.h"
 
 #include <inttypes.h>
 

@@ -1,8 +1,8 @@
 /* What a model is, for people and for programs. */
 #pragma once
 
-#include "analysis/inventory.h"
-#include "analysis/outline.h"
+#include "survey/inventory.h"
+#include "survey/outline.h"
 #include "report/phrases.h"
 #include "target/table.h"
 

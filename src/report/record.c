@@ -2,7 +2,7 @@
 
 #include "report/changes.h"
 #include "report/findings.h"
-#include "weights/quantize.h"
+#include "quant/quantize.h"
 
 static void add_refusals(cJSON *parent, const char *key, Refusals refusals)
 {

@@ -3,7 +3,7 @@
 #include "base/map.h"
 #include "base/text.h"
 #include "report/phrases.h"
-#include "weights/quantize.h"
+#include "quant/quantize.h"
 
 static const char how_to_register[] =
     "\nThe result loads only with librewrite_ops.so. A build has it in build/kernels, and after "

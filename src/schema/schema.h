@@ -4,10 +4,10 @@
 #pragma once
 
 #include "schema/release.h"
-#include "weights/dtype.h"
+#include "abi/domain.h"
+#include "abi/dtype.h"
 
 #define MS_DOMAIN "com.microsoft"
-#define OWN_DOMAIN "rewrite" /* of librewrite_ops.so */
 
 bool is_onnx_domain(const char *domain);
 

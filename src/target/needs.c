@@ -1,6 +1,6 @@
 #include "target/needs.h"
 
-#include "analysis/shapes.h"
+#include "shapes/infer.h"
 #include "base/text.h"
 
 enum { WIDEST_USUAL_HEAD = 256, LARGEST_USUAL_BLOCK = 128 };

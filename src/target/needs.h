@@ -4,7 +4,7 @@
 
 #include "ir/ir.h"
 #include "target/table.h"
-#include "weights/format.h"
+#include "abi/format.h"
 
 typedef struct Needs {
     Dtype dtype;

@@ -1,6 +1,6 @@
 #include "weights/convert.h"
 
-#include "weights/half.h"
+#include "abi/half.h"
 #include "weights/x86.h"
 
 #include <float.h>

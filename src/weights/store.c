@@ -1,7 +1,7 @@
 #include "weights/store.h"
 
 #include "base/map.h"
-#include "base/os.h"
+#include "os/file.h"
 #include "weights/family.h"
 
 #include <errno.h>

@@ -3,8 +3,8 @@
  * never change, and live in the arena that made them. */
 #pragma once
 
-#include "weights/dtype.h"
-#include "weights/source.h"
+#include "abi/dtype.h"
+#include "os/source.h"
 
 /* Tensors of a higher rank, or with elements smaller than a byte, can only be copied. */
 enum { MAX_RANK = 8 };

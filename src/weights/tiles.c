@@ -1,6 +1,6 @@
 #include "weights/tiles.h"
 
-#include "base/os.h"
+#include "os/file.h"
 
 #include <pthread.h>
 #include <stdint.h>

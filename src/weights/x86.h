@@ -2,7 +2,7 @@
  * may be called only if x86_has_avx2(). */
 #pragma once
 
-#include "weights/grid.h"
+#include "quant/grid.h"
 
 #include <stdbool.h>
 
@@ -20,7 +20,7 @@ enum { X86_LANES = 8 };
 void x86_widen_f16(float *out, const uint16_t *in, size_t count);
 void x86_narrow_f16(uint16_t *out, const float *in, size_t count);
 
-/* See weights/grid.h. */
+/* See quant/grid.h. */
 double x86_choose_grids(Blocks *blocks, float smallest_scale);
 float x86_round_to_grids(const Blocks *blocks, uint8_t *codes);
 

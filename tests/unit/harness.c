@@ -1,8 +1,8 @@
 #include "harness.h"
 
-#include "base/path.h"
+#include "os/path.h"
 #include "base/text.h"
-#include "io/print.h"
+#include "ir/print.h"
 #include "io/read.h"
 #include "text.h"
 

@@ -1,6 +1,6 @@
 /* Compiles only if our declarations of ONNX Runtime's tables agree with the official ones. */
-#include "ort/api.h"
-#include "ort/custom_op.h"
+#include "abi/ort_api.h"
+#include "abi/ort_custom_op.h"
 
 #include <assert.h>
 

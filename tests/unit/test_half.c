@@ -1,6 +1,6 @@
 #include "harness.h"
 
-#include "weights/half.h"
+#include "abi/half.h"
 
 enum { SIGN = 0x8000 };
 

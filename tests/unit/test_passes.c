@@ -16,14 +16,14 @@
 #include "harness.h"
 
 #include "base/buffer.h"
-#include "base/path.h"
+#include "os/path.h"
 #include "base/text.h"
 #include "cli/config.h"
 #include "cli/targeting.h"
 #include "engine/audit.h"
 #include "io/read.h"
-#include "io/write.h"
-#include "passes.h"
+#include "files/write.h"
+#include "passes/passes.h"
 
 #include <glob.h>
 #include <stdio.h>

@@ -1,6 +1,6 @@
 #include "harness.h"
 
-#include "analysis/decoder.h"
+#include "attention/decoder.h"
 #include "engine/pattern.h"
 
 /* A rewriter at the node that makes y. */

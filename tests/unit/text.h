@@ -1,4 +1,4 @@
-/* ONNX text, as io/print.h writes it, with `#` comments. Elements of the 16-bit float types are
+/* ONNX text, as ir/print.h writes it, with `#` comments. Elements of the 16-bit float types are
  * numbers here, as they are there, and not bit patterns. Where elements were left out, as `{...}`,
  * some are made up. */
 #pragma once

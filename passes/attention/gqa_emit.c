@@ -1,0 +1,180 @@
+/* Builds the GroupQueryAttention that a plan describes. */
+#include "passes/attention/gqa_plan.h"
+
+#include "attention/mask.h"
+#include "shapes/infer.h"
+#include "passes/passes.h"
+
+/* A feed as [batch, new, heads * size]. */
+static Value *emit_feed(Rewriter *rw, const Decoder *decoder, const Feed *feed, Heads heads,
+                        Dtype dtype)
+{
+    Dim batch = decoder->sizes[ROLE_BATCH], sequence = decoder->sizes[ROLE_SEQUENCE];
+    Value *x = feed->source;
+    if (feed->head_size) {
+        x = emit_reshape(
+            rw, x,
+            DIMS(batch, dim_of(feed->width / feed->head_size), sequence, dim_of(feed->head_size)));
+        x = emit_transpose(rw, x, INTS(0, 2, 1, 3));
+    }
+    x = emit_reshape(rw, x, DIMS(batch, sequence, dim_of(feed->width)));
+
+    Int64s columns = {feed->columns, (size_t)(heads.count * heads.size)};
+    bool is_range = true;
+    EACH (column, columns)
+        is_range &= *column - *columns.at == column - columns.at;
+    if (is_range)
+        return emit_cast(
+            rw, emit_slice(rw, x, 2, *columns.at, *columns.at + (int64_t)columns.count), dtype);
+    Value *indices = emit_ints(rw, columns);
+    return emit_cast(rw, emit(rw, OP_Gather, IN(x, indices), ATTRS(INT(axis, 2))), dtype);
+}
+
+/* The slot of each row's last token, and the length of the longest row.
+ *
+ * In the first call every slot is declared real. Padding comes last, so no real token sees it, and
+ * later tokens overwrite it. Declared as padding, those slots would come out as NaN on some
+ * runtimes, which would spread in a layer that is not fused. */
+static void emit_lengths(Rewriter *rw, const Decoder *decoder, Value **last_slots, Value **total)
+{
+    Value *lengths;
+    if (decoder->mask) {
+        Value *mask = emit_cast(rw, decoder->mask, I64);
+        Value *real = emit_on_axes(rw, OP_ReduceSum, mask, INTS(1), ATTRS(INT(keepdims, 0)));
+        Value *sequence = emit_sizes(rw, DIMS(decoder->sizes[ROLE_SEQUENCE]));
+        lengths = emit(rw, OP_Max, IN(real, sequence), NO_ATTRS);
+        *total = emit_size_of(rw, decoder->mask, 1);
+    } else {
+        *total = emit_size(rw, total_length(decoder));
+        Value *batch = emit_sizes(rw, DIMS(decoder->sizes[ROLE_BATCH]));
+        lengths = emit(rw, OP_Expand, IN(*total, batch), NO_ATTRS);
+    }
+    Value *one = emit_scalar(rw, I64, 1);
+    *last_slots = emit_cast(rw, emit(rw, OP_Sub, IN(lengths, one), NO_ATTRS), I32);
+    *total = emit_cast(rw, *total, I32);
+}
+
+static Value *emit_table(Rewriter *rw, const char *name, const Tensor *table, Value *stored)
+{
+    if (stored)
+        return stored;
+    void **slot = map_slot(&rw->shared, &table, sizeof(const Tensor *));
+    return *slot ? *slot : (*slot = emit_weight(rw, name, table));
+}
+
+static Attrs attrs_of(Rewriter *rw, const Plan *plan)
+{
+    const Layer *layer = &plan->layer;
+    double softcap = layer->attention->softcap;
+    Attrs attrs = {0};
+    PUSH(rw->arena, &attrs, (Attr)INT(num_heads, layer->query_heads.count));
+    PUSH(rw->arena, &attrs, (Attr)INT(kv_num_heads, layer->cache_heads.count));
+    PUSH(rw->arena, &attrs, (Attr)FLOAT(scale, layer->scale * plan->query.scale));
+    if (softcap != 0)
+        PUSH(rw->arena, &attrs, (Attr)FLOAT(softcap, softcap));
+    if (plan->window)
+        PUSH(rw->arena, &attrs, (Attr)INT(local_window_size, plan->window));
+    if (plan->tables) {
+        PUSH(rw->arena, &attrs, (Attr)INT(do_rotary, 1));
+        PUSH(rw->arena, &attrs, (Attr)INT(rotary_interleaved, plan->query.rotation.interleaved));
+    }
+    return attrs;
+}
+
+/* From [batch, new, heads * size] to the old result's layout. Clean-up cancels this against the
+ * nodes that turn it back. */
+static Value *emit_result(Rewriter *rw, const Decoder *decoder, Value *x, Heads heads,
+                          const Value *old)
+{
+    if (!heads.by_token) {
+        x = emit_reshape(rw, x,
+                         DIMS(decoder->sizes[ROLE_BATCH], decoder->sizes[ROLE_SEQUENCE],
+                              dim_of(heads.count), dim_of(heads.size)));
+        x = emit_transpose(rw, x, INTS(0, 2, 1, 3));
+        x = emit_reshape(rw, x, (Dims){(Dim *)old->type.dims, (size_t)old->type.rank});
+    }
+    return x;
+}
+
+/* Some exporters zero the result of a token that sees nothing: where(empty, 0, result). If that
+ * could stand among the masks, it spares all real tokens, and goes with the attention. */
+static Value *result_to_replace(Rewriter *rw, const Decoder *decoder, const Layer *layer)
+{
+    Value *result = output(layer->attention->mix, 0);
+    const Node *where = sole_reader(result);
+    double fill;
+    if (!where || where->op != OP_Where || where->graph != result->graph ||
+        input(where, 2) != result || !scalar_of(input(where, 1), &fill) || fill != 0 ||
+        !has_shape(result, 4,
+                   (Dim[]){decoder->sizes[ROLE_BATCH], dim_of(layer->query_heads.count),
+                           decoder->sizes[ROLE_SEQUENCE], dim_of(layer->query_heads.size)}) ||
+        !dim_is(last_dim(input(where, 0)), 1) || !same_shape(output(where, 0), result))
+        return result;
+    Attention guarded = *layer->attention;
+    guarded.masks.capacity = guarded.masks.count; /* so that PUSH copies them */
+    PUSH(rw->arena, &guarded.masks, (MaskTerm){input(where, 0), MASK_HIDES, .weight = 1});
+
+    void **checker = map_name_slot(&rw->shared, "mask checker");
+    if (!*checker)
+        *checker =
+            arena_copy(rw->arena, &(MaskChecker){decoder, {rw->arena}, rw->settings->max_seq_len},
+                       1, sizeof(MaskChecker));
+    int64_t window;
+    return check_mask(*checker, &guarded, layer->query_heads.count, &window, &(Error){""})
+               ? output(where, 0)
+               : result;
+}
+
+Node *emit_plan(Rewriter *rw, const Decoder *decoder, const Plan *plan)
+{
+    const Layer *layer = &plan->layer;
+    const Tables *tables = plan->tables;
+    Value *in[GQA_INPUTS] = {
+        [GQA_PAST_KEY] = layer->keys.past, [GQA_PAST_VALUE] = layer->values.past};
+    rw->root = rw->model->graph->first;
+    rw->scope = "lengths/";
+    emit_lengths(rw, decoder, &in[GQA_LAST_SLOTS], &in[GQA_TOTAL]);
+    rw->scope = NULL;
+
+    rw->root = layer->attention->mix;
+    Value *old = result_to_replace(rw, decoder, layer);
+    in[GQA_QUERY] = emit_feed(rw, decoder, &plan->query, layer->query_heads, layer->dtype);
+    in[GQA_KEY] = emit_feed(rw, decoder, &plan->key, layer->cache_heads, layer->dtype);
+    in[GQA_VALUE] = emit_feed(rw, decoder, &plan->value, layer->cache_heads, layer->dtype);
+    /* No position_ids: the rotation is relative, so slot numbers serve. */
+    if (tables) {
+        in[GQA_COS] = emit_table(rw, "rotary_cos", tables->cos, tables->stored_cos);
+        in[GQA_SIN] = emit_table(rw, "rotary_sin", tables->sin, tables->stored_sin);
+    }
+    if (layer->sinks)
+        in[GQA_SINK] = emit_weight(rw, "sinks", layer->sinks);
+    Node *gqa =
+        emit_node(rw, OP_GroupQueryAttention, (Values){in, GQA_INPUTS}, attrs_of(rw, plan), 0x7);
+
+    Value *result = emit_cast(rw, output(gqa, 0), old->type.dtype);
+    result = emit_result(rw, decoder, result, layer->query_heads, old);
+    replace(layer->keys.present, output(gqa, 1));
+    replace(layer->values.present, output(gqa, 2));
+    replace(old, result);
+    return gqa;
+}
+
+/* ONNX Runtime takes a GroupQueryAttention for a packed one if it cannot infer the rank of the
+ * values. It then gives the result another width, and refuses the model. */
+static bool declare_values(Rewriter *rw)
+{
+    static const DeclaredDim any[] = {{-1}, {-1}, {-1}};
+    Value *values = rw->root->op == OP_GroupQueryAttention ? input(rw->root, GQA_VALUE) : NULL;
+    if (!values || !values->producer || !values->type.dtype ||
+        (values->described && values->described->rank != UNKNOWN_RANK))
+        return false;
+    Declaration declared = {values->type.dtype, COUNT(any), any};
+    values->described = arena_copy(&rw->model->arena, &declared, 1, sizeof declared);
+    return false; /* nothing is rewritten */
+}
+
+bool declare_attention_values(Rewriter *rw)
+{
+    apply_rule(rw, declare_values);
+    return true;
+}

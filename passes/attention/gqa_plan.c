@@ -1,0 +1,273 @@
+/* Decides, for each attention, whether GroupQueryAttention computes the same on the target. */
+#include "passes/attention/gqa_plan.h"
+
+#include "attention/mask.h"
+#include "attention/mixing.h"
+#include "shapes/infer.h"
+#include "base/text.h"
+#include "passes/passes.h"
+#include "weights/compare.h"
+
+#include <inttypes.h>
+
+/* The kernels refuse other sizes, and only when they first run. */
+enum { HEAD_MULTIPLE = 8, ROTARY_MULTIPLE = 16 };
+
+typedef struct Planner {
+    Rewriter *rw;
+    Decoder decoder;
+    MaskChecker masks;
+    const Node *const *mixers; /* NULL until they are needed */
+    TableMaker tables;
+    bool failed; /* to read a table */
+} Planner;
+
+/* True if what the attention gives for padded tokens can reach no real token. */
+static bool check_padding_is_ignored(Planner *planner, const Attention *attention, Error *why)
+{
+    const Decoder *decoder = &planner->decoder;
+    /* Only the first call has padding, and a call of one token starts with a real one. */
+    if (!decoder->mask || dim_is(decoder->sizes[ROLE_SEQUENCE], 1))
+        return true;
+    if (!planner->mixers)
+        planner->mixers = find_mixers(decoder, planner->rw->arena);
+    const Node *mixer = planner->mixers[attention->mix->id];
+    return !mixer || fail(why,
+                          "its results for padding would change, and %s '%s' may mix them into "
+                          "real tokens without a mask",
+                          mixer->type, node_label(mixer));
+}
+
+static bool find_feeds(Planner *planner, Plan *plan, unsigned rotation)
+{
+    const Layer *layer = &plan->layer;
+    const Decoder *decoder = &planner->decoder;
+    Arena *arena = planner->rw->arena;
+    return find_feed(decoder, layer->attention->query, layer->query_heads, layer->dtype,
+                     MAY_SCALE | rotation, arena, &plan->query) &&
+           find_feed(decoder, layer->keys.fresh, layer->cache_heads, layer->dtype, rotation, arena,
+                     &plan->key);
+}
+
+static bool are_equal(Planner *planner, const Tables *a, const Tables *b)
+{
+    bool cos = false, sin = false;
+    Rewriter *rw = planner->rw;
+    const Workers *workers = &rw->settings->workers;
+    if (b && a->origin == b->origin)
+        planner->failed |= !tensors_equal(a->cos, b->cos, workers, &cos, rw->err) ||
+                           !tensors_equal(a->sin, b->sin, workers, &sin, rw->err);
+    return cos && sin;
+}
+
+/* The tables for the rotation that both feeds have, or NULL with the reason. */
+static const Tables *tables_for(Planner *planner, const Plan *plan, Error *why)
+{
+    const Rotation *query = &plan->query.rotation, *key = &plan->key.rotation;
+    const Target *target = &planner->rw->settings->target;
+    Dtype dtype = plan->layer.dtype;
+    if (!target_can(target, CAN_GQA_ROTARY, dtype) && !planner->rw->settings->wants_static_cache) {
+        error_set(why, "%s does not rotate inside GroupQueryAttention", target->provider->name);
+        return NULL;
+    }
+    if (plan->layer.query_heads.size % ROTARY_MULTIPLE || 2 * query->pairs % ROTARY_MULTIPLE) {
+        error_set(why, "the head size or the rotated width is not a multiple of %d",
+                  ROTARY_MULTIPLE);
+        return NULL;
+    }
+    bool alike = query->pairs == key->pairs && query->interleaved == key->interleaved;
+    const Tables *tables = alike ? make_tables(&planner->tables, query, dtype, why) : NULL;
+    if (!alike ||
+        (tables && !are_equal(planner, tables, make_tables(&planner->tables, key, dtype, why)))) {
+        error_set(why, "queries and keys are rotated differently");
+        return NULL;
+    }
+    if (tables && target->provider->largest_tensor &&
+        tables->cos->size > target->provider->largest_tensor) {
+        error_set(why, "its table would be too large for %s", target->provider->name);
+        return NULL;
+    }
+    return tables;
+}
+
+static bool plan_feeds(Planner *planner, Plan *plan)
+{
+    const Layer *layer = &plan->layer;
+    Rewriter *rw = planner->rw;
+    bool found = find_feeds(planner, plan, MAY_ROTATE);
+    Error why;
+    if (found && (plan->query.rotation.pairs || plan->key.rotation.pairs) &&
+        !(plan->tables = tables_for(planner, plan, &why))) {
+        add_remark(rw, "the rotation stays outside GroupQueryAttention: %s", why.message);
+        found = find_feeds(planner, plan, 0);
+    }
+    if (!found || !find_feed(&planner->decoder, layer->values.fresh, layer->cache_heads,
+                             layer->dtype, 0, rw->arena, &plan->value))
+        return decline(rw, "the shapes of its new queries, keys and values could not be inferred");
+    return true;
+}
+
+/* A static cache is built as this operator, which is lowered again where the target lacks it. */
+static bool has_gqa_for(Rewriter *rw, GqaForm form)
+{
+    if (rw->settings->wants_static_cache || supports_all(rw, gqa_needs(form)))
+        return true;
+    const Refusal *refusal = &rw->tally->left.at[rw->tally->left.count - 1];
+    /* Where the cause is not this model's own, the user has most likely named the wrong target. */
+    Needs plain = gqa_needs((GqaForm){.dtype = form.dtype, .takes_padding = form.takes_padding});
+    if (provider_since(rw->settings->target.provider, CAN_GQA, NO_DTYPE) != NEVER &&
+        !target_has_all(&rw->settings->target, plain))
+        add_warning(rw->ledger, "attention is not fused: %s%s%s", refusal->reason,
+                    refusal->help ? "; try " : "", refusal->help ? refusal->help : "");
+    else if (form.cache_grows &&
+             !target_can(&rw->settings->target, CAN_GQA_GROWING_CACHE, form.dtype))
+        suggest(rw, "--features static-cache");
+    return false;
+}
+
+static bool target_takes(Rewriter *rw, const Decoder *decoder, const Plan *plan)
+{
+    const Layer *layer = &plan->layer;
+    GqaForm form = {.dtype = layer->dtype,
+                    .head_size = layer->query_heads.size,
+                    .has_window = plan->window != 0,
+                    .has_softcap = layer->attention->softcap != 0,
+                    .has_sinks = layer->sinks,
+                    .cache_grows = true,
+                    .takes_padding = decoder->mask};
+    if (!has_gqa_for(rw, form))
+        return false;
+    return layer->query_heads.size % HEAD_MULTIPLE == 0 ||
+           decline(rw, "the head size %" PRId64 " is not a multiple of %d", layer->query_heads.size,
+                   HEAD_MULTIPLE);
+}
+
+/* The operator would compute the products in the cache's type. */
+static bool may_absorb(Rewriter *rw, const Attention *attention, Dtype dtype)
+{
+    const Node *parts[] = {attention->product, attention->node, attention->mix};
+    for (size_t i = 0; i < COUNT(parts); i++)
+        if (parts[i] && parts[i]->keeps_dtype && output(parts[i], 0)->type.dtype != dtype)
+            return decline(rw, "--dtype-exclude keeps %s '%s' in %s", parts[i]->type,
+                           node_label(parts[i]), dtype_name(output(parts[i], 0)->type.dtype));
+    return true;
+}
+
+static bool plan_layer(Planner *planner, const Attention *attention, Plan *plan)
+{
+    Rewriter *rw = planner->rw;
+    const Decoder *decoder = &planner->decoder;
+    if (attention->node->op == OP_GroupQueryAttention)
+        return has_gqa_for(rw, (GqaForm){.dtype = attention->query->type.dtype}) &&
+               already_done(rw);
+    if (attention->node->graph->owner) {
+        decline(rw, "it is inside a branch or loop, whose other paths would not understand the "
+                    "fused cache");
+        return suggest(rw, "an export that is not merged (Optimum: --no-post-process)");
+    }
+    if (attention->obstacle)
+        return decline(rw, "%s", attention->obstacle);
+    if (!decoder->caches.count)
+        return decline(rw, "the model has no key/value cache of shape [batch, heads, past, size] "
+                           "among its inputs");
+    if (!decoder->tokens)
+        return decline(rw,
+                       "no input holds token ids [batch, new] or embeddings [batch, new, width]");
+    if (decoder->mask && dim_is_number(last_dim(decoder->mask)))
+        return decline(rw, "the mask '%s' has a fixed width", decoder->mask->name);
+    Error why;
+    if (!find_layer(decoder, attention, rw->arena, &plan->layer, &why) ||
+        !check_mask(&planner->masks, attention, plan->layer.query_heads.count, &plan->window,
+                    &why) ||
+        !check_padding_is_ignored(planner, attention, &why))
+        return decline(rw, "%s", why.message);
+    return may_absorb(rw, attention, plan->layer.dtype) && target_takes(rw, decoder, plan) &&
+           plan_feeds(planner, plan);
+}
+
+/* A call may reach attention through other functions, so any call that takes a cache counts. */
+static void decline_functions(Rewriter *rw, const Decoder *decoder)
+{
+    EACH_NODE (node, rw->model->graph) {
+        bool takes_cache = false;
+        for (int i = 0; i < node->input_count; i++)
+            takes_cache |=
+                input(node, i) && input(node, i)->as_input && input(node, i)->type.rank == 4;
+        rw->root = node;
+        const Function *function = function_called_by(node);
+        if (function && (function->attends || (takes_cache && !decoder->attentions.count &&
+                                               model_attends_in_functions(rw->model)))) {
+            decline(rw, "its attention is inside the local function '%s'", node->type);
+            suggest(rw, "inlining first, with onnx.inliner.inline_local_functions");
+        }
+    }
+}
+
+static void note_assumptions(Rewriter *rw, const Decoder *decoder, const Plan *plan)
+{
+    Ledger *ledger = rw->ledger;
+    const Tables *tables = plan->tables;
+    if (decoder->mask && rw->settings->pads_right)
+        add_assumption(ledger, "right-padding", "Rows are padded on the right (--padding right).");
+    if (decoder->mask)
+        add_assumption(ledger, "padding-first-call",
+                       "The mask is 0 or 1, and only the first call has padding.");
+    if (decoder->mask || tables)
+        add_assumption(ledger, "cache-fed-back",
+                       "The cache is fed back as it came out; its rows are compacted.");
+    if (tables && decoder->positions)
+        add_assumption(ledger, "consecutive-positions",
+                       "The positions of a row's real tokens are consecutive.");
+    if (!dim_is(decoder->sizes[ROLE_BATCH], 1))
+        add_assumption(
+            ledger, "batch-continuation",
+            "Several new tokens on a non-empty past need batch 1; the runtime refuses more.");
+    if (tables && !tables->stored_cos)
+        add_assumption(ledger, "max-seq-len",
+                       "The context is at most %" PRId64 " tokens (--max-seq-len).",
+                       tables->cos->dims[0]);
+    if (decoder->mask && (plan->window || (tables && tables->origin == FROM_SLOTS)))
+        add_assumption(ledger, "mid-row-padding",
+                       "Padding in mid-row no longer counts towards a window, or towards positions "
+                       "that the graph derives.");
+}
+
+bool fuse_attention(Rewriter *rw)
+{
+    Planner planner = {rw, find_decoder(rw->model, rw->arena)};
+    Decoder *decoder = &planner.decoder;
+    planner.masks = (MaskChecker){decoder, {rw->arena}, rw->settings->max_seq_len};
+    planner.tables =
+        (TableMaker){decoder, &rw->model->arena, rw->settings->max_seq_len, {rw->arena}};
+    decline_functions(rw, decoder);
+    if (decoder->tokens)
+        assume_calling_convention(rw->model, decoder);
+
+    VEC(Plan) plans = {0};
+    EACH (attention, decoder->attentions) {
+        Plan plan = {0};
+        rw->root = attention->node;
+        rw->layer = (int)(attention - decoder->attentions.at);
+        bool fuses = plan_layer(&planner, attention, &plan);
+        if (planner.failed)
+            return false;
+        if (!fuses)
+            continue;
+        if (plan.tables && !plan.tables->stored_cos && rw->settings->max_seq_len_trouble)
+            return fail(rw->err, "%s; mend it, or give --max-seq-len",
+                        rw->settings->max_seq_len_trouble->message);
+        note_assumptions(rw, decoder, &plan);
+        PUSH(rw->arena, &plans, plan);
+    }
+    /* Last first, since a plan may name the result of an earlier layer. */
+    for (size_t i = plans.count; i--; rw->tally->taken++) {
+        Node *gqa = emit_plan(rw, decoder, &plans.at[i]);
+        if (decoder->mask && !rw->settings->pads_right && !dim_is(decoder->sizes[ROLE_SEQUENCE], 1))
+            PUSH(&rw->model->arena, &rw->maskless.nodes, gqa);
+    }
+    rw->maskless =
+        (Maskless){rw->maskless.nodes, decoder->tokens, decoder->mask, decoder->positions};
+    if (!plans.count)
+        infer_shapes(rw->model);
+    return true;
+}

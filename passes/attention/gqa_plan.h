@@ -1,0 +1,16 @@
+/* The gqa pass plans every layer before it changes any. */
+#pragma once
+
+#include "attention/layer.h"
+#include "attention/rope.h"
+#include "engine/build.h"
+
+typedef struct Plan {
+    Layer layer;
+    Feed query, key, value;
+    int64_t window;       /* 0 for none */
+    const Tables *tables; /* NULL unless GroupQueryAttention rotates */
+} Plan;
+
+/* Replaces the planned layer. The model must be typed by assume_calling_convention(). */
+Node *emit_plan(Rewriter *rw, const Decoder *decoder, const Plan *plan);

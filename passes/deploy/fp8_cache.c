@@ -1,0 +1,115 @@
+/* The cache holds clamp(x / scale, -448, 448) as E4M3, with one scale for each layer's keys and one
+ * for its values. */
+#include "passes/passes.h"
+
+#include "attention/decoder.h"
+#include "base/json.h"
+#include "engine/build.h"
+#include "engine/opset.h"
+
+#include <float.h>
+
+enum { FP8_OPSET = 19 };
+
+static bool read_list(const Json *json, const char *key, size_t count, double *scales, Error *err)
+{
+    const cJSON *section = json_get(json->root, "scales"), *list = json_get(section, key);
+    if (!cJSON_IsArray(list))
+        return json_fail(json,
+                         list      ? list
+                         : section ? section
+                                   : json->root,
+                         err, "needs {\"scales\": {\"%s\": [...]}}", key);
+    if ((size_t)cJSON_GetArraySize(list) != count)
+        return json_fail(json, list, err, "has %d scales, but the model has %zu layers",
+                         cJSON_GetArraySize(list), count);
+    for (const cJSON *item = list->child; item; item = item->next, scales++) {
+        *scales = cJSON_GetNumberValue(item);
+        if (!(*scales >= FLT_MIN && *scales <= FLT_MAX))
+            return json_fail(json, item, err, "may hold only positive numbers");
+    }
+    return true;
+}
+
+/* All keys' scales, then all values'. */
+static bool read_scales(Rewriter *rw, size_t layers, double *scales)
+{
+    for (size_t i = 0; i < 2 * layers; i++)
+        scales[i] = 1;
+    if (!rw->settings->scale_file)
+        return true;
+    Json json;
+    bool ok = json_read(&json, rw->settings->scale_file, rw->err) &&
+              read_list(&json, "k_scales", layers, scales, rw->err) &&
+              read_list(&json, "v_scales", layers, scales + layers, rw->err);
+    json_free(&json);
+    return ok;
+}
+
+static bool can_quantize(Rewriter *rw, bool *is_measured)
+{
+    const Node *gqa = rw->root;
+    if (gqa->op != OP_GroupQueryAttention)
+        return decline(rw, "its attention is not a GroupQueryAttention");
+    if (input(gqa, GQA_KEY_SCALE))
+        return already_done(rw);
+    for (int i = 0; i < 2; i++) {
+        const Value *past = input(gqa, GQA_PAST_KEY + i), *present = output(gqa, 1 + i);
+        if (!past || !past->as_input || past->tensor || sole_reader(past) != gqa || !present ||
+            !is_graph_output(present) || present->uses->next)
+            return decline(rw, "its cache is not an input and an output that nothing else reads");
+        *is_measured |= past->uses->next != NULL;
+    }
+    GqaForm form = gqa_form(gqa);
+    form.has_fp8_cache = true;
+    return supports(rw, CAN_FP8_CACHE, form.dtype) && supports_all(rw, gqa_needs(form));
+}
+
+static void quantize_layer(Rewriter *rw, const double scales[2])
+{
+    Node *gqa = rw->root;
+    for (int i = 0; i < 2; i++) {
+        Arena *arena = &rw->model->arena;
+        const float *scale = arena_copy(arena, &(float){(float)scales[i]}, 1, sizeof(float));
+        set_input(gqa, GQA_KEY_SCALE + i,
+                  emit_weight(rw, i ? "v_scale" : "k_scale",
+                              tensor_in_memory(arena, F32, 1, (int64_t[]){1}, scale)));
+        declare_dtype(input(gqa, GQA_PAST_KEY + i), F8E4M3);
+        declare_dtype(output(gqa, 1 + i), F8E4M3);
+    }
+    set_attr(gqa, (Attr)TEXT(k_quant_type, "PER_TENSOR"));
+    set_attr(gqa, (Attr)TEXT(v_quant_type, "PER_TENSOR"));
+    set_attr(gqa, (Attr)INT(kv_cache_bit_width, 8));
+    rw->tally->taken++;
+}
+
+bool quantize_cache(Rewriter *rw)
+{
+    Attentions attentions = find_decoder(rw->model, rw->arena).attentions;
+    double *scales = NEW(rw->arena, double, 2 * attentions.count);
+    if (!read_scales(rw, attentions.count, scales))
+        return false;
+    bool is_measured = false;
+    for (size_t i = 0; i < attentions.count; i++) {
+        rw->root = attentions.at[i].node;
+        rw->layer = (int)i;
+        if (can_quantize(rw, &is_measured))
+            quantize_layer(rw, (double[]){scales[i], scales[attentions.count + i]});
+    }
+    if (rw->tally->left.count)
+        add_warning(rw->ledger, "fp8-kv-cache leaves %zu of %zu layers: %s", rw->tally->left.count,
+                    attentions.count, rw->tally->left.at[0].reason);
+    if (rw->tally->taken && !rw->settings->scale_file)
+        add_warning(rw->ledger, "fp8-kv-cache uses scales of 1.0, so keys and values beyond 448 "
+                                "are clipped; give calibrated ones with --kv-cache-scale-file");
+    /* ONNX Runtime 1.30 does not copy a quantized past into a separate present. */
+
+    if (rw->tally->taken)
+        add_assumption(rw->ledger, "cache-in-place",
+                       "Each present is bound to its past's memory; otherwise an fp8 cache is lost "
+                       "between calls, with no error.");
+    if (rw->tally->taken && !rw->settings->wants_static_cache)
+        add_warning(rw->ledger, "an fp8 cache gives wrong results unless it is updated in place; "
+                                "add static-cache, or bind each present to its past");
+    return !is_measured || raise_opset(rw, FP8_OPSET);
+}

@@ -1,0 +1,6 @@
+sources += files(
+  'activations.c',
+  'norms.c',
+  'skip_norm.c',
+  'unflatten_gemm.c',
+)

@@ -1,0 +1,74 @@
+#include "passes/passes.h"
+
+#include "shapes/infer.h"
+#include "engine/build.h"
+
+static bool is_weight_over(const Value *vector, const Value *x)
+{
+    return constant_of(vector) && vector->type.rank == 1 && vector->type.dtype == x->type.dtype &&
+           dim_equal(last_dim(vector), last_dim(x));
+}
+
+/* Some kernels give NaN for a mean far above the spread. A skip-norm with that fault is made only
+ * where the plain norm has it too, or on demand, as the runtime's own optimizer does always. */
+static bool keeps_large_means(Rewriter *rw, Dtype dtype)
+{
+    return rely_on(rw, CAN_SKIP_NORM_LARGE_MEAN, dtype) || rw->is_required ||
+           !target_can(&rw->settings->target, CAN_NORM_LARGE_MEAN, dtype) ||
+           supports(rw, CAN_SKIP_NORM_LARGE_MEAN, dtype);
+}
+
+/* sum = x + skip; norm(sum, scale)  =>  y, sum = SkipNorm(x, skip, scale) */
+static bool fuse_skip_norm(Rewriter *rw)
+{
+    Node *norm = rw->root;
+    if (!op_is(norm->op, NORMALIZES))
+        return false;
+    if (*op_domain(norm->op))
+        return already_done(rw);
+    Value *sum = input(norm, 0), *scale = input(norm, 1), *bias = input(norm, 2);
+    Node *add = made_by(sum, OP_Add);
+    /* Adding a constant is a projection's bias, not a residual. */
+    if (!add || add->graph != norm->graph || constant_of(input(add, 0)) ||
+        constant_of(input(add, 1)))
+        return false;
+    Value *x = input(add, 0), *skip = input(add, 1);
+    int rank = sum->type.rank;
+    if (!same_shape(x, skip) || (rank != 2 && rank != 3))
+        return decline(rw,
+                       "the operands of Add '%s' are not known to have one shape, of rank 2 or 3",
+                       node_label(add));
+    if (axis_of((Call){norm}, -1) != rank - 1 || !is_weight_over(scale, x) ||
+        (bias && !is_weight_over(bias, x)))
+        return decline(
+            rw, "it is not over the last axis alone, with constant weights of the input's type");
+    if (is_used(output(norm, 1)) || is_used(output(norm, 2)) ||
+        attr_int(norm, "stash_type", F32) != F32)
+        return decline(rw, "its statistics are read, or are not f32");
+    Dtype dtype = x->type.dtype;
+    if (!gains_from(rw, CAN_SKIP_NORM, dtype) ||
+        (norm->op == OP_LayerNormalization && !keeps_large_means(rw, dtype)))
+        return false;
+
+    bool keeps_sum = sum->uses->next;
+    Op op = norm->op == OP_LayerNormalization ? OP_SkipLayerNormalization
+                                              : OP_SkipSimplifiedLayerNormalization;
+    Node *fused = emit_node(rw, op, IN(x, skip, scale, bias),
+                            ATTRS(FLOAT(epsilon, attr_float(norm, "epsilon", 1e-5F))),
+                            1 | (unsigned)keeps_sum << SKIP_NORM_SUM);
+    replace(output(norm, 0), output(fused, 0));
+    return !keeps_sum || replace(sum, output(fused, SKIP_NORM_SUM));
+}
+
+bool fuse_skip_norms(Rewriter *rw)
+{
+    apply_rule(rw, fuse_skip_norm);
+    return true;
+}
+
+/* Later passes may show that the operands of more sums have one shape. */
+bool retry_skip_norms(Rewriter *rw)
+{
+    retry_rule(rw, fuse_skip_norm);
+    return true;
+}

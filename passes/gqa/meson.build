@@ -1,5 +1,0 @@
-sources += files(
-  'emit.c',
-  'padding.c',
-  'plan.c',
-)

@@ -1,0 +1,5 @@
+sources += files(
+  'router.c',
+  'router_respell.c',
+  'split_k.c',
+)

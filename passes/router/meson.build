@@ -1,4 +1,0 @@
-sources += files(
-  'respell.c',
-  'take.c',
-)

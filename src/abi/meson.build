@@ -1,0 +1,4 @@
+sources += files(
+  'dtype.c',
+  'format.c',
+)

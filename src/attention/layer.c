@@ -1,0 +1,217 @@
+#include "attention/layer.h"
+
+#include "shapes/call.h"
+#include "attention/program.h"
+#include "shapes/infer.h"
+
+#include <math.h>
+
+enum { MOST_HEADS = 4096, LARGEST_HEAD = 4096 };
+
+static bool contains(Values values, const Value *value)
+{
+    EACH (each, values)
+        if (*each == value)
+            return true;
+    return false;
+}
+
+/* Nothing but the nodes that give `inner` values, and `last`, may read the elements of those. */
+static bool check_private(Values inner, const Node *last, const Value *may_be_output, Error *why)
+{
+    EACH (value, inner) {
+        EACH_USE (use, *value) {
+            const Node *node = use->node;
+            if (!node && *value != may_be_output)
+                return fail(why, "'%s' is also a graph output", (*value)->name);
+            if (node && node != last && !op_is(node->op, MEASURES) &&
+                !contains(inner, output(node, 0)))
+                return fail(why, "'%s' is also read by %s '%s'", (*value)->name, node->type,
+                            node_label(node));
+        }
+    }
+    return true;
+}
+
+static bool check_precision(Values values, Dtype dtype, Error *why)
+{
+    EACH (value, values)
+        if ((*value)->type.dtype != BOOL && !keeps_precision((*value)->type.dtype, dtype))
+            return fail(why, "'%s' is rounded to %s, and the cache is %s", (*value)->name,
+                        dtype_name((*value)->type.dtype), dtype_name(dtype));
+    return true;
+}
+
+static bool check_cache(const Cache *cache, Error *why)
+{
+    if (made_by(cache->past, OP_Cast))
+        return fail(why, "its cache goes in as %s and comes out as %s",
+                    dtype_name(input(cache->past->producer, 0)->type.dtype),
+                    dtype_name(cache->past->type.dtype));
+    if (!cache->past || !is_cache_input(cache->past) || cache->past->type.rank != 4)
+        return fail(why, "it has no key/value cache of shape [batch, heads, past, size] among the "
+                         "graph's inputs");
+    if (!cache->present || !is_graph_output(cache->present))
+        return fail(why, "the cache '%s' does not come back whole as a graph output",
+                    cache->past->name);
+    const Dim *dims = cache->past->type.dims;
+    if (dim_is_number(dims[2]))
+        return fail(why, "the cache '%s' has a fixed length", cache->past->name);
+    if (!dim_is_number(dims[1]) || !dim_is_number(dims[3]) || dims[1].constant < 1 ||
+        dims[1].constant > MOST_HEADS || dims[3].constant < 1 || dims[3].constant > LARGEST_HEAD)
+        return fail(why, "the head count and head size of the cache '%s' are not known",
+                    cache->past->name);
+    if (sole_reader(cache->past) != cache->present->producer)
+        return fail(why, "the cache '%s' is also read elsewhere", cache->past->name);
+    return true;
+}
+
+/* The cache behind an operand that is `Concat(past, fresh)`, perhaps repeated and scaled. */
+static bool find_concat_cache(const Decoder *decoder, Value *operand, Arena *arena, Cache *cache,
+                              Error *why)
+{
+    Values cuts = find_cuts(decoder, operand, NO_DTYPE, arena);
+    Value *present = cuts.at[cuts.count - 1];
+    const Node *concat = made_by(present, OP_Concat);
+    bool extends = concat && concat->input_count == 2 && axis_of((Call){concat}, 0) == 2;
+    if (!extends && present->producer && sources_of(&decoder->flow, present) & FROM_CACHE &&
+        !op_is(present->producer->op, MULTIPLIES))
+        return fail(why, "its keys or values come from %s '%s', not straight from a growing cache",
+                    present->producer->type, node_label(present->producer));
+    *cache = extends ? (Cache){input(concat, 0), present, input(concat, 1)} : (Cache){0};
+    return check_cache(cache, why);
+}
+
+static bool check_cache_read(const Decoder *decoder, const Layer *layer, bool of_keys, Arena *arena,
+                             double *scale, Error *why)
+{
+    const Attention *attention = layer->attention;
+    const Node *reader = of_keys && attention->product ? attention->product : attention->mix;
+    CacheRead read;
+    if (!find_cache_read(decoder, of_keys ? attention->key : attention->value,
+                         attention->product ? reader : NULL, of_keys && attention->product,
+                         layer->query_heads.count, arena, &read))
+        return fail(why, "%s '%s' does not read the cached %s head by head, in groups",
+                    reader->type, node_label(reader), of_keys ? "keys" : "values");
+    *scale *= read.scale;
+    return check_private(read.path, reader, read.cache, why) &&
+           check_precision(read.path, layer->dtype, why);
+}
+
+static bool find_caches(const Decoder *decoder, Arena *arena, Layer *layer, Error *why)
+{
+    const Attention *attention = layer->attention;
+    const Node *node = attention->node;
+    if (attention->product || !input(node, ATTENTION_PAST_KEY))
+        return find_concat_cache(decoder, attention->key, arena, &layer->keys, why) &&
+               find_concat_cache(decoder, attention->value, arena, &layer->values, why);
+    layer->keys = (Cache){input(node, ATTENTION_PAST_KEY), output(node, 1), attention->key};
+    layer->values = (Cache){input(node, ATTENTION_PAST_VALUE), output(node, 2), attention->value};
+    layer->cache_heads.by_token = layer->query_heads.by_token = attention->query->type.rank == 3;
+    return check_cache(&layer->keys, why) && check_cache(&layer->values, why) &&
+           check_private((Values){&layer->keys.present, 1}, NULL, layer->keys.present, why) &&
+           check_private((Values){&layer->values.present, 1}, NULL, layer->values.present, why);
+}
+
+static bool count_heads(const Decoder *decoder, Layer *layer, Error *why)
+{
+    const Value *past = layer->keys.past, *query = layer->attention->query;
+    if (past == layer->values.past || !same_shape(past, layer->values.past) ||
+        past->type.dtype != layer->values.past->type.dtype)
+        return fail(why, "its keys and values differ in head size or type");
+    layer->dtype = past->type.dtype;
+    layer->cache_heads.count = past->type.dims[1].constant;
+    layer->cache_heads.size = layer->query_heads.size = past->type.dims[3].constant;
+    Dim per_head = dim_mul(dim_mul(decoder->sizes[ROLE_BATCH], decoder->sizes[ROLE_SEQUENCE]),
+                           past->type.dims[3]);
+    Dim heads = dim_div(element_count(query), per_head);
+    if (!dim_is_number(heads) || heads.constant < 1 || heads.constant > MOST_HEADS ||
+        heads.constant % layer->cache_heads.count)
+        return fail(why, "the shape of its queries '%s' could not be inferred", query->name);
+    layer->query_heads.count = heads.constant;
+    return true;
+}
+
+/* One score for each head, the same for every row and token. */
+static bool find_sinks(const Decoder *decoder, Layer *layer, Arena *arena, Error *why)
+{
+    Value *sinks = layer->attention->sinks;
+    int64_t heads = layer->query_heads.count;
+    Probe probe = {.sizes = {0}};
+    choose_sizes(decoder, 2, 3, 2, probe.sizes);
+    const Program *program = compile_program(decoder, sinks, arena, why);
+    Array all = {0}, each = {layer->dtype, 1, {heads}};
+    bool ok = program && !sources_of(&decoder->flow, sinks) &&
+              run_program(program, &probe, &all) == EVALUATED &&
+              all.count == probe.sizes[ROLE_BATCH] * heads * probe.sizes[ROLE_SEQUENCE] &&
+              keeps_precision(all.dtype, layer->dtype) && array_allocate(&each, heads) == EVALUATED;
+    for (int64_t i = 0; ok && i < all.count; i++) {
+        int64_t head = i / probe.sizes[ROLE_SEQUENCE] % heads;
+        if (i == head * probe.sizes[ROLE_SEQUENCE])
+            each.at[head] = all.at[i];
+        ok = all.at[i].f == each.at[head].f;
+    }
+    if (ok)
+        layer->sinks = array_to_tensor(&sinks->graph->model->arena, &each);
+    array_free(&all);
+    array_free(&each);
+    return ok || fail(why, "the scores get an extra column that is not a constant for each head");
+}
+
+/* All the way from one product to the other there is a row of scores for each row, head and new
+ * token, in that order, and the Softmax acts on those rows. */
+static bool check_scores(const Decoder *decoder, const Layer *layer, Error *why)
+{
+    const Attention *attention = layer->attention;
+    Dim total = total_length(decoder), padded = dim_add(total, dim_of(attention->sinks != NULL));
+    Dim rows = dim_mul(dim_mul(decoder->sizes[ROLE_BATCH], decoder->sizes[ROLE_SEQUENCE]),
+                       dim_of(layer->query_heads.count));
+    EACH (value, attention->scores) {
+        const Node *node = (*value)->producer;
+        Dim length = last_dim(*value);
+        Slicing slicing;
+        bool is_row =
+            dim_equal(length, total) || dim_equal(length, padded) || node->op == OP_ReduceMax;
+        if (node->op == OP_Slice)
+            is_row &= slicing_of((Call){node}, &slicing) &&
+                      slicing.axes == 1U << ((*value)->type.rank - 1) &&
+                      dim_is(slicing.start[(*value)->type.rank - 1], 0) &&
+                      slicing.step[(*value)->type.rank - 1] == 1;
+        if (!is_row || !dim_equal(element_count(*value), dim_mul(rows, length)))
+            return fail(why, "the shape of its scores '%s' is not [batch, heads, new, total]",
+                        (*value)->name);
+    }
+    const Node *softmax = attention->node;
+    int64_t fallback = model_opset(softmax->graph->model, "") < 13 ? 1 : -1;
+    if (axis_of((Call){softmax}, fallback) != input(softmax, 0)->type.rank - 1)
+        return fail(why, "the Softmax is not over the keys");
+    if (!dim_equal(element_count(output(attention->mix, 0)), element_count(attention->query)))
+        return fail(why, "its result does not have the shape of its queries");
+    return check_private(attention->scores, attention->mix, NULL, why) &&
+           check_precision(attention->scores, layer->dtype, why);
+}
+
+bool find_layer(const Decoder *decoder, const Attention *attention, Arena *arena, Layer *layer,
+                Error *why)
+{
+    *layer = (Layer){attention, .value_scale = 1};
+    if (!find_caches(decoder, arena, layer, why) || !count_heads(decoder, layer, why))
+        return false;
+    layer->scale =
+        isnan(attention->scale) ? 1 / sqrt((double)layer->query_heads.size) : attention->scale;
+    if (!(layer->scale > 0) || !(attention->softcap >= 0))
+        return fail(why, "its scale or softcap is not positive");
+    if (attention->product && !check_scores(decoder, layer, why))
+        return false;
+    if (attention->sinks && !find_sinks(decoder, layer, arena, why))
+        return false;
+    if (layer->keys.present->producer == attention->node)
+        return true;
+    if (!attention->product &&
+        (is_used(output(attention->node, 1)) || is_used(output(attention->node, 2))))
+        return fail(why, "its keys and values also come out repeated");
+    if (!check_cache_read(decoder, layer, true, arena, &layer->scale, why) ||
+        !check_cache_read(decoder, layer, false, arena, &layer->value_scale, why))
+        return false;
+    return layer->value_scale == 1 || fail(why, "its cached values are scaled");
+}

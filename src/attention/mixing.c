@@ -1,0 +1,253 @@
+/* Follows the attentions' results forwards, noting which values are tainted: their elements for
+ * padding may have changed. A node that reads one either passes that on, masks it, or mixes it. */
+#include "attention/mixing.h"
+
+#include "shapes/call.h"
+#include "eval/evaluate.h"
+#include "attention/padding.h"
+#include "shapes/infer.h"
+#include "attention/token_axes.h"
+#include "base/text.h"
+
+typedef struct Taint {
+    bool is_tainted;
+    bool is_choice;        /* computed only from the experts that tokens chose */
+    bool is_dispatched;    /* of the tokens that one expert got */
+    bool is_tail;          /* of the last tokens only, so no longer in line with other values */
+    bool ends_in_features; /* where the shape does not tell: the last axis holds no tokens */
+} Taint;
+
+typedef enum Effect { UNTOUCHED, PASSES_ON, TAKES_TAIL, MASKS, MIXES } Effect;
+
+typedef struct Walk {
+    const Decoder *decoder;
+    Taint *taints;    /* by value id */
+    Effect *effects;  /* by node id */
+    bool *is_guarded; /* by node id: part of an attention that keeps padding from real tokens */
+    const Attention **attention_at; /* by the id of its first and its last node */
+} Walk;
+
+static Taint taint_of(const Walk *walk, const Value *value)
+{
+    return value ? walk->taints[value->id] : (Taint){0};
+}
+
+/* Whether an operand is tainted, and the node moves or combines tokens in it. */
+static bool crosses_tokens(const Walk *walk, const Node *node, int index)
+{
+    Taint taint = taint_of(walk, input(node, index));
+    return taint.is_tainted &&
+           acts_across_tokens(walk->decoder, node, index, taint.ends_in_features);
+}
+
+/* x * real, where(real, x, 0) and where(padding, 0, x). */
+static bool masks_padding(const Walk *walk, const Node *node)
+{
+    if (node->op == OP_Mul)
+        return marks_padding(walk->decoder, input(node, 0), false) ||
+               marks_padding(walk->decoder, input(node, 1), false);
+    if (node->op != OP_Where)
+        return false;
+    bool first_is_tainted = taint_of(walk, input(node, 1)).is_tainted;
+    return first_is_tainted != taint_of(walk, input(node, 2)).is_tainted &&
+           marks_padding(walk->decoder, input(node, 0), !first_is_tainted);
+}
+
+static bool comes_from_nonzero(const Value *indices)
+{
+    while (indices->producer && only_moves(indices->producer->op))
+        indices = input(indices->producer, 0);
+    return made_by(indices, OP_NonZero);
+}
+
+static bool gathers(Op op)
+{
+    return op == OP_Gather || op == OP_GatherElements || op == OP_GatherND;
+}
+
+static bool scatters(Op op)
+{
+    return op == OP_ScatterElements || op == OP_ScatterND;
+}
+
+/* Whether the node takes tokens to an expert or back, by their choices or by a boolean index. */
+static bool dispatches(const Walk *walk, const Node *node)
+{
+    return (gathers(node->op) || scatters(node->op)) &&
+           (taint_of(walk, input(node, 1)).is_tainted || comes_from_nonzero(input(node, 1)));
+}
+
+/* A mixture of experts sorts and counts the tokens' choices, and sends each token to its experts
+ * and back. Indices from the mask likewise move whole tokens, and know which are padding. */
+static bool routes(const Walk *walk, const Node *node, Taint operands)
+{
+    const Flow *flow = &walk->decoder->flow;
+    if (gathers(node->op) || scatters(node->op))
+        return operands.is_choice || dispatches(walk, node) ||
+               sources_of(flow, input(node, 1)) & sources_of(flow, walk->decoder->mask);
+    switch (node->op) {
+    case OP_Slice:
+    case OP_Split:
+        return operands.is_choice || operands.is_dispatched ||
+               taint_of(walk, input(node, 1)).is_choice || taint_of(walk, input(node, 2)).is_choice;
+    case OP_NonZero:
+    case OP_TopK: return operands.is_choice;
+    default: return op_is(node->op, REDUCES) && operands.is_choice;
+    }
+}
+
+/* x[:, -n:] and x[:, -1], as for the last token's logits or a window's cache. */
+static bool takes_tail(const Node *node)
+{
+    Ints ends, steps;
+    double index;
+    if (node->op == OP_Gather)
+        return scalar_of(input(node, 1), &index) && index == -1;
+    return node->op == OP_Slice && list_of((Call){node}, "ends", 2, &ends) && ends.count == 1 &&
+           ends.at[0] >= INT32_MAX && list_of((Call){node}, "steps", 4, &steps) &&
+           (!steps.count || steps.at[0] == 1);
+}
+
+/* Whether the node brings a tail together with other tokens. */
+static bool rejoins_tail(const Walk *walk, const Node *node)
+{
+    for (int i = 0; i < node->input_count; i++)
+        if (is_activation(walk->decoder, input(node, i)) && !taint_of(walk, input(node, i)).is_tail)
+            return true;
+    return node->op == OP_Concat || node->op == OP_Pad || node->op == OP_Expand ||
+           node->op == OP_Tile;
+}
+
+static bool is_only_measured(const Node *node)
+{
+    for (int i = 0; i < node->output_count; i++)
+        for (const Use *use = output(node, i) ? output(node, i)->uses : NULL; use; use = use->next)
+            if (!use->node || !op_is(use->node->op, MEASURES))
+                return false;
+    return true;
+}
+
+static Effect effect_of(const Walk *walk, const Node *node, Taint operands)
+{
+    if (!operands.is_tainted || op_is(node->op, MEASURES) || is_only_measured(node) ||
+        (node->op == OP_CastLike && !taint_of(walk, input(node, 0)).is_tainted))
+        return UNTOUCHED;
+    if (walk->is_guarded[node->id])
+        return PASSES_ON;
+    if (has_subgraphs(node) || (operands.is_tail && rejoins_tail(walk, node)))
+        return MIXES;
+    if (masks_padding(walk, node))
+        return MASKS;
+    for (int i = 0; i < node->input_count; i++)
+        if (crosses_tokens(walk, node, i) && !routes(walk, node, operands))
+            return takes_tail(node) ? TAKES_TAIL : MIXES;
+    return PASSES_ON;
+}
+
+typedef struct Operands {
+    const Walk *walk;
+    Taint taint;
+} Operands;
+
+static void add_operand(Value *value, void *context)
+{
+    Operands *operands = context;
+    Taint taint = taint_of(operands->walk, value);
+    if (!taint.is_tainted)
+        return;
+    operands->taint.is_tainted = true;
+    operands->taint.is_choice &= taint.is_choice;
+    operands->taint.is_dispatched &= taint.is_dispatched;
+    operands->taint.is_tail |= taint.is_tail;
+    operands->taint.ends_in_features &= taint.ends_in_features;
+}
+
+/* A GroupQueryAttention of the input has its padding on the right, where no real token looks. */
+static bool guards_real_tokens(const Walk *walk, const Attention *attention)
+{
+    const Node *node = attention->node;
+    const Value *keys = attention->key ? attention->key : attention->query;
+    if (!taint_of(walk, keys).is_tainted && !taint_of(walk, attention->value).is_tainted)
+        return true;
+    if (node->op == OP_GroupQueryAttention)
+        return attr_int(node, "causal", 1);
+    return hides_padding(walk->decoder, attention);
+}
+
+/* Called at each of the two products, since the values may be computed after the first. */
+static void guard_attention(Walk *walk, const Attention *attention)
+{
+    bool guards = guards_real_tokens(walk, attention);
+    EACH (value, attention->scores)
+        if ((*value)->producer)
+            walk->is_guarded[(*value)->producer->id] = guards;
+    if (attention->mix)
+        walk->is_guarded[attention->mix->id] = guards;
+}
+
+static void visit(Walk *walk, const Node *node)
+{
+    const Attention *attention = walk->attention_at[node->id];
+    if (attention)
+        guard_attention(walk, attention);
+    Operands operands = {walk,
+                         {.is_choice = true, .is_dispatched = true, .ends_in_features = true}};
+    each_dependency(node, add_operand, &operands);
+    Effect effect = walk->effects[node->id] = effect_of(walk, node, operands.taint);
+
+    bool attends = attention && node == attention->mix;
+    for (int i = 0; i < node->output_count; i++) {
+        const Value *result = output(node, i);
+        if (!result || (!attends && (effect == UNTOUCHED || effect == MASKS)))
+            continue;
+        Taint *taint = &walk->taints[result->id];
+        *taint = attends ? (Taint){.is_tainted = true} : operands.taint;
+        taint->is_choice |= (node->op == OP_TopK && i == 1) || equals(node->type, "ArgMax");
+        if (dispatches(walk, node))
+            taint->is_dispatched = gathers(node->op);
+        taint->is_tail = effect == TAKES_TAIL || (taint->is_tail && effect != MIXES);
+        taint->ends_in_features =
+            attends || result_ends_in_features(node, result, taint->ends_in_features);
+    }
+}
+
+typedef struct Blame {
+    const Walk *walk;
+    const Node **mixers;
+    const Node *mixer;
+} Blame;
+
+static void blame_operand(Value *value, void *context)
+{
+    const Blame *blame = context;
+    if (taint_of(blame->walk, value).is_tainted)
+        blame->mixers[value->producer->id] = blame->mixer;
+}
+
+const Node *const *find_mixers(const Decoder *decoder, Arena *arena)
+{
+    const Graph *graph = decoder->mask->graph;
+    size_t node_count = graph->model->nodes.count;
+    Arena scratch = {0};
+    Walk walk = {decoder, NEW(&scratch, Taint, graph->model->value_count),
+                 NEW(&scratch, Effect, node_count), NEW(&scratch, bool, node_count),
+                 NEW(&scratch, const Attention *, node_count)};
+    EACH (attention, decoder->attentions) {
+        if (attention->product)
+            walk.attention_at[attention->product->id] = attention;
+        if (attention->mix)
+            walk.attention_at[attention->mix->id] = attention;
+    }
+    EACH_NODE (node, graph)
+        visit(&walk, node);
+
+    const Node **mixers = NEW(arena, const Node *, node_count);
+    for (const Node *node = graph->last; node; node = node->previous) {
+        Effect effect = walk.effects[node->id];
+        Blame blame = {&walk, mixers, effect == MIXES ? node : mixers[node->id]};
+        if (blame.mixer && effect != UNTOUCHED && effect != MASKS)
+            each_dependency(node, blame_operand, &blame);
+    }
+    arena_free(&scratch);
+    return mixers;
+}

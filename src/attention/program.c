@@ -1,0 +1,313 @@
+#include "attention/program.h"
+
+#include "eval/evaluate.h"
+#include "shapes/infer.h"
+#include "ir/key.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Compilation recurses along a chain of nodes. No mask or angle has one this long. */
+enum { DEEPEST_CHAIN = 512 };
+
+typedef enum Opcode { RUN_NODE, LOAD_TENSOR, LOAD_SIZES, LOAD_MASK, LOAD_POSITIONS } Opcode;
+
+typedef struct Instruction {
+    Opcode opcode;
+    Type type; /* of the sizes or the input that it loads */
+    const Tensor *tensor;
+    const Node *node; /* see detached_copy() */
+    int result;
+    int *operands;    /* instructions; -1 where omitted */
+    unsigned roles;   /* a bit for each size that its elements depend on */
+    int64_t landmark; /* the largest that they depend on */
+    size_t last_use;  /* the instruction after which its array is freed */
+} Instruction;
+
+typedef struct Compiler {
+    const Decoder *decoder;
+    Arena *arena;
+    Program *program;
+    Map compiled; /* from a value's id to its instruction's index */
+    Error *why;
+} Compiler;
+
+/* The node's operator and attributes as they are now. The copy has no operands, results or graph,
+ * so code that would follow it into the model fails on the first probe. */
+static const Node *detached_copy(Arena *arena, const Node *node)
+{
+    Node *copy = arena_copy(arena, node, 1, sizeof *node);
+    copy->inputs = NULL;
+    copy->outputs = NULL;
+    copy->graph = NULL;
+    copy->previous = copy->next = NULL;
+    copy->attrs = (Attrs){0};
+    EACH (attr, node->attrs)
+        PUSH(arena, &copy->attrs, *attr);
+    return copy;
+}
+
+static Type copy_of_type(Arena *arena, Type type)
+{
+    if (type.elements)
+        type.elements = arena_copy(arena, type.elements, (size_t)tracked_count(&type), sizeof(Dim));
+    if (type.rank > 0)
+        type.dims = arena_copy(arena, type.dims, (size_t)type.rank, sizeof(Dim));
+    return type;
+}
+
+static void add_landmark(Compiler *compiler, Instruction *instruction, double number)
+{
+    number = fabs(number);
+    if (number < 2 || number >= INT32_MAX || number != floor(number))
+        return;
+    instruction->landmark = MAX(instruction->landmark, (int64_t)number);
+    EACH (landmark, compiler->program->landmarks)
+        if (*landmark == (int64_t)number)
+            return;
+    PUSH(compiler->arena, &compiler->program->landmarks, (int64_t)number);
+}
+
+static void compile_sizes(Compiler *compiler, Instruction *instruction)
+{
+    instruction->opcode = LOAD_SIZES;
+    for (int i = 0; i < tracked_count(&instruction->type); i++) {
+        Dim dim = instruction->type.elements[i];
+        add_landmark(compiler, instruction, (double)dim.constant);
+        for (int term = 0; dim.terms && term < dim.terms->count; term++)
+            for (int j = 0; j < MAX_FACTORS && dim.terms->at[term].factors[j]; j++)
+                instruction->roles |= 1U << dim.terms->at[term].factors[j]->role;
+    }
+}
+
+static bool decides(Op op)
+{
+    return op_is(op, TESTS) || op == OP_Min || op == OP_Max || op == OP_Clip || op == OP_Mod ||
+           op == OP_Div || op == OP_Trilu || op == OP_Slice;
+}
+
+static void inherit_from_operands(Program *program, Instruction *instruction)
+{
+    for (int i = 0; i < instruction->node->input_count; i++) {
+        if (instruction->operands[i] < 0)
+            continue;
+        Instruction *operand = &program->instructions.at[instruction->operands[i]];
+        operand->last_use = program->instructions.count;
+        instruction->roles |= operand->roles;
+        instruction->landmark = MAX(instruction->landmark, operand->landmark);
+    }
+    if (decides(instruction->node->op) && instruction->roles &&
+        !(instruction->roles & 1U << ROLE_PAST))
+        program->prompt_landmark = MAX(program->prompt_landmark, instruction->landmark);
+}
+
+static bool has_roles_only(const Type *type)
+{
+    int64_t ignored;
+    for (int i = 0; i < tracked_count(type); i++)
+        if (!dim_evaluate(type->elements[i], (const int64_t[ROLE_COUNT]){0}, &ignored))
+            return false;
+    return type->elements;
+}
+
+static bool compile_tensor(Compiler *compiler, const Value *value, Instruction *instruction)
+{
+    const Tensor *tensor = value->tensor;
+    if (!dtype_is_number(tensor->dtype) || tensor->rank > MAX_RANK ||
+        tensor_count(tensor) > MAX_ARRAY)
+        return fail(compiler->why, "depends on '%s', which is too large to evaluate", value->name);
+    double number;
+    /* Large floats are what a mask is filled with, not lengths. */
+    if (scalar_of(value, &number) && (!dtype_is_float(tensor->dtype) || fabs(number) <= 1 << 20))
+        add_landmark(compiler, instruction, number);
+    for (int i = 0; tensor->size >= 1024 && i < tensor->rank; i++) {
+        compiler->program->largest_table = MAX(compiler->program->largest_table, tensor->dims[i]);
+        add_landmark(compiler, instruction, (double)tensor->dims[i]);
+    }
+    return true;
+}
+
+static bool compile_value(Compiler *compiler, Value *value, int depth, int *index);
+
+static bool compile_node(Compiler *compiler, const Value *value, int depth,
+                         Instruction *instruction)
+{
+    const Node *node = value->producer;
+    if (!node)
+        return fail(compiler->why, "depends on input '%s'", value->name);
+    if (!can_evaluate(node->op) || depth > DEEPEST_CHAIN)
+        return fail(compiler->why, "is computed with %s '%s', which cannot be evaluated",
+                    node->type, node_label(node));
+    instruction->node = detached_copy(compiler->arena, node);
+    while (output(node, instruction->result) != value)
+        instruction->result++;
+    instruction->operands = NEW(compiler->arena, int, (size_t)node->input_count);
+    for (int i = 0; i < node->input_count; i++) {
+        Value *operand = input(node, i);
+        int *index = &instruction->operands[i];
+        *index = -1;
+        if (node->op == OP_CastLike && i == 1) { /* only its type matters */
+            *index = (int)compiler->program->instructions.count;
+            const Tensor *empty =
+                tensor_in_memory(compiler->arena, operand->type.dtype, 1, (int64_t[]){0}, "");
+            PUSH(compiler->arena, &compiler->program->instructions,
+                 (Instruction){LOAD_TENSOR, .tensor = empty});
+        } else if (operand && !compile_value(compiler, operand, depth + 1, index)) {
+            return false;
+        }
+    }
+    inherit_from_operands(compiler->program, instruction);
+    return true;
+}
+
+static bool compile_value(Compiler *compiler, Value *value, int depth, int *index)
+{
+    Program *program = compiler->program;
+    const int *known = map_get(&compiler->compiled, &value->id, sizeof value->id);
+    if (known) {
+        *index = *known;
+        return true;
+    }
+    Instruction instruction = {RUN_NODE, copy_of_type(compiler->arena, value->type)};
+    if (has_roles_only(&value->type)) {
+        compile_sizes(compiler, &instruction);
+    } else if (constant_of(value)) {
+        instruction = (Instruction){LOAD_TENSOR, .tensor = value->tensor};
+        if (!compile_tensor(compiler, value, &instruction))
+            return false;
+    } else if (value == compiler->decoder->mask && dtype_is_number(value->type.dtype)) {
+        instruction.opcode = LOAD_MASK;
+        instruction.roles = 1U << ROLE_PAST;
+        program->reads_mask = true;
+    } else if (value == compiler->decoder->positions) {
+        instruction.opcode = LOAD_POSITIONS;
+        instruction.roles = 1U << ROLE_PAST;
+        program->reads_positions = true;
+    } else if (!compile_node(compiler, value, depth, &instruction)) {
+        return false;
+    }
+    *index = (int)program->instructions.count;
+    PUSH(compiler->arena, &program->instructions, instruction);
+    *map_slot(&compiler->compiled, &value->id, sizeof value->id) =
+        arena_copy(compiler->compiled.arena, index, 1, sizeof *index);
+    return true;
+}
+
+/* The first graph input that makes the value an activation, or NULL. */
+static const Value *foreign_input(const Decoder *decoder, Value *value)
+{
+    const Model *model = value->graph->model;
+    Arena scratch = {0};
+    const bool *upstream = find_upstream(model, (Values){&value, 1}, &scratch);
+    const Value *found = NULL;
+    EACH (other, model->graph->inputs)
+        if (!found && upstream[(*other)->id] && is_activation(decoder, *other))
+            found = *other;
+    arena_free(&scratch);
+    return found;
+}
+
+const Program *compile_program(const Decoder *decoder, Value *value, Arena *arena, Error *why)
+{
+    /* Name the input, rather than some operator on the way to it. */
+    const Value *foreign = is_activation(decoder, value) ? foreign_input(decoder, value) : NULL;
+    if (foreign) {
+        error_set(why, "depends on input '%s'", foreign->name);
+        return NULL;
+    }
+    Arena scratch = {0};
+    Compiler compiler = {decoder, arena, NEW(arena, Program, 1), {&scratch}, why};
+    int index;
+    bool ok = compile_value(&compiler, value, 0, &index);
+    arena_free(&scratch);
+    return ok ? compiler.program : NULL;
+}
+
+void program_append_key(Buffer *key, const Program *program)
+{
+    APPEND(key, program->instructions.count);
+    EACH (instruction, program->instructions) {
+        APPEND(key, instruction->opcode);
+        if (instruction->opcode == LOAD_TENSOR)
+            append_tensor_key(key, instruction->tensor);
+        if (instruction->opcode == LOAD_SIZES)
+            append_elements_key(key, &instruction->type);
+        if (instruction->opcode == RUN_NODE) {
+            append_operator_key(key, instruction->node);
+            APPEND(key, instruction->result);
+            buffer_append(key, instruction->operands,
+                          (size_t)instruction->node->input_count * sizeof(int));
+        }
+    }
+}
+
+int64_t tokens_before(const Probe *probe, int64_t row, int64_t slot)
+{
+    int64_t count = slot;
+    for (int64_t earlier = 0; probe->is_padding && earlier < slot; earlier++)
+        count -= probe->is_padding(probe, row, earlier);
+    return count;
+}
+
+static Outcome load_input(const Instruction *instruction, const Probe *probe, Array *out)
+{
+    if (!array_of_shape(out, &instruction->type, probe->sizes))
+        return INVALID;
+    if (array_allocate(out, MAX_ARRAY) != EVALUATED)
+        return TOO_LARGE;
+    for (int64_t i = 0; i < out->count; i++) {
+        int64_t row = i / out->dims[1], column = i % out->dims[1];
+        int64_t slot = probe->sizes[ROLE_PAST] + column;
+        int64_t number = instruction->opcode == LOAD_MASK ? !probe_pads(probe, row, column)
+                         : probe->position                ? probe->position(probe, row, slot)
+                                                          : slot;
+        out->at[i] = dtype_is_float(out->dtype) ? (Number){.f = (double)number} : (Number){number};
+    }
+    return EVALUATED;
+}
+
+static Outcome run_node(const Program *program, size_t index, Array *arrays)
+{
+    const Instruction *instruction = &program->instructions.at[index];
+    size_t count = (size_t)instruction->node->input_count;
+    const Array **operands = reallocate(NULL, count, sizeof(const Array *));
+    for (size_t i = 0; i < count; i++)
+        operands[i] = instruction->operands[i] < 0 ? NULL : &arrays[instruction->operands[i]];
+    Outcome outcome =
+        evaluate(instruction->node, operands, instruction->result, MAX_ARRAY, &arrays[index]);
+    for (size_t i = 0; i < count; i++)
+        if (operands[i] && program->instructions.at[instruction->operands[i]].last_use == index)
+            array_free(&arrays[instruction->operands[i]]);
+    free(operands);
+    return outcome;
+}
+
+static Outcome run_instruction(const Program *program, size_t index, const Probe *probe,
+                               Array *arrays)
+{
+    const Instruction *instruction = &program->instructions.at[index];
+    Array *out = &arrays[index];
+    switch (instruction->opcode) {
+    case RUN_NODE: return run_node(program, index, arrays);
+    case LOAD_TENSOR:
+        return array_load(out, instruction->tensor, &(Error){""}) ? EVALUATED : INVALID;
+    case LOAD_SIZES:
+        return array_of_elements(out, &instruction->type, probe->sizes) ? EVALUATED : INVALID;
+    default: return load_input(instruction, probe, out);
+    }
+}
+
+Outcome run_program(const Program *program, const Probe *probe, Array *result)
+{
+    size_t count = program->instructions.count;
+    Array *arrays = memset(reallocate(NULL, count, sizeof *arrays), 0, count * sizeof *arrays);
+    Outcome outcome = EVALUATED;
+    for (size_t i = 0; i < count && outcome == EVALUATED; i++)
+        outcome = run_instruction(program, i, probe, arrays);
+    *result = arrays[count - 1];
+    for (size_t i = 0; i + 1 < count; i++)
+        array_free(&arrays[i]);
+    free(arrays);
+    return outcome;
+}

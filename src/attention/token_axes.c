@@ -1,0 +1,284 @@
+#include "attention/token_axes.h"
+
+#include "shapes/call.h"
+#include "shapes/infer.h"
+#include "base/text.h"
+
+#include <string.h>
+
+typedef struct Operand {
+    const Type *type;
+    bool ends_in_features;
+    const Dim *sizes; /* the decoder's */
+} Operand;
+
+static bool is_one_of(const Node *node, const char *const *names, size_t count)
+{
+    return is_onnx_domain(node->domain) &&
+           is_among((Strings){(const char **)names, count}, node->type);
+}
+
+/* Standard operators count even if no pass knows them. */
+static bool is_elementwise(const Node *node)
+{
+    static const char *const others[] = {
+        "Acos",       "Acosh",
+        "Asin",       "Asinh",
+        "Atan",       "Atanh",
+        "BitShift",   "BitwiseAnd",
+        "BitwiseNot", "BitwiseOr",
+        "BitwiseXor", "Celu",
+        "Cosh",       "DequantizeLinear",
+        "Dropout",    "HardSigmoid",
+        "HardSwish",  "Mean",
+        "Mish",       "OneHot",
+        "PRelu",      "QuantizeLinear",
+        "Round",      "Selu",
+        "Shrink",     "Sign",
+        "Sinh",       "Softsign",
+        "Tan",        "ThresholdedRelu",
+    };
+    return op_is(node->op, MAPS | BROADCASTS) || is_one_of(node, others, COUNT(others));
+}
+
+static bool is_reduction(const Node *node)
+{
+    return is_onnx_domain(node->domain) && strncmp(node->type, "Reduce", strlen("Reduce")) == 0;
+}
+
+/* The value of `axis` for an operator that acts along that one axis and does not name it. False for
+ * other operators. */
+static bool default_axis(const Node *node, int64_t *axis)
+{
+    static const char *const first[] = {"ArgMax",         "ArgMin",          "Gather",
+                                        "GatherElements", "ScatterElements", "Split"};
+    static const char *const last[] = {"LpNormalization", "TopK"};
+    *axis = is_one_of(node, first, COUNT(first)) ? 0 : -1;
+    return *axis == 0 || is_one_of(node, last, COUNT(last));
+}
+
+static bool is_softmax(const Node *node)
+{
+    static const char *const names[] = {"Hardmax", "LogSoftmax", "Softmax"};
+    return is_one_of(node, names, COUNT(names));
+}
+
+static bool has_role(Dim dim, Role role)
+{
+    for (int term = 0; dim.terms && term < dim.terms->count; term++)
+        for (int i = 0; i < MAX_FACTORS && dim.terms->at[term].factors[i]; i++)
+            if (dim.terms->at[term].factors[i]->role == role)
+                return true;
+    return false;
+}
+
+/* The first axis whose size grows with the new tokens, or -1. */
+static int sequence_axis(const Type *type)
+{
+    for (int axis = 0; axis < type->rank; axis++)
+        if (has_role(type->dims[axis], ROLE_SEQUENCE))
+            return axis;
+    return -1;
+}
+
+/* Where the model fixes the number of new tokens, only that number tells their axis. If two axes
+ * have it, the last one is taken for features. */
+static bool has_fixed_tokens(Operand x, int64_t axis)
+{
+    Dim sequence = x.sizes[ROLE_SEQUENCE], dim = x.type->dims[axis];
+    bool is_first = true;
+    for (int earlier = 0; earlier < axis; earlier++)
+        is_first &= !dim_equal(x.type->dims[earlier], sequence);
+    if (axis == 0 && dim_equal(dim, dim_mul(x.sizes[ROLE_BATCH], sequence)))
+        return true;
+    return dim_equal(dim, sequence) && (is_first || axis < x.type->rank - 1);
+}
+
+/* Rows count too, since one may be padded where another is not. */
+static bool holds_tokens(Operand x, int64_t axis)
+{
+    if (!wrap_axis(&axis, MAX(x.type->rank, 0)))
+        return axis != -1 || !x.ends_in_features;
+    Dim dim = x.type->dims[axis];
+    if (has_role(dim, ROLE_BATCH) || has_role(dim, ROLE_SEQUENCE) || has_role(dim, ROLE_PAST))
+        return true;
+    if (dim_is_number(dim))
+        return has_fixed_tokens(x, axis);
+    return sequence_axis(x.type) < 0 && !(axis == x.type->rank - 1 && x.ends_in_features);
+}
+
+static bool holds_tokens_from(Operand x, int64_t first)
+{
+    for (int64_t axis = first; axis < (first < 0 ? 0 : x.type->rank); axis++)
+        if (holds_tokens(x, axis))
+            return true;
+    return holds_tokens(x, first);
+}
+
+/* An empty list means all axes. */
+static bool lists_tokens(Operand x, const Node *node, const char *name, int index)
+{
+    Ints axes;
+    if (!list_of((Call){node}, name, index, &axes))
+        return true;
+    for (int i = 0; i < axes.count; i++)
+        if (holds_tokens(x, axes.at[i]))
+            return true;
+    return !axes.count && holds_tokens_from(x, 0);
+}
+
+static bool slices_tokens(Operand x, const Node *node)
+{
+    Slicing slicing;
+    if (!slicing_of((Call){node}, &slicing))
+        return lists_tokens(x, node, "axes", 3);
+    for (int axis = 0; axis < x.type->rank; axis++) {
+        bool is_whole =
+            slicing.step[axis] == 1 && dim_equal(slicing.count[axis], x.type->dims[axis]);
+        if (!is_whole && holds_tokens(x, axis))
+            return true;
+    }
+    return false;
+}
+
+static bool pads_tokens(Operand x, const Node *node)
+{
+    Ints pads;
+    if (input(node, 3))
+        return lists_tokens(x, node, "axes", 3);
+    if (!list_of((Call){node}, "pads", 1, &pads))
+        return true;
+    for (int i = 0, rank = pads.count / 2; rank && i < pads.count; i++)
+        if (pads.at[i] && holds_tokens(x, i % rank - rank))
+            return true;
+    return false;
+}
+
+/* GatherND and ScatterND index as many leading axes as their indices are wide. */
+static bool indexes_tokens(Operand x, const Node *node)
+{
+    Dim depth = last_dim(input(node, 1));
+    int64_t first = attr_int(node, "batch_dims", 0);
+    if (!dim_is_number(depth) || depth.constant > MAX_RANK || first < 0 || first > MAX_RANK)
+        return true;
+    for (int64_t axis = first; axis < first + depth.constant; axis++)
+        if (holds_tokens(x, axis))
+            return true;
+    return false;
+}
+
+/* Whether a reshape puts several tokens, or parts of them, on an axis of fixed size. */
+static bool regroups_tokens(const Type *from, const Type *to)
+{
+    int before = sequence_axis(from), after = sequence_axis(to);
+    if (before < 0 || to->rank == UNKNOWN_RANK)
+        return false;
+    if (after < 0) {
+        for (int axis = 0; axis < from->rank; axis++)
+            if (!dim_comes_from_inputs(from->dims[axis]))
+                return false;
+        return true;
+    }
+    Dim old_step = dims_product(from->dims + before + 1, from->rank - before - 1);
+    Dim new_step = dims_product(to->dims + after + 1, to->rank - after - 1);
+    return dim_equal(from->dims[before], to->dims[after]) && dim_is_number(old_step) &&
+           dim_is_number(new_step) && !dim_equal(old_step, new_step);
+}
+
+/* Whether an Einsum sums over tokens. Letters after an ellipsis count from the last axis. */
+static bool contracts_tokens(Operand x, const Node *node, int index)
+{
+    const char *term = attr_string(node, "equation", ""), *result = strstr(term, "->");
+    for (int i = 0; i < index; i++)
+        term += strcspn(term, ",") + (strchr(term, ',') ? 1 : 0);
+    size_t length = strcspn(term, ",-"), dots = strcspn(term, ".");
+    if (!result || strchr(term, ' ') || (dots < length && !strchr(result, '.')))
+        return true;
+    for (size_t i = 0; i < length; i++) {
+        int64_t axis = dots < length && i < dots ? (int64_t)i : (int64_t)i - (int64_t)length;
+        if (!strchr(result, term[i]) && holds_tokens(x, axis))
+            return true;
+    }
+    return false;
+}
+
+/* The axis of operand 0 or 1 that a matrix product sums over. */
+static int64_t summed_axis(const Node *node, int index)
+{
+    bool is_transposed = attr_int(node, index ? "transB" : "transA", 0);
+    return input(node, index)->type.rank == 1 || is_transposed == (index == 1) ? -1 : -2;
+}
+
+static bool multiplies_tokens(Operand x, const Node *node, int index)
+{
+    if (node->op == OP_Einsum)
+        return contracts_tokens(x, node, index);
+    if (attr_int(node, "transBatchA", 0) || attr_int(node, "transBatchB", 0))
+        return true;
+    if (index > 1)
+        return false;
+    /* The other operand has the same size there, and may know it better. */
+    const Type *other = &input(node, 1 - index)->type;
+    int64_t axis = summed_axis(node, 1 - index);
+    if (!dim_is_number(x.sizes[ROLE_SEQUENCE]) && wrap_axis(&axis, MAX(other->rank, 0)) &&
+        dim_is_number(other->dims[axis]))
+        return false;
+    return holds_tokens(x, summed_axis(node, index));
+}
+
+bool acts_across_tokens(const Decoder *decoder, const Node *node, int index, bool ends_in_features)
+{
+    Operand x = {&node->inputs[index].value->type, ends_in_features, decoder->sizes};
+    int64_t axis;
+    double number;
+    if (is_elementwise(node))
+        return false;
+    if (op_is(node->op, MULTIPLIES))
+        return multiplies_tokens(x, node, index);
+    if (op_is(node->op, RESHAPES))
+        return regroups_tokens(x.type, &output(node, 0)->type);
+    if (op_is(node->op, NORMALIZES))
+        return holds_tokens_from(x, attr_int(node, "axis", -1));
+    if (is_softmax(node))
+        return model_opset(node->graph->model, "") < 13
+                   ? holds_tokens_from(x, attr_int(node, "axis", 1))
+                   : holds_tokens(x, attr_int(node, "axis", -1));
+    if (is_reduction(node))
+        return lists_tokens(x, node, "axes", 1);
+    if (default_axis(node, &axis))
+        return holds_tokens(x, attr_int(node, "axis", axis));
+    switch (node->op) {
+    case OP_Slice: return slices_tokens(x, node);
+    case OP_Pad: return pads_tokens(x, node);
+    case OP_GatherND:
+    case OP_ScatterND: return indexes_tokens(x, node);
+    case OP_CumSum: return !scalar_of(input(node, 1), &number) || holds_tokens(x, (int64_t)number);
+    case OP_MoE:
+    case OP_QMoE: return holds_tokens(x, -1);
+    /* Tokens that these displace or repeat meet others only through a node that counts. */
+    case OP_Concat:
+    case OP_ConstantOfShape:
+    case OP_Expand:
+    case OP_GatherBlockQuantized:
+    case OP_MsRotaryEmbedding:
+    case OP_Range:
+    case OP_RotaryEmbedding:
+    case OP_Tile:
+    case OP_Transpose:
+    case OP_Trilu: return false;
+    default: return true;
+    }
+}
+
+bool result_ends_in_features(const Node *node, const Value *result, bool operands_do)
+{
+    if (dim_is_number(last_dim(result)))
+        return true;
+    if (node->op == OP_Einsum || node->op == OP_Transpose)
+        return false;
+    if (op_is(node->op, MULTIPLIES))
+        return constant_of(input(node, 1)) || dim_is_number(last_dim(input(node, 1)));
+    if (op_is(node->op, RESHAPES))
+        return operands_do && result->type.rank > 1;
+    return operands_do && (!is_reduction(node) || attr_int(node, "keepdims", 1));
+}

@@ -1,0 +1,15 @@
+/* Which axes of an activation may hold tokens, however it is laid out, and whether a node acts
+ * along one. Unlike tokenwise.h, this copes with flattened and routed tokens, and with shapes that
+ * inference has lost. The model must be typed by assume_calling_convention(). */
+#pragma once
+
+#include "attention/decoder.h"
+
+/* Whether the node may combine, shift or select the tokens of operand `index`; an operator that is
+ * not known may. `ends_in_features` says that the operand's last axis holds no tokens, whatever its
+ * shape tells. */
+bool acts_across_tokens(const Decoder *decoder, const Node *node, int index, bool ends_in_features);
+
+/* The same fact for a result of a node that does not act across tokens, given it for the operands.
+ */
+bool result_ends_in_features(const Node *node, const Value *result, bool operands_do);

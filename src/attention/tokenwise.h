@@ -1,0 +1,12 @@
+/* Which nodes treat each token by itself, so that tokens may be reordered within a row before or
+ * after them alike. The model must be typed by assume_calling_convention(). */
+#pragma once
+
+#include "attention/decoder.h"
+
+/* For a value of shape [batch, ..., new, ...] whose other sizes are fixed: the axis of the new
+ * tokens. Else -1. */
+int token_axis(const Decoder *decoder, const Value *value);
+
+/* If true, each operand either has a token axis or is the same for all tokens. */
+bool is_tokenwise(const Decoder *decoder, const Node *node);

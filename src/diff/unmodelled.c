@@ -1,0 +1,113 @@
+#include "diff/unmodelled.h"
+
+#include "io/payload.h"
+#include "weights/compare.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+/* The message, less its name, its notes and where it was stored. */
+static Buffer packed_elements(const Onnx__TensorProto *proto)
+{
+    Onnx__TensorProto elements = *proto;
+    elements.name = elements.doc_string = NULL;
+    elements.n_metadata_props = elements.n_external_data = 0;
+    elements.has_data_location = false;
+    Buffer packed = {0};
+    append_message(&packed, &elements.base);
+    return packed;
+}
+
+static bool same_opaque_elements(const Tensor *a, const Tensor *b)
+{
+    Buffer left = packed_elements(a->origin), right = packed_elements(b->origin);
+    bool same = left.size == right.size && memcmp(left.bytes, right.bytes, left.size) == 0;
+    buffer_free(&left);
+    buffer_free(&right);
+    return same;
+}
+
+bool same_tensors(ModelPair *models, const Tensor *a, const Tensor *b)
+{
+    bool same = false;
+    if (!models->failed && !tensors_equal(a, b, models->workers, &same, models->err))
+        models->failed = true;
+    return same && (!is_opaque(a) || !is_opaque(b) || same_opaque_elements(a, b));
+}
+
+uint64_t sample_of(ModelPair *models, const Tensor *tensor)
+{
+    uint64_t sample = 0;
+    models->failed |= !tensor_fingerprint(tensor, &sample, models->err);
+    return sample;
+}
+
+uint64_t digest_of(ModelPair *models, const Tensor *tensor)
+{
+    uint64_t digest = 0;
+    models->failed |= !tensor_digest(tensor, &digest, models->err);
+    return digest;
+}
+
+static bool same_packed(ModelPair *models, const ProtobufCMessageDescriptor *schema, PackedField a,
+                        PackedField b)
+{
+    if (schema == &onnx__tensor_proto__descriptor)
+        return same_tensors(models, models->a->stored.at[stub_index(a)],
+                            models->b->stored.at[stub_index(b)]);
+    const uint8_t *at_a = a.content, *at_b = b.content;
+    while (at_a < a.end && at_b < b.end) {
+        PackedField left = take_field(&at_a, a.end), right = take_field(&at_b, b.end);
+        const ProtobufCMessageDescriptor *inner =
+            message_in(protobuf_c_message_descriptor_get_field(schema, left.number));
+        size_t size = (size_t)(left.end - left.start);
+        if (left.number != right.number ||
+            !(inner ? same_packed(models, inner, left, right)
+                    : size == (size_t)(right.end - right.start) &&
+                          memcmp(left.start, right.start, size) == 0))
+            return false;
+    }
+    return at_a == a.end && at_b == b.end;
+}
+
+bool same_messages(ModelPair *models, const void *a, const void *b)
+{
+    Buffer left = {0}, right = {0};
+    append_message(&left, a);
+    append_message(&right, b);
+    bool same = same_packed(models, ((const ProtobufCMessage *)a)->descriptor, whole_message(&left),
+                            whole_message(&right));
+    buffer_free(&left);
+    buffer_free(&right);
+    return same;
+}
+
+bool same_sparse_initializers(ModelPair *models, const Graph *a, const Graph *b)
+{
+    const Onnx__GraphProto *left = a->origin, *right = b->origin;
+    bool same = left->n_sparse_initializer == right->n_sparse_initializer;
+    for (size_t i = 0; same && i < left->n_sparse_initializer; i++)
+        same = same_messages(models, left->sparse_initializer[i], right->sparse_initializer[i]);
+    return same;
+}
+
+static void add_label(Arena *arena, Strings *labels, const char *key, const char *value)
+{
+    if (key && value && *value)
+        PUSH(arena, labels, arena_printf(arena, "%s: %s", key, value));
+}
+
+Strings model_labels(const Model *model, Arena *arena)
+{
+    const Onnx__ModelProto *proto = model->origin;
+    Strings labels = {0};
+    add_label(arena, &labels, "producer", proto->producer_name);
+    add_label(arena, &labels, "producer version", proto->producer_version);
+    add_label(arena, &labels, "model domain", proto->domain);
+    if (proto->model_version)
+        add_label(arena, &labels, "model version",
+                  arena_printf(arena, "%" PRId64, proto->model_version));
+    for (size_t i = 0; i < proto->n_metadata_props; i++)
+        add_label(arena, &labels, proto->metadata_props[i]->key, proto->metadata_props[i]->value);
+    return labels;
+}

@@ -1,0 +1,6 @@
+sources += files(
+  'arithmetic.c',
+  'array.c',
+  'evaluate.c',
+  'movement.c',
+)

@@ -1,0 +1,108 @@
+#include "files/destination.h"
+
+#include "os/path.h"
+#include "base/text.h"
+#include "files/folder.h"
+
+#include <errno.h>
+
+static bool check_name(const char *path, Error *err)
+{
+    struct stat status;
+    bool exists = stat(path, &status) == 0;
+    if (!exists && errno == ENAMETOOLONG)
+        return fail(err, "%s: %s", path, strerror(errno));
+    if (!*path_name(path) || (exists && !S_ISREG(status.st_mode)))
+        return fail(err, "%s: the output must be a regular file, not a folder or a device", path);
+    return true;
+}
+
+static bool check_folder(Arena *arena, const char *path, Error *err)
+{
+    const char *folder = path_folder(arena, path);
+    struct stat status;
+    if (stat(folder, &status) == 0)
+        return S_ISDIR(status.st_mode) ||
+               fail(err, "%s: the output folder '%s' is a file", path, folder);
+    if (errno == ENOENT)
+        return fail(err, "%s: the output folder '%s' does not exist", path, folder);
+    return fail(err, "%s: the output folder '%s' cannot be reached: %s", path, folder,
+                strerror(errno));
+}
+
+static bool check_names(Arena *arena, const Model *model, const char *path, const char *data_path,
+                        Error *err)
+{
+    const char *input = model->sources.at[0]->path;
+    if (!check_name(path, err) || !check_folder(arena, path, err))
+        return false;
+    if (holds_weights_of(arena, path, model))
+        return fail(err, "%s: holds the input's weights; choose another output name", path);
+    if (!data_path)
+        return true;
+    if (!check_name(data_path, err))
+        return false;
+    if (path_replaces(arena, data_path, input))
+        return fail(err, "%s: is the input; choose another output name", data_path);
+    if (holds_weights_of(arena, data_path, model) && !path_replaces(arena, path, input))
+        return fail(err, "%s: holds the input's weights; choose another output name", data_path);
+    return true;
+}
+
+static bool check_other_graphs(Arena *arena, const char *path, const char *data_path, Error *err)
+{
+    const char *written[] = {path, data_path};
+    Strings replaced = {0};
+    for (size_t i = 0; i < COUNT(written); i++)
+        if (written[i] && path_real(arena, written[i]))
+            PUSH(arena, &replaced, written[i]);
+    Claim claim = find_claim(arena, path_folder(arena, path), replaced, path);
+    return !claim.graph || fail(err,
+                                "%s: holds the weights of %s; choose another output name, or "
+                                "remove that model first",
+                                claim.data_file, claim.graph);
+}
+
+bool check_destination(const Model *model, const char *path, const char *data_path, Error *err)
+{
+    Arena arena = {0};
+    bool ok = check_names(&arena, model, path, data_path, err) &&
+              check_other_graphs(&arena, path, data_path, err);
+    arena_free(&arena);
+    return ok;
+}
+
+bool locate_data_files(const Model *model, const char *path, Map *links, Error *err)
+{
+    Arena *arena = links->arena;
+    const char *folder = path_real(arena, path_folder(arena, path));
+    EACH (source, model->sources) {
+        if (!(*source)->is_data_file)
+            continue;
+        const char *real = path_real(arena, (*source)->path);
+        const char *location = real ? path_under(real, folder) : NULL;
+        if (!location)
+            return fail(err,
+                        "--link-weights: %s does not lie under the folder of %s, so runtimes "
+                        "would refuse to load it",
+                        real ? real : (*source)->path, path);
+        *map_slot(links, source, sizeof(const Source *)) = (void *)location;
+    }
+    return true;
+}
+
+bool check_data_files_stayed(const Model *model, Error *err)
+{
+    EACH (each, model->sources) {
+        const Source *source = *each;
+        struct stat now;
+        if (!source->is_data_file)
+            continue;
+        if (stat(source->path, &now) != 0 || !is_same_file(&now, &source->status))
+            return fail(err, "--link-weights: %s was replaced or removed during the run",
+                        source->path);
+        if (!source_check_unchanged(source, err))
+            return false;
+    }
+    return true;
+}

@@ -1,0 +1,7 @@
+sources += files(
+  'destination.c',
+  'folder.c',
+  'permissions.c',
+  'temporary.c',
+  'write.c',
+)

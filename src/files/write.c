@@ -1,0 +1,217 @@
+#include "files/write.h"
+
+#include "os/file.h"
+#include "os/path.h"
+#include "base/text.h"
+#include "files/destination.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+/* Leaves room under protobuf's limit for what loaders add to a model. */
+#define LARGEST_INLINE_MODEL (MAX_MESSAGE_SIZE - (64 << 20))
+
+bool writer_plan(Writer *writer, const Model *model, const char *path, bool link_weights,
+                 Error *err)
+{
+    *writer = (Writer){.model = model, .path = path, .links = {&writer->arena}};
+    Arena *arena = &writer->arena;
+    if (link_weights && !(check_destination(model, path, NULL, err) &&
+                          locate_data_files(model, path, &writer->links, err)))
+        return false;
+
+    const char *data_path = arena_printf(arena, "%s.data", path);
+    writer->skeleton = export_model(model, arena);
+    writer->storage =
+        (Storage){model->sources.count > 1 ? path_name(data_path) : NULL, &writer->links};
+    writer->layout = splice_tensors(&writer->skeleton, writer->storage, arena);
+    if (writer->layout.model.size > LARGEST_INLINE_MODEL && !writer->storage.data_name) {
+        writer->storage.data_name = path_name(data_path);
+        writer->layout = splice_tensors(&writer->skeleton, writer->storage, arena);
+    }
+    if (writer->layout.model.size > MAX_MESSAGE_SIZE)
+        return fail(err, "%s: the graph would exceed protobuf's 2 GiB even without its weights",
+                    path);
+
+    if (writer->layout.data.size) {
+        writer->data_path = data_path;
+        EACH (location, writer->layout.linked)
+            if (equals(*location, path_name(data_path)))
+                return fail(err,
+                            "--link-weights: %s would be both linked to and replaced; choose "
+                            "another output name",
+                            data_path);
+    }
+    return check_destination(model, path, writer->data_path, err);
+}
+
+static bool exists(const char *path)
+{
+    struct stat status;
+    return path && lstat(path, &status) == 0;
+}
+
+/* A crash must not cost a file that was there before, so its replacement is flushed first. */
+static bool replaces_files(const Writer *writer)
+{
+    return exists(writer->path) || exists(writer->data_path);
+}
+
+/* Tensors move between a model's files, so the most private of them decides for all. */
+static Readers readers_of_result(const Writer *writer)
+{
+    Readers readers = {.circle = EVERYBODY};
+    EACH (source, writer->model->sources)
+        narrow_readers(&readers, &(*source)->status);
+    const char *written[] = {writer->path, writer->data_path};
+    struct stat old;
+    for (size_t i = 0; i < COUNT(written); i++)
+        if (written[i] && stat(written[i], &old) == 0)
+            narrow_readers(&readers, &old);
+    return readers;
+}
+
+static bool stage_file(Writer *writer, Temporary *file, const char *destination,
+                       const FileLayout *layout, const Workers *workers, Error *err)
+{
+    if (!temporary_create(file, destination, readers_of_result(writer), &writer->arena, err))
+        return false;
+    if (!os_reserve(file->fd, layout->size))
+        return fail(err, "%s: %s", destination, strerror(errno));
+    return store_tensors(file->fd, destination, layout->placements, workers, err) &&
+           temporary_close(file, replaces_files(writer), destination, err);
+}
+
+bool writer_stage(Writer *writer, const Workers *workers, Error *err)
+{
+    const Workers *quietly = &(Workers){.threads = workers->threads};
+    if (writer->data_path) {
+        if (!stage_file(writer, &writer->data, writer->data_path, &writer->layout.data, workers,
+                        err))
+            return false;
+        Storage hidden = {path_name(writer->data.path), &writer->links};
+        Layout layout = splice_tensors(&writer->skeleton, hidden, &writer->arena);
+        if (!stage_file(writer, &writer->interim, writer->path, &layout.model, quietly, err))
+            return false;
+    }
+    if (!stage_file(writer, &writer->final, writer->path, &writer->layout.model,
+                    writer->data_path ? quietly : workers, err))
+        return false;
+    EACH (source, writer->model->sources)
+        if (!source_check_unchanged(*source, err))
+            return false;
+    return true;
+}
+
+const char *writer_staged_path(const Writer *writer)
+{
+    return writer->data_path ? writer->interim.path : writer->final.path;
+}
+
+static int lock_folder(const char *path, int operation)
+{
+    Arena arena = {0};
+    int folder = open(path_folder(&arena, path), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    arena_free(&arena);
+    if (folder >= 0)
+        flock(folder, operation); /* some network file systems have no locks; go on without */
+    return folder;
+}
+
+int lock_against_commits(const char *path)
+{
+    return lock_folder(path, LOCK_SH);
+}
+
+/* Renames reach the disk in the order in which they were made only if each is flushed. Some file
+ * systems cannot flush a folder, and stopping between two renames would be worse than going on. */
+static bool rename_durably(Temporary *file, const char *path, int folder, Error *err)
+{
+    if (!temporary_rename(file, path, err))
+        return false;
+    if (folder >= 0)
+        fsync(folder);
+    return true;
+}
+
+/* The staged data under a second hidden name: a hard link where there are any, else a copy. */
+static bool duplicate_data(Writer *writer, Error *err)
+{
+    if (temporary_link(&writer->duplicate, &writer->data, &writer->arena))
+        return true;
+    Source staged;
+    if (!source_open(&staged, writer->data.path, err))
+        return fail_in(err, "%s", writer->data.path);
+    int64_t size = staged.status.st_size;
+    Placement all = {tensor_in_file(&writer->arena, U8, 1, &size, &staged, 0)};
+    bool ok = stage_file(writer, &writer->duplicate, writer->data_path,
+                         &(FileLayout){{&all, 1}, (uint64_t)size}, &(Workers){1}, err);
+    close(staged.fd);
+    return ok;
+}
+
+/* The old graph must be gone before its data is, and the new one cannot name that data before it
+ * is there. The interim graph bridges the two steps. */
+static bool replace_pair(Writer *writer, int folder, Error *err)
+{
+    if (!rename_durably(&writer->interim, writer->path, folder, err))
+        return false;
+    if (rename_durably(&writer->duplicate, writer->data_path, folder, err) &&
+        rename_durably(&writer->final, writer->path, folder, err))
+        return true;
+    /* The onnx package refuses a data file that has two names. */
+    if (!writer->duplicate.path)
+        unlink(writer->data_path);
+    const char *kept = writer->data.path;
+    temporary_keep(&writer->data);
+    return fail_in(err, "%s is the new model, but has its weights in %s until it is written again",
+                   writer->path, kept);
+}
+
+static bool add_files(Writer *writer, int folder, Error *err)
+{
+    if (writer->data_path && !rename_durably(&writer->data, writer->data_path, folder, err))
+        return false;
+    if (rename_durably(&writer->final, writer->path, folder, err))
+        return true;
+    if (writer->data_path)
+        unlink(writer->data_path);
+    return false;
+}
+
+static bool commit_under_lock(Writer *writer, int folder, Error *err)
+{
+    /* Another run may have committed since the plan was checked. */
+    if (!check_destination(writer->model, writer->path, writer->data_path, err) ||
+        (writer->layout.linked.count && !check_data_files_stayed(writer->model, err)))
+        return false;
+    bool replaces_pair = writer->data_path && exists(writer->path);
+    if (replaces_pair && !duplicate_data(writer, err))
+        return false;
+    int flushed = replaces_files(writer) ? folder : -1;
+    hold_interrupts(true);
+    bool ok = replaces_pair ? replace_pair(writer, flushed, err) : add_files(writer, flushed, err);
+    hold_interrupts(false);
+    return ok;
+}
+
+bool writer_commit(Writer *writer, Error *err)
+{
+    int folder = lock_folder(writer->path, LOCK_EX);
+    bool ok = commit_under_lock(writer, folder, err);
+    if (folder >= 0)
+        close(folder);
+    return ok;
+}
+
+void writer_free(Writer *writer)
+{
+    temporary_remove(&writer->data);
+    temporary_remove(&writer->duplicate);
+    temporary_remove(&writer->interim);
+    temporary_remove(&writer->final);
+    buffer_free(&writer->skeleton.bytes);
+    arena_free(&writer->arena);
+}

@@ -1,0 +1,35 @@
+/* Writing a model, in three steps: plan, stage, commit. Until the commit, nothing that existed has
+ * changed; during it, the model's name never leads to weights that are not its own. */
+#pragma once
+
+#include "io/splice.h"
+#include "files/temporary.h"
+
+typedef struct Writer {
+    Arena arena;
+    const Model *model;
+    const char *path;
+    const char *data_path; /* NULL if no data file is written */
+    Skeleton skeleton;
+    Map links;
+    Storage storage;
+    Layout layout;
+    /* `interim` is the model with `data` under its hidden name. `duplicate` takes the data's real
+     * name while `interim` still needs the hidden one. */
+    Temporary data, duplicate, interim, final;
+} Writer;
+
+/* Lays the files out and checks their names. Call writer_free() whatever the outcome. */
+MUST_CHECK bool writer_plan(Writer *writer, const Model *model, const char *path, bool link_weights,
+                            Error *err);
+/* Writes under hidden names. */
+MUST_CHECK bool writer_stage(Writer *writer, const Workers *workers, Error *err);
+/* Where the staged model can be loaded from. */
+const char *writer_staged_path(const Writer *writer);
+MUST_CHECK bool writer_commit(Writer *writer, Error *err);
+/* Removes whatever is staged and not committed. */
+void writer_free(Writer *writer);
+
+/* Keeps commits in the folder of `path` from running until the descriptor is closed, so that a
+ * model and its data files are opened as a pair. Negative if the folder cannot be locked. */
+int lock_against_commits(const char *path);

@@ -1,0 +1,107 @@
+#include "model/flow.h"
+
+static bool extends_cache(const Use *use)
+{
+    int index = use_index(use);
+    int64_t axis = attr_int(use->node, "axis", 0);
+    switch (use->node->op) {
+    case OP_Concat: return index == 0 && use->node->input_count == 2 && (axis == 2 || axis == -2);
+    case OP_Attention: return index == ATTENTION_PAST_KEY || index == ATTENTION_PAST_VALUE;
+    case OP_GroupQueryAttention: return index == GQA_PAST_KEY || index == GQA_PAST_VALUE;
+    case OP_MultiHeadAttention: return index == 6 || index == 7;
+    case OP_MsAttention: return index == 4;
+    case OP_ScatterElements: return index == 0 && axis == 2;
+    case OP_TensorScatter: return index == 0;
+    default: return false;
+    }
+}
+
+bool is_cache_input(const Value *value)
+{
+    if (!value->as_input || value->graph->owner || value->as_input->rank < 4)
+        return false;
+    EACH_USE (use, value)
+        if (use->node && extends_cache(use))
+            return true;
+    return false;
+}
+
+static void each_source(const Node *node, void (*visit)(Value *value, void *context), void *context)
+{
+    if (node->op == OP_CastLike)
+        visit(input(node, 0), context);
+    else if (!op_is(node->op, MEASURES))
+        each_dependency(node, visit, context);
+}
+
+typedef struct Union {
+    const Flow *flow;
+    Sources sources;
+} Union;
+
+static void add_sources(Value *value, void *context)
+{
+    Union *all = context;
+    all->sources |= sources_of(all->flow, value);
+}
+
+static Sources source_for(const Value *input_value, Values watched)
+{
+    for (size_t i = 0; i < watched.count; i++)
+        if (watched.at[i] == input_value)
+            return (Sources)FROM_OTHER_INPUT << (i + 1);
+    return is_cache_input(input_value) ? FROM_CACHE : FROM_OTHER_INPUT;
+}
+
+Flow trace_flow_watching(const Model *model, Values watched, Arena *arena)
+{
+    Flow flow = {NEW(arena, Sources, model->value_count), model->value_count};
+    EACH_GRAPH (graph, model) {
+        EACH (value, graph->inputs)
+            flow.by_id[(*value)->id] = source_for(*value, watched);
+        EACH_NODE (node, graph) {
+            Union all = {&flow};
+            each_source(node, add_sources, &all);
+            if (all.sources && op_is(node->op, MULTIPLIES | ATTENDS))
+                all.sources |= FROM_PRODUCT;
+            for (int i = 0; i < node->output_count; i++)
+                if (output(node, i))
+                    flow.by_id[output(node, i)->id] = all.sources;
+        }
+    }
+    return flow;
+}
+
+Flow trace_flow(const Model *model, Arena *arena)
+{
+    return trace_flow_watching(model, (Values){0}, arena);
+}
+
+typedef struct Search {
+    Arena *arena;
+    bool *found, *visited; /* by value id, and by node id */
+    Nodes pending;
+} Search;
+
+static void reach(Value *value, void *context)
+{
+    Search *search = context;
+    if (!value)
+        return;
+    search->found[value->id] = true;
+    if (value->producer && !search->visited[value->producer->id]) {
+        search->visited[value->producer->id] = true;
+        PUSH(search->arena, &search->pending, value->producer);
+    }
+}
+
+const bool *find_upstream(const Model *model, Values values, Arena *arena)
+{
+    Search search = {arena, NEW(arena, bool, model->value_count),
+                     NEW(arena, bool, model->nodes.count)};
+    EACH (value, values)
+        reach(*value, &search);
+    while (search.pending.count)
+        each_source(search.pending.at[--search.pending.count], reach, &search);
+    return search.found;
+}

@@ -1,0 +1,6 @@
+sources += files(
+  'cache_sizes.c',
+  'flow.c',
+  'projection.c',
+  'router.c',
+)

@@ -1,0 +1,5 @@
+sources += files(
+  'file.c',
+  'path.c',
+  'source.c',
+)

@@ -1,0 +1,26 @@
+/* Quantizes in blocks: searches for the scales that leave the least squared error. */
+#pragma once
+
+#include "base/arena.h"
+#include "abi/dtype.h"
+#include "abi/format.h"
+#include "quant/grid.h"
+
+/* A row in blocks, with nothing packed. */
+typedef struct Row {
+    size_t blocks, block;
+    uint8_t *codes;
+    float *scales; /* AFFINE and MXFP8 */
+    /* AFFINE: zero points. The FP4 formats: scales as E4M3, to be multiplied by the tensor's
+     * factor. */
+    uint8_t *bytes;
+} Row;
+
+Row row_new(Arena *arena, size_t blocks, size_t block);
+
+/* An FP4 format's factor for a whole tensor, from its largest magnitude. */
+float tensor_factor(const Format *format, float largest);
+
+/* `x` fills the row's blocks, and `scale_dtype` is the type in which an affine scale is stored.
+ * Returns the squared relative error, or NAN if an element or its square is not finite. */
+double quantize_row(const Format *format, Dtype scale_dtype, float factor, const float *x, Row row);

@@ -1,0 +1,8 @@
+sources += files(
+  'bits.c',
+  'blocks.c',
+  'grid.c',
+  'quantize.c',
+  'repack.c',
+  'router_terms.c',
+)

@@ -1,0 +1,33 @@
+/* Recipes for a weight quantized in blocks along its rows, in the layouts of ONNX Runtime's
+ * operators. */
+#pragma once
+
+#include "quant/blocks.h"
+#include "weights/family.h"
+#include "weights/tiles.h"
+
+#include <stdatomic.h>
+
+enum { CODES, SCALES, ZERO_POINTS, OFFSETS };
+
+typedef struct Quantized {
+    Family family; /* its members: CODES, SCALES and, if the format is affine, ZERO_POINTS */
+    const Tensor *weight;
+    const Format *format;
+    const char *name;
+    int64_t block, blocks;
+    Dtype dtype; /* of the values that the codes stand for, and so of affine scales */
+    float factor;
+    atomic_uint_least64_t rows, errors; /* of the rows written so far; errors in units of 2^-32 */
+} Quantized;
+
+/* `weight` is [out, in], and f32, f16 or bf16. The FP4 formats read it once here. */
+Quantized *quantize_weight(Arena *arena, const Tensor *weight, const char *name, Dtype dtype,
+                           const Format *format, int64_t block, const Workers *workers, Error *err);
+
+/* Adds the member OFFSETS to an affine weight: [out, blocks, 1], what each block's values lack if
+ * they are read with the default zero point, 2^(bits - 1). */
+const Tensor *add_offsets(Arena *arena, Quantized *quantized);
+
+/* The root mean square of the rows' relative errors. NAN until the codes have been written. */
+double quantization_error(const Quantized *quantized);

@@ -1,0 +1,48 @@
+#include "quant/router_terms.h"
+
+#include "abi/half.h"
+#include "abi/panel.h"
+
+#include <stdlib.h>
+
+/* The largest floats are cut off, where rounding would make them infinite. */
+static uint16_t nearest_term(float value)
+{
+    uint16_t term = bf16_from_float(value);
+    return isinf(bf16_to_float(term)) ? (uint16_t)(float_bits(value) >> 16) : term;
+}
+
+static uint16_t term_of(float value, int64_t term)
+{
+    for (; term; term--)
+        value = isfinite(value) ? value - bf16_to_float(nearest_term(value)) : 0;
+    return nearest_term(value);
+}
+
+static bool read_terms(const Tensor *tensor, const Box *box, char *out, Error *err)
+{
+    const Tensor *weight = tensor->context;
+    int64_t width = MAX(MIN(box->extent[2], weight->dims[1] - box->start[2]), 0);
+    Box part = {2, sizeof(float), {box->start[1], box->start[2]}, {box->extent[1], width}};
+    float *in = reallocate(NULL, box_make_dense(&part) + 1, 1);
+    bool ok = !width || tensor_read(weight, &part, in, err);
+    for (int64_t term = 0; ok && term < box->extent[0]; term++) {
+        for (int64_t row = 0; row < box->extent[1]; row++) {
+            char *to = out + (size_t)term * box->stride[0] + (size_t)row * box->stride[1];
+            for (int64_t i = 0; i < box->extent[2]; i++)
+                memcpy(
+                    to + 2 * i,
+                    &(uint16_t){i < width ? term_of(in[row * width + i], box->start[0] + term) : 0},
+                    2);
+        }
+    }
+    free(in);
+    return ok;
+}
+
+const Tensor *tensor_terms(Arena *arena, const Tensor *weight)
+{
+    return tensor_computed(arena, BF16, 3,
+                           (int64_t[]){TERMS, weight->dims[0], term_pitch(weight->dims[1])},
+                           read_terms, weight);
+}

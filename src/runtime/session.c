@@ -1,0 +1,169 @@
+#include "runtime/session.h"
+
+#include "abi/ort_api.h"
+#include "runtime/library.h"
+
+#include <dlfcn.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { LOG_FATAL = 4, NO_OPTIMIZATION = 0, LARGEST_BLOB = 1 << 30 };
+
+struct Runtime {
+    Ort ort;
+    const OrtEntry *entry;
+    void *env, *options, *allocator, *session;
+};
+
+static bool succeeds(const Runtime *runtime, void *status, Error *err)
+{
+    if (!status)
+        return true;
+    error_set(err, "%s", runtime->ort.GetErrorMessage(status));
+    for (char *c = err->message; (c = strchr(c, '\n'));)
+        *c = c[1] ? ' ' : '\0';
+    runtime->ort.ReleaseStatus(status);
+    return false;
+}
+
+#define CALL(name, ...) succeeds(runtime, runtime->ort.name(__VA_ARGS__), err)
+
+/* The library is never unloaded: its threads and destructors outlive our use of it. */
+Runtime *runtime_open(const char *path, int threads, Error *err)
+{
+    void *library = open_ort_library(path, err);
+    if (!library)
+        return NULL;
+    const OrtEntry *(*get_entry)(void);
+    void *symbol = dlsym(library, "OrtGetApiBase");
+    memcpy(&get_entry, &symbol, sizeof symbol);
+    const OrtSlot *slots = symbol ? get_entry()->get_api(ORT_API_LEVEL) : NULL;
+    if (!slots) {
+        error_set(err, "%s is not ONNX Runtime 1.%d or later", path ? path : "the library",
+                  ORT_API_LEVEL);
+        return NULL;
+    }
+    Runtime *runtime = reallocate(NULL, 1, sizeof *runtime);
+    *runtime = (Runtime){ort_bind(slots), get_entry()};
+    if (CALL(CreateEnv, LOG_FATAL, "rewrite", &runtime->env) &&
+        CALL(DisableTelemetryEvents, runtime->env) &&
+        CALL(CreateSessionOptions, &runtime->options) &&
+        CALL(SetSessionLogSeverityLevel, runtime->options, LOG_FATAL) &&
+        CALL(SetSessionGraphOptimizationLevel, runtime->options, NO_OPTIMIZATION) &&
+        CALL(SetIntraOpNumThreads, runtime->options, threads) &&
+        CALL(GetAllocatorWithDefaultOptions, &runtime->allocator))
+        return runtime;
+    runtime_close(runtime);
+    return NULL;
+}
+
+bool runtime_add_operators(Runtime *runtime, const char *path, Error *err)
+{
+    void *library = open_ops_library(path, err);
+    if (!library)
+        return false;
+    void *(*add)(void *options, const OrtEntry *entry),
+        *symbol = dlsym(library, "RegisterCustomOps");
+    memcpy(&add, &symbol, sizeof symbol);
+    return symbol ? succeeds(runtime, add(runtime->options, runtime->entry), err)
+                  : fail(err, "%s", dlerror());
+}
+
+const char *runtime_version(const Runtime *runtime)
+{
+    return runtime->entry->get_version();
+}
+
+static void unload(Runtime *runtime)
+{
+    if (runtime->session)
+        runtime->ort.ReleaseSession(runtime->session);
+    runtime->session = NULL;
+}
+
+void runtime_close(Runtime *runtime)
+{
+    unload(runtime);
+    if (runtime->options)
+        runtime->ort.ReleaseSessionOptions(runtime->options);
+    if (runtime->env)
+        runtime->ort.ReleaseEnv(runtime->env);
+    free(runtime);
+}
+
+bool runtime_load(Runtime *runtime, const char *path, Error *err)
+{
+    unload(runtime);
+    return CALL(CreateSession, runtime->env, path, runtime->options, &runtime->session);
+}
+
+static bool describe(Runtime *runtime, Blob *blob, Error *err)
+{
+    void *info = NULL;
+    size_t rank = 0;
+    int dtype = NO_DTYPE;
+    bool ok = CALL(GetTensorTypeAndShape, blob->handle, &info) &&
+              CALL(GetTensorElementType, info, &dtype) && CALL(GetDimensionsCount, info, &rank) &&
+              (rank <= MAX_RANK || fail(err, "an output has more than %d axes", MAX_RANK)) &&
+              CALL(GetDimensions, info, blob->dims, rank) &&
+              CALL(GetTensorMutableData, blob->handle, &blob->data);
+    if (info)
+        runtime->ort.ReleaseTensorTypeAndShapeInfo(info);
+    blob->dtype = (Dtype)dtype;
+    blob->rank = ok ? (int)rank : 0;
+    blob->count = count_elements(blob->rank, blob->dims);
+    return ok;
+}
+
+bool runtime_run(Runtime *runtime, Strings input_names, const Blob *inputs, Strings output_names,
+                 Blob *outputs, Error *err)
+{
+    Arena arena = {0};
+    const void **in = NEW(&arena, const void *, input_names.count);
+    void **out = NEW(&arena, void *, output_names.count);
+    for (size_t i = 0; i < input_names.count; i++)
+        in[i] = inputs[i].handle;
+    bool ok = CALL(Run, runtime->session, NULL, input_names.at, in, input_names.count,
+                   output_names.at, output_names.count, out);
+    for (size_t i = 0; i < output_names.count; i++) {
+        outputs[i] = (Blob){out[i]};
+        ok = ok && describe(runtime, &outputs[i], err);
+    }
+    arena_free(&arena);
+    return ok;
+}
+
+bool blob_create(Runtime *runtime, Blob *blob, Error *err)
+{
+    blob->count = count_elements(blob->rank, blob->dims);
+    if (blob->count < 0 || blob->count > LARGEST_BLOB)
+        return fail(err, "an input would have more than 2^30 elements");
+    if (!CALL(CreateTensorAsOrtValue, runtime->allocator, blob->dims, (size_t)blob->rank,
+              (int)blob->dtype, &blob->handle) ||
+        !CALL(GetTensorMutableData, blob->handle, &blob->data))
+        return false;
+    if (blob->count)
+        memset(blob->data, 0, ((size_t)blob->count * dtype_bits(blob->dtype) + 7) / 8);
+    return true;
+}
+
+void blobs_free(Runtime *runtime, Blob *blobs, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (blobs[i].handle)
+            runtime->ort.ReleaseValue(blobs[i].handle);
+        blobs[i] = (Blob){0};
+    }
+}
+
+double blob_get(const Blob *blob, int64_t index)
+{
+    Number number = number_load(blob->dtype, blob->data, (size_t)index);
+    return dtype_is_float(blob->dtype) ? number.f : (double)number.i;
+}
+
+void blob_set(Blob *blob, int64_t index, double number)
+{
+    number_store(blob->dtype, blob->data, (size_t)index,
+                 dtype_is_float(blob->dtype) ? (Number){.f = number} : (Number){(int64_t)number});
+}

@@ -1,0 +1,205 @@
+#include "shapes/infer.h"
+
+#include "shapes/element_types.h"
+#include "shapes/elements.h"
+#include "shapes/rules.h"
+#include "ir/classify.h"
+#include "ir/inline.h"
+#include "ir/key.h"
+
+/* No tensor has a longer axis. One that claims to counts as unknown, so that passes can compute
+ * with sizes and not overflow. */
+#define LARGEST_SIZE ((int64_t)1 << 40)
+
+Dim new_symbol(Model *model, Role role, Value *input, int axis)
+{
+    return dim_symbol(&model->arena, (Symbol){model->symbol_count++, role, input, axis});
+}
+
+/* A runtime refuses a declaration of the wrong element type, so that much can be trusted. */
+static const Declaration *declaration_of(const Value *value)
+{
+    for (const Use *use = is_graph_output(value) ? value->uses : NULL; use; use = use->next)
+        if (!use->node)
+            return output_of(use)->declared;
+    return value->described;
+}
+
+static void set_shape(Value *value, Shape shape)
+{
+    Model *model = value->graph->model;
+    for (int i = 0; i < shape.rank; i++)
+        if (dim_is_unknown(shape.dims[i]) || shape.dims[i].constant > LARGEST_SIZE)
+            shape.dims[i] = new_symbol(model, NO_ROLE, NULL, 0);
+    const Declaration *declared = shape.dtype ? NULL : declaration_of(value);
+    if (declared && (declared->dtype || declared->item_dtype)) {
+        shape.dtype = declared->dtype;
+        shape.item_dtype = declared->item_dtype;
+    }
+    Type old = value->type;
+    bool unchanged = old.rank == shape.rank && dims_equal(old.dims, shape.dims, shape.rank);
+    value->type = (Type){shape.dtype, shape.rank, old.dims, .item_dtype = shape.item_dtype};
+    if (!unchanged && shape.rank > 0)
+        value->type.dims = arena_copy(&model->arena, shape.dims, (size_t)shape.rank, sizeof(Dim));
+}
+
+/* How many elements a value of this type tracks, or -1. */
+static int trackable_count(const Type *type)
+{
+    if (!dtype_is_index(type->dtype) && type->dtype != BOOL)
+        return -1;
+    if (type->rank == 1 && dim_is_number(type->dims[0]) && type->dims[0].constant <= MAX_TRACKED)
+        return (int)type->dims[0].constant;
+    return type->rank == 0 ? 1 : -1;
+}
+
+void infer_constant(Value *value)
+{
+    const Tensor *tensor = value->tensor;
+    Shape shape = {tensor->dtype, tensor->rank <= MAX_RANK ? tensor->rank : UNKNOWN_RANK};
+    for (int i = 0; i < shape.rank; i++)
+        shape.dims[i] = dim_of(tensor->dims[i]);
+    set_shape(value, shape);
+
+    int count = trackable_count(&value->type);
+    Number bytes[MAX_TRACKED];
+    if (count < 0 || !tensor_load(tensor, bytes, &(Error){""}))
+        return;
+    Dim *elements = NEW(&value->graph->model->arena, Dim, (size_t)count);
+    for (int i = 0; i < count; i++)
+        elements[i] = dim_of(number_load(tensor->dtype, bytes, (size_t)i).i);
+    value->type.elements = elements;
+}
+
+static void infer_graph(Graph *graph, bool hopeful, int depth);
+
+static void set_element_type(Value *value, Type type)
+{
+    set_shape(value, (Shape){type.dtype, UNKNOWN_RANK, .item_dtype = type.item_dtype});
+}
+
+/* What a loop carries may change its shape from one round to the next, so only types enter. */
+static void infer_subgraphs(Node *node, bool hopeful, int depth)
+{
+    EACH (attr, node->attrs) {
+        for (size_t i = 0; holds_graphs(attr) && i < attr->count; i++) {
+            Graph *body = attr->graphs[i];
+            for (int index = 0; index < (int)body->inputs.count; index++) {
+                const Declaration *declared = body->inputs.at[index]->as_input;
+                Type type = {.dtype = declared->dtype, .item_dtype = declared->item_dtype};
+                set_element_type(body->inputs.at[index], type.dtype || type.item_dtype
+                                                             ? type
+                                                             : body_input_type(node, index));
+            }
+            infer_graph(body, hopeful, depth);
+        }
+    }
+}
+
+/* The called function's body, typed for this call; or NULL. Calls with the same attributes and
+ * element types share one. */
+static const Graph *typed_body(const Node *call, int depth)
+{
+    Model *model = call->graph->model, *library = model->library ? model->library : model;
+    const Function *function = function_called_by(call);
+    if (!function || !function->body || has_subgraphs(call) || depth == DEEPEST_CALL)
+        return NULL;
+    Buffer key = {0};
+    APPEND(&key, function->origin);
+    append_operator_key(&key, call);
+    append_types_key(&key, call);
+    Graph *body = map_get(&library->call_types, key.bytes, key.size);
+    if (!body && library->nodes.count < MOST_INLINED_NODES) {
+        /* It is entered before it is typed, so a function that calls itself finds it. */
+        body = instantiate_call(call, library);
+        *map_slot(&library->call_types, key.bytes, key.size) = body;
+        for (int i = 0; i < (int)body->inputs.count; i++)
+            if (input(call, i))
+                set_element_type(body->inputs.at[i], input(call, i)->type);
+        infer_graph(body, false, depth + 1);
+    }
+    buffer_free(&key);
+    return body;
+}
+
+/* `depth` counts the calls of functions that lead here. */
+static void infer_results(Node *node, bool hopeful, int depth)
+{
+    refresh_schema(node);
+    infer_subgraphs(node, hopeful, depth);
+    const Graph *body = typed_body(node, depth);
+    for (int i = 0; i < node->output_count; i++) {
+        Value *value = output(node, i);
+        const Value *returned =
+            body && (size_t)i < body->outputs.count ? body->outputs.at[i]->use.value : NULL;
+        if (value && value->tensor)
+            infer_constant(value);
+        else if (value && returned)
+            set_element_type(value, returned->type);
+        else if (value)
+            set_shape(value, result_shape((Call){node}, i, hopeful));
+    }
+    Value *first = output(node, 0);
+    int count = first && !first->tensor ? trackable_count(&first->type) : -1;
+    Dim elements[MAX_TRACKED];
+    if (count >= 0 && result_elements(node, first->type.dtype, count, elements))
+        first->type.elements =
+            arena_copy(&node->graph->model->arena, elements, (size_t)count, sizeof(Dim));
+}
+
+void infer_node(Node *node, bool hopeful)
+{
+    infer_results(node, hopeful, 0);
+}
+
+static void infer_graph(Graph *graph, bool hopeful, int depth)
+{
+    EACH (value, graph->initializers)
+        if (!(*value)->as_input && !(*value)->type.dtype)
+            infer_constant(*value);
+    EACH_NODE (node, graph)
+        infer_results(node, hopeful, depth);
+}
+
+void type_inputs(Model *model)
+{
+    EACH (value, model->graph->inputs) {
+        const Declaration *declared = (*value)->as_input;
+        Shape shape = {declared->dtype, declared->rank <= MAX_RANK ? declared->rank : UNKNOWN_RANK,
+                       .item_dtype = declared->item_dtype};
+        for (int i = 0; i < shape.rank; i++)
+            shape.dims[i] = declared->dims[i].size >= 0 ? dim_of(declared->dims[i].size)
+                                                        : new_symbol(model, NO_ROLE, *value, i);
+        set_shape(*value, shape);
+    }
+}
+
+void set_input_dim(Value *input, int axis, Dim dim)
+{
+    Dim *dims = arena_copy(&input->graph->model->arena, input->type.dims, (size_t)input->type.rank,
+                           sizeof *dims);
+    dims[axis] = dim;
+    input->type.dims = dims;
+}
+
+void infer_model(Model *model, bool hopeful)
+{
+    infer_graph(model->graph, hopeful, 0);
+}
+
+bool has_shape(const Value *value, int rank, const Dim *dims)
+{
+    return rank != UNKNOWN_RANK && value->type.rank == rank &&
+           dims_equal(value->type.dims, dims, rank);
+}
+
+bool same_shape(const Value *a, const Value *b)
+{
+    return has_shape(a, b->type.rank, b->type.dims);
+}
+
+Dim element_count(const Value *value)
+{
+    const Type *type = &value->type;
+    return type->rank == UNKNOWN_RANK ? dim_unknown() : dims_product(type->dims, type->rank);
+}

@@ -1,0 +1,23 @@
+/* A model's weights by what they are for. Reads none of them. */
+#pragma once
+
+#include "attention/find.h"
+
+typedef enum WeightRole {
+    EMBEDDING,
+    ATTENTION,
+    FEED_FORWARD,
+    HEAD,
+    ROTARY_TABLE,
+    VECTOR,
+    OTHER_WEIGHT,
+    WEIGHT_ROLES,
+} WeightRole;
+
+typedef struct Inventory {
+    uint64_t by_role[WEIGHT_ROLES], by_dtype[DTYPE_COUNT], total; /* bytes */
+    Strings tied; /* tables that are both looked up and multiplied by */
+} Inventory;
+
+Inventory take_inventory(const Model *model, Arena *arena);
+const char *weight_role_name(WeightRole role);

@@ -1,0 +1,5 @@
+sources += files(
+  'inventory.c',
+  'layer_numbers.c',
+  'outline.c',
+)

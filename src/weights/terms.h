@@ -1,7 +1,0 @@
-/* The recipe for a router's weight. */
-#pragma once
-
-#include "weights/tensor.h"
-
-/* An f32 [outputs, inputs] as three bf16 terms that add up to it. See weights/panel.h. */
-const Tensor *tensor_terms(Arena *arena, const Tensor *weight);
