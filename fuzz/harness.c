@@ -1,9 +1,9 @@
 #include "harness.h"
 
-#include "os/path.h"
 #include "cli/commands.h"
 #include "io/locations.h"
 #include "io/read.h"
+#include "os/path.h"
 
 #include <assert.h>
 #include <ftw.h>

@@ -3,8 +3,8 @@
 #include "harness.h"
 
 #include "../tests/unit/text.h"
-#include "ir/op.h"
 #include "abi/dtype.h"
+#include "ir/op.h"
 
 #include <ctype.h>
 #include <stdlib.h>
@@ -91,7 +91,7 @@ static void find_words(Mutator *m)
 {
     memset(m->words, 0, sizeof m->words);
     for (const char *at = m->text; *at;) {
-        Span word = {at, end_of_word(at)};
+        Span word = {.start = at, .end = end_of_word(at)};
         /* The elements of weights would crowd out the numbers that matter. */
         bool is_element = memchr(at, '.', (size_t)(word.end - at)) && *word.end == ',';
         if (word.end > at && !(is_element && *at != '"')) {

@@ -34,19 +34,19 @@ static const Stage stages[] = {
     ONCE(fuse_rms_norms, "rms-norm", "norms", "fuses RMS normalization", 7),
     ONCE(fuse_gelus, "gelu", "activations", "fuses Gelu, exact or with tanh", 7),
     ONCE(fuse_silus, "silu", "activations", "fuses x * sigmoid(a * x)", 7),
-    {&GQA, fuse_attention},
+    {&GQA, fuse_gqa},
     {&CLEAN_UP, clean_up},
     {&SKIP_NORM, fuse_skip_norms},
     ONCE(fuse_qk_norms, "qk-norm", "layers", "moves query and key norms into GroupQueryAttention", 7),
     ONCE(pack_qkv, "pack-qkv", "layers", "makes one projection of those for queries, keys and values", 11),
-    {&GQA, move_padding},
+    {&GQA, support_left_padding},
     {&SKIP_NORM, retry_skip_norms},
-    ONCE(fix_cache_length, "static-cache", "layers", "gives the cache a fixed length, to be updated in place", 12, true, CAN_MATMUL),
-    ONCE(quantize_cache, "fp8-kv-cache", "layers", "stores the cache as fp8", 12, true, CAN_FP8_CACHE),
-    ONCE(keep_last_token, "last-token-logits", "heads", "runs the head on each row's last real token only", 12, true, CAN_MATMUL),
+    ONCE(make_cache_static, "static-cache", "layers", "gives the cache a fixed length, to be updated in place", 12, true, CAN_MATMUL),
+    ONCE(quantize_kv_cache, "fp8-kv-cache", "layers", "stores the cache as fp8", 12, true, CAN_FP8_CACHE),
+    ONCE(keep_last_token_logits, "last-token-logits", "heads", "runs the head on each row's last real token only", 12, true, CAN_MATMUL),
     {&QUANTIZE, quantize_weights},
-    ONCE(take_quantized_products, "split-k", "products", "sends quantized projections to our own kernels", 11, true, CAN_SPLIT_K),
-    {&ROUTER, take_routers},
+    ONCE(use_split_k, "split-k", "products", "sends quantized projections to our own kernels", 11, true, CAN_SPLIT_K),
+    {&ROUTER, use_bf16x3_router},
     {&LOWER, lower},
     {&TRANSPOSED_MATMUL, transpose_matmuls},
     {&SHARE_WEIGHTS, share_weights},
@@ -56,13 +56,13 @@ static const Stage stages[] = {
     {&LOWER, keep_inputs_read},
     {&CLEAN_UP, clean_up},
     {&SHARE_WEIGHTS, share_weights},
-    {&GQA, declare_attention_values},
+    {&GQA, declare_gqa_value_ranks},
 };
 /* clang-format on */
 
 Stages pipeline(void)
 {
-    return (Stages){stages, COUNT(stages)};
+    return (Stages){.at = stages, .count = COUNT(stages)};
 }
 
 const Pass *find_pass(const char *name)

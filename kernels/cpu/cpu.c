@@ -19,9 +19,10 @@ bool cpu_prepare(const Product *product, CpuJob *job)
 {
     int64_t m = product->m, k = product->k;
     int64_t columns = product->format ? divide_up(product->n, PANEL) : product->n;
-    *job = (CpuJob){product, calloc((size_t)(divide_up(k, PANEL) * m), PANEL * sizeof(float)),
-                    product->format ? matmul_for_this_processor() : route,
-                    (size_t)(columns * divide_up(m, TASK_ROWS))};
+    *job = (CpuJob){.product = product,
+                    .x = calloc((size_t)(divide_up(k, PANEL) * m), PANEL * sizeof(float)),
+                    .run = product->format ? matmul_for_this_processor() : route,
+                    .tasks = (size_t)(columns * divide_up(m, TASK_ROWS))};
     for (int64_t row = 0; job->x && row < m; row++)
         for (int64_t i = 0; i < k; i++)
             job->x[(i / PANEL * m + row) * PANEL + i % PANEL] =

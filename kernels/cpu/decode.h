@@ -97,10 +97,10 @@ INLINE Grid grid_of(Coding coding, Dtype dtype, const char *strip, StripLayout l
     const char *scales = strip + layout.scales;
     ptrdiff_t first = (ptrdiff_t)block * STRIP;
     if (coding.kind == AFFINE)
-        return (Grid){floats_at(scales + first * (dtype == F32 ? 4 : 2), dtype, part),
-                      to_floats(bytes_at(strip + layout.zeros + first, part))};
+        return (Grid){.scale = floats_at(scales + first * (dtype == F32 ? 4 : 2), dtype, part),
+                      .zero = to_floats(bytes_at(strip + layout.zeros + first, part))};
     Words bytes = bytes_at(scales + first, part);
-    return (Grid){coding.bits == 4 ? minifloats(bytes, 4, 3) : (Floats)(bytes << 23)};
+    return (Grid){.scale = coding.bits == 4 ? minifloats(bytes, 4, 3) : (Floats)(bytes << 23)};
 }
 
 INLINE Words plane_fields(const char *plane, int width, int pair, int second, int part)

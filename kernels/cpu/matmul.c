@@ -106,16 +106,16 @@ static void multiply_in_format(const Format *format, Tile *tile)
 {
     switch (format->kind) {
     case MXFP4:
-    case NVFP4: multiply_tile((Coding){NVFP4, 4}, tile); return;
-    case MXFP8: multiply_tile((Coding){MXFP8, 8}, tile); return;
+    case NVFP4: multiply_tile((Coding){.kind = NVFP4, .bits = 4}, tile); return;
+    case MXFP8: multiply_tile((Coding){.kind = MXFP8, .bits = 8}, tile); return;
     case AFFINE: break;
     }
     switch (format->bits) {
-    case 3: multiply_tile((Coding){AFFINE, 3}, tile); return;
-    case 4: multiply_tile((Coding){AFFINE, 4}, tile); return;
-    case 5: multiply_tile((Coding){AFFINE, 5}, tile); return;
-    case 6: multiply_tile((Coding){AFFINE, 6}, tile); return;
-    default: multiply_tile((Coding){AFFINE, 8}, tile); return;
+    case 3: multiply_tile((Coding){.kind = AFFINE, .bits = 3}, tile); return;
+    case 4: multiply_tile((Coding){.kind = AFFINE, .bits = 4}, tile); return;
+    case 5: multiply_tile((Coding){.kind = AFFINE, .bits = 5}, tile); return;
+    case 6: multiply_tile((Coding){.kind = AFFINE, .bits = 6}, tile); return;
+    default: multiply_tile((Coding){.kind = AFFINE, .bits = 8}, tile); return;
     }
 }
 

@@ -14,7 +14,8 @@ static int64_t round_up(int64_t size, int64_t unit)
 
 Footprint footprint_of(const Product *product, Plan plan, Chip chip)
 {
-    Footprint is = {divide_up(product->m, plan.rows), divide_up(product->n, plan.outputs)};
+    Footprint is = {.row_tiles = divide_up(product->m, plan.rows),
+                    .output_tiles = divide_up(product->n, plan.outputs)};
     int weight_bytes = product->format ? plan.outputs / STRIP * strips_of(product).size
                                        : plan.outputs * TERMS * ROW_BYTES;
     is.threads = THREADS_FOR((product->format ? plan.outputs : plan.rows) / PANEL);
@@ -87,14 +88,14 @@ typedef struct Choice {
 
 static void try_tile(const Product *product, int rows, int outputs, Chip chip, Choice *best)
 {
-    Plan plan = {rows, outputs, .overlaps = true};
+    Plan plan = {.rows = rows, .outputs = outputs, .overlaps = true};
     if (!fit_ring(product, &plan, chip))
         return;
     int64_t most = MIN(MOST_SPLITS, divide_up(product->k, PANEL));
     for (plan.splits = 1; plan.splits <= most; plan.splits += plan.splits < 4 ? 1 : 2) {
         double time = estimate(product, plan, chip);
         if (time < best->time)
-            *best = (Choice){plan, time};
+            *best = (Choice){.plan = plan, .time = time};
     }
 }
 

@@ -92,7 +92,7 @@ static void *read_attributes(Kernel *kernel, const void *info)
 
 void *create_kernel(const CustomOp *op, const void *api, const void *info, void **result)
 {
-    Kernel kernel = {ort_bind(api), (const Operator *)op, {.factor = 1}};
+    Kernel kernel = {.ort = ort_bind(api), .op = (const Operator *)op, .product = {.factor = 1}};
     kernel.product.dtype = kernel.op->inputs[INPUT_X];
     TRY(read_attributes(&kernel, info));
     if (!(*result = malloc(sizeof kernel)))

@@ -2,24 +2,24 @@
 #include "passes/attention/gqa_plan.h"
 
 #include "attention/mask.h"
-#include "shapes/infer.h"
 #include "passes/passes.h"
+#include "shapes/infer.h"
 
 /* A feed as [batch, new, heads * size]. */
-static Value *emit_feed(Rewriter *rw, const Decoder *decoder, const Feed *feed, Heads heads,
-                        Dtype dtype)
+static Value *emit_qkv(Rewriter *rw, const Decoder *decoder, const QkvSource *qkv, Heads heads,
+                       Dtype dtype)
 {
     Dim batch = decoder->sizes[ROLE_BATCH], sequence = decoder->sizes[ROLE_SEQUENCE];
-    Value *x = feed->source;
-    if (feed->head_size) {
+    Value *x = qkv->source;
+    if (qkv->head_size) {
         x = emit_reshape(
             rw, x,
-            DIMS(batch, dim_of(feed->width / feed->head_size), sequence, dim_of(feed->head_size)));
+            DIMS(batch, dim_of(qkv->width / qkv->head_size), sequence, dim_of(qkv->head_size)));
         x = emit_transpose(rw, x, INTS(0, 2, 1, 3));
     }
-    x = emit_reshape(rw, x, DIMS(batch, sequence, dim_of(feed->width)));
+    x = emit_reshape(rw, x, DIMS(batch, sequence, dim_of(qkv->width)));
 
-    Int64s columns = {feed->columns, (size_t)(heads.count * heads.size)};
+    Int64s columns = {.at = qkv->columns, .count = (size_t)(heads.count * heads.size)};
     bool is_range = true;
     EACH (column, columns)
         is_range &= *column - *columns.at == column - columns.at;
@@ -35,7 +35,7 @@ static Value *emit_feed(Rewriter *rw, const Decoder *decoder, const Feed *feed, 
  * In the first call every slot is declared real. Padding comes last, so no real token sees it, and
  * later tokens overwrite it. Declared as padding, those slots would come out as NaN on some
  * runtimes, which would spread in a layer that is not fused. */
-static void emit_lengths(Rewriter *rw, const Decoder *decoder, Value **last_slots, Value **total)
+static void emit_lengths(Rewriter *rw, const Decoder *decoder, Value **seqlens_k, Value **total)
 {
     Value *lengths;
     if (decoder->mask) {
@@ -50,7 +50,7 @@ static void emit_lengths(Rewriter *rw, const Decoder *decoder, Value **last_slot
         lengths = emit(rw, OP_Expand, IN(*total, batch), NO_ATTRS);
     }
     Value *one = emit_scalar(rw, I64, 1);
-    *last_slots = emit_cast(rw, emit(rw, OP_Sub, IN(lengths, one), NO_ATTRS), I32);
+    *seqlens_k = emit_cast(rw, emit(rw, OP_Sub, IN(lengths, one), NO_ATTRS), I32);
     *total = emit_cast(rw, *total, I32);
 }
 
@@ -62,7 +62,7 @@ static Value *emit_table(Rewriter *rw, const char *name, const Tensor *table, Va
     return *slot ? *slot : (*slot = emit_weight(rw, name, table));
 }
 
-static Attrs attrs_of(Rewriter *rw, const Plan *plan)
+static Attrs attrs_of(Rewriter *rw, const GqaPlan *plan)
 {
     const Layer *layer = &plan->layer;
     double softcap = layer->attention->softcap;
@@ -76,7 +76,7 @@ static Attrs attrs_of(Rewriter *rw, const Plan *plan)
         PUSH(rw->arena, &attrs, (Attr)INT(local_window_size, plan->window));
     if (plan->tables) {
         PUSH(rw->arena, &attrs, (Attr)INT(do_rotary, 1));
-        PUSH(rw->arena, &attrs, (Attr)INT(rotary_interleaved, plan->query.rotation.interleaved));
+        PUSH(rw->arena, &attrs, (Attr)INT(rotary_interleaved, plan->query.rope.interleaved));
     }
     return attrs;
 }
@@ -91,7 +91,8 @@ static Value *emit_result(Rewriter *rw, const Decoder *decoder, Value *x, Heads 
                          DIMS(decoder->sizes[ROLE_BATCH], decoder->sizes[ROLE_SEQUENCE],
                               dim_of(heads.count), dim_of(heads.size)));
         x = emit_transpose(rw, x, INTS(0, 2, 1, 3));
-        x = emit_reshape(rw, x, (Dims){(Dim *)old->type.dims, (size_t)old->type.rank});
+        x = emit_reshape(rw, x,
+                         (Dims){.at = (Dim *)old->type.dims, .count = (size_t)old->type.rank});
     }
     return x;
 }
@@ -100,7 +101,7 @@ static Value *emit_result(Rewriter *rw, const Decoder *decoder, Value *x, Heads 
  * could stand among the masks, it spares all real tokens, and goes with the attention. */
 static Value *result_to_replace(Rewriter *rw, const Decoder *decoder, const Layer *layer)
 {
-    Value *result = output(layer->attention->mix, 0);
+    Value *result = output(layer->attention->result_node, 0);
     const Node *where = sole_reader(result);
     double fill;
     if (!where || where->op != OP_Where || where->graph != result->graph ||
@@ -112,44 +113,48 @@ static Value *result_to_replace(Rewriter *rw, const Decoder *decoder, const Laye
         return result;
     Attention guarded = *layer->attention;
     guarded.masks.capacity = guarded.masks.count; /* so that PUSH copies them */
-    PUSH(rw->arena, &guarded.masks, (MaskTerm){input(where, 0), MASK_HIDES, .weight = 1});
+    PUSH(rw->arena, &guarded.masks,
+         (MaskTerm){.mask = input(where, 0), .use = MASK_HIDES, .weight = 1});
 
     void **checker = map_name_slot(&rw->shared, "mask checker");
     if (!*checker)
-        *checker =
-            arena_copy(rw->arena, &(MaskChecker){decoder, {rw->arena}, rw->settings->max_seq_len},
-                       1, sizeof(MaskChecker));
+        *checker = arena_copy(rw->arena,
+                              &(MaskChecker){.decoder = decoder,
+                                             .verdicts = {.arena = rw->arena},
+                                             .context = rw->settings->max_seq_len},
+                              1, sizeof(MaskChecker));
     int64_t window;
-    return check_mask(*checker, &guarded, layer->query_heads.count, &window, &(Error){""})
+    return check_mask(*checker, &guarded, layer->query_heads.count, &window,
+                      &(Error){.message = ""})
                ? output(where, 0)
                : result;
 }
 
-Node *emit_plan(Rewriter *rw, const Decoder *decoder, const Plan *plan)
+Node *emit_gqa_plan(Rewriter *rw, const Decoder *decoder, const GqaPlan *plan)
 {
     const Layer *layer = &plan->layer;
-    const Tables *tables = plan->tables;
+    const RopeTables *tables = plan->tables;
     Value *in[GQA_INPUTS] = {
         [GQA_PAST_KEY] = layer->keys.past, [GQA_PAST_VALUE] = layer->values.past};
     rw->root = rw->model->graph->first;
     rw->scope = "lengths/";
-    emit_lengths(rw, decoder, &in[GQA_LAST_SLOTS], &in[GQA_TOTAL]);
+    emit_lengths(rw, decoder, &in[GQA_SEQLENS_K], &in[GQA_TOTAL_SEQUENCE_LENGTH]);
     rw->scope = NULL;
 
-    rw->root = layer->attention->mix;
+    rw->root = layer->attention->result_node;
     Value *old = result_to_replace(rw, decoder, layer);
-    in[GQA_QUERY] = emit_feed(rw, decoder, &plan->query, layer->query_heads, layer->dtype);
-    in[GQA_KEY] = emit_feed(rw, decoder, &plan->key, layer->cache_heads, layer->dtype);
-    in[GQA_VALUE] = emit_feed(rw, decoder, &plan->value, layer->cache_heads, layer->dtype);
+    in[GQA_QUERY] = emit_qkv(rw, decoder, &plan->query, layer->query_heads, layer->dtype);
+    in[GQA_KEY] = emit_qkv(rw, decoder, &plan->key, layer->cache_heads, layer->dtype);
+    in[GQA_VALUE] = emit_qkv(rw, decoder, &plan->value, layer->cache_heads, layer->dtype);
     /* No position_ids: the rotation is relative, so slot numbers serve. */
     if (tables) {
-        in[GQA_COS] = emit_table(rw, "rotary_cos", tables->cos, tables->stored_cos);
-        in[GQA_SIN] = emit_table(rw, "rotary_sin", tables->sin, tables->stored_sin);
+        in[GQA_COS_CACHE] = emit_table(rw, "rotary_cos", tables->cos, tables->stored_cos);
+        in[GQA_SIN_CACHE] = emit_table(rw, "rotary_sin", tables->sin, tables->stored_sin);
     }
     if (layer->sinks)
-        in[GQA_SINK] = emit_weight(rw, "sinks", layer->sinks);
-    Node *gqa =
-        emit_node(rw, OP_GroupQueryAttention, (Values){in, GQA_INPUTS}, attrs_of(rw, plan), 0x7);
+        in[GQA_HEAD_SINK] = emit_weight(rw, "sinks", layer->sinks);
+    Node *gqa = emit_node(rw, OP_GroupQueryAttention, (Values){.at = in, .count = GQA_INPUTS},
+                          attrs_of(rw, plan), 0x7);
 
     Value *result = emit_cast(rw, output(gqa, 0), old->type.dtype);
     result = emit_result(rw, decoder, result, layer->query_heads, old);
@@ -168,12 +173,12 @@ static bool declare_values(Rewriter *rw)
     if (!values || !values->producer || !values->type.dtype ||
         (values->described && values->described->rank != UNKNOWN_RANK))
         return false;
-    Declaration declared = {values->type.dtype, COUNT(any), any};
+    Declaration declared = {.dtype = values->type.dtype, .rank = COUNT(any), .dims = any};
     values->described = arena_copy(&rw->model->arena, &declared, 1, sizeof declared);
     return false; /* nothing is rewritten */
 }
 
-bool declare_attention_values(Rewriter *rw)
+bool declare_gqa_value_ranks(Rewriter *rw)
 {
     apply_rule(rw, declare_values);
     return true;

@@ -3,9 +3,9 @@
 
 #include "attention/mask.h"
 #include "attention/mixing.h"
-#include "shapes/infer.h"
 #include "base/text.h"
 #include "passes/passes.h"
+#include "shapes/infer.h"
 #include "weights/compare.h"
 
 #include <inttypes.h>
@@ -18,7 +18,7 @@ typedef struct Planner {
     Decoder decoder;
     MaskChecker masks;
     const Node *const *mixers; /* NULL until they are needed */
-    TableMaker tables;
+    RopeTableMaker tables;
     bool failed; /* to read a table */
 } Planner;
 
@@ -31,25 +31,25 @@ static bool check_padding_is_ignored(Planner *planner, const Attention *attentio
         return true;
     if (!planner->mixers)
         planner->mixers = find_mixers(decoder, planner->rw->arena);
-    const Node *mixer = planner->mixers[attention->mix->id];
+    const Node *mixer = planner->mixers[attention->result_node->id];
     return !mixer || fail(why,
                           "its results for padding would change, and %s '%s' may mix them into "
                           "real tokens without a mask",
                           mixer->type, node_label(mixer));
 }
 
-static bool find_feeds(Planner *planner, Plan *plan, unsigned rotation)
+static bool find_query_and_key(Planner *planner, GqaPlan *plan, unsigned rope)
 {
     const Layer *layer = &plan->layer;
     const Decoder *decoder = &planner->decoder;
     Arena *arena = planner->rw->arena;
-    return find_feed(decoder, layer->attention->query, layer->query_heads, layer->dtype,
-                     MAY_SCALE | rotation, arena, &plan->query) &&
-           find_feed(decoder, layer->keys.fresh, layer->cache_heads, layer->dtype, rotation, arena,
-                     &plan->key);
+    return find_qkv_source(decoder, layer->attention->query, layer->query_heads, layer->dtype,
+                           MAY_SCALE | rope, arena, &plan->query) &&
+           find_qkv_source(decoder, layer->keys.appended, layer->cache_heads, layer->dtype, rope,
+                           arena, &plan->key);
 }
 
-static bool are_equal(Planner *planner, const Tables *a, const Tables *b)
+static bool are_equal(Planner *planner, const RopeTables *a, const RopeTables *b)
 {
     bool cos = false, sin = false;
     Rewriter *rw = planner->rw;
@@ -61,9 +61,9 @@ static bool are_equal(Planner *planner, const Tables *a, const Tables *b)
 }
 
 /* The tables for the rotation that both feeds have, or NULL with the reason. */
-static const Tables *tables_for(Planner *planner, const Plan *plan, Error *why)
+static const RopeTables *tables_for(Planner *planner, const GqaPlan *plan, Error *why)
 {
-    const Rotation *query = &plan->query.rotation, *key = &plan->key.rotation;
+    const Rope *query = &plan->query.rope, *key = &plan->key.rope;
     const Target *target = &planner->rw->settings->target;
     Dtype dtype = plan->layer.dtype;
     if (!target_can(target, CAN_GQA_ROTARY, dtype) && !planner->rw->settings->wants_static_cache) {
@@ -76,9 +76,9 @@ static const Tables *tables_for(Planner *planner, const Plan *plan, Error *why)
         return NULL;
     }
     bool alike = query->pairs == key->pairs && query->interleaved == key->interleaved;
-    const Tables *tables = alike ? make_tables(&planner->tables, query, dtype, why) : NULL;
-    if (!alike ||
-        (tables && !are_equal(planner, tables, make_tables(&planner->tables, key, dtype, why)))) {
+    const RopeTables *tables = alike ? make_rope_tables(&planner->tables, query, dtype, why) : NULL;
+    if (!alike || (tables && !are_equal(planner, tables,
+                                        make_rope_tables(&planner->tables, key, dtype, why)))) {
         error_set(why, "queries and keys are rotated differently");
         return NULL;
     }
@@ -90,19 +90,19 @@ static const Tables *tables_for(Planner *planner, const Plan *plan, Error *why)
     return tables;
 }
 
-static bool plan_feeds(Planner *planner, Plan *plan)
+static bool plan_qkv(Planner *planner, GqaPlan *plan)
 {
     const Layer *layer = &plan->layer;
     Rewriter *rw = planner->rw;
-    bool found = find_feeds(planner, plan, MAY_ROTATE);
+    bool found = find_query_and_key(planner, plan, MAY_APPLY_ROPE);
     Error why;
-    if (found && (plan->query.rotation.pairs || plan->key.rotation.pairs) &&
+    if (found && (plan->query.rope.pairs || plan->key.rope.pairs) &&
         !(plan->tables = tables_for(planner, plan, &why))) {
         add_remark(rw, "the rotation stays outside GroupQueryAttention: %s", why.message);
-        found = find_feeds(planner, plan, 0);
+        found = find_query_and_key(planner, plan, 0);
     }
-    if (!found || !find_feed(&planner->decoder, layer->values.fresh, layer->cache_heads,
-                             layer->dtype, 0, rw->arena, &plan->value))
+    if (!found || !find_qkv_source(&planner->decoder, layer->values.appended, layer->cache_heads,
+                                   layer->dtype, 0, rw->arena, &plan->value))
         return decline(rw, "the shapes of its new queries, keys and values could not be inferred");
     return true;
 }
@@ -125,7 +125,7 @@ static bool has_gqa_for(Rewriter *rw, GqaForm form)
     return false;
 }
 
-static bool target_takes(Rewriter *rw, const Decoder *decoder, const Plan *plan)
+static bool target_takes(Rewriter *rw, const Decoder *decoder, const GqaPlan *plan)
 {
     const Layer *layer = &plan->layer;
     GqaForm form = {.dtype = layer->dtype,
@@ -145,7 +145,7 @@ static bool target_takes(Rewriter *rw, const Decoder *decoder, const Plan *plan)
 /* The operator would compute the products in the cache's type. */
 static bool may_absorb(Rewriter *rw, const Attention *attention, Dtype dtype)
 {
-    const Node *parts[] = {attention->product, attention->node, attention->mix};
+    const Node *parts[] = {attention->qk_matmul, attention->node, attention->result_node};
     for (size_t i = 0; i < COUNT(parts); i++)
         if (parts[i] && parts[i]->keeps_dtype && output(parts[i], 0)->type.dtype != dtype)
             return decline(rw, "--dtype-exclude keeps %s '%s' in %s", parts[i]->type,
@@ -153,7 +153,7 @@ static bool may_absorb(Rewriter *rw, const Attention *attention, Dtype dtype)
     return true;
 }
 
-static bool plan_layer(Planner *planner, const Attention *attention, Plan *plan)
+static bool plan_layer(Planner *planner, const Attention *attention, GqaPlan *plan)
 {
     Rewriter *rw = planner->rw;
     const Decoder *decoder = &planner->decoder;
@@ -182,7 +182,7 @@ static bool plan_layer(Planner *planner, const Attention *attention, Plan *plan)
         !check_padding_is_ignored(planner, attention, &why))
         return decline(rw, "%s", why.message);
     return may_absorb(rw, attention, plan->layer.dtype) && target_takes(rw, decoder, plan) &&
-           plan_feeds(planner, plan);
+           plan_qkv(planner, plan);
 }
 
 /* A call may reach attention through other functions, so any call that takes a cache counts. */
@@ -203,10 +203,10 @@ static void decline_functions(Rewriter *rw, const Decoder *decoder)
     }
 }
 
-static void note_assumptions(Rewriter *rw, const Decoder *decoder, const Plan *plan)
+static void note_assumptions(Rewriter *rw, const Decoder *decoder, const GqaPlan *plan)
 {
     Ledger *ledger = rw->ledger;
-    const Tables *tables = plan->tables;
+    const RopeTables *tables = plan->tables;
     if (decoder->mask && rw->settings->pads_right)
         add_assumption(ledger, "right-padding", "Rows are padded on the right (--padding right).");
     if (decoder->mask)
@@ -232,20 +232,23 @@ static void note_assumptions(Rewriter *rw, const Decoder *decoder, const Plan *p
                        "that the graph derives.");
 }
 
-bool fuse_attention(Rewriter *rw)
+bool fuse_gqa(Rewriter *rw)
 {
-    Planner planner = {rw, find_decoder(rw->model, rw->arena)};
+    Planner planner = {.rw = rw, .decoder = find_decoder(rw->model, rw->arena)};
     Decoder *decoder = &planner.decoder;
-    planner.masks = (MaskChecker){decoder, {rw->arena}, rw->settings->max_seq_len};
-    planner.tables =
-        (TableMaker){decoder, &rw->model->arena, rw->settings->max_seq_len, {rw->arena}};
+    planner.masks = (MaskChecker){
+        .decoder = decoder, .verdicts = {.arena = rw->arena}, .context = rw->settings->max_seq_len};
+    planner.tables = (RopeTableMaker){.decoder = decoder,
+                                      .arena = &rw->model->arena,
+                                      .length = rw->settings->max_seq_len,
+                                      .known = {.arena = rw->arena}};
     decline_functions(rw, decoder);
     if (decoder->tokens)
         assume_calling_convention(rw->model, decoder);
 
-    VEC(Plan) plans = {0};
+    VEC(GqaPlan) plans = {0};
     EACH (attention, decoder->attentions) {
-        Plan plan = {0};
+        GqaPlan plan = {0};
         rw->root = attention->node;
         rw->layer = (int)(attention - decoder->attentions.at);
         bool fuses = plan_layer(&planner, attention, &plan);
@@ -261,12 +264,14 @@ bool fuse_attention(Rewriter *rw)
     }
     /* Last first, since a plan may name the result of an earlier layer. */
     for (size_t i = plans.count; i--; rw->tally->taken++) {
-        Node *gqa = emit_plan(rw, decoder, &plans.at[i]);
+        Node *gqa = emit_gqa_plan(rw, decoder, &plans.at[i]);
         if (decoder->mask && !rw->settings->pads_right && !dim_is(decoder->sizes[ROLE_SEQUENCE], 1))
             PUSH(&rw->model->arena, &rw->maskless.nodes, gqa);
     }
-    rw->maskless =
-        (Maskless){rw->maskless.nodes, decoder->tokens, decoder->mask, decoder->positions};
+    rw->maskless = (Maskless){.nodes = rw->maskless.nodes,
+                              .tokens = decoder->tokens,
+                              .mask = decoder->mask,
+                              .positions = decoder->positions};
     if (!plans.count)
         infer_shapes(rw->model);
     return true;

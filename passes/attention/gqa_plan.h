@@ -5,12 +5,12 @@
 #include "attention/rope.h"
 #include "engine/build.h"
 
-typedef struct Plan {
+typedef struct GqaPlan {
     Layer layer;
-    Feed query, key, value;
-    int64_t window;       /* 0 for none */
-    const Tables *tables; /* NULL unless GroupQueryAttention rotates */
-} Plan;
+    QkvSource query, key, value;
+    int64_t window;           /* 0 for none */
+    const RopeTables *tables; /* NULL unless GroupQueryAttention rotates */
+} GqaPlan;
 
 /* Replaces the planned layer. The model must be typed by assume_calling_convention(). */
-Node *emit_plan(Rewriter *rw, const Decoder *decoder, const Plan *plan);
+Node *emit_gqa_plan(Rewriter *rw, const Decoder *decoder, const GqaPlan *plan);

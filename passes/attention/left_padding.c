@@ -7,9 +7,9 @@
  * there is one move in and one out. */
 #include "passes/passes.h"
 
-#include "shapes/infer.h"
 #include "attention/tokenwise.h"
 #include "engine/build.h"
+#include "shapes/infer.h"
 
 #include <string.h>
 
@@ -30,7 +30,7 @@ static bool holds(const Zone *zone, const Node *node)
 
 static bool reads_elements(const Use *use)
 {
-    return !use->node || !op_is(use->node->op, MEASURES);
+    return !use->node || !op_is(use->node->op, READS_SHAPE_ONLY);
 }
 
 /* How many different values a node reads that have tokens, and are inside or outside the zone. */
@@ -120,10 +120,10 @@ static Value *emit_move(Zone *zone, Value *x, int axis, Direction direction)
     int64_t swap[MAX_RANK] = {0, 1, 2, 3, 4, 5, 6, 7};
     swap[1] = axis;
     swap[axis] = 1;
-    Int64s perm = {swap, (size_t)x->type.rank};
+    Int64s perm = {.at = swap, .count = (size_t)x->type.rank};
     x = emit_transpose(rw, x, perm);
-    Dims rows = {arena_copy(rw->arena, x->type.dims + 1, perm.count - 1, sizeof(Dim)),
-                 perm.count - 1};
+    Dims rows = {.at = arena_copy(rw->arena, x->type.dims + 1, perm.count - 1, sizeof(Dim)),
+                 .count = perm.count - 1};
     rows.at[0] = dim_of(-1);
     x = emit_reshape(rw, x, rows);
     return emit_transpose(rw, emit(rw, OP_Gather, IN(x, zone->indices[direction]), NO_ATTRS), perm);
@@ -183,13 +183,15 @@ static void restate_types(const Zone *zone, Node *gqa)
     }
 }
 
-bool move_padding(Rewriter *rw)
+bool support_left_padding(Rewriter *rw)
 {
     Model *model = rw->model;
     if (!rw->maskless.nodes.count)
         return true;
-    Zone zone = {rw, find_decoder(model, rw->arena), (uint32_t)model->nodes.count,
-                 NEW(rw->arena, bool, model->nodes.count)};
+    Zone zone = {.rw = rw,
+                 .decoder = find_decoder(model, rw->arena),
+                 .node_count = (uint32_t)model->nodes.count,
+                 .holds = NEW(rw->arena, bool, model->nodes.count)};
     zone.decoder.tokens = rw->maskless.tokens;
     zone.decoder.mask = rw->maskless.mask;
     zone.decoder.positions = rw->maskless.positions;

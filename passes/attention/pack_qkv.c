@@ -3,9 +3,9 @@
 #include "passes/passes.h"
 
 #include "attention/decoder.h"
+#include "engine/build.h"
 #include "model/projection.h"
 #include "shapes/infer.h"
-#include "engine/build.h"
 #include "weights/rearrange.h"
 
 #include <string.h>
@@ -22,7 +22,7 @@ static bool find_projection(const Decoder *decoder, const Value *value, Projecti
 {
     for (int length = 0; value && value->producer && length < LONGEST_PATH; length++) {
         Node *node = value->producer;
-        if (op_is(node->op, MULTIPLIES | ATTENDS))
+        if (op_is(node->op, IS_MATMUL | IS_ATTENTION))
             return projection_at(node, projection);
         int at = 0;
         while (at < node->input_count && !is_activation(decoder, input(node, at)))
@@ -34,8 +34,8 @@ static bool find_projection(const Decoder *decoder, const Value *value, Projecti
 
 static bool parts_of(Rewriter *rw, const Projection *projection, Parts *parts)
 {
-    const Node *node = projection->product;
-    *parts = (Parts){{projection->weight, [BIAS] = projection->bias}};
+    const Node *node = projection->matmul;
+    *parts = (Parts){.at = {projection->weight, [BIAS] = projection->bias}};
     for (int i = WEIGHT; node->op == OP_MatMulNBits && i < BIAS; i++) {
         const Value *value = input(node, NBITS_CODES + i);
         parts->at[i] = constant_of(value);
@@ -67,10 +67,10 @@ static Value *emit_projection(Rewriter *rw, const Projection *like, Parts parts,
                               const char *name)
 {
     static const char *const suffixes[PARTS] = {"", "_scales", "_zero_points", "_bias"};
-    const Node *node = like->product;
-    bool is_turned = node->op != OP_FusedMatMul && like->weight && like->is_stored_turned;
-    if (is_turned)
-        parts.at[WEIGHT] = tensor_turn(&rw->model->arena, parts.at[WEIGHT]);
+    const Node *node = like->matmul;
+    bool is_transposed = node->op != OP_FusedMatMul && like->weight && like->is_stored_transposed;
+    if (is_transposed)
+        parts.at[WEIGHT] = tensor_matrix_transpose(&rw->model->arena, parts.at[WEIGHT]);
     Value *in[PARTS] = {0}, *y;
     for (int i = 0; i < PARTS; i++)
         if (parts.at[i])
@@ -88,7 +88,7 @@ static Value *emit_projection(Rewriter *rw, const Projection *like, Parts parts,
     } else if (node->op == OP_FusedMatMul) {
         y = emit(rw, OP_FusedMatMul, IN(like->x, in[WEIGHT]), ATTRS(INT(transB, 1)));
     } else {
-        Value *weight = is_turned ? in[WEIGHT] : emit_transpose(rw, in[WEIGHT], INTS(1, 0));
+        Value *weight = is_transposed ? in[WEIGHT] : emit_transpose(rw, in[WEIGHT], INTS(1, 0));
         y = emit(rw, OP_MatMul, IN(like->x, weight), NO_ATTRS);
     }
     return in[BIAS] ? emit(rw, OP_Add, IN(y, in[BIAS]), NO_ATTRS) : y;
@@ -121,7 +121,7 @@ static bool stack_parts(Rewriter *rw, const Projection projections[QKV], Parts *
             return false;
         if (projections[i].stored->stays_float != projections[0].stored->stays_float)
             return decline(rw, "--quantize-exclude names only some of its projections");
-        if (!are_alike(projections[0].product, projections[i].product))
+        if (!are_alike(projections[0].matmul, projections[i].matmul))
             return decline(rw, "its projections are not quantized alike");
     }
     for (int part = 0; part < PARTS; part++) {
@@ -137,7 +137,8 @@ static bool stack_parts(Rewriter *rw, const Projection projections[QKV], Parts *
                 each[i] = tensor_in_memory(arena, any->dtype, 1, outputs,
                                            NEW(arena, double, (size_t)*outputs));
         }
-        packed->at[part] = any ? tensor_concat(arena, (Tensors){each, QKV}, 0) : NULL;
+        packed->at[part] =
+            any ? tensor_concat(arena, (Tensors){.at = each, .count = QKV}, 0) : NULL;
         if (any && !packed->at[part])
             return decline(rw, "the weights of its projections differ in type or input width");
     }
@@ -160,12 +161,12 @@ static bool pack_three(Rewriter *rw, Projection projections[QKV])
         has_other_uses |= result->uses->next != NULL;
         outputs += widths[i] = projections[i].outputs;
     }
-    rw->root = projections[0].product;
+    rw->root = projections[0].matmul;
     Value *y =
         emit_projection(rw, &projections[0], packed, outputs,
                         packed_name(rw, projections[0].stored->name, projections[1].stored->name));
     if (!is_direct || has_other_uses) {
-        const Node *split = emit_split(rw, y, -1, (Int64s){widths, QKV});
+        const Node *split = emit_split(rw, y, -1, (Int64s){.at = widths, .count = QKV});
         for (int i = 0; i < QKV; i++)
             replace(projections[i].result, output(split, i));
     }
@@ -184,16 +185,16 @@ static Value *columns_of(Rewriter *rw, const Value *value, Int64s *columns)
         return NULL;
     const Tensor *indices = node->op == OP_Gather ? constant_of(input(node, 1)) : NULL;
     Slicing slicing;
-    if (node->op == OP_Slice && slicing_of((Call){node}, &slicing) && slicing.axes == 1 << 2 &&
-        slicing.step[2] == 1)
+    if (node->op == OP_Slice && slicing_of((Call){.node = node}, &slicing) &&
+        slicing.axes == 1 << 2 && slicing.step[2] == 1)
         first = slicing.start[2].constant;
     else if ((node->op != OP_Split && !(indices && indices->dtype == I64)) ||
-             axis_of((Call){node}, 0) != 2)
+             axis_of((Call){.node = node}, 0) != 2)
         return NULL;
     for (int i = 0; node->op == OP_Split && output(node, i) != value; i++)
         first += output(node, i) ? last_dim(output(node, i)).constant : INT32_MIN;
     int64_t *list = NEW(rw->arena, int64_t, (size_t)count);
-    if (indices && !tensor_load(indices, list, &(Error){""}))
+    if (indices && !tensor_load(indices, list, &(Error){.message = ""}))
         return NULL;
     for (int64_t i = 0; i < count; i++) {
         PUSH(rw->arena, columns, indices ? list[i] : first + i);
@@ -222,7 +223,7 @@ static bool pack_one(Rewriter *rw, const Projection *projection)
 
     EACH_USE (use, projection->result)
         if (!use->node ||
-            (sole_reader(output(use->node, 0)) != gqa && !op_is(use->node->op, MEASURES)))
+            (sole_reader(output(use->node, 0)) != gqa && !op_is(use->node->op, READS_SHAPE_ONLY)))
             return already_done(rw);
     Parts parts;
     if (!parts_of(rw, projection, &parts))
@@ -255,7 +256,7 @@ static bool pack_layer(Rewriter *rw, const Decoder *decoder)
         return false;
     int shared = 0;
     for (int i = 0; i < QKV; i++)
-        shared += projections[i].product == projections[(i + 1) % QKV].product;
+        shared += projections[i].matmul == projections[(i + 1) % QKV].matmul;
     if (shared == 1)
         return decline(rw, "two of its three projections are one already");
     return shared ? pack_one(rw, &projections[0]) : pack_three(rw, projections);

@@ -1,8 +1,8 @@
 #include "passes/passes.h"
 
 #include "attention/decoder.h"
-#include "shapes/infer.h"
 #include "engine/build.h"
+#include "shapes/infer.h"
 
 /* The RMS norm over each head that `heads` comes from, and in *x what that reads. */
 static const Node *head_norm(Value *heads, Dim head_size, Value **x)
@@ -15,7 +15,7 @@ static const Node *head_norm(Value *heads, Dim head_size, Value **x)
     *x = split ? input(split, 0) : NULL;
     bool is_per_head = split && same_shape(*x, heads) &&
                        dim_equal(last_dim(input(norm, 0)), head_size) &&
-                       axis_of((Call){norm}, -1) == input(norm, 0)->type.rank - 1 &&
+                       axis_of((Call){.node = norm}, -1) == input(norm, 0)->type.rank - 1 &&
                        has_shape(scale, 1, &head_size) && scale->type.dtype == (*x)->type.dtype;
     return is_per_head ? norm : NULL;
 }

@@ -20,8 +20,7 @@ static bool lays_out_weight(const Node *node, int depth)
     if (!rearranges(node) || depth == 0)
         return false;
     EACH_USE (use, output(node, 0))
-        if (use->node &&
-            (op_is(use->node->op, MULTIPLIES) || lays_out_weight(use->node, depth - 1)))
+        if (use->node && (op_is(use->node->op, IS_MATMUL) || lays_out_weight(use->node, depth - 1)))
             return true;
     return false;
 }
@@ -52,7 +51,7 @@ static const Tensor *evaluated(Rewriter *rw, const Node *node, int64_t limit)
     for (size_t i = 0; ok && i < count; i++) {
         const Value *value = node->inputs[i].value;
         operands[i] = value ? &arrays[i] : NULL;
-        ok = !value || array_load(&arrays[i], value->tensor, &(Error){""});
+        ok = !value || array_load(&arrays[i], value->tensor, &(Error){.message = ""});
     }
     ok = ok && evaluate(node, operands, 0, limit, &result) == EVALUATED;
     /* The evaluator does not keep a NaN's bits. */
@@ -104,7 +103,7 @@ bool rebuild_sizes(Rewriter *rw)
     if (!op_inputs(node->op) || !result || result->type.dtype != I64 || !result->type.elements ||
         is_graph_output(result) || (node->op == OP_Shape && input(node, 0)->as_input))
         return false;
-    Dims dims = {(Dim *)result->type.elements, (size_t)tracked_count(&result->type)};
+    Dims dims = {.at = (Dim *)result->type.elements, .count = (size_t)tracked_count(&result->type)};
     EACH (dim, dims)
         if (!dim_comes_from_inputs(*dim))
             return false;

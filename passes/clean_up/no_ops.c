@@ -29,9 +29,9 @@ static Value *passed_through(const Node *node)
     case OP_Div: return is_scalar(y, 1) ? x : NULL;
     case OP_Concat: return node->input_count == 1 ? x : NULL;
     case OP_Transpose:
-        return perm_of((Call){node}, perm) && is_identity(perm, x->type.rank) ? x : NULL;
+        return perm_of((Call){.node = node}, perm) && is_identity(perm, x->type.rank) ? x : NULL;
     case OP_Slice:
-        if (!slicing_of((Call){node}, &slicing))
+        if (!slicing_of((Call){.node = node}, &slicing))
             return NULL;
         for (int i = 0; i < x->type.rank; i++)
             if (slicing.step[i] != 1)
@@ -90,7 +90,7 @@ static bool is_empty_part(const Value *part, int axis)
 bool drop_empty_parts(Rewriter *rw)
 {
     Node *node = rw->root;
-    int axis = node->op == OP_Concat ? axis_of((Call){node}, 0) : -1;
+    int axis = node->op == OP_Concat ? axis_of((Call){.node = node}, 0) : -1;
     if (axis < 0)
         return false;
     int count = node->input_count, kept = 0;
@@ -142,11 +142,12 @@ bool shorten_chain(Rewriter *rw)
         return false;
     Value *x = input(inner, 0);
     int64_t first[MAX_RANK], second[MAX_RANK];
-    if (node->op == OP_Transpose && inner->op == OP_Transpose && perm_of((Call){inner}, first) &&
-        perm_of((Call){node}, second) && x->type.rank > 0) {
+    if (node->op == OP_Transpose && inner->op == OP_Transpose &&
+        perm_of((Call){.node = inner}, first) && perm_of((Call){.node = node}, second) &&
+        x->type.rank > 0) {
         for (int i = 0; i < x->type.rank; i++)
             second[i] = first[second[i]];
-        set_attr(node, (Attr)LIST(perm, ((Int64s){second, (size_t)x->type.rank})));
+        set_attr(node, (Attr)LIST(perm, ((Int64s){.at = second, .count = (size_t)x->type.rank})));
     } else if (!(node->op == OP_Reshape && input(node, 1) && op_is(inner->op, RESHAPES) &&
                  reshapes_alike(node, x)) &&
                !(node->op == OP_Cast && inner->op == OP_Cast &&
@@ -169,9 +170,10 @@ bool cancel_transposes(Rewriter *rw)
     const Node *inner = made_by(input(norm, 0), OP_Transpose);
     int64_t first[MAX_RANK], second[MAX_RANK];
     int last = input(norm, 0)->type.rank - 1;
-    if (!inner || last < 0 || !perm_of((Call){inner}, first) || !perm_of((Call){outer}, second) ||
-        axis_of((Call){norm}, -1) != last || first[last] != last ||
-        input(norm, 1)->type.rank != 1 || (input(norm, 2) && input(norm, 2)->type.rank != 1))
+    if (!inner || last < 0 || !perm_of((Call){.node = inner}, first) ||
+        !perm_of((Call){.node = outer}, second) || axis_of((Call){.node = norm}, -1) != last ||
+        first[last] != last || input(norm, 1)->type.rank != 1 ||
+        (input(norm, 2) && input(norm, 2)->type.rank != 1))
         return false;
     for (int i = 0; i <= last; i++)
         if (first[second[i]] != i)

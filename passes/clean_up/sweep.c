@@ -2,9 +2,9 @@
  * uncovers, the next node sees at once. */
 #include "passes/clean_up/rules.h"
 
-#include "shapes/infer.h"
 #include "base/text.h"
 #include "passes/passes.h"
+#include "shapes/infer.h"
 
 static bool merge_constant(Rewriter *rw, Value *value)
 {
@@ -65,7 +65,7 @@ bool clean_up(Rewriter *rw)
     enum { MOST_SWEEPS = 8 };
     for (int sweep = 0; sweep < MOST_SWEEPS; sweep++) {
         size_t taken = rw->tally->taken;
-        rw->shared = (Map){rw->arena};
+        rw->shared = (Map){.arena = rw->arena};
         rw->tally->taken += erase_dead(rw->model);
         EACH_GRAPH (graph, rw->model) {
             if (!sort_graph(graph, rw->err))

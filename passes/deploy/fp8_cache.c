@@ -83,7 +83,7 @@ static void quantize_layer(Rewriter *rw, const double scales[2])
     rw->tally->taken++;
 }
 
-bool quantize_cache(Rewriter *rw)
+bool quantize_kv_cache(Rewriter *rw)
 {
     Attentions attentions = find_decoder(rw->model, rw->arena).attentions;
     double *scales = NEW(rw->arena, double, 2 * attentions.count);

@@ -1,9 +1,9 @@
 /* The head runs on each row's last real token, and the logits become [batch, 1, vocabulary]. */
 #include "passes/passes.h"
 
-#include "survey/outline.h"
-#include "shapes/infer.h"
 #include "engine/build.h"
+#include "shapes/infer.h"
+#include "survey/outline.h"
 
 /* The product that an output comes from, through nodes that take nothing else but constants. */
 static Node *find_head(Value *logits, Values *path, Arena *arena)
@@ -11,7 +11,7 @@ static Node *find_head(Value *logits, Values *path, Arena *arena)
     for (Value *value = logits; value->producer && (value == logits || sole_reader(value));) {
         Node *node = value->producer;
         PUSH(arena, path, value);
-        if (op_is(node->op, MULTIPLIES))
+        if (op_is(node->op, IS_MATMUL))
             return node->op != OP_Einsum && !attr_int(node, "transA", 0) &&
                            input(node, 0)->type.rank == 3
                        ? node
@@ -70,7 +70,7 @@ static Value *emit_last_token(Rewriter *rw, const Outline *outline, Value *x)
 /* A product that some attention does not lead up to is a layer's, though it is an output too. */
 static bool follows_all_layers(Rewriter *rw, const Decoder *decoder, Value *x)
 {
-    const bool *upstream = find_upstream(rw->model, (Values){&x, 1}, rw->arena);
+    const bool *upstream = find_upstream(rw->model, (Values){.at = &x, .count = 1}, rw->arena);
     EACH (attention, decoder->attentions)
         if (attention->node->graph == x->graph && !upstream[attention->query->id])
             return false;
@@ -95,7 +95,7 @@ static bool can_find_last_token(Rewriter *rw, const Outline *outline, const Valu
                        "tokens are padding");
 }
 
-bool keep_last_token(Rewriter *rw)
+bool keep_last_token_logits(Rewriter *rw)
 {
     Outline outline = outline_model(rw->model, rw->arena);
     rw->scope = "last_token/";

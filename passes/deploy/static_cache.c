@@ -15,8 +15,9 @@ static const Node *other_reader(const Value *value, int steps)
 {
     EACH_USE (use, value) {
         const Node *node = use->node;
-        if (!node || (node->op == OP_GroupQueryAttention &&
-                      (use_index(use) == GQA_LAST_SLOTS || use_index(use) == GQA_TOTAL)))
+        if (!node ||
+            (node->op == OP_GroupQueryAttention &&
+             (use_index(use) == GQA_SEQLENS_K || use_index(use) == GQA_TOTAL_SEQUENCE_LENGTH)))
             continue;
         if (!steps || node->output_count != 1 || !output(node, 0) ||
             is_graph_output(output(node, 0)) || node->op == OP_CumSum ||
@@ -39,7 +40,7 @@ static bool check_layer(Rewriter *rw, const Attention *attention, int64_t *lengt
         return fail(rw->err, "attention '%s' did not fuse%s%s", node_label(gqa),
                     fusion->left.count ? ": " : "",
                     fusion->left.count ? fusion->left.at[0].reason : "");
-    if (!input(gqa, GQA_LAST_SLOTS) || !input(gqa, GQA_TOTAL))
+    if (!input(gqa, GQA_SEQLENS_K) || !input(gqa, GQA_TOTAL_SEQUENCE_LENGTH))
         return fail(rw->err, "'%s' lacks the inputs that give its lengths", node_label(gqa));
     for (int i = 0; i < 2; i++) {
         const Value *past = input(gqa, GQA_PAST_KEY + i), *present = output(gqa, 1 + i);
@@ -51,7 +52,7 @@ static bool check_layer(Rewriter *rw, const Attention *attention, int64_t *lengt
             return fail(rw->err, "the length of '%s' is used for something else, such as positions",
                         past->name);
     }
-    const Tensor *table = input(gqa, GQA_COS) ? input(gqa, GQA_COS)->tensor : NULL;
+    const Tensor *table = input(gqa, GQA_COS_CACHE) ? input(gqa, GQA_COS_CACHE)->tensor : NULL;
     *length = table && table->rank ? MIN(*length, table->dims[0]) : *length;
     return true;
 }
@@ -78,7 +79,7 @@ static bool check_model_fits(Rewriter *rw, const Decoder *decoder, int64_t *leng
  * unfused layers. There are none here, and copying a size to the device would end graph capture. */
 static void count_real_tokens_only(const Node *gqa)
 {
-    const Node *cast = made_by(input(gqa, GQA_LAST_SLOTS), OP_Cast);
+    const Node *cast = made_by(input(gqa, GQA_SEQLENS_K), OP_Cast);
     Node *less_one = cast ? made_by(input(cast, 0), OP_Sub) : NULL;
     const Node *larger = less_one ? made_by(input(less_one, 0), OP_Max) : NULL;
     if (larger && made_by(input(larger, 0), OP_ReduceSum) && larger->input_count == 2 &&
@@ -98,13 +99,14 @@ static void compute_total(Rewriter *rw, Node *gqa)
     }
     rw->root = gqa;
     rw->scope = "lengths/";
-    Value *last = emit(rw, OP_ReduceMax, IN(input(gqa, GQA_LAST_SLOTS)), ATTRS(INT(keepdims, 0)));
+    Value *last = emit(rw, OP_ReduceMax, IN(input(gqa, GQA_SEQLENS_K)), ATTRS(INT(keepdims, 0)));
     Value *sequence = emit_size_of(rw, input(gqa, 0), 1);
     Value *total = emit(rw, OP_Add, IN(last, emit_scalar(rw, I32, 1)), NO_ATTRS);
-    set_input(gqa, GQA_TOTAL, emit(rw, OP_Max, IN(total, emit_cast(rw, sequence, I32)), NO_ATTRS));
+    set_input(gqa, GQA_TOTAL_SEQUENCE_LENGTH,
+              emit(rw, OP_Max, IN(total, emit_cast(rw, sequence, I32)), NO_ATTRS));
 }
 
-bool fix_cache_length(Rewriter *rw)
+bool make_cache_static(Rewriter *rw)
 {
     Decoder decoder = find_decoder(rw->model, rw->arena);
     size_t fixed = 0;

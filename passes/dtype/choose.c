@@ -2,10 +2,10 @@
  * otherwise. Masks and angles are set up in f32 and cast once, where they meet the activations. */
 #include "passes/dtype/choose.h"
 
+#include "base/text.h"
 #include "eval/evaluate.h"
 #include "model/projection.h"
 #include "model/router.h"
-#include "base/text.h"
 #include "passes/dtype/constants.h"
 #include "passes/dtype/numbers.h"
 #include "passes/dtype/stand_ins.h"
@@ -83,7 +83,7 @@ static bool target_takes(const Chooser *chooser, const Node *node, Dtype dtype)
     const Node *copy = retyped_copy(&scratch, node, dtype);
     Verdict verdict = judge_node(chooser->judge, copy);
     bool is_allowed = has_dtype(floats_of(copy), dtype) &&
-                      has_types(node->schema, copy, &(Binding){0}, &(Error){""});
+                      has_types(node->schema, copy, &(Binding){0}, &(Error){.message = ""});
     bool is_lowered_anyway = has_lowering(node) && verdict.since > settings->target.version &&
                              !is_mended_by_f32(chooser->judge, copy, settings->target.version);
     bool is_taken_over = node->op == OP_MatMulNBits && has_own_kernels(settings, dtype);
@@ -235,7 +235,8 @@ static void keep_attention_with_caches(Chooser *chooser)
         bool reads_cache = false;
         for (int i = 0; i < node->input_count; i++)
             reads_cache |= input(node, i) && is_reached[input(node, i)->id];
-        if (!reads_cache || op_is(node->op, MEASURES) || projection_at(*each, &(Projection){0}))
+        if (!reads_cache || op_is(node->op, READS_SHAPE_ONLY) ||
+            projection_at(*each, &(Projection){0}))
             continue;
         if (chooser->choice->retyping.of_node[node->id])
             keep_wide(chooser, node, "--keep-io-types keeps the cache that it works on");
@@ -250,7 +251,7 @@ static Dtype read_as(const Chooser *chooser, const Use *use)
 {
     const Retyping *retyping = &chooser->choice->retyping;
     Dtype own = use->value->type.dtype;
-    if (use->node && op_is(use->node->op, MEASURES))
+    if (use->node && op_is(use->node->op, READS_SHAPE_ONLY))
         return NO_DTYPE;
     if (use->node) {
         bool narrows = use->node->op == OP_Cast && output(use->node, 0)->type.dtype != F32;
@@ -346,7 +347,8 @@ static bool gets_narrowed(const void *context, const Use *use)
         const Value *port = port_of(output_of(use));
         return output_of(use)->graph->owner && (!port || chooser->is_narrowed[port->id]);
     }
-    if (node->op == OP_Softmax || op_is(node->op, MEASURES | ATTENDS) || is_read_as_bound(use))
+    if (node->op == OP_Softmax || op_is(node->op, READS_SHAPE_ONLY | IS_ATTENTION) ||
+        is_read_as_bound(use))
         return false;
     bool found = has_subgraphs(node);
     for (int i = 0; i < node->output_count; i++)
@@ -407,7 +409,7 @@ bool choose_types(Rewriter *rw, Judge *judge, Choice *choice)
         const Node *node = *each;
         if (node->op == OP_If)
             choose_branch_results(&chooser, node);
-        else if (floats_of(node) && !op_is(node->op, MEASURES))
+        else if (floats_of(node) && !op_is(node->op, READS_SHAPE_ONLY))
             choose_node(&chooser, node);
         chooser.carries_weight[node->id] =
             choice->reasons[node->id] == sets_up && reads_matrix(&chooser, node);

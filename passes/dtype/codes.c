@@ -15,7 +15,7 @@ static double largest_element(const Value *value, double limit)
         return limit;
     Arena scratch = {0};
     void *bytes = arena_alloc(&scratch, tensor->size, 1);
-    bool is_loaded = tensor_load(tensor, bytes, &(Error){""});
+    bool is_loaded = tensor_load(tensor, bytes, &(Error){.message = ""});
     double largest = is_loaded ? 0 : limit;
     for (size_t i = 0; is_loaded && i < (size_t)tensor_count(tensor); i++)
         largest = fmax(largest, fabs((double)number_load(tensor->dtype, bytes, i).i));
@@ -38,20 +38,20 @@ double largest_code(const Node *dequantizer)
     return fmin(range, largest_element(codes, range) + (zero ? largest_element(zero, range) : 0));
 }
 
-static bool is_quantized_product(const Value *value, int steps)
+static bool is_quantized_matmul(const Value *value, int steps)
 {
     const Node *node = value->producer;
     if (!node || !steps)
         return false;
     if (node->op == OP_Add)
-        return is_quantized_product(input(node, 0), steps - 1) ||
-               is_quantized_product(input(node, 1), steps - 1);
+        return is_quantized_matmul(input(node, 0), steps - 1) ||
+               is_quantized_matmul(input(node, 1), steps - 1);
     if (node->op == OP_Cast || only_moves(node->op))
-        return is_quantized_product(input(node, 0), steps - 1);
+        return is_quantized_matmul(input(node, 0), steps - 1);
     return node->op == OP_MatMulInteger || node->op == OP_ConvInteger;
 }
 
 bool holds_unscaled_sums(const Value *value)
 {
-    return is_quantized_product(value, FARTHEST);
+    return is_quantized_matmul(value, FARTHEST);
 }

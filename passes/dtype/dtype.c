@@ -3,9 +3,9 @@
 
 #include "attention/decoder.h"
 #include "base/text.h"
-#include "passes/dtype/choose.h"
 #include "engine/build.h"
 #include "engine/opset.h"
+#include "passes/dtype/choose.h"
 
 /* Where, If and Loop take bf16 from this opset on. */
 enum { BF16_OPSET = 16 };

@@ -1,7 +1,7 @@
 #include "passes/dtype/flags.h"
 
-#include "eval/evaluate.h"
 #include "base/text.h"
+#include "eval/evaluate.h"
 
 #include <string.h>
 

@@ -54,22 +54,25 @@ static Estimate projection_estimate(const Growth *growth, const Projection *proj
         return (Estimate){0};
     double gain =
         estimate_of(growth, projection->stored).typical * sqrt((double)projection->weight->dims[1]);
-    return (Estimate){x.typical * gain, x.projections + 1, x.is_attended};
+    return (Estimate){.typical = x.typical * gain,
+                      .projections = x.projections + 1,
+                      .is_attended = x.is_attended};
 }
 
 static Estimate product_estimate(const Growth *growth, const Node *node)
 {
     Estimate a = estimate_of(growth, input(node, 0)), b = estimate_of(growth, input(node, 1));
     double factor = node->op == OP_Div && b.typical > 0 ? 1 / b.typical : b.typical;
-    return (Estimate){a.typical * factor, MAX(a.projections, b.projections),
-                      a.is_attended || b.is_attended};
+    return (Estimate){.typical = a.typical * factor,
+                      .projections = MAX(a.projections, b.projections),
+                      .is_attended = a.is_attended || b.is_attended};
 }
 
 /* Any other node is taken to hand on its largest activation. */
 static Estimate largest_estimate(const Growth *growth, const Node *node)
 {
-    Estimate largest = {.is_attended = op_is(node->op, MULTIPLIES | ATTENDS)};
-    for (int i = 0; i < node->input_count && !op_is(node->op, MEASURES | TESTS); i++) {
+    Estimate largest = {.is_attended = op_is(node->op, IS_MATMUL | IS_ATTENTION)};
+    for (int i = 0; i < node->input_count && !op_is(node->op, READS_SHAPE_ONLY | TESTS); i++) {
         Estimate each = input(node, i) ? growth->estimates[input(node, i)->id] : (Estimate){0};
         largest.typical = MAX(largest.typical, each.typical);
         largest.projections = MAX(largest.projections, each.projections);
@@ -107,7 +110,8 @@ static int64_t large_embedding_width(const Growth *growth, const Node *node)
 
 const bool *find_amplifiers(Rewriter *rw, Nodes nodes, const Extremes *extremes)
 {
-    Growth growth = {extremes, NEW(rw->arena, Estimate, rw->model->value_count)};
+    Growth growth = {.extremes = extremes,
+                     .estimates = NEW(rw->arena, Estimate, rw->model->value_count)};
     bool *amplifies = NEW(rw->arena, bool, rw->model->nodes.count), has_peak = false;
     int64_t large_width = 0;
     VEC(Projection) block_ends = {0};
@@ -126,6 +130,6 @@ const bool *find_amplifiers(Rewriter *rw, Nodes nodes, const Extremes *extremes)
                 growth.estimates[output(*node, i)->id] = result;
     }
     EACH (end, block_ends)
-        amplifies[end->product->id] = has_peak || end->outputs == large_width;
+        amplifies[end->matmul->id] = has_peak || end->outputs == large_width;
     return amplifies;
 }

@@ -1,7 +1,7 @@
 #include "passes/dtype/numbers.h"
 
-#include "eval/evaluate.h"
 #include "base/text.h"
+#include "eval/evaluate.h"
 #include "passes/dtype/codes.h"
 #include "passes/dtype/constants.h"
 #include "passes/dtype/flags.h"
@@ -250,7 +250,7 @@ static double scale_of_scaled_product(const Study *study, const Node *node)
  * operands that are in range. */
 static Size mixed_size(const Study *study, const Node *node, Operands in)
 {
-    bool is_product = op_is(node->op, MULTIPLIES | CONVOLVES);
+    bool is_product = op_is(node->op, IS_MATMUL | CONVOLVES);
     bool is_spoilt = in.has_out_of_range || in.has_unfit;
     if (is_product && (attr_float(node, "alpha", 1) != 1 || attr_float(node, "beta", 1) != 1))
         return (Size){.scale = scale_of_scaled_product(study, node),
@@ -368,9 +368,9 @@ static const char *why_precise(const Study *study, const Node *node, int index)
 /* The result of a norm or a wide product carries the rounding of all that came before it anyway. */
 static bool ends_precision(const Node *node)
 {
-    if (is_fused_norm(node) || divides_by_spread(node) || op_is(node->op, ATTENDS))
+    if (is_fused_norm(node) || divides_by_spread(node) || op_is(node->op, IS_ATTENTION))
         return true;
-    for (int i = 0; op_is(node->op, MULTIPLIES | CONVOLVES) && i < node->input_count; i++) {
+    for (int i = 0; op_is(node->op, IS_MATMUL | CONVOLVES) && i < node->input_count; i++) {
         const Value *weight = input(node, i);
         const Node *transpose = made_by(weight, OP_Transpose);
         weight = transpose ? input(transpose, 0) : weight;
@@ -402,7 +402,7 @@ static const char *why_results_are_precise(const Study *study, const Node *node)
         if (output(node, i) && study->precise[output(node, i)->id] &&
             (!why || why == is_kept_off_one))
             why = study->precise[output(node, i)->id];
-    return why == is_kept_off_one && op_is(node->op, MULTIPLIES | CONVOLVES) ? NULL : why;
+    return why == is_kept_off_one && op_is(node->op, IS_MATMUL | CONVOLVES) ? NULL : why;
 }
 
 static void sweep_backwards(Study *study, Nodes nodes)

@@ -7,8 +7,8 @@
 #pragma once
 
 #include "attention/decoder.h"
-#include "passes/dtype/stand_ins.h"
 #include "engine/rewriter.h"
+#include "passes/dtype/stand_ins.h"
 
 typedef struct Numbers {
     const char **demands;      /* by node id: why it must compute in f32, or NULL */

@@ -1,9 +1,9 @@
 #include "passes/dtype/retype.h"
 
-#include "shapes/element_types.h"
-#include "shapes/infer.h"
 #include "base/text.h"
 #include "engine/build.h"
+#include "shapes/element_types.h"
+#include "shapes/infer.h"
 #include "weights/convert.h"
 #include "weights/rearrange.h"
 
@@ -55,7 +55,7 @@ const Node *retyped_copy(Arena *arena, const Node *node, Dtype dtype)
     copy->attrs.at = arena_copy(arena, node->attrs.at, node->attrs.count, sizeof(Attr));
     EACH (attr, copy->attrs) {
         if (attr == result_type_attr(copy))
-            *attr = (Attr){attr->name, ATTR_INT, .i = dtype};
+            *attr = (Attr){.name = attr->name, .kind = ATTR_INT, .i = dtype};
         if (attr->kind == ATTR_TENSOR && node->op == OP_ConstantOfShape)
             attr->tensor = tensor_in_memory(arena, dtype, 1, (int64_t[]){0}, "");
     }
@@ -71,7 +71,7 @@ const Node *retyped_copy(Arena *arena, const Node *node, Dtype dtype)
         if (!output(node, i))
             continue;
         copy->outputs[i] = arena_copy(arena, output(node, i), 1, sizeof(Value));
-        output(copy, i)->type.dtype = result_element_type((Call){copy}, i).dtype;
+        output(copy, i)->type.dtype = result_element_type((Call){.node = copy}, i).dtype;
     }
     return copy;
 }
@@ -122,7 +122,7 @@ static Dtype dtype_for(const Retyper *retyper, const Use *use)
 /* What reads only a shape takes any type, unless the plan gives it one. */
 static bool measures(const Retyper *retyper, const Node *node)
 {
-    return node && op_is(node->op, MEASURES) && !retyper->plan.of_node[node->id];
+    return node && op_is(node->op, READS_SHAPE_ONLY) && !retyper->plan.of_node[node->id];
 }
 
 static void note_dtype(Value *value, Dtype dtype)
@@ -225,14 +225,14 @@ static bool retype_attrs(Rewriter *rw, Node *node, Dtype dtype)
 {
     const Attr *named = result_type_attr(node);
     if (named && named->i != dtype)
-        set_attr(node, (Attr){named->name, ATTR_INT, .i = dtype});
+        set_attr(node, (Attr){.name = named->name, .kind = ATTR_INT, .i = dtype});
     const Attr *fill =
         node->op == OP_ConstantOfShape ? find_attr(node, "value", ATTR_TENSOR) : NULL;
     if (!fill || !is_convertible(fill->tensor->dtype) || fill->tensor->dtype == dtype)
         return true;
     const Tensor *tensor = converted_weight(rw, fill->tensor, node_label(node), dtype, INFINITY);
     if (tensor)
-        set_attr(node, (Attr){"value", ATTR_TENSOR, .tensor = tensor});
+        set_attr(node, (Attr){.name = "value", .kind = ATTR_TENSOR, .tensor = tensor});
     return tensor;
 }
 
@@ -251,7 +251,7 @@ static bool retype_node(Retyper *retyper, Node *node)
     bool has_changed = false;
     for (int i = 0; i < node->output_count && (dtype || node->op == OP_If); i++) {
         Value *value = output(node, i);
-        Dtype result = result_element_type((Call){node}, i).dtype;
+        Dtype result = result_element_type((Call){.node = node}, i).dtype;
         if (value && is_convertible(result) && result != value->type.dtype) {
             note_dtype(value, result);
             has_changed = true;

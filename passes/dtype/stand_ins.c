@@ -1,10 +1,10 @@
 #include "passes/dtype/stand_ins.h"
 
-#include "eval/evaluate.h"
 #include "base/text.h"
+#include "engine/build.h"
+#include "eval/evaluate.h"
 #include "passes/dtype/flags.h"
 #include "passes/dtype/retype.h"
-#include "engine/build.h"
 #include "weights/convert.h"
 
 #include <math.h>
@@ -77,7 +77,7 @@ static const Value *other_factor(const Use *use)
     return input(use->node, 1 - use_index(use));
 }
 
-static Fate fate_in_product(const StandIns *stand_ins, const Use *use)
+static Fate fate_in_matmul(const StandIns *stand_ins, const Use *use)
 {
     double scale;
     bool is_mild = scalar_of(other_factor(use), &scale) && fabs(scale) >= SMALLEST_SCORE_SCALE;
@@ -108,7 +108,7 @@ static bool handles_masks(Op op)
 /* Whether nothing in its result tells how large a fill was, or stands for one. */
 static bool absorbs_fill(const Node *node)
 {
-    return op_is(node->op, TESTS | NORMALIZES | MULTIPLIES | CONVOLVES | ATTENDS) ||
+    return op_is(node->op, TESTS | NORMALIZES | IS_MATMUL | CONVOLVES | IS_ATTENTION) ||
            node->op == OP_Exp || node->op == OP_Sigmoid || node->op == OP_Tanh;
 }
 
@@ -137,19 +137,19 @@ static Fate fate_at(const StandIns *stand_ins, const Use *use)
     const Node *node = use->node;
     if (!node)
         return fate_as_output(stand_ins, output_of(use));
-    if (op_is(node->op, MEASURES) || (node->op == OP_CastLike && use_index(use) == 1) ||
+    if (op_is(node->op, READS_SHAPE_ONLY) || (node->op == OP_CastLike && use_index(use) == 1) ||
         (node->op == OP_Cast && output(node, 0)->type.dtype == BOOL))
         return 0;
     Fate fate = has_other_large_operand(stand_ins, use) ? IS_WEIGHED : 0;
     if (node->op == OP_Softmax || equals(node->type, "LogSoftmax") ||
-        (op_is(node->op, ATTENDS) && use_index(use) > 2))
+        (op_is(node->op, IS_ATTENTION) && use_index(use) > 2))
         return fate;
     if (node->op == OP_Equal)
         return fate | IS_SOUGHT;
     if (has_subgraphs(node) || (op_is(node->op, TESTS) && !op_is(node->op, MAPS)))
         return LEAVES_SCORES | IS_WEIGHED;
     if (node->op == OP_Mul)
-        fate |= fate_in_product(stand_ins, use);
+        fate |= fate_in_matmul(stand_ins, use);
     bool stays_in_scores = handles_masks(node->op) &&
                            (node->op != OP_Cast || dtype_is_float(output(node, 0)->type.dtype));
     if (!stays_in_scores)
@@ -182,7 +182,7 @@ static void trace_fates(StandIns *stand_ins)
 static bool means_number(const StandIns *stand_ins, const Use *use)
 {
     Op op = use->node ? use->node->op : OP_Identity;
-    bool is_factor = op == OP_Div || op == OP_Pow || op_is(op, MULTIPLIES | CONVOLVES) ||
+    bool is_factor = op == OP_Div || op == OP_Pow || op_is(op, IS_MATMUL | CONVOLVES) ||
                      (op == OP_Mul && !is_mask(stand_ins, other_factor(use)));
     double least = stand_ins->extremes[use->value->id].least_fill;
     bool is_beyond_doubt = least >= (op == OP_Mul ? NO_BOUND_AS_FACTOR : NO_BOUND);
@@ -258,7 +258,7 @@ bool is_additive_mask(const StandIns *stand_ins, const Value *value)
 {
     bool is_added = false;
     EACH_USE (use, value)
-        is_added |= use->node && (use->node->op == OP_Add || op_is(use->node->op, ATTENDS));
+        is_added |= use->node && (use->node->op == OP_Add || op_is(use->node->op, IS_ATTENTION));
     return is_added && !(fate_of(stand_ins, value) & LEAVES_SCORES);
 }
 
@@ -279,7 +279,7 @@ static bool saturate(Rewriter *rw, const Saturation *saturation)
     if (!(tensor = converted_weight(rw, tensor, value->name, tensor->dtype, (float)limit)))
         return false;
     if (value->producer) {
-        set_attr(value->producer, (Attr){"value", ATTR_TENSOR, .tensor = tensor});
+        set_attr(value->producer, (Attr){.name = "value", .kind = ATTR_TENSOR, .tensor = tensor});
     } else if (saturation->is_for_all) {
         value->tensor = tensor;
     } else {
@@ -311,7 +311,7 @@ static Saturation plan_saturation(const Saturator *saturator, Value *constant)
         if (stands_in(stand_ins, use) && (saturator->narrows(saturator->context, use) ||
                                           (saturator->takes_sought && is_sought(stand_ins, use))))
             PUSH(stand_ins->rw->arena, &plan.uses, use);
-        else if (!use->node || !op_is(use->node->op, MEASURES))
+        else if (!use->node || !op_is(use->node->op, READS_SHAPE_ONLY))
             plan.is_for_all = false;
     }
     plan.is_for_all |= !can_be_split(constant);

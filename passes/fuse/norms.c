@@ -17,7 +17,7 @@ static bool averages_last_axis(Rewriter *rw, const Node *mean)
 {
     Ints axes;
     bool is_last =
-        list_of((Call){mean}, "axes", 1, &axes) && axes.count == 1 &&
+        list_of((Call){.node = mean}, "axes", 1, &axes) && axes.count == 1 &&
         (axes.at[0] == -1 || (axes.at[0] >= 0 && axes.at[0] == input(mean, 0)->type.rank - 1));
     return (is_last && attr_int(mean, "keepdims", 1)) ||
            decline(rw, "ReduceMean '%s' does not average the last axis and keep it",
@@ -97,7 +97,7 @@ static bool is_plain_norm(const Node *norm)
 {
     return norm->output_count == 1 && attr_int(norm, "stash_type", F32) == F32 &&
            input(norm, 0)->type.rank > 0 &&
-           axis_of((Call){norm}, -1) == input(norm, 0)->type.rank - 1;
+           axis_of((Call){.node = norm}, -1) == input(norm, 0)->type.rank - 1;
 }
 
 /* RMSNormalization(x - mean(x), scale)  =>  LayerNormalization(x, scale) */

@@ -1,7 +1,7 @@
 #include "passes/passes.h"
 
-#include "shapes/infer.h"
 #include "engine/build.h"
+#include "shapes/infer.h"
 
 static bool is_weight_over(const Value *vector, const Value *x)
 {
@@ -38,7 +38,7 @@ static bool fuse_skip_norm(Rewriter *rw)
         return decline(rw,
                        "the operands of Add '%s' are not known to have one shape, of rank 2 or 3",
                        node_label(add));
-    if (axis_of((Call){norm}, -1) != rank - 1 || !is_weight_over(scale, x) ||
+    if (axis_of((Call){.node = norm}, -1) != rank - 1 || !is_weight_over(scale, x) ||
         (bias && !is_weight_over(bias, x)))
         return decline(
             rw, "it is not over the last axis alone, with constant weights of the input's type");

@@ -1,9 +1,9 @@
 #include "passes/passes.h"
 
+#include "engine/build.h"
 #include "model/flow.h"
 #include "model/projection.h"
 #include "shapes/infer.h"
-#include "engine/build.h"
 
 /* reshape(gemm(x, w, b), [batch, new, out])  =>  reshape(x, [batch, new, in]) @ w + b
  *

@@ -35,9 +35,9 @@ static bool fold_initializer(Rewriter *rw)
         return decline(rw, "its result is a graph output");
 
     int64_t perm[MAX_RANK];
-    int axis = axis_of((Call){node}, 0);
+    int axis = axis_of((Call){.node = node}, 0);
     const Tensor *folded = NULL;
-    if (node->op == OP_Transpose ? perm_of((Call){node}, perm) : axis >= 0)
+    if (node->op == OP_Transpose ? perm_of((Call){.node = node}, perm) : axis >= 0)
         folded = node->op == OP_Transpose
                      ? tensor_transpose(&rw->model->arena, input(node, 0)->tensor, perm)
                      : tensor_concat(&rw->model->arena, parts, axis);

@@ -53,7 +53,7 @@ static bool share_under(Rewriter *rw, Map *seen, uint64_t key, Value *value, boo
 
 bool share_weights(Rewriter *rw)
 {
-    Map by_sample = {rw->arena}, by_digest = {rw->arena};
+    Map by_sample = {.arena = rw->arena}, by_digest = {.arena = rw->arena};
     EACH_GRAPH (graph, rw->model) {
         EACH (value, graph->initializers) {
             const Tensor *tensor = constant_of(*value);

@@ -2,8 +2,8 @@
 #include "passes/passes.h"
 
 #include "attention/mask.h"
-#include "model/projection.h"
 #include "engine/build.h"
+#include "model/projection.h"
 #include "weights/compare.h"
 #include "weights/rearrange.h"
 
@@ -11,7 +11,7 @@ static bool swaps_last_two_axes(const Node *transpose)
 {
     int64_t perm[MAX_RANK];
     int rank = input(transpose, 0)->type.rank;
-    if (rank < 2 || !perm_of((Call){transpose}, perm))
+    if (rank < 2 || !perm_of((Call){.node = transpose}, perm))
         return false;
     for (int i = 0; i < rank; i++)
         if (perm[i] != (i < rank - 2 ? i : 2 * rank - 3 - i))
@@ -28,21 +28,21 @@ static bool is_lookup_table(const Value *value)
 }
 
 /* The turned weight; or the embedding, if the exporter stored a transposed copy of that. */
-static Value *emit_turned(Rewriter *rw, const Value *weight, bool *failed)
+static Value *emit_transposed(Rewriter *rw, const Value *weight, bool *failed)
 {
-    const Tensor *turned = tensor_turn(&rw->model->arena, weight_of(weight));
+    const Tensor *transposed = tensor_matrix_transpose(&rw->model->arena, weight_of(weight));
     for (const Graph *graph = rw->root->graph; graph;
          graph = graph->owner ? graph->owner->graph : NULL) {
         EACH (table, graph->initializers) {
             bool equal = false;
-            if ((*table)->tensor->size == turned->size && is_lookup_table(*table))
-                *failed |= !tensors_equal((*table)->tensor, turned, &rw->settings->workers, &equal,
-                                          rw->err);
+            if ((*table)->tensor->size == transposed->size && is_lookup_table(*table))
+                *failed |= !tensors_equal((*table)->tensor, transposed, &rw->settings->workers,
+                                          &equal, rw->err);
             if (equal)
                 return *table;
         }
     }
-    return emit_weight(rw, arena_printf(rw->arena, "%s_T", weight->name), turned);
+    return emit_weight(rw, arena_printf(rw->arena, "%s_T", weight->name), transposed);
 }
 
 /* x @ transpose(w)  =>  FusedMatMul<transB = 1>(x, w)
@@ -72,7 +72,7 @@ static bool transpose_matmul(Rewriter *rw, bool *failed)
     if (!supports(rw, CAN_TRANSPOSED_MATMUL, tensor->dtype))
         return false;
 
-    weight = transpose ? weight : emit_turned(rw, weight, failed);
+    weight = transpose ? weight : emit_transposed(rw, weight, failed);
     if (node->op == OP_MatMul)
         return replace(output(node, 0),
                        emit(rw, OP_FusedMatMul, IN(input(node, 0), weight), ATTRS(INT(transB, 1))));

@@ -1,7 +1,7 @@
 #include "passes/lower/core.h"
 
-#include "shapes/infer.h"
 #include "passes/lower/layout.h"
+#include "shapes/infer.h"
 #include "weights/convert.h"
 
 #include <math.h>

@@ -20,8 +20,8 @@ static Value *as_vector(Rewriter *rw, Value *lengths)
  * only a first call has padding, and that starts at 0. */
 static Value *emit_starts(Rewriter *rw, const Node *gqa, Value *count)
 {
-    Value *real = input(gqa, GQA_REAL_TOKENS);
-    Value *ends = APPLY(Add, as_vector(rw, input(gqa, GQA_LAST_SLOTS)), emit_scalar(rw, I64, 1));
+    Value *real = input(gqa, GQA_QUERY_SEQLENS);
+    Value *ends = APPLY(Add, as_vector(rw, input(gqa, GQA_SEQLENS_K)), emit_scalar(rw, I64, 1));
     return APPLY(Max, APPLY(Sub, ends, real ? as_vector(rw, real) : count),
                  emit_scalar(rw, I64, 0));
 }
@@ -33,10 +33,10 @@ static Value *emit_present(Rewriter *rw, Value *past, Value *fresh, Value *start
         target_can(&rw->settings->target, CAN_TENSOR_SCATTER, past->type.dtype))
         return APPLY(TensorScatter, past, fresh, starts);
     if (!is_static) {
-        Value *total = as_vector(rw, input(rw->root, GQA_TOTAL));
+        Value *total = as_vector(rw, input(rw->root, GQA_TOTAL_SEQUENCE_LENGTH));
         Value *length = APPLY(Max, total, emit_size_of(rw, past, 2));
         /* With the number of real tokens, the total may be any upper bound. */
-        past = input(rw->root, GQA_REAL_TOKENS)
+        past = input(rw->root, GQA_QUERY_SEQLENS)
                    ? padded_to(rw, past, 2, length, 0)
                    : APPLY(Slice, joined(rw, IN(past, fresh), 2), emit_ints(rw, INTS(0)), length,
                            emit_ints(rw, INTS(2)));
@@ -66,7 +66,7 @@ static void expand_gqa(Rewriter *rw, Core core)
     int64_t window = attr_int(gqa, "local_window_size", -1);
     limit_sight(rw, &core, slots, window > 0 ? window - 1 : -1, 0);
     /* Not even padded tokens see beyond their row's last slot. */
-    Value *last = reshaped(rw, as_vector(rw, input(gqa, GQA_LAST_SLOTS)), INTS(-1, 1, 1, 1));
+    Value *last = reshaped(rw, as_vector(rw, input(gqa, GQA_SEQLENS_K)), INTS(-1, 1, 1, 1));
     Value *key_slots = count_to(rw, emit_size_of(rw, core.keys, 2));
     restrict_sight(rw, &core, APPLY(LessOrEqual, key_slots, last));
     /* The bias covers the total length, and a cache may be longer. */
@@ -97,24 +97,26 @@ static void move_norms_out(Rewriter *rw, const Core *core)
 /* Of the positions that a first call is given, only the very first counts. */
 static Value *emit_positions(Rewriter *rw, const Node *gqa)
 {
-    Value *count = emit_size_of(rw, input(gqa, GQA_QUERY), 1), *given = input(gqa, GQA_POSITIONS);
+    Value *count = emit_size_of(rw, input(gqa, GQA_QUERY), 1),
+          *given = input(gqa, GQA_POSITION_IDS);
     if (!given)
         return slots_from(rw, emit_starts(rw, gqa, count), count);
-    if (input(gqa, GQA_REAL_TOKENS))
+    if (input(gqa, GQA_QUERY_SEQLENS))
         return given;
-    Value *is_first_call = APPLY(Equal, as_vector(rw, input(gqa, GQA_TOTAL)), count);
+    Value *is_first_call =
+        APPLY(Equal, as_vector(rw, input(gqa, GQA_TOTAL_SEQUENCE_LENGTH)), count);
     Value *first = emit_slice(rw, as_vector(rw, given), 0, 0, 1);
     return APPLY(Where, is_first_call, slots_from(rw, first, count), given);
 }
 
-static void move_rotation_out(Rewriter *rw, const Core *core)
+static void move_rope_out(Rewriter *rw, const Core *core)
 {
     Node *gqa = rw->root;
-    Value *positions = emit_positions(rw, gqa), *cos = input(gqa, GQA_COS);
+    Value *positions = emit_positions(rw, gqa), *cos = input(gqa, GQA_COS_CACHE);
     for (int i = GQA_QUERY; i <= (appends(gqa) ? GQA_KEY : GQA_QUERY); i++)
         set_input(gqa, i,
                   emit(rw, OP_MsRotaryEmbedding,
-                       IN(input(gqa, i), positions, cos, input(gqa, GQA_SIN)),
+                       IN(input(gqa, i), positions, cos, input(gqa, GQA_SIN_CACHE)),
                        ATTRS(INT(interleaved, attr_int(gqa, "rotary_interleaved", 0)),
                              INT(num_heads, i ? core->kv_heads : core->heads),
                              INT(rotary_embedding_dim, 2 * last_dim(cos).constant))));
@@ -137,7 +139,7 @@ static bool has_rank_4(const Value *value)
 
 static const char *find_obstacle(const Node *gqa, Dim size)
 {
-    const Value *past = input(gqa, GQA_PAST_KEY), *cos = input(gqa, GQA_COS);
+    const Value *past = input(gqa, GQA_PAST_KEY), *cos = input(gqa, GQA_COS_CACHE);
     if (!has_rank_4(past) || !has_rank_4(input(gqa, GQA_PAST_VALUE)))
         return "it has no cache";
     if (input(gqa, GQA_KEY_SCALE) || input(gqa, GQA_VALUE_SCALE) ||
@@ -151,14 +153,14 @@ static const char *find_obstacle(const Node *gqa, Dim size)
         return "it gives its scores";
     if (!attr_int(gqa, "causal", 1) || attr_int(gqa, "local_window_size", -1) == 0)
         return "it is not causal, or its window is empty";
-    if (!input(gqa, GQA_LAST_SLOTS) || !input(gqa, GQA_TOTAL) ||
+    if (!input(gqa, GQA_SEQLENS_K) || !input(gqa, GQA_TOTAL_SEQUENCE_LENGTH) ||
         !input(gqa, GQA_KEY) != !input(gqa, GQA_VALUE) ||
         !input(gqa, GQA_QUERY_NORM) != !input(gqa, GQA_KEY_NORM))
         return "it lacks an input that it needs";
     if (!dim_is_number(size) || attr_int(gqa, "kv_num_heads", 0) < 1 ||
-        (input(gqa, GQA_BIAS) && !has_rank_4(input(gqa, GQA_BIAS))) ||
+        (input(gqa, GQA_ATTENTION_BIAS) && !has_rank_4(input(gqa, GQA_ATTENTION_BIAS))) ||
         (attr_int(gqa, "do_rotary", 0) &&
-         (!cos || !input(gqa, GQA_SIN) || !dim_is_number(last_dim(cos)))))
+         (!cos || !input(gqa, GQA_SIN_CACHE) || !dim_is_number(last_dim(cos)))))
         return "its head size, or the shape of its tables or bias, is not known";
     return NULL;
 }
@@ -173,8 +175,8 @@ const char *lower_gqa(Rewriter *rw)
     if (obstacle)
         return obstacle;
     double scale = attr_float(gqa, "scale", 0);
-    Core core = {.bias = input(gqa, GQA_BIAS),
-                 .sinks = input(gqa, GQA_SINK),
+    Core core = {.bias = input(gqa, GQA_ATTENTION_BIAS),
+                 .sinks = input(gqa, GQA_HEAD_SINK),
                  .heads = heads,
                  .kv_heads = attr_int(gqa, "kv_num_heads", 0),
                  .size = size.constant,
@@ -191,8 +193,8 @@ const char *lower_gqa(Rewriter *rw)
         move_norms_out(rw, &core);
         omit_inputs(gqa, GQA_QUERY_NORM, GQA_KEY_NORM);
     } else if (attr_int(gqa, "do_rotary", 0)) {
-        move_rotation_out(rw, &core);
-        omit_inputs(gqa, GQA_COS, GQA_POSITIONS);
+        move_rope_out(rw, &core);
+        omit_inputs(gqa, GQA_COS_CACHE, GQA_POSITION_IDS);
     } else {
         expand_gqa(rw, core);
     }

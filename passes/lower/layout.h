@@ -46,6 +46,7 @@ static inline Value *padded_to(Rewriter *rw, Value *x, int axis, Value *length, 
     int64_t at_end[2 * MAX_RANK] = {0};
     at_end[x->type.rank + axis] = 1;
     Value *missing = APPLY(Sub, length, emit_size_of(rw, x, axis));
-    Value *pads = APPLY(Mul, emit_ints(rw, (Int64s){at_end, 2 * (size_t)x->type.rank}), missing);
+    Value *pads = APPLY(
+        Mul, emit_ints(rw, (Int64s){.at = at_end, .count = 2 * (size_t)x->type.rank}), missing);
     return APPLY(Pad, x, pads, emit_scalar(rw, x->type.dtype, fill));
 }

@@ -3,10 +3,10 @@
 
 #include "attention/decoder.h"
 #include "base/text.h"
-#include "passes/dtype/retype.h"
 #include "engine/opset.h"
 #include "ir/classify.h"
 #include "ir/inline.h"
+#include "passes/dtype/retype.h"
 #include "passes/passes.h"
 
 enum {
@@ -31,7 +31,7 @@ static Lowering *lowering_for(const Node *node)
     case OP_GroupQueryAttention: return lower_gqa;
     case OP_Attention: return lower_attention;
     case OP_RotaryEmbedding:
-    case OP_MsRotaryEmbedding: return lower_rotation;
+    case OP_MsRotaryEmbedding: return lower_rope;
     case OP_TensorScatter: return lower_scatter;
     case OP_SkipLayerNormalization:
     case OP_SkipSimplifiedLayerNormalization: return lower_skip_norm;
@@ -213,7 +213,8 @@ static bool must_fall_back(const Node *node, void *context)
 static bool inline_fallbacks(Rewriter *rw)
 {
     const Target *target = &rw->settings->target;
-    Fallback fallback = {judge_for(target->provider, rw->arena), rw->settings->keeps_up_to};
+    Fallback fallback = {.judge = judge_for(target->provider, rw->arena),
+                         .version = rw->settings->keeps_up_to};
     size_t before = rw->model->nodes.count;
     if (rw->model->functions.count && !inline_calls(rw->model, must_fall_back, &fallback, rw->err))
         return fail_in(rw->err, "%s", rw->model->path);

@@ -2,13 +2,13 @@
  * or else changes nothing and says what it cannot express. */
 #pragma once
 
-#include "shapes/infer.h"
 #include "engine/build.h"
+#include "shapes/infer.h"
 #include "target/support.h"
 
 typedef const char *Lowering(Rewriter *rw);
 
-Lowering lower_gqa, lower_attention, lower_rotation, lower_scatter, lower_skip_norm, lower_norm,
+Lowering lower_gqa, lower_attention, lower_rope, lower_scatter, lower_skip_norm, lower_norm,
     lower_activation, lower_fused_matmul, lower_quantized, lower_quantizer;
 
 bool has_lowering(const Node *node);

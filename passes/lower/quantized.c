@@ -1,8 +1,8 @@
 /* ONNX Runtime's quantized operators as DequantizeLinear of the same bytes. */
 #include "passes/lower/lowerings.h"
 
-#include "model/projection.h"
 #include "abi/panel.h"
+#include "model/projection.h"
 #include "weights/rearrange.h"
 
 #include <string.h>
@@ -210,7 +210,7 @@ static Value *emit_dequantized(Rewriter *rw, const Blocked *weight)
 }
 
 /* The FP4 and FP8 operators take no f32, so they may be left in a type that has no MatMul. */
-static Dtype product_dtype(const Target *target, Dtype dtype)
+static Dtype matmul_dtype(const Target *target, Dtype dtype)
 {
     bool widens = !target_can(target, CAN_MATMUL, dtype) && target_can(target, CAN_MATMUL, F32);
     return widens ? F32 : dtype;
@@ -235,7 +235,7 @@ const char *lower_quantized(Rewriter *rw)
         replace(result, APPLY(Gather, matrix, input(node, 1)));
         return NULL;
     }
-    Dtype dtype = product_dtype(target, result->type.dtype);
+    Dtype dtype = matmul_dtype(target, result->type.dtype);
     Value *x = emit_cast(rw, input(node, 0), dtype);
     matrix = emit_cast(rw, matrix, dtype);
     matrix = emit_transpose(rw, emit_slice(rw, matrix, 1, 0, attr_int(node, "K", weight.length)),

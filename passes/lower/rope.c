@@ -30,7 +30,7 @@ static Value *rotated(Rewriter *rw, Value *x, Value *cos, Value *sin, int64_t ha
     return y;
 }
 
-const char *lower_rotation(Rewriter *rw)
+const char *lower_rope(Rewriter *rw)
 {
     Node *node = rw->root;
     bool is_ms = node->op == OP_MsRotaryEmbedding;

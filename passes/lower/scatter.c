@@ -19,7 +19,7 @@ const char *lower_scatter(Rewriter *rw)
     Node *node = rw->root;
     Value *cache = input(node, 0), *fresh = input(node, 1);
     const char *mode = attr_string(node, "mode", "linear");
-    int axis = axis_of((Call){node}, -2);
+    int axis = axis_of((Call){.node = node}, -2);
     if (axis < 1)
         return "its rank is not known, or its axis is the batch's";
     if (!equals(mode, "linear") && !equals(mode, "circular"))

@@ -98,20 +98,20 @@ const char *lower_fused_matmul(Rewriter *rw)
 {
     Node *node = rw->root;
     Value *operands[] = {input(node, 0), input(node, 1)};
-    const bool turned[] = {attr_int(node, "transA", 0), attr_int(node, "transB", 0)};
+    const bool transposed[] = {attr_int(node, "transA", 0), attr_int(node, "transB", 0)};
     if (attr_int(node, "transBatchA", 0) || attr_int(node, "transBatchB", 0))
         return "it transposes batch axes";
     for (int i = 0; i < 2; i++)
-        if (!operands[i] || (turned[i] && operands[i]->type.rank == UNKNOWN_RANK))
+        if (!operands[i] || (transposed[i] && operands[i]->type.rank == UNKNOWN_RANK))
             return "the rank of an operand is not known";
     for (int i = 0; i < 2; i++) {
         int rank = operands[i]->type.rank;
         int64_t perm[MAX_RANK] = {0, 1, 2, 3, 4, 5, 6, 7};
-        if (!turned[i] || rank < 2)
+        if (!transposed[i] || rank < 2)
             continue;
         perm[rank - 2]++;
         perm[rank - 1]--;
-        operands[i] = emit_transpose(rw, operands[i], (Int64s){perm, (size_t)rank});
+        operands[i] = emit_transpose(rw, operands[i], (Int64s){.at = perm, .count = (size_t)rank});
     }
     replace(output(node, 0),
             emit_times(rw, APPLY(MatMul, operands[0], operands[1]), attr_float(node, "alpha", 1)));

@@ -1,11 +1,11 @@
 /* bf16x3-router: the f32 projection that picks experts, on the bf16 matrix units. */
 #include "passes/passes.h"
 
+#include "abi/panel.h"
+#include "engine/build.h"
 #include "eval/evaluate.h"
 #include "model/projection.h"
 #include "model/router.h"
-#include "engine/build.h"
-#include "abi/panel.h"
 #include "quant/router_terms.h"
 
 enum { FARTHEST_CAST = 8 };
@@ -45,7 +45,7 @@ static bool take_router(Rewriter *rw)
     Projection router;
     if (node->op == OP_RouterMatMul)
         return already_done(rw);
-    if (!op_is(node->op, MULTIPLIES) || !chooses_experts(output(node, 0), rw->arena, &(Nodes){0}))
+    if (!op_is(node->op, IS_MATMUL) || !chooses_experts(output(node, 0), rw->arena, &(Nodes){0}))
         return false;
     if (!projection_at(node, &router) || !router.weight || !router.weight->size)
         return decline(rw, "it is not a plain product with a constant float matrix");
@@ -72,7 +72,7 @@ static bool take_router(Rewriter *rw)
              ATTRS(INT(layout, WEIGHT_LAYOUT), INT(K, dims[1]), INT(N, dims[0]))));
 }
 
-bool take_routers(Rewriter *rw)
+bool use_bf16x3_router(Rewriter *rw)
 {
     apply_rule(rw, take_router);
     warn_if_fruitless(rw, "the model has no expert router");

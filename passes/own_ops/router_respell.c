@@ -1,17 +1,17 @@
 /* A router in a rare spelling becomes MatMul(x, weight), which --dtype and the rule both know. */
 #include "passes/passes.h"
 
+#include "engine/build.h"
 #include "model/projection.h"
 #include "model/router.h"
-#include "engine/build.h"
 
 #include <stdio.h>
 
-static Value *emit_turned(Rewriter *rw, Value *matrix, bool turns)
+static Value *emit_transposed(Rewriter *rw, Value *matrix, bool turns)
 {
     const Node *transpose = made_by(matrix, OP_Transpose);
     int64_t perm[MAX_RANK];
-    if (turns && transpose && perm_of((Call){transpose}, perm) && perm[0] == 1)
+    if (turns && transpose && perm_of((Call){.node = transpose}, perm) && perm[0] == 1)
         return input(transpose, 0);
     return turns ? emit_transpose(rw, matrix, INTS(1, 0)) : matrix;
 }
@@ -30,10 +30,10 @@ static Value *emit_gemm(Rewriter *rw)
     if (input(node, 0)->type.rank != 2 || input(node, 1)->type.rank != 2 ||
         swaps == is_weight(input(node, 1)))
         return NULL;
-    Value *a = emit_turned(rw, input(node, 0), !attr_int(node, "transA", 0) == swaps);
-    Value *b = emit_turned(rw, input(node, 1), !attr_int(node, "transB", 0) == swaps);
+    Value *a = emit_transposed(rw, input(node, 0), !attr_int(node, "transA", 0) == swaps);
+    Value *b = emit_transposed(rw, input(node, 1), !attr_int(node, "transB", 0) == swaps);
     Value *y = emit(rw, OP_MatMul, IN(swaps ? b : a, swaps ? a : b), NO_ATTRS);
-    y = emit_times(rw, emit_turned(rw, y, swaps), attr_float(node, "alpha", 1));
+    y = emit_times(rw, emit_transposed(rw, y, swaps), attr_float(node, "alpha", 1));
     double beta = attr_float(node, "beta", 1);
     if (!input(node, 2) || beta == 0)
         return y;
@@ -60,7 +60,8 @@ static Value *emit_einsum(Rewriter *rw)
         strchr(x, y[last]) || strchr(y, x[last]))
         return NULL;
     return emit(rw, OP_MatMul,
-                IN(input(node, !weight), emit_turned(rw, input(node, weight), turns)), NO_ATTRS);
+                IN(input(node, !weight), emit_transposed(rw, input(node, weight), turns)),
+                NO_ATTRS);
 }
 
 bool respell_routers(Rewriter *rw)
@@ -72,9 +73,9 @@ bool respell_routers(Rewriter *rw)
                 !chooses_experts(output(node, 0), rw->arena, &(Nodes){0}))
                 continue;
             rw->root = node;
-            Value *heir = node->op == OP_Einsum ? emit_einsum(rw) : emit_gemm(rw);
-            if (heir)
-                replace(output(node, 0), heir);
+            Value *replacement = node->op == OP_Einsum ? emit_einsum(rw) : emit_gemm(rw);
+            if (replacement)
+                replace(output(node, 0), replacement);
         }
     }
     return true;

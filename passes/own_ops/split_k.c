@@ -1,8 +1,8 @@
 /* split-k: ONNX Runtime's quantized products become our own, with the same values as panels. */
 #include "passes/passes.h"
 
-#include "model/projection.h"
 #include "engine/build.h"
+#include "model/projection.h"
 #include "quant/repack.h"
 
 /* Set if --quantize made these codes. It knows more of them than their node says. */
@@ -88,7 +88,7 @@ static Value *emit_panels(Rewriter *rw, const Packed *weight)
     if (!tensor)
         return NULL;
     EACH_USE (use, codes)
-        if (!use->node || !op_is(use->node->op, MULTIPLIES))
+        if (!use->node || !op_is(use->node->op, IS_MATMUL))
             add_remark(rw, "'%s' is also looked up, so its %s stay beside the panels", codes->name,
                        format_size(rw->arena, weight->parts[CODES]->size));
     if (weight->bits < weight->format->bits)
@@ -99,7 +99,7 @@ static Value *emit_panels(Rewriter *rw, const Packed *weight)
     return *map_slot(&rw->shared, key, sizeof key) = emit_weight_beside(codes, name, tensor);
 }
 
-static bool take_product(Rewriter *rw)
+static bool take_matmul(Rewriter *rw)
 {
     Node *node = rw->root;
     Packed weight = {0};
@@ -112,7 +112,7 @@ static bool take_product(Rewriter *rw)
     if (!panels)
         return decline(rw, "its codes, scales and zero points do not fit its sizes");
 
-    Projection projection = {node, .result = output(node, 0), .outputs = weight.outputs};
+    Projection projection = {.matmul = node, .result = output(node, 0), .outputs = weight.outputs};
     Value *bias = input(node, node->op == OP_MatMulFp8 ? FP8_BIAS : NBITS_BIAS);
     if (!bias && take_in_bias(&projection))
         bias = bias_value(&projection);
@@ -126,12 +126,12 @@ static bool take_product(Rewriter *rw)
                    emit(rw, OP_QuantizedMatMul, IN(input(node, 0), panels, bias), attrs));
 }
 
-bool take_quantized_products(Rewriter *rw)
+bool use_split_k(Rewriter *rw)
 {
     EACH (quantized, rw->ledger->quantized)
         *map_slot(&rw->shared, &(*quantized)->family.members[CODES], sizeof(const Tensor *)) =
             (void *)*quantized;
-    apply_rule(rw, take_product);
+    apply_rule(rw, take_matmul);
     warn_if_fruitless(rw, "the model has no quantized projection; add --quantize");
     return true;
 }

@@ -2,8 +2,8 @@
  * one error to another. */
 #include "passes/quantize/steps.h"
 
-#include "base/text.h"
 #include "abi/panel.h"
+#include "base/text.h"
 #include "weights/rearrange.h"
 
 #include <inttypes.h>
@@ -41,16 +41,18 @@ static Scheme fp4_scheme(Arena *arena, const Value *scales, const Value *factor,
             sample.extent[axis] = MIN(sample.extent[axis], room);
         size_t size = box_make_dense(&sample);
         uint8_t *codes = NEW(arena, uint8_t, size);
-        is_mx = tensor_read(tensor, &sample, codes, &(Error){""});
+        is_mx = tensor_read(tensor, &sample, codes, &(Error){.message = ""});
         for (size_t i = 0; is_mx && i < size; i++)
             is_mx = is_e4m3_power_of_two(codes[i]);
     }
-    return is_mx ? (Scheme){"mxfp4", format_named("mxfp4")->block} : (Scheme){"nvfp4", block};
+    return is_mx ? (Scheme){.format = "mxfp4", .block = format_named("mxfp4")->block}
+                 : (Scheme){.format = "nvfp4", .block = block};
 }
 
 static Scheme fp8_scheme(int64_t block)
 {
-    return (Scheme){block == format_named("mxfp8")->block ? "mxfp8" : "fp8", block};
+    return (Scheme){.format = block == format_named("mxfp8")->block ? "mxfp8" : "fp8",
+                    .block = block};
 }
 
 /* As lowering spells it: MatMul(x, Transpose(Slice(Cast(DequantizeLinear(codes, scales))))). */
@@ -63,17 +65,17 @@ static Scheme dequantized_scheme(Arena *arena, Value *weight)
     if (!codes)
         return (Scheme){0};
     int64_t block = attr_int(node, "block_size", 0);
-    const Node *product = made_by(input(node, 1), OP_Mul);
+    const Node *matmul = made_by(input(node, 1), OP_Mul);
     switch (codes->dtype) {
     case U4:
-    case I4: return (Scheme){"int4", block};
+    case I4: return (Scheme){.format = "int4", .block = block};
     case U8:
-    case I8: return (Scheme){"int8", block};
+    case I8: return (Scheme){.format = "int8", .block = block};
     case F8E4M3: return fp8_scheme(block);
     case F4E2M1:
-        return product ? fp4_scheme(arena, unprepared(input(product, 0)), input(product, 1), block)
-                       : (Scheme){"fp4", block};
-    default: return (Scheme){dtype_name(codes->dtype), block};
+        return matmul ? fp4_scheme(arena, unprepared(input(matmul, 0)), input(matmul, 1), block)
+                      : (Scheme){.format = "fp4", .block = block};
+    default: return (Scheme){.format = dtype_name(codes->dtype), .block = block};
     }
 }
 
@@ -83,20 +85,21 @@ static Scheme scheme_of(const Quantizer *quantizer, const Node *node)
     int64_t block = attr_int(node, "block_size", 0);
     switch (node->op) {
     case OP_MatMulNBits:
-        return (Scheme){arena_printf(arena, "int%" PRId64, attr_int(node, "bits", 4)), block};
+        return (Scheme){.format = arena_printf(arena, "int%" PRId64, attr_int(node, "bits", 4)),
+                        .block = block};
     case OP_MatMulFp4:
         return fp4_scheme(arena, input(node, 2), input(node, FP4_FACTOR),
                           block ? block : FP4_BLOCK);
     case OP_MatMulFp8: return fp8_scheme(block ? block : FP8_DEFAULT_BLOCK);
     case OP_QuantizedMatMul: /* it stores any larger block as blocks of a panel */
-        return (Scheme){attr_string(node, "format", "an unknown format"),
-                        block == PANEL ? MAX(quantizer->block, PANEL) : block};
-    case OP_MatMulInteger: return (Scheme){input(node, 1)->tensor ? "int8" : NULL};
+        return (Scheme){.format = attr_string(node, "format", "an unknown format"),
+                        .block = block == PANEL ? MAX(quantizer->block, PANEL) : block};
+    case OP_MatMulInteger: return (Scheme){.format = input(node, 1)->tensor ? "int8" : NULL};
     default: return input(node, 1) ? dequantized_scheme(arena, input(node, 1)) : (Scheme){0};
     }
 }
 
-bool note_quantized_product(Quantizer *quantizer)
+bool note_quantized_matmul(Quantizer *quantizer)
 {
     Rewriter *rw = quantizer->rw;
     Scheme scheme = scheme_of(quantizer, rw->root);

@@ -52,8 +52,9 @@ static const Tensor *prepared(Matrix *matrix, const Node *node, const Tensor *te
                    : obstructed(matrix, "the format does not take the type that it is cast to");
     int64_t dims[MAX_RANK];
     if (node->op == OP_Transpose)
-        return perm_of((Call){node}, dims) ? tensor_transpose(arena, tensor, dims)
-                                           : obstructed(matrix, "its Transpose does not fit it");
+        return perm_of((Call){.node = node}, dims)
+                   ? tensor_transpose(arena, tensor, dims)
+                   : obstructed(matrix, "its Transpose does not fit it");
     bool is_fixed = type->rank != UNKNOWN_RANK;
     for (int i = 0; i < type->rank; i++) {
         is_fixed = is_fixed && dim_is_number(type->dims[i]);
@@ -75,7 +76,7 @@ static const Tensor *joined(Matrix *matrix, const Node *concat)
             return NULL;
         PUSH(arena, &parts, part);
     }
-    int axis = axis_of((Call){concat}, 0);
+    int axis = axis_of((Call){.node = concat}, 0);
     const Tensor *whole = axis < 0 ? NULL : tensor_concat(arena, parts, axis);
     return whole ? whole : obstructed(matrix, "its parts do not fit together");
 }

@@ -25,7 +25,7 @@ static bool mark_if_matching(const char *glob, const char *name, Value *weight)
 /* A projection's name stands for its weight. */
 static bool mark_projection(const char *glob, const Node *node)
 {
-    if (!op_is(node->op, MULTIPLIES) || !input(node, 1))
+    if (!op_is(node->op, IS_MATMUL) || !input(node, 1))
         return false;
     Matrix matrix;
     if (!read_matrix(input(node, 1), &matrix))
@@ -62,12 +62,12 @@ typedef struct Linear {
     const Tensor *weight; /* [out, in] */
     Dtype dtype;          /* that the product will have */
     int input_rank;
-    bool turns_input;
+    bool transposes_input;
     float alpha, beta;
 } Linear;
 
 /* Where the fast kernels are wrong for a 16-bit type, the product runs in f32 between Casts. */
-static Dtype product_dtype(const Settings *settings, Dtype dtype)
+static Dtype matmul_dtype(const Settings *settings, Dtype dtype)
 {
     const Target *target = &settings->target;
     bool widens = settings->format->kind == AFFINE && !has_own_kernels(settings, dtype) &&
@@ -83,14 +83,15 @@ static Linear linear_of(const Rewriter *rw, const Matrix *matrix)
     bool is_flat = node->op == OP_Gemm && opset_of(rw) < GEMM_OF_ANY_RANK;
     int rank = is_flat ? 2 : input(node, 0)->type.rank;
     Arena *arena = &rw->model->arena;
-    const Tensor *weight =
-        attr_int(node, "transB", 0) ? matrix->tensor : tensor_turn(arena, matrix->tensor);
+    const Tensor *weight = attr_int(node, "transB", 0)
+                               ? matrix->tensor
+                               : tensor_matrix_transpose(arena, matrix->tensor);
     return (Linear){
         .matrix = *matrix,
         .weight = weight,
-        .dtype = product_dtype(rw->settings, weight->dtype),
+        .dtype = matmul_dtype(rw->settings, weight->dtype),
         .input_rank = rank,
-        .turns_input = attr_int(node, "transA", 0) && rank != 1,
+        .transposes_input = attr_int(node, "transA", 0) && rank != 1,
         .alpha = attr_float(node, "alpha", 1),
         .beta = input(node, 2) ? attr_float(node, "beta", 1) : 0,
     };
@@ -104,8 +105,8 @@ static bool can_multiply_by(float factor, Dtype dtype)
 
 static bool is_router(Rewriter *rw, const Linear *linear)
 {
-    Projection projection = {rw->root, .result = output(rw->root, 0),
-                             .outputs = linear->weight->dims[0]};
+    Projection projection = {
+        .matmul = rw->root, .result = output(rw->root, 0), .outputs = linear->weight->dims[0]};
     if (!input(rw->root, 2))
         take_in_bias(&projection);
     return chooses_experts(projection.result, rw->arena, &(Nodes){0});
@@ -118,7 +119,7 @@ static const char *obstacle_to(Quantizer *quantizer, const Linear *linear)
     const Tensor *weight = linear->weight;
     if (attr_int(rw->root, "transBatchA", 0) || attr_int(rw->root, "transBatchB", 0))
         return "its product moves the batch axes";
-    if (linear->input_rank == UNKNOWN_RANK && (linear->turns_input || linear->matrix.rank > 2))
+    if (linear->input_rank == UNKNOWN_RANK && (linear->transposes_input || linear->matrix.rank > 2))
         return "its product depends on the rank of the input, which is not known";
     if (!can_multiply_by(linear->alpha, linear->dtype) ||
         !can_multiply_by(linear->beta, linear->dtype))
@@ -155,8 +156,8 @@ static bool is_candidate(Quantizer *quantizer, Linear *linear)
     const Node *node = rw->root;
     Matrix matrix;
     leave_expert_stacks(quantizer);
-    if (!op_is(node->op, MULTIPLIES) || node->op == OP_RouterMatMul ||
-        note_quantized_product(quantizer) || !input(node, 1) ||
+    if (!op_is(node->op, IS_MATMUL) || node->op == OP_RouterMatMul ||
+        note_quantized_matmul(quantizer) || !input(node, 1) ||
         !read_matrix(input(node, 1), &matrix))
         return false;
     if (matrix.is_excluded) {
@@ -212,7 +213,7 @@ static Stored *store_quantized(Quantizer *quantizer, const Linear *linear)
     return *first = stored;
 }
 
-static Value *emit_product(Rewriter *rw, Value *x, const Stored *stored)
+static Value *emit_matmul(Rewriter *rw, Value *x, const Stored *stored)
 {
     const Quantized *quantized = stored->quantized;
     const Format *format = quantized->format;
@@ -240,7 +241,7 @@ static Value *emit_product(Rewriter *rw, Value *x, const Stored *stored)
     return emit(rw, OP_MatMulNBits, IN(x, in[CODES], in[SCALES], in[ZERO_POINTS]), attrs);
 }
 
-static Value *emit_turned(Rewriter *rw, Value *x, int rank)
+static Value *emit_transposed(Rewriter *rw, Value *x, int rank)
 {
     Int64s perm = {0};
     for (int i = 0; i < rank - 2; i++)
@@ -276,10 +277,10 @@ static Value *emit_linear(Rewriter *rw, const Linear *linear, const Stored *stor
     Value *x = emit_retyped(rw, input(rw->root, 0), linear->weight->dtype, linear->dtype);
     /* In f16, the product may be finite only once it is scaled down. */
     bool scales_first = linear->dtype == F16 && fabsf(linear->alpha) < 1;
-    if (linear->turns_input)
-        x = emit_turned(rw, x, linear->input_rank);
+    if (linear->transposes_input)
+        x = emit_transposed(rw, x, linear->input_rank);
     Value *y =
-        emit_product(rw, emit_scaled(rw, x, scales_first ? linear->alpha : 1, linear), stored);
+        emit_matmul(rw, emit_scaled(rw, x, scales_first ? linear->alpha : 1, linear), stored);
     y = emit_unit_axes(rw, emit_scaled(rw, y, scales_first ? 1 : linear->alpha, linear), linear);
     if (linear->beta != 0) {
         Value *bias = emit_retyped(rw, input(rw->root, 2), linear->weight->dtype, linear->dtype);
@@ -288,7 +289,7 @@ static Value *emit_linear(Rewriter *rw, const Linear *linear, const Stored *stor
     return emit_retyped(rw, y, linear->dtype, linear->weight->dtype);
 }
 
-static bool quantize_products(Quantizer *quantizer)
+static bool quantize_matmuls(Quantizer *quantizer)
 {
     Rewriter *rw = quantizer->rw;
     EACH_GRAPH (graph, rw->model) {
@@ -315,10 +316,10 @@ bool quantize_weights(Rewriter *rw)
         .block = settings->format->block ? settings->format->block
                  : settings->block_size  ? settings->block_size
                                          : DEFAULT_BLOCK,
-        .by_source = {rw->arena},
-        .explained = {rw->arena},
+        .by_source = {.arena = rw->arena},
+        .explained = {.arena = rw->arena},
     };
-    if (!quantize_products(&quantizer))
+    if (!quantize_matmuls(&quantizer))
         return false;
     if (quantizer.unsupported && !rw->tally->taken && !rw->tally->already)
         return refuse_format(rw, quantizer.unsupported);

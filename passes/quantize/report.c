@@ -113,10 +113,16 @@ bool refuse_format(Rewriter *rw, Dtype dtype)
             PUSH(rw->arena, &ways, arena_printf(rw->arena, "--quantize %s", other->name));
     EACH (provider, target->table->providers) {
         Dtype fitting =
-            runs_format(&(Target){NULL, *provider, NEVER - 1}, format, dtype) ? dtype : F16;
+            runs_format(&(Target){.table = NULL, .provider = *provider, .version = NEVER - 1},
+                        format, dtype)
+                ? dtype
+                : F16;
         Version since = provider_since(*provider, capability_for(format), fitting);
-        bool is_later = !runs_format(&(Target){NULL, *provider, target->version}, format, fitting);
-        if (runs_format(&(Target){NULL, *provider, NEVER - 1}, format, fitting))
+        bool is_later = !runs_format(
+            &(Target){.table = NULL, .provider = *provider, .version = target->version}, format,
+            fitting);
+        if (runs_format(&(Target){.table = NULL, .provider = *provider, .version = NEVER - 1},
+                        format, fitting))
             PUSH(rw->arena, &ways,
                  arena_printf(rw->arena, "--ep %s%s%s%s", (*provider)->name,
                               fitting == dtype ? "" : " --dtype f16",

@@ -24,7 +24,7 @@ typedef struct Quantizer {
 
 /* existing.c: if rw->root is a product with a quantized weight, counts it as done, or declines and
  * warns that its format is another. */
-bool note_quantized_product(Quantizer *quantizer);
+bool note_quantized_matmul(Quantizer *quantizer);
 
 /* lookups.c: makes the lookups of a table that a product shares read its codes too. */
 MUST_CHECK bool share_with_lookups(Quantizer *quantizer);

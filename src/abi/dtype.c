@@ -1,7 +1,7 @@
 #include "abi/dtype.h"
 
-#include "base/text.h"
 #include "abi/half.h"
+#include "base/text.h"
 
 #include <assert.h>
 
@@ -89,14 +89,14 @@ Number number_load(Dtype dtype, const void *elements, size_t index)
     case F32: return (Number){.f = ((const float *)elements)[index]};
     case F16: return (Number){.f = f16_to_float(((const uint16_t *)elements)[index])};
     case BF16: return (Number){.f = bf16_to_float(((const uint16_t *)elements)[index])};
-    case I64: return (Number){((const int64_t *)elements)[index]};
-    case I32: return (Number){((const int32_t *)elements)[index]};
-    case U32: return (Number){((const uint32_t *)elements)[index]};
-    case I16: return (Number){((const int16_t *)elements)[index]};
-    case U16: return (Number){((const uint16_t *)elements)[index]};
-    case I8: return (Number){((const int8_t *)elements)[index]};
-    case U8: return (Number){((const uint8_t *)elements)[index]};
-    default: assert(dtype == BOOL); return (Number){((const uint8_t *)elements)[index] != 0};
+    case I64: return (Number){.i = ((const int64_t *)elements)[index]};
+    case I32: return (Number){.i = ((const int32_t *)elements)[index]};
+    case U32: return (Number){.i = ((const uint32_t *)elements)[index]};
+    case I16: return (Number){.i = ((const int16_t *)elements)[index]};
+    case U16: return (Number){.i = ((const uint16_t *)elements)[index]};
+    case I8: return (Number){.i = ((const int8_t *)elements)[index]};
+    case U8: return (Number){.i = ((const uint8_t *)elements)[index]};
+    default: assert(dtype == BOOL); return (Number){.i = ((const uint8_t *)elements)[index] != 0};
     }
 }
 
@@ -120,13 +120,13 @@ Number number_fit(Dtype dtype, Number number)
     case F32: return (Number){.f = (float)number.f};
     case F16: return (Number){.f = f16_to_float(f16_from_float((float)number.f))};
     case BF16: return (Number){.f = bf16_to_float(bf16_from_float((float)number.f))};
-    case I32: return (Number){(int32_t)number.i};
-    case U32: return (Number){(uint32_t)number.i};
-    case I16: return (Number){(int16_t)number.i};
-    case U16: return (Number){(uint16_t)number.i};
-    case I8: return (Number){(int8_t)number.i};
-    case U8: return (Number){(uint8_t)number.i};
-    case BOOL: return (Number){number.i != 0};
+    case I32: return (Number){.i = (int32_t)number.i};
+    case U32: return (Number){.i = (uint32_t)number.i};
+    case I16: return (Number){.i = (int16_t)number.i};
+    case U16: return (Number){.i = (uint16_t)number.i};
+    case I8: return (Number){.i = (int8_t)number.i};
+    case U8: return (Number){.i = (uint8_t)number.i};
+    case BOOL: return (Number){.i = number.i != 0};
     default: return number;
     }
 }

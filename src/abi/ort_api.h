@@ -81,5 +81,5 @@ typedef struct Ort {
 
 static inline Ort ort_bind(const OrtSlot *slots)
 {
-    return (Ort){ORT_FUNCTIONS(ORT_BIND)};
+    return (Ort){.CreateStatus = ORT_FUNCTIONS(ORT_BIND)};
 }

@@ -38,7 +38,10 @@ static inline StripLayout strip_layout(const Format *format, int block, int floa
 {
     int count = PANEL / block * STRIP, scales = format->bits * LANES * 4;
     int zeros = scales + count * (format->kind == AFFINE ? float_size : 1);
-    StripLayout layout = {block, scales, zeros, zeros + (format->kind == AFFINE ? count : 0)};
+    StripLayout layout = {.block = block,
+                          .scales = scales,
+                          .zeros = zeros,
+                          .size = zeros + (format->kind == AFFINE ? count : 0)};
     return layout;
 }
 

@@ -1,8 +1,8 @@
 #include "attention/decoder.h"
 
+#include "base/text.h"
 #include "model/cache_sizes.h"
 #include "shapes/infer.h"
-#include "base/text.h"
 
 static bool is_matrix(const Value *input)
 {
@@ -56,7 +56,7 @@ static Value *first_but(Values candidates, const Value *except)
 
 static const bool *upstream_of(const Model *model, Value *value, Arena *arena)
 {
-    return find_upstream(model, (Values){&value, 1}, arena);
+    return find_upstream(model, (Values){.at = &value, .count = 1}, arena);
 }
 
 static const bool *upstream_of_masks(const Model *model, const Decoder *decoder, Arena *arena)
@@ -66,7 +66,7 @@ static const bool *upstream_of_masks(const Model *model, const Decoder *decoder,
         EACH (term, attention->masks)
             PUSH(arena, &masks, term->mask);
         if (attention->node->op == OP_GroupQueryAttention)
-            PUSH(arena, &masks, input(attention->node, GQA_LAST_SLOTS));
+            PUSH(arena, &masks, input(attention->node, GQA_SEQLENS_K));
     }
     return find_upstream(model, masks, arena);
 }
@@ -114,7 +114,7 @@ Decoder find_decoder(const Model *model, Arena *arena)
     tell_inputs_apart(model, &decoder, &scratch);
     arena_free(&scratch);
     Value *known[] = {decoder.tokens, decoder.mask, decoder.positions};
-    decoder.flow = trace_flow_watching(model, (Values){known, COUNT(known)}, arena);
+    decoder.flow = trace_flow_watching(model, (Values){.at = known, .count = COUNT(known)}, arena);
     return decoder;
 }
 
@@ -138,10 +138,10 @@ static void share_size(const Value *tokens, int tokens_axis, Value *input)
 }
 
 /* A size that is declared as a symbol may be known only once the layers before it are typed. */
-static void infer_with_caches(Model *model, const Decoder *decoder, bool hopeful)
+static void infer_with_caches(Model *model, const Decoder *decoder, bool optimistic)
 {
     do
-        infer_model(model, hopeful);
+        infer_model(model, optimistic);
     while (learn_cache_sizes(decoder->caches));
 }
 
@@ -212,7 +212,7 @@ bool is_activation(const Decoder *decoder, const Value *value)
 {
     const Flow *flow = &decoder->flow;
     return sources_of(flow, value) &
-           ~(sources_of(flow, decoder->mask) | sources_of(flow, decoder->positions) | FROM_PRODUCT);
+           ~(sources_of(flow, decoder->mask) | sources_of(flow, decoder->positions) | FROM_MATMUL);
 }
 
 void choose_sizes(const Decoder *decoder, int64_t batch, int64_t sequence, int64_t past,

@@ -23,7 +23,7 @@ static void block(const Walk *walk, const Node *node, const char *what)
 
 static bool is_scores(const Walk *walk, const Value *value)
 {
-    return sources_of(walk->flow, value) & FROM_PRODUCT;
+    return sources_of(walk->flow, value) & FROM_MATMUL;
 }
 
 static void add_mask(Walk *walk, const Node *node, Value *mask, MaskUse use, const Value *scores)
@@ -33,7 +33,8 @@ static void add_mask(Walk *walk, const Node *node, Value *mask, MaskUse use, con
     else if (walk->attention->softcap != 0)
         block(walk, node, "masks the scores before they are capped");
     else
-        PUSH(walk->arena, &walk->attention->masks, (MaskTerm){mask, use, walk->factor, scores});
+        PUSH(walk->arena, &walk->attention->masks,
+             (MaskTerm){.mask = mask, .use = use, .weight = walk->factor, .scores = scores});
 }
 
 static bool hides(const Walk *walk, const Value *value)
@@ -48,7 +49,7 @@ static bool subtracts_maximum(const Node *node)
     const Node *maximum = made_by(input(node, 1), OP_ReduceMax);
     Ints axes;
     return maximum && input(maximum, 0) == input(node, 0) && attr_int(maximum, "keepdims", 1) &&
-           list_of((Call){maximum}, "axes", 1, &axes) && axes.count == 1 &&
+           list_of((Call){.node = maximum}, "axes", 1, &axes) && axes.count == 1 &&
            (axes.at[0] == -1 || axes.at[0] == input(node, 0)->type.rank - 1);
 }
 
@@ -99,8 +100,8 @@ static bool walk_up(Walk *walk)
     for (int length = 0; scores->producer && length < LONGEST_PATH; length++) {
         Node *node = scores->producer;
         PUSH(walk->arena, &attention->scores, scores);
-        if (op_is(node->op, MULTIPLIES)) {
-            attention->product = node;
+        if (op_is(node->op, IS_MATMUL)) {
+            attention->qk_matmul = node;
             attention->query = input(node, 0);
             attention->key = input(node, 1);
             attention->scale = walk->factor;
@@ -141,7 +142,7 @@ static Node *first_reader(const Value *value)
     Node *first = NULL;
     EACH_USE (use, value)
         if (use->node && use->node->output_count && output(use->node, 0) &&
-            !op_is(use->node->op, MEASURES) && (!first || use->node->order < first->order))
+            !op_is(use->node->op, READS_SHAPE_ONLY) && (!first || use->node->order < first->order))
             first = use->node;
     return first;
 }
@@ -158,7 +159,7 @@ static void walk_down(Walk *walk)
         if (guard) {
             PUSH(walk->arena, &attention->scores, input(guard, 0));
         } else if (node->op == OP_MatMul && input(node, 0) == weights) {
-            attention->mix = node;
+            attention->result_node = node;
             attention->value = input(node, 1);
             return;
         } else if (input(node, 0) != weights ||
@@ -174,7 +175,7 @@ static void walk_down(Walk *walk)
 static void read_fused(Walk *walk)
 {
     Attention *attention = walk->attention;
-    Node *node = attention->mix = attention->node;
+    Node *node = attention->result_node = attention->node;
     attention->query = input(node, 0);
     attention->key = input(node, 1);
     attention->value = input(node, 2) ? input(node, 2) : input(node, 0);
@@ -198,9 +199,9 @@ Attentions find_attentions(const Model *model, const Flow *flow, Arena *arena)
     Attentions found = {0};
     EACH_GRAPH (graph, model) {
         EACH_NODE (node, graph) {
-            Attention attention = {node};
-            Walk walk = {arena, flow, &attention, 1};
-            if (op_is(named_op(node), ATTENDS) && input(node, 0) && output(node, 0))
+            Attention attention = {.node = node};
+            Walk walk = {.arena = arena, .flow = flow, .attention = &attention, .factor = 1};
+            if (op_is(named_op(node), IS_ATTENTION) && input(node, 0) && output(node, 0))
                 read_fused(&walk);
             else if (node->op == OP_Softmax && walk_up(&walk))
                 walk_down(&walk);

@@ -20,9 +20,9 @@ typedef struct MaskTerm {
 } MaskTerm;
 
 typedef struct Attention {
-    Node *node;    /* a Softmax, or a fused operator */
-    Node *product; /* query . key, if spelt out */
-    Node *mix;     /* the node that gives the result */
+    Node *node;        /* a Softmax, or a fused operator */
+    Node *qk_matmul;   /* query . key, if spelt out */
+    Node *result_node; /* the node that gives the result */
     Value *query, *key, *value;
     double scale; /* NAN for a fused operator's default */
     double softcap;

@@ -1,7 +1,7 @@
 #include "attention/layer.h"
 
-#include "shapes/call.h"
 #include "attention/program.h"
+#include "shapes/call.h"
 #include "shapes/infer.h"
 
 #include <math.h>
@@ -24,7 +24,7 @@ static bool check_private(Values inner, const Node *last, const Value *may_be_ou
             const Node *node = use->node;
             if (!node && *value != may_be_output)
                 return fail(why, "'%s' is also a graph output", (*value)->name);
-            if (node && node != last && !op_is(node->op, MEASURES) &&
+            if (node && node != last && !op_is(node->op, READS_SHAPE_ONLY) &&
                 !contains(inner, output(node, 0)))
                 return fail(why, "'%s' is also read by %s '%s'", (*value)->name, node->type,
                             node_label(node));
@@ -42,7 +42,7 @@ static bool check_precision(Values values, Dtype dtype, Error *why)
     return true;
 }
 
-static bool check_cache(const Cache *cache, Error *why)
+static bool check_cache(const LayerCache *cache, Error *why)
 {
     if (made_by(cache->past, OP_Cast))
         return fail(why, "its cache goes in as %s and comes out as %s",
@@ -67,18 +67,21 @@ static bool check_cache(const Cache *cache, Error *why)
 }
 
 /* The cache behind an operand that is `Concat(past, fresh)`, perhaps repeated and scaled. */
-static bool find_concat_cache(const Decoder *decoder, Value *operand, Arena *arena, Cache *cache,
-                              Error *why)
+static bool find_concat_cache(const Decoder *decoder, Value *operand, Arena *arena,
+                              LayerCache *cache, Error *why)
 {
-    Values cuts = find_cuts(decoder, operand, NO_DTYPE, arena);
+    Values cuts = find_linear_sources(decoder, operand, NO_DTYPE, arena);
     Value *present = cuts.at[cuts.count - 1];
     const Node *concat = made_by(present, OP_Concat);
-    bool extends = concat && concat->input_count == 2 && axis_of((Call){concat}, 0) == 2;
+    bool extends = concat && concat->input_count == 2 && axis_of((Call){.node = concat}, 0) == 2;
     if (!extends && present->producer && sources_of(&decoder->flow, present) & FROM_CACHE &&
-        !op_is(present->producer->op, MULTIPLIES))
+        !op_is(present->producer->op, IS_MATMUL))
         return fail(why, "its keys or values come from %s '%s', not straight from a growing cache",
                     present->producer->type, node_label(present->producer));
-    *cache = extends ? (Cache){input(concat, 0), present, input(concat, 1)} : (Cache){0};
+    *cache = extends ? (LayerCache){.past = input(concat, 0),
+                                    .present = present,
+                                    .appended = input(concat, 1)}
+                     : (LayerCache){0};
     return check_cache(cache, why);
 }
 
@@ -86,10 +89,11 @@ static bool check_cache_read(const Decoder *decoder, const Layer *layer, bool of
                              double *scale, Error *why)
 {
     const Attention *attention = layer->attention;
-    const Node *reader = of_keys && attention->product ? attention->product : attention->mix;
+    const Node *reader =
+        of_keys && attention->qk_matmul ? attention->qk_matmul : attention->result_node;
     CacheRead read;
     if (!find_cache_read(decoder, of_keys ? attention->key : attention->value,
-                         attention->product ? reader : NULL, of_keys && attention->product,
+                         attention->qk_matmul ? reader : NULL, of_keys && attention->qk_matmul,
                          layer->query_heads.count, arena, &read))
         return fail(why, "%s '%s' does not read the cached %s head by head, in groups",
                     reader->type, node_label(reader), of_keys ? "keys" : "values");
@@ -102,15 +106,21 @@ static bool find_caches(const Decoder *decoder, Arena *arena, Layer *layer, Erro
 {
     const Attention *attention = layer->attention;
     const Node *node = attention->node;
-    if (attention->product || !input(node, ATTENTION_PAST_KEY))
+    if (attention->qk_matmul || !input(node, ATTENTION_PAST_KEY))
         return find_concat_cache(decoder, attention->key, arena, &layer->keys, why) &&
                find_concat_cache(decoder, attention->value, arena, &layer->values, why);
-    layer->keys = (Cache){input(node, ATTENTION_PAST_KEY), output(node, 1), attention->key};
-    layer->values = (Cache){input(node, ATTENTION_PAST_VALUE), output(node, 2), attention->value};
+    layer->keys = (LayerCache){.past = input(node, ATTENTION_PAST_KEY),
+                               .present = output(node, 1),
+                               .appended = attention->key};
+    layer->values = (LayerCache){.past = input(node, ATTENTION_PAST_VALUE),
+                                 .present = output(node, 2),
+                                 .appended = attention->value};
     layer->cache_heads.by_token = layer->query_heads.by_token = attention->query->type.rank == 3;
     return check_cache(&layer->keys, why) && check_cache(&layer->values, why) &&
-           check_private((Values){&layer->keys.present, 1}, NULL, layer->keys.present, why) &&
-           check_private((Values){&layer->values.present, 1}, NULL, layer->values.present, why);
+           check_private((Values){.at = &layer->keys.present, .count = 1}, NULL,
+                         layer->keys.present, why) &&
+           check_private((Values){.at = &layer->values.present, .count = 1}, NULL,
+                         layer->values.present, why);
 }
 
 static bool count_heads(const Decoder *decoder, Layer *layer, Error *why)
@@ -140,7 +150,7 @@ static bool find_sinks(const Decoder *decoder, Layer *layer, Arena *arena, Error
     Probe probe = {.sizes = {0}};
     choose_sizes(decoder, 2, 3, 2, probe.sizes);
     const Program *program = compile_program(decoder, sinks, arena, why);
-    Array all = {0}, each = {layer->dtype, 1, {heads}};
+    Array all = {0}, each = {.dtype = layer->dtype, .rank = 1, .dims = {heads}};
     bool ok = program && !sources_of(&decoder->flow, sinks) &&
               run_program(program, &probe, &all) == EVALUATED &&
               all.count == probe.sizes[ROLE_BATCH] * heads * probe.sizes[ROLE_SEQUENCE] &&
@@ -173,7 +183,7 @@ static bool check_scores(const Decoder *decoder, const Layer *layer, Error *why)
         bool is_row =
             dim_equal(length, total) || dim_equal(length, padded) || node->op == OP_ReduceMax;
         if (node->op == OP_Slice)
-            is_row &= slicing_of((Call){node}, &slicing) &&
+            is_row &= slicing_of((Call){.node = node}, &slicing) &&
                       slicing.axes == 1U << ((*value)->type.rank - 1) &&
                       dim_is(slicing.start[(*value)->type.rank - 1], 0) &&
                       slicing.step[(*value)->type.rank - 1] == 1;
@@ -183,31 +193,32 @@ static bool check_scores(const Decoder *decoder, const Layer *layer, Error *why)
     }
     const Node *softmax = attention->node;
     int64_t fallback = model_opset(softmax->graph->model, "") < 13 ? 1 : -1;
-    if (axis_of((Call){softmax}, fallback) != input(softmax, 0)->type.rank - 1)
+    if (axis_of((Call){.node = softmax}, fallback) != input(softmax, 0)->type.rank - 1)
         return fail(why, "the Softmax is not over the keys");
-    if (!dim_equal(element_count(output(attention->mix, 0)), element_count(attention->query)))
+    if (!dim_equal(element_count(output(attention->result_node, 0)),
+                   element_count(attention->query)))
         return fail(why, "its result does not have the shape of its queries");
-    return check_private(attention->scores, attention->mix, NULL, why) &&
+    return check_private(attention->scores, attention->result_node, NULL, why) &&
            check_precision(attention->scores, layer->dtype, why);
 }
 
 bool find_layer(const Decoder *decoder, const Attention *attention, Arena *arena, Layer *layer,
                 Error *why)
 {
-    *layer = (Layer){attention, .value_scale = 1};
+    *layer = (Layer){.attention = attention, .value_scale = 1};
     if (!find_caches(decoder, arena, layer, why) || !count_heads(decoder, layer, why))
         return false;
     layer->scale =
         isnan(attention->scale) ? 1 / sqrt((double)layer->query_heads.size) : attention->scale;
     if (!(layer->scale > 0) || !(attention->softcap >= 0))
         return fail(why, "its scale or softcap is not positive");
-    if (attention->product && !check_scores(decoder, layer, why))
+    if (attention->qk_matmul && !check_scores(decoder, layer, why))
         return false;
     if (attention->sinks && !find_sinks(decoder, layer, arena, why))
         return false;
     if (layer->keys.present->producer == attention->node)
         return true;
-    if (!attention->product &&
+    if (!attention->qk_matmul &&
         (is_used(output(attention->node, 1)) || is_used(output(attention->node, 2))))
         return fail(why, "its keys and values also come out repeated");
     if (!check_cache_read(decoder, layer, true, arena, &layer->scale, why) ||

@@ -3,16 +3,16 @@
 
 #include "attention/qkv_source.h"
 
-typedef struct Cache {
+typedef struct LayerCache {
     Value *past, *present;
-    Value *fresh; /* what is appended */
-} Cache;
+    Value *appended; /* what is appended */
+} LayerCache;
 
 typedef struct Layer {
     const Attention *attention;
     Dtype dtype; /* the cache's */
     Heads query_heads, cache_heads;
-    Cache keys, values;
+    LayerCache keys, values;
     double scale; /* of the product of the attention's query operand and the cached keys */
     double value_scale;
     const Tensor *sinks; /* [heads], or NULL */

@@ -82,7 +82,8 @@ static Outcome run_masks(Masks *masks, Probe probe)
         Outcome outcome = run_program(masks->programs[i], &probe, value);
         if (outcome != EVALUATED)
             return outcome;
-        *scores = (Array){F32, 4, {batch, masks->heads, sequence, probe_total(&probe)}};
+        *scores = (Array){
+            .dtype = F32, .rank = 4, .dims = {batch, masks->heads, sequence, probe_total(&probe)}};
         if ((against && !array_of_shape(scores, &against->type, probe.sizes)) || scores->rank < 2 ||
             scores->dims[scores->rank - 1] != probe_total(&probe) ||
             !broadcast_strides(value, scores, masks->strides[i]))
@@ -333,7 +334,10 @@ bool check_mask(MaskChecker *checker, const Attention *attention, int64_t heads,
                 Error *why)
 {
     Arena scratch = {0};
-    Masks masks = {checker->decoder, attention, heads, MIN(checker->context, LONGEST_PAST),
+    Masks masks = {.decoder = checker->decoder,
+                   .attention = attention,
+                   .heads = heads,
+                   .context = MIN(checker->context, LONGEST_PAST),
                    .why = why};
     const Verdict *verdict =
         compile_masks(&masks, &scratch) ? judge(checker, &masks, &scratch) : NULL;
@@ -350,8 +354,9 @@ bool hides_the_future(const Decoder *decoder, const Attention *attention, Arena 
         return true;
     /* Only row 0 and head 0 are looked at, so the head count need not be right. */
     EACH (term, attention->masks) {
-        Attention alone = {attention->node, .masks = {term, 1}};
-        Masks masks = {decoder, &alone, 1, .why = &(Error){""}};
+        Attention alone = {.node = attention->node, .masks = {.at = term, .count = 1}};
+        Masks masks = {
+            .decoder = decoder, .attention = &alone, .heads = 1, .why = &(Error){.message = ""}};
         Probe probe = probe_of(&masks, 1, 5, 0, false);
         bool hides = compile_masks(&masks, arena) && run_masks(&masks, probe) == EVALUATED &&
                      probe.sizes[ROLE_SEQUENCE] > 1;

@@ -2,12 +2,12 @@
  * padding may have changed. A node that reads one either passes that on, masks it, or mixes it. */
 #include "attention/mixing.h"
 
-#include "shapes/call.h"
-#include "eval/evaluate.h"
 #include "attention/padding.h"
-#include "shapes/infer.h"
 #include "attention/token_axes.h"
 #include "base/text.h"
+#include "eval/evaluate.h"
+#include "shapes/call.h"
+#include "shapes/infer.h"
 
 typedef struct Taint {
     bool is_tainted;
@@ -103,9 +103,9 @@ static bool takes_tail(const Node *node)
     double index;
     if (node->op == OP_Gather)
         return scalar_of(input(node, 1), &index) && index == -1;
-    return node->op == OP_Slice && list_of((Call){node}, "ends", 2, &ends) && ends.count == 1 &&
-           ends.at[0] >= INT32_MAX && list_of((Call){node}, "steps", 4, &steps) &&
-           (!steps.count || steps.at[0] == 1);
+    return node->op == OP_Slice && list_of((Call){.node = node}, "ends", 2, &ends) &&
+           ends.count == 1 && ends.at[0] >= INT32_MAX &&
+           list_of((Call){.node = node}, "steps", 4, &steps) && (!steps.count || steps.at[0] == 1);
 }
 
 /* Whether the node brings a tail together with other tokens. */
@@ -122,14 +122,14 @@ static bool is_only_measured(const Node *node)
 {
     for (int i = 0; i < node->output_count; i++)
         for (const Use *use = output(node, i) ? output(node, i)->uses : NULL; use; use = use->next)
-            if (!use->node || !op_is(use->node->op, MEASURES))
+            if (!use->node || !op_is(use->node->op, READS_SHAPE_ONLY))
                 return false;
     return true;
 }
 
 static Effect effect_of(const Walk *walk, const Node *node, Taint operands)
 {
-    if (!operands.is_tainted || op_is(node->op, MEASURES) || is_only_measured(node) ||
+    if (!operands.is_tainted || op_is(node->op, READS_SHAPE_ONLY) || is_only_measured(node) ||
         (node->op == OP_CastLike && !taint_of(walk, input(node, 0)).is_tainted))
         return UNTOUCHED;
     if (walk->is_guarded[node->id])
@@ -181,8 +181,8 @@ static void guard_attention(Walk *walk, const Attention *attention)
     EACH (value, attention->scores)
         if ((*value)->producer)
             walk->is_guarded[(*value)->producer->id] = guards;
-    if (attention->mix)
-        walk->is_guarded[attention->mix->id] = guards;
+    if (attention->result_node)
+        walk->is_guarded[attention->result_node->id] = guards;
 }
 
 static void visit(Walk *walk, const Node *node)
@@ -190,12 +190,13 @@ static void visit(Walk *walk, const Node *node)
     const Attention *attention = walk->attention_at[node->id];
     if (attention)
         guard_attention(walk, attention);
-    Operands operands = {walk,
-                         {.is_choice = true, .is_dispatched = true, .ends_in_features = true}};
+    Operands operands = {
+        .walk = walk,
+        .taint = {.is_choice = true, .is_dispatched = true, .ends_in_features = true}};
     each_dependency(node, add_operand, &operands);
     Effect effect = walk->effects[node->id] = effect_of(walk, node, operands.taint);
 
-    bool attends = attention && node == attention->mix;
+    bool attends = attention && node == attention->result_node;
     for (int i = 0; i < node->output_count; i++) {
         const Value *result = output(node, i);
         if (!result || (!attends && (effect == UNTOUCHED || effect == MASKS)))
@@ -229,14 +230,16 @@ const Node *const *find_mixers(const Decoder *decoder, Arena *arena)
     const Graph *graph = decoder->mask->graph;
     size_t node_count = graph->model->nodes.count;
     Arena scratch = {0};
-    Walk walk = {decoder, NEW(&scratch, Taint, graph->model->value_count),
-                 NEW(&scratch, Effect, node_count), NEW(&scratch, bool, node_count),
-                 NEW(&scratch, const Attention *, node_count)};
+    Walk walk = {.decoder = decoder,
+                 .taints = NEW(&scratch, Taint, graph->model->value_count),
+                 .effects = NEW(&scratch, Effect, node_count),
+                 .is_guarded = NEW(&scratch, bool, node_count),
+                 .attention_at = NEW(&scratch, const Attention *, node_count)};
     EACH (attention, decoder->attentions) {
-        if (attention->product)
-            walk.attention_at[attention->product->id] = attention;
-        if (attention->mix)
-            walk.attention_at[attention->mix->id] = attention;
+        if (attention->qk_matmul)
+            walk.attention_at[attention->qk_matmul->id] = attention;
+        if (attention->result_node)
+            walk.attention_at[attention->result_node->id] = attention;
     }
     EACH_NODE (node, graph)
         visit(&walk, node);
@@ -244,7 +247,8 @@ const Node *const *find_mixers(const Decoder *decoder, Arena *arena)
     const Node **mixers = NEW(arena, const Node *, node_count);
     for (const Node *node = graph->last; node; node = node->previous) {
         Effect effect = walk.effects[node->id];
-        Blame blame = {&walk, mixers, effect == MIXES ? node : mixers[node->id]};
+        Blame blame = {
+            .walk = &walk, .mixers = mixers, .mixer = effect == MIXES ? node : mixers[node->id]};
         if (blame.mixer && effect != UNTOUCHED && effect != MASKS)
             each_dependency(node, blame_operand, &blame);
     }

@@ -28,7 +28,7 @@ static bool run_on(const Decoder *decoder, Value *value, const Probe *probe, Arr
         !(sources_of(&decoder->flow, value) & sources_of(&decoder->flow, decoder->mask)))
         return false;
     Arena scratch = {0};
-    const Program *program = compile_program(decoder, value, &scratch, &(Error){""});
+    const Program *program = compile_program(decoder, value, &scratch, &(Error){.message = ""});
     bool ran = program && run_program(program, probe, result) == EVALUATED;
     arena_free(&scratch);
     if (ran && (!result->count || !result->rank || result->dims[0] % probe->sizes[ROLE_BATCH])) {
@@ -99,7 +99,7 @@ bool counts_mask(const Decoder *decoder, const Node *update)
     bool is_gqa = update->op == OP_GroupQueryAttention;
     if (!is_gqa && update->op != OP_TensorScatter && update->op != OP_ScatterElements)
         return false;
-    Value *given = input(update, is_gqa ? GQA_LAST_SLOTS : update->op == OP_TensorScatter ? 2 : 1);
+    Value *given = input(update, is_gqa ? GQA_SEQLENS_K : update->op == OP_TensorScatter ? 2 : 1);
     const Node *repeat = made_by(given, OP_Expand);
     Probe probe = padded_probe(decoder, PROBE_SEQUENCE);
     Array slots;
@@ -120,11 +120,11 @@ bool counts_mask(const Decoder *decoder, const Node *update)
 static bool is_unmasked(const Decoder *decoder, const Attention *attention)
 {
     const Flow *flow = &decoder->flow;
-    Sources harmless = sources_of(flow, decoder->positions) | FROM_PRODUCT;
+    Sources harmless = sources_of(flow, decoder->positions) | FROM_MATMUL;
     EACH (term, attention->masks)
         if (sources_of(flow, term->mask) & ~harmless)
             return false;
-    if (attention->product)
+    if (attention->qk_matmul)
         return !attention->obstacle;
     for (int i = ATTENTION_MASK; i < attention->node->input_count; i++) {
         const Value *operand = input(attention->node, i);

@@ -1,8 +1,8 @@
 #include "attention/program.h"
 
 #include "eval/evaluate.h"
-#include "shapes/infer.h"
 #include "ir/key.h"
+#include "shapes/infer.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -152,7 +152,7 @@ static bool compile_node(Compiler *compiler, const Value *value, int depth,
             const Tensor *empty =
                 tensor_in_memory(compiler->arena, operand->type.dtype, 1, (int64_t[]){0}, "");
             PUSH(compiler->arena, &compiler->program->instructions,
-                 (Instruction){LOAD_TENSOR, .tensor = empty});
+                 (Instruction){.opcode = LOAD_TENSOR, .tensor = empty});
         } else if (operand && !compile_value(compiler, operand, depth + 1, index)) {
             return false;
         }
@@ -169,11 +169,12 @@ static bool compile_value(Compiler *compiler, Value *value, int depth, int *inde
         *index = *known;
         return true;
     }
-    Instruction instruction = {RUN_NODE, copy_of_type(compiler->arena, value->type)};
+    Instruction instruction = {.opcode = RUN_NODE,
+                               .type = copy_of_type(compiler->arena, value->type)};
     if (has_roles_only(&value->type)) {
         compile_sizes(compiler, &instruction);
     } else if (constant_of(value)) {
-        instruction = (Instruction){LOAD_TENSOR, .tensor = value->tensor};
+        instruction = (Instruction){.opcode = LOAD_TENSOR, .tensor = value->tensor};
         if (!compile_tensor(compiler, value, &instruction))
             return false;
     } else if (value == compiler->decoder->mask && dtype_is_number(value->type.dtype)) {
@@ -199,7 +200,7 @@ static const Value *foreign_input(const Decoder *decoder, Value *value)
 {
     const Model *model = value->graph->model;
     Arena scratch = {0};
-    const bool *upstream = find_upstream(model, (Values){&value, 1}, &scratch);
+    const bool *upstream = find_upstream(model, (Values){.at = &value, .count = 1}, &scratch);
     const Value *found = NULL;
     EACH (other, model->graph->inputs)
         if (!found && upstream[(*other)->id] && is_activation(decoder, *other))
@@ -217,7 +218,11 @@ const Program *compile_program(const Decoder *decoder, Value *value, Arena *aren
         return NULL;
     }
     Arena scratch = {0};
-    Compiler compiler = {decoder, arena, NEW(arena, Program, 1), {&scratch}, why};
+    Compiler compiler = {.decoder = decoder,
+                         .arena = arena,
+                         .program = NEW(arena, Program, 1),
+                         .compiled = {.arena = &scratch},
+                         .why = why};
     int index;
     bool ok = compile_value(&compiler, value, 0, &index);
     arena_free(&scratch);
@@ -262,7 +267,8 @@ static Outcome load_input(const Instruction *instruction, const Probe *probe, Ar
         int64_t number = instruction->opcode == LOAD_MASK ? !probe_pads(probe, row, column)
                          : probe->position                ? probe->position(probe, row, slot)
                                                           : slot;
-        out->at[i] = dtype_is_float(out->dtype) ? (Number){.f = (double)number} : (Number){number};
+        out->at[i] =
+            dtype_is_float(out->dtype) ? (Number){.f = (double)number} : (Number){.i = number};
     }
     return EVALUATED;
 }
@@ -291,7 +297,7 @@ static Outcome run_instruction(const Program *program, size_t index, const Probe
     switch (instruction->opcode) {
     case RUN_NODE: return run_node(program, index, arrays);
     case LOAD_TENSOR:
-        return array_load(out, instruction->tensor, &(Error){""}) ? EVALUATED : INVALID;
+        return array_load(out, instruction->tensor, &(Error){.message = ""}) ? EVALUATED : INVALID;
     case LOAD_SIZES:
         return array_of_elements(out, &instruction->type, probe->sizes) ? EVALUATED : INVALID;
     default: return load_input(instruction, probe, out);

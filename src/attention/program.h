@@ -3,9 +3,9 @@
  * graph, so later edits do not reach it. It may run on several threads at once. */
 #pragma once
 
-#include "eval/array.h"
 #include "attention/decoder.h"
 #include "base/buffer.h"
+#include "eval/array.h"
 
 /* One call of the model. Token slots run from 0 to past + sequence. */
 typedef struct Probe {

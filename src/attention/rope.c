@@ -1,8 +1,8 @@
 #include "attention/rope.h"
 
 #include "attention/program.h"
-#include "shapes/infer.h"
 #include "ir/key.h"
+#include "shapes/infer.h"
 
 #include <complex.h>
 #include <math.h>
@@ -22,13 +22,13 @@ typedef struct Angles {
 } Angles;
 
 typedef struct Known {
-    const Tables *tables;
+    const RopeTables *tables;
     Error why;
 } Known;
 
 static Probe probe_of(const Angles *angles, int64_t batch, int64_t sequence, int64_t past)
 {
-    Probe probe = {{0, batch, sequence, past}};
+    Probe probe = {.sizes = {0, batch, sequence, past}};
     for (Role role = ROLE_BATCH; role < ROLE_COUNT; role++)
         probe.sizes[role] = angles->fixed[role] < 0 ? probe.sizes[role] : angles->fixed[role];
     return probe;
@@ -37,7 +37,7 @@ static Probe probe_of(const Angles *angles, int64_t batch, int64_t sequence, int
 static bool look_up_rows(const Tensor *table, Array *factor)
 {
     Array rows = *factor;
-    *factor = (Array){table->dtype, 2, {rows.count, table->dims[1]}};
+    *factor = (Array){.dtype = table->dtype, .rank = 2, .dims = {rows.count, table->dims[1]}};
     bool ok = dtype_is_index(rows.dtype) && array_allocate(factor, MAX_ARRAY) == EVALUATED;
     Box box = tensor_box(table);
     void *bytes = reallocate(NULL, (size_t)rows.count, box.stride[0]);
@@ -48,8 +48,8 @@ static bool look_up_rows(const Tensor *table, Array *factor)
                                 box.start[0] + box.extent[0] < table->dims[0] &&
                                 rows.at[i + box.extent[0]].i == box.start[0] + box.extent[0];)
             box.extent[0]++;
-        ok =
-            ok && tensor_read(table, &box, (char *)bytes + (size_t)i * box.stride[0], &(Error){""});
+        ok = ok && tensor_read(table, &box, (char *)bytes + (size_t)i * box.stride[0],
+                               &(Error){.message = ""});
     }
     for (int64_t i = 0; ok && i < factor->count; i++)
         factor->at[i] = number_load(table->dtype, bytes, (size_t)i);
@@ -257,11 +257,11 @@ static Factor through_gather(Factor factor)
         node = input(node, 0)->producer;
     if (!factor.rows && node && node->op == OP_Gather && attr_int(node, "axis", 0) == 0 &&
         constant_of(input(node, 0)) && input(node, 0)->type.rank == 2)
-        return (Factor){input(node, 0), input(node, 1)};
+        return (Factor){.value = input(node, 0), .rows = input(node, 1)};
     return factor;
 }
 
-static bool compile_angles(const TableMaker *maker, Factor factor, Angles *angles, Arena *arena,
+static bool compile_angles(const RopeTableMaker *maker, Factor factor, Angles *angles, Arena *arena,
                            Error *why)
 {
     const Tensor *table = factor.rows ? constant_of(factor.value) : NULL;
@@ -319,7 +319,7 @@ static const Tensor *table_of(Arena *arena, Angles angles, Dtype dtype)
                            arena_copy(arena, &angles, 1, sizeof angles));
 }
 
-static Tables *check_and_make(Arena *arena, Angles cos, Angles sin, Dtype dtype, Error *why)
+static RopeTables *check_and_make(Arena *arena, Angles cos, Angles sin, Dtype dtype, Error *why)
 {
     limit_length(&cos);
     limit_length(&sin);
@@ -333,7 +333,7 @@ static Tables *check_and_make(Arena *arena, Angles cos, Angles sin, Dtype dtype,
         error_set(why, "its angles do not grow evenly with the position");
         return NULL;
     }
-    Tables *tables = NEW(arena, Tables, 1);
+    RopeTables *tables = NEW(arena, RopeTables, 1);
     tables->cos = table_of(arena, cos, dtype);
     tables->sin = table_of(arena, sin, dtype);
     tables->origin = origin_of(&cos);
@@ -350,15 +350,15 @@ static void append_angles_key(Buffer *key, const Angles *angles)
     program_append_key(key, angles->program);
 }
 
-const Tables *make_tables(TableMaker *maker, const Rotation *rotation, Dtype dtype, Error *why)
+const RopeTables *make_rope_tables(RopeTableMaker *maker, const Rope *rope, Dtype dtype, Error *why)
 {
     Angles cos = {
-        .width = rotation->cos_width, rotation->pairs, .columns = rotation->cos_columns, 1};
-    Angles sin = {.width = rotation->sin_width,
-                  rotation->pairs,
-                  .columns = rotation->sin_columns,
-                  rotation->sin_sign};
-    Factor cos_factor = through_gather(rotation->cos), sin_factor = through_gather(rotation->sin);
+        .width = rope->cos_width, .pairs = rope->pairs, .columns = rope->cos_columns, .sign = 1};
+    Angles sin = {.width = rope->sin_width,
+                  .pairs = rope->pairs,
+                  .columns = rope->sin_columns,
+                  .sign = rope->sin_sign};
+    Factor cos_factor = through_gather(rope->cos), sin_factor = through_gather(rope->sin);
     if (!compile_angles(maker, cos_factor, &cos, maker->arena, why) ||
         !compile_angles(maker, sin_factor, &sin, maker->arena, why))
         return NULL;
@@ -371,7 +371,7 @@ const Tables *make_tables(TableMaker *maker, const Rotation *rotation, Dtype dty
     Known *known = *slot;
     if (!known) {
         known = *slot = NEW(maker->known.arena, Known, 1);
-        Tables *tables = check_and_make(maker->arena, cos, sin, dtype, &known->why);
+        RopeTables *tables = check_and_make(maker->arena, cos, sin, dtype, &known->why);
         if (tables) {
             tables->stored_cos = tables->cos == cos.stored ? cos_factor.value : NULL;
             tables->stored_sin = tables->sin == sin.stored ? sin_factor.value : NULL;

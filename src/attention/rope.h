@@ -6,20 +6,21 @@
 /* Positions from slots count padding; those from the mask do not. */
 typedef enum PositionOrigin { FROM_SLOTS, FROM_MASK, FROM_POSITIONS } PositionOrigin;
 
-typedef struct Tables {
+typedef struct RopeTables {
     const Tensor *cos, *sin;        /* [positions, pairs] */
     Value *stored_cos, *stored_sin; /* set if the graph has exactly these tables already */
     PositionOrigin origin;
-} Tables;
+} RopeTables;
 
 /* Remembers its tables, so that layers with the same angles get the same ones. */
-typedef struct TableMaker {
+typedef struct RopeTableMaker {
     const Decoder *decoder;
     Arena *arena; /* the model's: computed tables are made when they are written */
     int64_t length;
     Map known;
-} TableMaker;
+} RopeTableMaker;
 
 /* NULL unless the angles depend on the position alone, and grow evenly with it. Then the product
  * of a query and a key depends only on their distance, and positions may be renumbered. */
-const Tables *make_tables(TableMaker *maker, const Rotation *rotation, Dtype dtype, Error *why);
+const RopeTables *make_rope_tables(RopeTableMaker *maker, const Rope *rope, Dtype dtype,
+                                   Error *why);

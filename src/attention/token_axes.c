@@ -1,8 +1,8 @@
 #include "attention/token_axes.h"
 
+#include "base/text.h"
 #include "shapes/call.h"
 #include "shapes/infer.h"
-#include "base/text.h"
 
 #include <string.h>
 
@@ -15,7 +15,7 @@ typedef struct Operand {
 static bool is_one_of(const Node *node, const char *const *names, size_t count)
 {
     return is_onnx_domain(node->domain) &&
-           is_among((Strings){(const char **)names, count}, node->type);
+           is_among((Strings){.at = (const char **)names, .count = count}, node->type);
 }
 
 /* Standard operators count even if no pass knows them. */
@@ -119,7 +119,7 @@ static bool holds_tokens_from(Operand x, int64_t first)
 static bool lists_tokens(Operand x, const Node *node, const char *name, int index)
 {
     Ints axes;
-    if (!list_of((Call){node}, name, index, &axes))
+    if (!list_of((Call){.node = node}, name, index, &axes))
         return true;
     for (int i = 0; i < axes.count; i++)
         if (holds_tokens(x, axes.at[i]))
@@ -130,7 +130,7 @@ static bool lists_tokens(Operand x, const Node *node, const char *name, int inde
 static bool slices_tokens(Operand x, const Node *node)
 {
     Slicing slicing;
-    if (!slicing_of((Call){node}, &slicing))
+    if (!slicing_of((Call){.node = node}, &slicing))
         return lists_tokens(x, node, "axes", 3);
     for (int axis = 0; axis < x.type->rank; axis++) {
         bool is_whole =
@@ -146,7 +146,7 @@ static bool pads_tokens(Operand x, const Node *node)
     Ints pads;
     if (input(node, 3))
         return lists_tokens(x, node, "axes", 3);
-    if (!list_of((Call){node}, "pads", 1, &pads))
+    if (!list_of((Call){.node = node}, "pads", 1, &pads))
         return true;
     for (int i = 0, rank = pads.count / 2; rank && i < pads.count; i++)
         if (pads.at[i] && holds_tokens(x, i % rank - rank))
@@ -228,12 +228,14 @@ static bool multiplies_tokens(Operand x, const Node *node, int index)
 
 bool acts_across_tokens(const Decoder *decoder, const Node *node, int index, bool ends_in_features)
 {
-    Operand x = {&node->inputs[index].value->type, ends_in_features, decoder->sizes};
+    Operand x = {.type = &node->inputs[index].value->type,
+                 .ends_in_features = ends_in_features,
+                 .sizes = decoder->sizes};
     int64_t axis;
     double number;
     if (is_elementwise(node))
         return false;
-    if (op_is(node->op, MULTIPLIES))
+    if (op_is(node->op, IS_MATMUL))
         return multiplies_tokens(x, node, index);
     if (op_is(node->op, RESHAPES))
         return regroups_tokens(x.type, &output(node, 0)->type);
@@ -276,7 +278,7 @@ bool result_ends_in_features(const Node *node, const Value *result, bool operand
         return true;
     if (node->op == OP_Einsum || node->op == OP_Transpose)
         return false;
-    if (op_is(node->op, MULTIPLIES))
+    if (op_is(node->op, IS_MATMUL))
         return constant_of(input(node, 1)) || dim_is_number(last_dim(input(node, 1)));
     if (op_is(node->op, RESHAPES))
         return operands_do && result->type.rank > 1;

@@ -29,7 +29,7 @@ static bool has_fixed_shape(const Value *value)
 
 static unsigned one_axis(const Node *node, int64_t fallback)
 {
-    int axis = axis_of((Call){node}, fallback);
+    int axis = axis_of((Call){.node = node}, fallback);
     return axis < 0 ? ~0U : 1U << axis;
 }
 
@@ -46,7 +46,7 @@ static unsigned mixed_axes(const Node *node)
     Slicing slicing;
     int64_t perm[MAX_RANK];
     if (op_is(node->op, REDUCES))
-        return reduced_axes((Call){node}, &axes) ? axes : ~0U;
+        return reduced_axes((Call){.node = node}, &axes) ? axes : ~0U;
     if (op_is(node->op, NORMALIZES))
         return axes_from(node, -1);
     switch (node->op) {
@@ -55,8 +55,8 @@ static unsigned mixed_axes(const Node *node)
     case OP_Split: return one_axis(node, 0);
     case OP_TopK: return one_axis(node, -1);
     case OP_Softmax: return axes_from(node, model_opset(node->graph->model, "") < 13 ? 1 : -1);
-    case OP_Slice: return slicing_of((Call){node}, &slicing) ? slicing.axes : ~0U;
-    case OP_Transpose: return perm_of((Call){node}, perm) && perm[0] == 0 ? 0 : ~0U;
+    case OP_Slice: return slicing_of((Call){.node = node}, &slicing) ? slicing.axes : ~0U;
+    case OP_Transpose: return perm_of((Call){.node = node}, perm) && perm[0] == 0 ? 0 : ~0U;
     case OP_MatMul:
     case OP_FusedMatMul:
         return input(node, 1)->type.rank == 2 && !attr_int(node, "transA", 0) ? last : ~0U;

@@ -1,7 +1,7 @@
 #include "attention/trace.h"
 
-#include "eval/evaluate.h"
 #include "attention/program.h"
+#include "eval/evaluate.h"
 #include "shapes/infer.h"
 
 #include <stdlib.h>
@@ -9,7 +9,7 @@
 
 enum { WIDEST_FRONTIER = 16, LONGEST_STRETCH = 128 };
 
-static bool is_rotation(Op op)
+static bool is_rope(Op op)
 {
     return op == OP_RotaryEmbedding || op == OP_MsRotaryEmbedding;
 }
@@ -28,14 +28,13 @@ static bool is_linear(const Decoder *decoder, const Node *node, Dtype precision)
     case OP_Mul: return activations == 1;
     case OP_Div: return first_only && scalar_of(input(node, 1), &divisor);
     case OP_Cast: return keeps_precision(output(node, 0)->type.dtype, precision);
-    default:
-        return first_only && (only_moves(node->op) || is_rotation(node->op) || node->op == OP_Neg);
+    default: return first_only && (only_moves(node->op) || is_rope(node->op) || node->op == OP_Neg);
     }
 }
 
 /* Walks back through linear nodes, latest first. The frontier is the activations that the nodes
  * passed so far still need; whenever that is one value, it is a cut. */
-Values find_cuts(const Decoder *decoder, Value *value, Dtype precision, Arena *arena)
+Values find_linear_sources(const Decoder *decoder, Value *value, Dtype precision, Arena *arena)
 {
     Values cuts = {0};
     Value *frontier[WIDEST_FRONTIER] = {value};
@@ -79,14 +78,14 @@ typedef struct Tracer {
 
 static const Array *traced(Tracer *tracer, Value *value);
 
-static Number add_form(Trace *trace, Form form)
+static Number add_form(Trace *trace, LinearSum form)
 {
     if (trace->form_count == trace->form_capacity) {
         trace->form_capacity = MAX(2 * trace->form_capacity, 1024);
         trace->forms = reallocate(trace->forms, trace->form_capacity, sizeof form);
     }
     trace->forms[trace->form_count] = form;
-    return (Number){(int64_t)trace->form_count++};
+    return (Number){.i = (int64_t)trace->form_count++};
 }
 
 /* The factor's number, from 1; 0 if there are too many. */
@@ -105,7 +104,7 @@ static int add_factor(Trace *trace, Factor factor, int64_t count)
 }
 
 /* *sum += coefficient * factor[factor_index] * form. False if that is no Form. */
-static bool add_scaled(Form *sum, const Form *form, double coefficient, int factor,
+static bool add_scaled(LinearSum *sum, const LinearSum *form, double coefficient, int factor,
                        int64_t factor_index)
 {
     for (int i = 0; i < form->count; i++) {
@@ -128,8 +127,9 @@ static bool factor_shape(Tracer *tracer, Value *value, Array *shape)
     if (array_of_shape(shape, &value->type, tracer->trace->sizes))
         return true;
     const int64_t *sizes = tracer->trace->sizes;
-    Probe probe = {{0, sizes[ROLE_BATCH], sizes[ROLE_SEQUENCE], sizes[ROLE_PAST]}};
-    const Program *program = compile_program(tracer->decoder, value, &tracer->arena, &(Error){""});
+    Probe probe = {.sizes = {0, sizes[ROLE_BATCH], sizes[ROLE_SEQUENCE], sizes[ROLE_PAST]}};
+    const Program *program =
+        compile_program(tracer->decoder, value, &tracer->arena, &(Error){.message = ""});
     if (!program || run_program(program, &probe, shape) != EVALUATED)
         return false;
     array_free(shape);
@@ -151,12 +151,12 @@ static bool trace_scaling(Tracer *tracer, const Node *node, Array *out)
     if (other && !scalar_of(other, &scale)) {
         scale = 1;
         if (!factor_shape(tracer, other, &shape) || !broadcast_strides(&shape, out, strides) ||
-            !(factor = add_factor(trace, (Factor){other}, shape.count)))
+            !(factor = add_factor(trace, (Factor){.value = other}, shape.count)))
             return false;
     }
     scale = node->op == OP_Div ? 1 / scale : scale;
     for (int64_t i = 0; i < out->count; i++) {
-        Form form = {0};
+        LinearSum form = {0};
         if (!add_scaled(&form, &trace->forms[x->at[i].i], scale, factor,
                         factor ? strided_offset(out, strides, i) : 0))
             return false;
@@ -172,7 +172,7 @@ static bool trace_sum(Tracer *tracer, const Node *node, Array *out)
     if (!a || !b || a->count != out->count || b->count != out->count)
         return false;
     for (int64_t i = 0; i < out->count; i++) {
-        Form form = trace->forms[a->at[i].i];
+        LinearSum form = trace->forms[a->at[i].i];
         if (!add_scaled(&form, &trace->forms[b->at[i].i], node->op == OP_Sub ? -1 : 1, 0, 0))
             return false;
         out->at[i] = add_form(trace, form);
@@ -181,7 +181,7 @@ static bool trace_sum(Tracer *tracer, const Node *node, Array *out)
 }
 
 /* The two RotaryEmbedding operators, whose factors are [batch, new, width / 2]. */
-static bool trace_rotation(Tracer *tracer, const Node *node, Array *out)
+static bool trace_rope(Tracer *tracer, const Node *node, Array *out)
 {
     Trace *trace = tracer->trace;
     bool is_ms = node->op == OP_MsRotaryEmbedding, interleaved = attr_int(node, "interleaved", 0);
@@ -200,8 +200,10 @@ static bool trace_rotation(Tracer *tracer, const Node *node, Array *out)
     if (half < 1 || half > row || (width ? width : size) != 2 * half || 2 * half > size ||
         row % size)
         return false;
-    int cos_factor = add_factor(trace, (Factor){cos, rows}, x->dims[0] * sequence * half);
-    int sin_factor = add_factor(trace, (Factor){sin, rows}, x->dims[0] * sequence * half);
+    int cos_factor =
+        add_factor(trace, (Factor){.value = cos, .rows = rows}, x->dims[0] * sequence * half);
+    int sin_factor =
+        add_factor(trace, (Factor){.value = sin, .rows = rows}, x->dims[0] * sequence * half);
 
     memcpy(out->at, x->at, (size_t)out->count * sizeof *out->at);
     for (int64_t head = 0; head < out->count; head += size) {
@@ -209,8 +211,8 @@ static bool trace_rotation(Tracer *tracer, const Node *node, Array *out)
         for (int64_t pair = 0, angle = token * half; pair < half; pair++, angle++) {
             int64_t first = head + (interleaved ? 2 * pair : pair),
                     second = first + (interleaved ? 1 : half);
-            const Form *a = &trace->forms[x->at[first].i], *b = &trace->forms[x->at[second].i];
-            Form new_a = {0}, new_b = {0};
+            const LinearSum *a = &trace->forms[x->at[first].i], *b = &trace->forms[x->at[second].i];
+            LinearSum new_a = {0}, new_b = {0};
             if (!add_scaled(&new_a, a, 1, cos_factor, angle) ||
                 !add_scaled(&new_a, b, -1, sin_factor, angle) ||
                 !add_scaled(&new_b, b, 1, cos_factor, angle) ||
@@ -238,7 +240,7 @@ static const Array *parameter(Tracer *tracer, const Value *value)
     bool is_loadable = tensor && dtype_is_index(tensor->dtype) && tensor->rank <= MAX_RANK &&
                        tensor_count(tensor) <= MAX_ARRAY;
     return array_of_elements(array, &value->type, tracer->trace->sizes) ||
-                   (is_loadable && array_load(array, tensor, &(Error){""}))
+                   (is_loadable && array_load(array, tensor, &(Error){.message = ""}))
                ? array
                : NULL;
 }
@@ -274,8 +276,7 @@ static bool trace_value(Tracer *tracer, const Value *value, Array *out)
         return false;
     if (node->op == OP_Add || node->op == OP_Sub)
         return trace_sum(tracer, node, out);
-    return is_rotation(node->op) ? trace_rotation(tracer, node, out)
-                                 : trace_scaling(tracer, node, out);
+    return is_rope(node->op) ? trace_rope(tracer, node, out) : trace_scaling(tracer, node, out);
 }
 
 static const Array *traced(Tracer *tracer, Value *value)
@@ -295,13 +296,13 @@ bool trace_between(const Decoder *decoder, Value *source, Value *result, Trace *
 {
     *trace = (Trace){0};
     choose_sizes(decoder, 2, 3, 2, trace->sizes);
-    Tracer tracer = {decoder, trace, .arrays = {&tracer.arena}};
+    Tracer tracer = {.decoder = decoder, .trace = trace, .arrays = {.arena = &tracer.arena}};
     Array *start = new_array(&tracer);
     const Array *end = NULL;
     if (array_of_shape(start, &source->type, trace->sizes) && start->count &&
         dtype_is_float(start->dtype) && array_allocate(start, MAX_ARRAY) == EVALUATED) {
         for (int32_t i = 0; i < start->count; i++)
-            start->at[i] = add_form(trace, (Form){1, {{1, i}}});
+            start->at[i] = add_form(trace, (LinearSum){.count = 1, .summands = {{1, i}}});
         *map_slot(&tracer.arrays, &source->id, sizeof source->id) = start;
         end = traced(&tracer, result);
     }

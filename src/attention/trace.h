@@ -3,8 +3,8 @@
  * short sum of elements of the source. */
 #pragma once
 
-#include "eval/array.h"
 #include "attention/decoder.h"
+#include "eval/array.h"
 
 /* A multiplier that is no activation: `value`, or its rows at `rows` if that is set. */
 typedef struct Factor {
@@ -18,14 +18,14 @@ typedef struct Summand {
     int factor;
 } Summand;
 
-typedef struct Form {
+typedef struct LinearSum {
     int count;
     Summand summands[2];
-} Form;
+} LinearSum;
 
 typedef struct Trace {
     Array source, result; /* shapes; the result's elements index `forms` */
-    Form *forms;
+    LinearSum *forms;
     size_t form_count, form_capacity;
     Factor factors[4];
     int64_t factor_counts[4]; /* of their elements */
@@ -35,13 +35,13 @@ typedef struct Trace {
 
 /* The values through which all of `value` flows by linear operators: itself, then earlier ones.
  * Casts count as linear unless they are to a type narrower than `precision`. */
-Values find_cuts(const Decoder *decoder, Value *value, Dtype precision, Arena *arena);
+Values find_linear_sources(const Decoder *decoder, Value *value, Dtype precision, Arena *arena);
 
 /* `source` must be a cut of `result`. Call trace_free() whatever the outcome. */
 bool trace_between(const Decoder *decoder, Value *source, Value *result, Trace *trace);
 void trace_free(Trace *trace);
 
-static inline const Form *form_at(const Trace *trace, int64_t index)
+static inline const LinearSum *sum_at(const Trace *trace, int64_t index)
 {
     return &trace->forms[trace->result.at[index].i];
 }

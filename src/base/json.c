@@ -69,7 +69,7 @@ static char *without_python_words(char *text)
 
 bool json_read(Json *json, const char *path, Error *err)
 {
-    *json = (Json){path};
+    *json = (Json){.path = path};
     FILE *file = fopen(path, "rb");
     if (!file)
         return fail(err, "%s: %s", path, strerror(errno));

@@ -45,7 +45,10 @@ void **map_slot(Map *map, const void *key, size_t size)
     uint32_t hash = (uint32_t)XXH3_64bits(key, size);
     MapEntry *entry = find(map, key, size, hash);
     if (!entry->key) {
-        *entry = (MapEntry){arena_copy(map->arena, key, size, 1), (uint32_t)size, hash, NULL};
+        *entry = (MapEntry){.key = arena_copy(map->arena, key, size, 1),
+                            .size = (uint32_t)size,
+                            .hash = hash,
+                            .value = NULL};
         map->count++;
     }
     return &entry->value;

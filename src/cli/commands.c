@@ -1,11 +1,11 @@
 #include "cli/commands.h"
 
 #include "attention/decoder.h"
-#include "os/file.h"
 #include "cli/console.h"
 #include "cli/hint.h"
-#include "io/read.h"
 #include "files/write.h"
+#include "io/read.h"
+#include "os/file.h"
 #include "passes/passes.h"
 #include "target/file.h"
 
@@ -28,21 +28,23 @@ bool tidy_model(Model *model, Error *err)
 {
     const char *pass = "clean-up";
     Ledger ledger = {0};
-    bool ok = run_pipeline(pipeline(), &(Selection){.only = {&pass, 1}}, model, &(Settings){0},
-                           &ledger, err);
+    bool ok = run_pipeline(pipeline(), &(Selection){.only = {.at = &pass, .count = 1}}, model,
+                           &(Settings){0}, &ledger, err);
     arena_free(&ledger.arena);
     return ok;
 }
 
 Workers workers_for(const Options *options)
 {
-    return (Workers){options->threads ? (int)options->threads : os_processors()};
+    return (Workers){.threads = options->threads ? (int)options->threads : os_processors()};
 }
 
 VerifyOptions verify_options(const Options *options)
 {
-    return (VerifyOptions){options->ort_library, options->ops_library, options->tolerance,
-                           workers_for(options).threads};
+    return (VerifyOptions){.library = options->ort_library,
+                           .ops_library = options->ops_library,
+                           .tolerance = options->tolerance,
+                           .threads = workers_for(options).threads};
 }
 
 static Status dispatch(const Options *options, Arena *arena, Error *err)

@@ -26,7 +26,8 @@ static Status compare_graphs(const Options *options, Model *a, Model *b, Arena *
     Workers workers = workers_for(options);
     Diff diff;
     if (!check_side_file(options->html, a, err) || !check_side_file(options->html, b, err) ||
-        !diff_models(&(ModelPair){a, b, &workers, err}, false, arena, &diff))
+        !diff_models(&(ModelPair){.a = a, .b = b, .workers = &workers, .err = err}, false, arena,
+                     &diff))
         return TROUBLE;
     Buffer out = {0};
     if (options->html) {

@@ -10,12 +10,16 @@ static bool describe(const Options *options, Model *model, const Table *table, c
                      Buffer *out, Error *err)
 {
     Arena *arena = table->arena;
-    Inspection inspection = {model, model_live_nodes(model), take_inventory(model, arena)};
+    Inspection inspection = {.model = model,
+                             .nodes = model_live_nodes(model),
+                             .inventory = take_inventory(model, arena)};
     EACH (provider, table->providers) {
         Judge judge = judge_for(*provider, arena);
         Support support = support_for(model, &judge);
         PUSH(arena, &inspection.providers,
-             (Runnable){(*provider)->name, support.obstacle, support.since});
+             (Runnable){.provider = (*provider)->name,
+                        .obstacle = support.obstacle,
+                        .since = support.since});
     }
     if (!tidy_model(model, err))
         return false;

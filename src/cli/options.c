@@ -275,7 +275,8 @@ static bool check_operands(Options *options, uint64_t given, Error *err)
          command++) {
         if (equals(options->operands.at[0], commands[command].word)) {
             options->command = command;
-            options->operands = (Strings){options->operands.at + 1, options->operands.count - 1};
+            options->operands =
+                (Strings){.at = options->operands.at + 1, .count = options->operands.count - 1};
             break;
         }
     }

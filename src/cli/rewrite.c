@@ -1,7 +1,6 @@
 /* rewrite [OPTIONS] MODEL.onnx */
 #include "cli/commands.h"
 
-#include "os/path.h"
 #include "base/text.h"
 #include "cli/config.h"
 #include "cli/console.h"
@@ -9,6 +8,7 @@
 #include "cli/targeting.h"
 #include "engine/audit.h"
 #include "files/write.h"
+#include "os/path.h"
 #include "passes/passes.h"
 #include "report/changes.h"
 #include "report/findings.h"
@@ -121,9 +121,10 @@ static bool plan_files(Job *job)
     if (!writer_plan(&job->writer, job->model, path, job->options->link_weights, job->err))
         return false;
     Run *run = &job->run;
-    PUSH(arena, &run->outputs, (FileSize){path, writer->layout.model.size});
+    PUSH(arena, &run->outputs, (FileSize){.path = path, .size = writer->layout.model.size});
     if (writer->data_path)
-        PUSH(arena, &run->outputs, (FileSize){writer->data_path, writer->layout.data.size});
+        PUSH(arena, &run->outputs,
+             (FileSize){.path = writer->data_path, .size = writer->layout.data.size});
     EACH (location, writer->layout.linked)
         PUSH(arena, &run->linked, path_join(arena, path_folder(arena, path), *location));
     run->bytes_after =
@@ -171,8 +172,9 @@ static void check_gates(Job *job)
 static bool stage(Job *job)
 {
     ProgressBar bar = {0};
-    Workers workers = {job->settings.workers.threads, job->options->quiet ? NULL : show_progress,
-                       &bar};
+    Workers workers = {.threads = job->settings.workers.threads,
+                       .progress = job->options->quiet ? NULL : show_progress,
+                       .context = &bar};
     bool ok = writer_stage(&job->writer, &workers, job->err);
     clear_progress(&bar);
     return ok;
@@ -194,7 +196,8 @@ static bool verify(Job *job)
 
 static bool compare(Job *job)
 {
-    ModelPair models = {job->original, job->model, &job->settings.workers, job->err};
+    ModelPair models = {
+        .a = job->original, .b = job->model, .workers = &job->settings.workers, .err = job->err};
     job->run.diff = &job->diff;
     return diff_models(&models, true, &job->ledger.arena, &job->diff);
 }
@@ -304,7 +307,9 @@ static Status run_job(Job *job)
 
 Status run_rewrite(const Options *options, const Table *table, Error *err)
 {
-    Job job = {options, .run = {&job.ledger, options->operands.at[0]}, .err = err};
+    Job job = {.options = options,
+               .run = {.ledger = &job.ledger, .input = options->operands.at[0]},
+               .err = err};
     if (!choose_target(options, table, &job.run.target, &job.run.target_reason, err) ||
         !(job.model = open_model(job.run.input, err)))
         return TROUBLE;

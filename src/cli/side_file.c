@@ -1,9 +1,9 @@
 #include "cli/side_file.h"
 
-#include "os/path.h"
 #include "base/text.h"
 #include "cli/console.h"
 #include "files/folder.h"
+#include "os/path.h"
 
 #include <errno.h>
 

@@ -17,13 +17,19 @@ static Wishes wishes_of(const Options *options, Arena *arena)
     Wishes wishes = {0};
     Strings features = pass_names(arena, true);
     if (options->dtype)
-        PUSH(arena, &wishes, (Wish){dtype_name(options->dtype), CAN_MATMUL, options->dtype});
+        PUSH(arena, &wishes,
+             (Wish){.option = dtype_name(options->dtype),
+                    .capability = CAN_MATMUL,
+                    .dtype = options->dtype});
     if (options->format && options->format->kind != AFFINE &&
         !selects_feature(&options->selection, "split-k"))
-        PUSH(arena, &wishes, (Wish){options->format->name, capability_for(options->format)});
+        PUSH(
+            arena, &wishes,
+            (Wish){.option = options->format->name, .capability = capability_for(options->format)});
     EACH (feature, features)
         if (is_among(options->selection.features, *feature))
-            PUSH(arena, &wishes, (Wish){*feature, find_pass(*feature)->needs});
+            PUSH(arena, &wishes,
+                 (Wish){.option = *feature, .capability = find_pass(*feature)->needs});
     return wishes;
 }
 
@@ -44,8 +50,9 @@ bool choose_target(const Options *options, const Table *table, Target *target, c
                                    wish->option);
         }
     }
-    *target = (Target){table, find_provider(table, name),
-                       options->ort_version ? options->ort_version : OLDEST_RUNTIME};
+    *target = (Target){.table = table,
+                       .provider = find_provider(table, name),
+                       .version = options->ort_version ? options->ort_version : OLDEST_RUNTIME};
     if (!target->provider) {
         Strings names = {0};
         EACH (provider, table->providers)

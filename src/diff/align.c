@@ -1,10 +1,10 @@
 #include "diff/align.h"
 
-#include "shapes/call.h"
-#include "shapes/infer.h"
+#include "abi/half.h"
 #include "base/text.h"
 #include "ir/print.h"
-#include "abi/half.h"
+#include "shapes/call.h"
+#include "shapes/infer.h"
 
 #include <inttypes.h>
 
@@ -240,7 +240,7 @@ static void pair_weights(Spread *spread)
         Value *value[SIDES];
         int count[SIDES];
     } Twins;
-    Map by_sample = {alignment->arena};
+    Map by_sample = {.arena = alignment->arena};
     VEC(Twins *) all = {0};
     for (int side = BEFORE; side < SIDES; side++) {
         Values weights = weights_of(alignment->model[side], alignment->arena);
@@ -261,7 +261,7 @@ static void pair_weights(Spread *spread)
 
 static void pair_interface(Spread *spread, const Graph *before, const Graph *after)
 {
-    Map by_name = {spread->alignment->arena};
+    Map by_name = {.arena = spread->alignment->arena};
     EACH (value, after->inputs)
         *map_name_slot(&by_name, (*value)->name) = *value;
     EACH (out, after->outputs)
@@ -292,7 +292,7 @@ static void pair_boundaries(Spread *spread)
 static void pair_names(Spread *spread)
 {
     Alignment *alignment = spread->alignment;
-    Map by_name = {alignment->arena};
+    Map by_name = {.arena = alignment->arena};
     EACH_GRAPH (graph, alignment->model[AFTER])
         EACH_NODE (node, graph)
             for (int i = 0; i < node->output_count; i++)
@@ -401,7 +401,7 @@ void align_models(Alignment *alignment)
                 alignment->differs[side][node->id] =
                     node->op != OP_Constant || !output(node, 0)->tensor;
     }
-    Spread spread = {alignment};
+    Spread spread = {.alignment = alignment};
     pair_interface(&spread, alignment->model[BEFORE]->graph, alignment->model[AFTER]->graph);
     pair_weights(&spread);
     spread_pairs(&spread);

@@ -40,10 +40,10 @@ static const Tensor *rows_of(const Catalog *catalog, const Tensor *tensor, int64
                : tensor;
 }
 
-static const Tensor *turned(const Catalog *catalog, const Tensor *tensor)
+static const Tensor *transposed(const Catalog *catalog, const Tensor *tensor)
 {
     return tensor->rank >= 2 && tensor_has_axes(tensor)
-               ? tensor_turn(catalog->alignment->arena, tensor)
+               ? tensor_matrix_transpose(catalog->alignment->arena, tensor)
                : NULL;
 }
 
@@ -73,7 +73,7 @@ static Heights *heights_at(Catalog *catalog, const Tensor *tensor, int64_t row)
 static void add_entry(Catalog *catalog, Value *weight, const Tensor *tensor)
 {
     shelve(&catalog->by_sample, sample_of(catalog->alignment->models, tensor),
-           (Entry){weight, tensor, catalog->count++});
+           (Entry){.weight = weight, .tensor = tensor, .order = catalog->count++});
     Heights *heights = heights_at(catalog, tensor, 0);
     EACH (height, *heights)
         if (*height == height_of(tensor))
@@ -85,10 +85,14 @@ Catalog *catalog_of(Alignment *alignment, Values weights, const bool *is_kept)
 {
     Arena *arena = alignment->arena;
     Catalog *catalog = NEW(arena, Catalog, 1);
-    *catalog = (Catalog){alignment, is_kept, {arena}, {arena}, {arena}};
+    *catalog = (Catalog){.alignment = alignment,
+                         .is_kept = is_kept,
+                         .heights_by_first_row = {.arena = arena},
+                         .by_sample = {.arena = arena},
+                         .by_digest = {.arena = arena}};
     EACH (weight, weights) {
         add_entry(catalog, *weight, (*weight)->tensor);
-        const Tensor *other = turned(catalog, (*weight)->tensor);
+        const Tensor *other = transposed(catalog, (*weight)->tensor);
         if (other)
             add_entry(catalog, *weight, other);
     }
@@ -157,7 +161,7 @@ static const Entry *find_part(Catalog *catalog, const Tensor *tensor, int64_t ro
     return best;
 }
 
-static Values find_stack(Catalog *catalog, const Tensor *tensor, bool *is_turned)
+static Values find_stack(Catalog *catalog, const Tensor *tensor, bool *is_transposed)
 {
     Values parts = {0};
     for (int64_t row = 0; row < height_of(tensor);) {
@@ -165,15 +169,15 @@ static Values find_stack(Catalog *catalog, const Tensor *tensor, bool *is_turned
         if (!part)
             return (Values){0};
         PUSH(catalog->alignment->arena, &parts, part->weight);
-        *is_turned = part->tensor != part->weight->tensor;
+        *is_transposed = part->tensor != part->weight->tensor;
         row += MAX(height_of(part->tensor), 1);
     }
     return parts;
 }
 
-Values find_parts(Catalog *catalog, const Tensor *tensor, bool *is_turned)
+Values find_parts(Catalog *catalog, const Tensor *tensor, bool *is_transposed)
 {
-    Values parts = find_stack(catalog, tensor, is_turned);
-    const Tensor *other = parts.count ? NULL : turned(catalog, tensor);
-    return other ? find_stack(catalog, other, is_turned) : parts;
+    Values parts = find_stack(catalog, tensor, is_transposed);
+    const Tensor *other = parts.count ? NULL : transposed(catalog, tensor);
+    return other ? find_stack(catalog, other, is_transposed) : parts;
 }

@@ -13,4 +13,4 @@ Catalog *catalog_of(Alignment *alignment, Values weights, const bool *is_kept);
 Value *find_whole(Catalog *catalog, const Tensor *tensor);
 
 /* The weights that a tensor, or else its transpose, is a stack of; none if neither is. */
-Values find_parts(Catalog *catalog, const Tensor *tensor, bool *is_turned);
+Values find_parts(Catalog *catalog, const Tensor *tensor, bool *is_transposed);

@@ -1,9 +1,9 @@
 /* Gathers the nodes that differ into changes, and counts each change's repeats. */
 #include "diff/align.h"
 
-#include "survey/layer_numbers.h"
 #include "base/text.h"
 #include "ir/print.h"
+#include "survey/layer_numbers.h"
 
 #include <ctype.h>
 
@@ -154,11 +154,16 @@ static const char *local_name(const Value *value, const void *context)
 static void write_lines(const Gatherer *gatherer, const Hunk *hunk, bool is_signature,
                         Lines lines[SIDES], Arena *arena)
 {
-    Map names = {arena}, places = {arena};
+    Map names = {.arena = arena}, places = {.arena = arena};
     int counts[2] = {0};
     for (int side = BEFORE; side < SIDES; side++) {
-        Namer namer = {gatherer->alignment,  arena, &names, counts, side, is_signature,
-                       gatherer->shows_sizes};
+        Namer namer = {.alignment = gatherer->alignment,
+                       .arena = arena,
+                       .names = &names,
+                       .counts = counts,
+                       .side = side,
+                       .is_signature = is_signature,
+                       .shows_sizes = gatherer->shows_sizes};
         lines[side] = (Lines){0};
         EACH (each, hunk->nodes[side]) {
             const Node *node = namer.node = *each;
@@ -256,7 +261,9 @@ static Gatherer connect_all(Alignment *alignment)
     Arena *arena = alignment->arena;
     uint32_t count = (uint32_t)alignment->model[BEFORE]->nodes.count +
                      (uint32_t)alignment->model[AFTER]->nodes.count;
-    Gatherer gatherer = {alignment, arena, .parents = NEW(arena, uint32_t, count),
+    Gatherer gatherer = {.alignment = alignment,
+                         .arena = arena,
+                         .parents = NEW(arena, uint32_t, count),
                          .shows_sizes = only_sizes_differ(alignment)};
     for (uint32_t i = 0; i < count; i++)
         gatherer.parents[i] = i;
@@ -284,7 +291,7 @@ void diff_nodes(Alignment *alignment, bool is_rewrite, Diff *diff)
 {
     Arena *arena = alignment->arena;
     Gatherer gatherer = connect_all(alignment);
-    Map by_root = {arena}, changes = {arena};
+    Map by_root = {.arena = arena}, changes = {.arena = arena};
     VEC(Hunk *) hunks = {0};
     for (int side = BEFORE; side < SIDES; side++) {
         EACH_GRAPH (graph, alignment->model[side]) {

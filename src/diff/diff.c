@@ -100,7 +100,7 @@ static void diff_insides(Alignment *alignment, Diff *diff)
     EACH_GRAPH (graph, a)
         EACH_NODE (node, graph)
             diff_subgraph_types(alignment, node, diff);
-    Map functions = {arena};
+    Map functions = {.arena = arena};
     EACH (function, a->functions)
         *map_name_slot(&functions, arena_printf(arena, "%s.%s", function->domain, function->name)) =
             function;
@@ -139,8 +139,12 @@ static void diff_interface(Alignment *alignment, Diff *diff)
 
 bool diff_models(ModelPair *models, bool is_rewrite, Arena *arena, Diff *diff)
 {
-    *diff = (Diff){{{printable(arena, models->a->path)}, {printable(arena, models->b->path)}}};
-    Alignment alignment = {models, arena, {models->a, models->b}, .verdicts = {arena}};
+    *diff =
+        (Diff){.sides = {{printable(arena, models->a->path)}, {printable(arena, models->b->path)}}};
+    Alignment alignment = {.models = models,
+                           .arena = arena,
+                           .model = {models->a, models->b},
+                           .verdicts = {.arena = arena}};
     align_models(&alignment);
     diff_interface(&alignment, diff);
     diff_weights(&alignment, diff);

@@ -29,7 +29,12 @@ static void add_port(Runs *runs, const char *name, const Declaration *declared)
     char *suffix;
     int prefix = (int)strcspn(name, "0123456789");
     long number = strtol(name + prefix, &suffix, 10);
-    Run run = {name, buffer_finish(&type, arena), prefix, suffix, number, number};
+    Run run = {.name = name,
+               .type = buffer_finish(&type, arena),
+               .prefix = prefix,
+               .suffix = suffix,
+               .first = number,
+               .last = number};
     void **slot = map_name_slot(
         &runs->open, arena_printf(arena, "%.*s\n%s\n%s", prefix, name, suffix, run.type));
     Run *open = *slot;
@@ -48,14 +53,14 @@ static Ports finish(const Runs *runs)
                                ? run->name
                                : arena_printf(runs->arena, "%.*s{%ld-%ld}%s", run->prefix,
                                               run->name, run->first, run->last, run->suffix);
-        PUSH(runs->arena, &ports, (Port){name, run->type});
+        PUSH(runs->arena, &ports, (Port){.name = name, .type = run->type});
     }
     return ports;
 }
 
 Ports input_ports(const Model *model, Arena *arena)
 {
-    Runs runs = {arena, .open = {arena}};
+    Runs runs = {.arena = arena, .open = {.arena = arena}};
     EACH (value, model->graph->inputs)
         if (!(*value)->tensor || model->ir_version >= 4)
             add_port(&runs, (*value)->name, (*value)->as_input);
@@ -64,7 +69,7 @@ Ports input_ports(const Model *model, Arena *arena)
 
 Ports output_ports(const Model *model, Arena *arena)
 {
-    Runs runs = {arena, .open = {arena}};
+    Runs runs = {.arena = arena, .open = {.arena = arena}};
     EACH (out, model->graph->outputs)
         add_port(&runs, (*out)->use.value->name, (*out)->declared);
     return finish(&runs);

@@ -33,9 +33,9 @@ static void record(Fates *fates, Fate fate, Values before, Values after)
     Alignment *alignment = fates->alignment;
     Arena *arena = alignment->arena;
     WeightChange change = {
-        fate,
-        {types_of(arena, before), types_of(arena, after)},
-        printable(arena, (after.count && fate != SHARED ? after : before).at[0]->name)};
+        .fate = fate,
+        .types = {types_of(arena, before), types_of(arena, after)},
+        .name = printable(arena, (after.count && fate != SHARED ? after : before).at[0]->name)};
     void **slot =
         map_name_slot(&fates->groups, arena_printf(arena, "%d %s %s", fate, change.types[BEFORE],
                                                    change.types[AFTER]));
@@ -48,7 +48,7 @@ static void record(Fates *fates, Fate fate, Values before, Values after)
         fates->is_kept[BEFORE][(*old)->id] = true;
         EACH (weight, after) {
             fates->is_kept[AFTER][(*weight)->id] = true;
-            PUSH(arena, &alignment->descents, (Descent){*old, *weight});
+            PUSH(arena, &alignment->descents, (Descent){.before = *old, .after = *weight});
         }
     }
 }
@@ -56,26 +56,29 @@ static void record(Fates *fates, Fate fate, Values before, Values after)
 /* False if nothing is found that it came from. */
 static bool trace_new_weight(Fates *fates, Value *weight, Catalog *before)
 {
-    bool is_turned = false;
-    Values parts = find_parts(before, weight->tensor, &is_turned);
+    bool is_transposed = false;
+    Values parts = find_parts(before, weight->tensor, &is_transposed);
     Value *old = fates->alignment->values[AFTER][weight->id];
-    if (parts.count == 1 && !is_turned && (!old || old == parts.at[0]))
+    if (parts.count == 1 && !is_transposed && (!old || old == parts.at[0]))
         fates->is_kept[BEFORE][parts.at[0]->id] = true;
     else if (old && old->tensor && (parts.count != 1 || parts.at[0] != old))
-        record(fates, CHANGED, (Values){&old, 1}, (Values){&weight, 1});
+        record(fates, CHANGED, (Values){.at = &old, .count = 1},
+               (Values){.at = &weight, .count = 1});
     else if (parts.count)
-        record(fates, parts.count > 1 ? PACKED : TRANSPOSED, parts, (Values){&weight, 1});
+        record(fates, parts.count > 1 ? PACKED : TRANSPOSED, parts,
+               (Values){.at = &weight, .count = 1});
     return parts.count || (old && old->tensor);
 }
 
 /* An old weight is not lost if it was cut up, or if it is, perhaps transposed, one that stays. */
 static void trace_old_weight(Fates *fates, Value *weight, Catalog *added, Catalog *staying)
 {
-    bool is_turned;
-    Values parts = find_parts(added, weight->tensor, &is_turned), old = {&weight, 1};
+    bool is_transposed;
+    Values parts = find_parts(added, weight->tensor, &is_transposed),
+           old = {.at = &weight, .count = 1};
     Value *twin = parts.count ? NULL : find_whole(staying, weight->tensor);
     if (twin)
-        record(fates, SHARED, old, (Values){&twin, 1});
+        record(fates, SHARED, old, (Values){.at = &twin, .count = 1});
     else
         record(fates, parts.count ? UNPACKED : REMOVED, old, parts);
 }
@@ -99,7 +102,7 @@ static void trace_old_weights(Fates *fates, Values weights, Values added)
 void diff_weights(Alignment *alignment, Diff *diff)
 {
     Arena *arena = alignment->arena;
-    Fates fates = {alignment, .groups = {arena}, diff};
+    Fates fates = {.alignment = alignment, .groups = {.arena = arena}, .diff = diff};
     Values weights[SIDES], changed = {0}, added = {0};
     for (int side = BEFORE; side < SIDES; side++) {
         fates.is_kept[side] = NEW(arena, bool, alignment->model[side]->value_count);
@@ -124,5 +127,5 @@ void diff_weights(Alignment *alignment, Diff *diff)
     trace_old_weights(&fates, weights[BEFORE], added);
     EACH (weight, added)
         if (!fates.is_kept[AFTER][(*weight)->id])
-            record(&fates, ADDED, (Values){0}, (Values){weight, 1});
+            record(&fates, ADDED, (Values){0}, (Values){.at = weight, .count = 1});
 }

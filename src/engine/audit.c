@@ -188,7 +188,7 @@ bool audit_result(const Model *model, const Baseline *baseline, const Settings *
                   Judge *judge, Ledger *ledger, Support *support, Error *err)
 {
     const Target *target = &settings->target;
-    Search search = {baseline};
+    Search search = {.baseline = baseline};
     each_value(model, find_misdeclared, &search);
     if (search.found)
         return fail(err, "the result would not load: '%s' is %s, and is declared as %s",

@@ -1,7 +1,7 @@
 #include "engine/build.h"
 
-#include "shapes/infer.h"
 #include "ir/key.h"
+#include "shapes/infer.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -146,7 +146,7 @@ Value *emit_scalar(Rewriter *rw, Dtype dtype, double number)
 {
     Number bytes;
     number_store(dtype, &bytes, 0,
-                 dtype_is_float(dtype) ? (Number){.f = number} : (Number){(int64_t)number});
+                 dtype_is_float(dtype) ? (Number){.f = number} : (Number){.i = (int64_t)number});
     return emit_small(rw, "scalar", dtype, 0, 1, &bytes);
 }
 
@@ -181,7 +181,7 @@ Value *emit_reshape(Rewriter *rw, Value *x, Dims dims)
     for (int i = 0; i < MIN((int)dims.count, x->type.rank); i++)
         if (!dim_is_number(target[i]) && dim_equal(target[i], x->type.dims[i]))
             target[i] = dim_of(0);
-    Value *shape = emit_sizes(rw, (Dims){target, dims.count});
+    Value *shape = emit_sizes(rw, (Dims){.at = target, .count = dims.count});
     return emit(rw, OP_Reshape, IN(x, shape), NO_ATTRS);
 }
 

@@ -2,13 +2,13 @@
  * Within a pass, asking twice for the same node or small constant gives the same value. */
 #pragma once
 
-#include "shapes/call.h"
 #include "engine/rewriter.h"
+#include "shapes/call.h"
 
 #include <string.h>
 
 #define LIST_OF(List, Item, ...)                                                                   \
-    ((List){(Item[]){__VA_ARGS__}, sizeof((Item[]){__VA_ARGS__}) / sizeof(Item)})
+    ((List){.at = (Item[]){__VA_ARGS__}, .count = sizeof((Item[]){__VA_ARGS__}) / sizeof(Item)})
 typedef VEC(int64_t) Int64s;
 typedef VEC(Dim) Dims;
 
@@ -17,22 +17,14 @@ typedef VEC(Dim) Dims;
 #define DIMS(...) LIST_OF(Dims, Dim, __VA_ARGS__)
 #define ATTRS(...) LIST_OF(Attrs, Attr, __VA_ARGS__)
 #define NO_ATTRS ((Attrs){0})
-#define INT(name, value)                                                                           \
-    {                                                                                              \
-#name, ATTR_INT, .i = (value)                                                              \
-    }
-#define FLOAT(name, value)                                                                         \
-    {                                                                                              \
-#name, ATTR_FLOAT, .f = (float)(value)                                                     \
-    }
-#define TEXT(name, value)                                                                          \
-    {                                                                                              \
-#name, ATTR_STRING, strlen(value), .s = (value)                                            \
-    }
-#define LIST(name, list)                                                                           \
-    {                                                                                              \
-#name, ATTR_INTS, (list).count, .ints = (list).at                                          \
-    }
+
+/* The attributes in ATTRS(), such as INT(axis, 1). */
+/* clang-format off */
+#define INT(key, value) {.name = #key, .kind = ATTR_INT, .i = (value)}
+#define FLOAT(key, value) {.name = #key, .kind = ATTR_FLOAT, .f = (float)(value)}
+#define TEXT(key, value) {.name = #key, .kind = ATTR_STRING, .count = strlen(value), .s = (value)}
+#define LIST(key, list) {.name = #key, .kind = ATTR_INTS, .count = (list).count, .ints = (list).at}
+/* clang-format on */
 
 /* Omitted inputs are NULL. */
 Value *emit(Rewriter *rw, Op op, Values inputs, Attrs attrs);

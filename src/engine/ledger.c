@@ -28,6 +28,6 @@ void add_assumption(Ledger *ledger, const char *id, const char *format, ...)
     va_list args;
     va_start(args, format);
     PUSH(&ledger->arena, &ledger->assumptions,
-         (Assumption){id, arena_vprintf(&ledger->arena, format, args)});
+         (Assumption){.id = id, .text = arena_vprintf(&ledger->arena, format, args)});
     va_end(args);
 }

@@ -40,8 +40,9 @@ static bool solve_inputs(Matcher *matcher, const Goal *goal, bool swapped)
     Goal goals[MOST_ARGS];
     for (int i = 0; args[i]; i++) {
         assert(i < MOST_ARGS);
-        goals[i] = (Goal){args[i], input(goal->pattern->node, swapped ? 1 - i : i),
-                          args[i + 1] ? &goals[i + 1] : goal->next};
+        goals[i] = (Goal){.pattern = args[i],
+                          .value = input(goal->pattern->node, swapped ? 1 - i : i),
+                          .next = args[i + 1] ? &goals[i + 1] : goal->next};
     }
     return solve(matcher, goals);
 }
@@ -84,7 +85,8 @@ static bool solve_unbound(Matcher *matcher, const Goal *goal)
     case PAT_OP: return solve_op(matcher, goal);
     case PAT_EITHER:
         for (Pat *const *choice = goal->pattern->args; *choice; choice++)
-            if (solve(matcher, &(Goal){*choice, goal->value, goal->next}))
+            if (solve(matcher,
+                      &(Goal){.pattern = *choice, .value = goal->value, .next = goal->next}))
                 return true;
         return false;
     default: return solve_scalar(matcher, goal);
@@ -126,7 +128,7 @@ static bool check_escapes(Rewriter *rw, const Matcher *matcher)
             for (const Use *use = value ? value->uses : NULL; use; use = use->next) {
                 if (!use->node)
                     return decline(rw, "'%s' is also a graph output", value->name);
-                if (!is_matched(matcher, use->node) && !op_is(use->node->op, MEASURES))
+                if (!is_matched(matcher, use->node) && !op_is(use->node->op, READS_SHAPE_ONLY))
                     return decline(rw, "'%s' is also read by %s '%s'", value->name, use->node->type,
                                    node_label(use->node));
             }
@@ -146,14 +148,15 @@ static const char *expectation(Arena *arena, const Pat *pattern)
 
 bool match_exactly(Rewriter *rw, Pat *pattern)
 {
-    Matcher matcher = {rw->root->graph};
-    return solve(&matcher, &(Goal){pattern, output(rw->root, 0)}) && check_escapes(rw, &matcher);
+    Matcher matcher = {.graph = rw->root->graph};
+    return solve(&matcher, &(Goal){.pattern = pattern, .value = output(rw->root, 0)}) &&
+           check_escapes(rw, &matcher);
 }
 
 bool match(Rewriter *rw, Pat *pattern)
 {
-    Matcher matcher = {rw->root->graph};
-    if (solve(&matcher, &(Goal){pattern, output(rw->root, 0)}))
+    Matcher matcher = {.graph = rw->root->graph};
+    if (solve(&matcher, &(Goal){.pattern = pattern, .value = output(rw->root, 0)}))
         return check_escapes(rw, &matcher);
     if (matcher.miss_count < NEAR_MISS)
         return false;

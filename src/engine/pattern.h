@@ -27,15 +27,15 @@ typedef struct Pat {
 } Pat;
 
 #define PATS(...) ((Pat *const[]){__VA_ARGS__, NULL})
-#define ANY() (&(Pat){PAT_ANY})
+#define ANY() (&(Pat){.kind = PAT_ANY})
 /* Any value but a constant. */
-#define VARYING() (&(Pat){PAT_VARYING})
+#define VARYING() (&(Pat){.kind = PAT_VARYING})
 /* A constant of one element and at most one axis. */
-#define SCALAR() (&(Pat){PAT_SCALAR})
+#define SCALAR() (&(Pat){.kind = PAT_SCALAR})
 /* Such a constant that is `n`, to the precision of its type. */
-#define EQ(n) (&(Pat){PAT_NUMBER, .number = (n)})
-#define OP(name, ...) (&(Pat){PAT_OP, OP_##name, .args = PATS(__VA_ARGS__)})
-#define EITHER(...) (&(Pat){PAT_EITHER, .args = PATS(__VA_ARGS__)})
+#define EQ(n) (&(Pat){.kind = PAT_NUMBER, .number = (n)})
+#define OP(name, ...) (&(Pat){.kind = PAT_OP, .op = OP_##name, .args = PATS(__VA_ARGS__)})
+#define EITHER(...) (&(Pat){.kind = PAT_EITHER, .args = PATS(__VA_ARGS__)})
 /* `p` is expanded twice: pass a named pattern. */
 #define MAYBE(name, p) EITHER(OP(name, p), p)
 

@@ -63,7 +63,8 @@ static Tally *tally_for(const Pass *pass, const Selection *selection, const Rewr
     Tally *tally = find_tally(ledger, pass->name);
     if (!tally) {
         tally = NEW(&ledger->arena, Tally, 1);
-        *tally = (Tally){pass->name, pass->unit, why_idle(pass, selection, rw)};
+        *tally =
+            (Tally){.pass = pass->name, .unit = pass->unit, .idle = why_idle(pass, selection, rw)};
         PUSH(&ledger->arena, &ledger->tallies, tally);
     }
     return tally;
@@ -74,7 +75,7 @@ static bool run_stage(const Stage *stage, Rewriter *rw)
     Model *model = rw->model;
     Arena arena = {0};
     rw->arena = &arena;
-    rw->shared = (Map){&arena};
+    rw->shared = (Map){.arena = &arena};
     rw->layer = NO_LAYER;
     rw->scope = NULL;
     model->editor = stage->pass->name;
@@ -111,7 +112,7 @@ static void list_opaque_nodes(const Model *model, Ledger *ledger)
 bool run_pipeline(Stages stages, const Selection *selection, Model *model, const Settings *settings,
                   Ledger *ledger, Error *err)
 {
-    Rewriter rw = {model, settings, ledger, .err = err};
+    Rewriter rw = {.model = model, .settings = settings, .ledger = ledger, .err = err};
     infer_shapes(model);
     EACH (stage, stages) {
         rw.tally = tally_for(stage->pass, selection, &rw);

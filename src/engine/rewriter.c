@@ -26,7 +26,8 @@ PRINTF(3, 0) static void record(Rewriter *rw, Refusals *list, const char *format
 {
     Arena *arena = &rw->ledger->arena;
     const char *node = arena_printf(arena, "%s", node_label(rw->root));
-    PUSH(arena, list, (Refusal){node, arena_vprintf(arena, format, args), .layer = rw->layer});
+    PUSH(arena, list,
+         (Refusal){.node = node, .reason = arena_vprintf(arena, format, args), .layer = rw->layer});
 }
 
 bool decline(Rewriter *rw, const char *format, ...)
@@ -103,7 +104,8 @@ bool supports(Rewriter *rw, Capability capability, Dtype dtype)
     else
         decline(rw, "%s does not have %s", name, meaning);
     EACH (other, target->table->providers)
-        if (target_can(&(Target){NULL, *other, target->version}, capability, dtype))
+        if (target_can(&(Target){.table = NULL, .provider = *other, .version = target->version},
+                       capability, dtype))
             return *types ? suggest(rw, "--dtype %.*s, or --ep %s", (int)strcspn(types, ","), types,
                                     (*other)->name)
                           : suggest(rw, "--ep %s", (*other)->name);
@@ -153,12 +155,13 @@ bool fits_target(Rewriter *rw, uint64_t size)
                    format_size(rw->arena, provider->largest_tensor));
 }
 
-bool replace(Value *old, Value *heir)
+bool replace(Value *old, Value *replacement)
 {
-    bool is_new = !heir->uses && !heir->as_input && heir->id > old->id && heir->graph == old->graph;
+    bool is_new = !replacement->uses && !replacement->as_input && replacement->id > old->id &&
+                  replacement->graph == old->graph;
     if (is_new && !is_graph_output(old))
-        inherit_name(heir, old);
-    replace_value(old, heir);
+        inherit_name(replacement, old);
+    replace_value(old, replacement);
     if (old->producer)
         erase_if_dead(old->producer);
     return true;

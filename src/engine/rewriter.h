@@ -3,8 +3,8 @@
 
 #include "engine/ledger.h"
 #include "ir/edit.h"
-#include "target/needs.h"
 #include "quant/quantize.h"
+#include "target/needs.h"
 
 typedef struct Settings {
     Target target;
@@ -90,6 +90,6 @@ static inline int64_t opset_of(const Rewriter *rw)
     return model_opset(rw->model, "");
 }
 
-/* Makes all readers of `old` read `heir`, and erases what that leaves unread. An heir that nothing
- * reads yet takes the old name. Always true. */
-bool replace(Value *old, Value *heir);
+/* Makes all readers of `old` read `replacement`, and erases what that leaves unread. An heir that
+ * nothing reads yet takes the old name. Always true. */
+bool replace(Value *old, Value *replacement);

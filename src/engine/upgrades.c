@@ -3,9 +3,9 @@
  * type, as opaque ones must be upgraded too. */
 #include "engine/upgrades.h"
 
-#include "shapes/infer.h"
 #include "base/text.h"
 #include "engine/build.h"
+#include "shapes/infer.h"
 
 #include <float.h>
 
@@ -78,7 +78,8 @@ static void move_ints(Rewriter *rw, const char *name, int index)
 {
     const Attr *attr = find_attr(rw->root, name, ATTR_INTS);
     if (attr)
-        set_input(rw->root, index, emit_ints(rw, (Int64s){(int64_t *)attr->ints, attr->count}));
+        set_input(rw->root, index,
+                  emit_ints(rw, (Int64s){.at = (int64_t *)attr->ints, .count = attr->count}));
     remove_attr(rw->root, name);
 }
 
@@ -258,7 +259,7 @@ static Directions directions_of(const Value *scales)
     const Tensor *tensor = constant_of(scales);
     float factors[MAX_RANK];
     if (!tensor || tensor->dtype != F32 || tensor->size > sizeof factors ||
-        !tensor_load(tensor, factors, &(Error){""}))
+        !tensor_load(tensor, factors, &(Error){.message = ""}))
         return (Directions){.may_shrink = true, .may_grow = true};
     Directions directions = {0};
     for (int64_t i = 0; i < tensor_count(tensor); i++) {

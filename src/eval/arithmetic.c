@@ -31,12 +31,12 @@ static Number float_result(const Node *node, Op op, double a, double b)
     case OP_Pow: return real(pow(a, b));
     case OP_Max: return real(isnan(a) || a > b ? a : b);
     case OP_Min: return real(isnan(a) || a < b ? a : b);
-    case OP_Equal: return (Number){a == b};
-    case OP_Less: return (Number){a < b};
-    case OP_LessOrEqual: return (Number){a <= b};
-    case OP_Greater: return (Number){a > b};
-    case OP_GreaterOrEqual: return (Number){a >= b};
-    case OP_IsNaN: return (Number){isnan(a) != 0};
+    case OP_Equal: return (Number){.i = a == b};
+    case OP_Less: return (Number){.i = a < b};
+    case OP_LessOrEqual: return (Number){.i = a <= b};
+    case OP_Greater: return (Number){.i = a > b};
+    case OP_GreaterOrEqual: return (Number){.i = a >= b};
+    case OP_IsNaN: return (Number){.i = isnan(a) != 0};
     case OP_Abs: return real(fabs(a));
     case OP_Neg: return real(-a);
     case OP_Relu: return real(a < 0 ? 0 : a);
@@ -248,7 +248,7 @@ static bool reduce(const Step *step)
                 (!selects && !(is_exact(x->dtype, next) && is_exact(x->dtype, *total))))
                 return false;
         }
-        Number count = dtype_is_float(x->dtype) ? real((double)terms) : (Number){terms};
+        Number count = dtype_is_float(x->dtype) ? real((double)terms) : (Number){.i = terms};
         if (op == OP_ReduceMean && !combine(step, OP_Div, x->dtype, total, count))
             return false;
     }

@@ -22,7 +22,7 @@ void array_free(Array *array)
 
 bool array_load(Array *array, const Tensor *tensor, Error *err)
 {
-    *array = (Array){tensor->dtype, tensor->rank, .count = tensor_count(tensor)};
+    *array = (Array){.dtype = tensor->dtype, .rank = tensor->rank, .count = tensor_count(tensor)};
     memcpy(array->dims, tensor->dims, (size_t)tensor->rank * sizeof *tensor->dims);
     void *bytes = reallocate(NULL, tensor->size, 1);
     bool ok = tensor_load(tensor, bytes, err);
@@ -43,7 +43,7 @@ const Tensor *array_to_tensor(Arena *arena, const Array *array)
 
 bool array_of_shape(Array *array, const Type *type, const int64_t sizes[ROLE_COUNT])
 {
-    *array = (Array){type->dtype, type->rank};
+    *array = (Array){.dtype = type->dtype, .rank = type->rank};
     for (int i = 0; i < type->rank; i++)
         if (!dim_evaluate(type->dims[i], sizes, &array->dims[i]))
             return false;

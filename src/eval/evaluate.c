@@ -56,7 +56,7 @@ bool can_evaluate(Op op)
     case OP_Sin:
     case OP_Sqrt:
     case OP_Tanh: return true;
-    default: return is_movement(op) || op_is(op, BROADCASTS | MEASURES | REDUCES);
+    default: return is_movement(op) || op_is(op, BROADCASTS | READS_SHAPE_ONLY | REDUCES);
     }
 }
 
@@ -70,8 +70,10 @@ static const Type *type_of(const Array *array, Typed *typed)
 {
     bool is_tracked = dtype_is_index(array->dtype) && array->rank <= 1 &&
                       array->count <= MAX_TRACKED && array->at;
-    typed->type =
-        (Type){array->dtype, array->rank, typed->dims, is_tracked ? typed->elements : NULL};
+    typed->type = (Type){.dtype = array->dtype,
+                         .rank = array->rank,
+                         .dims = typed->dims,
+                         .elements = is_tracked ? typed->elements : NULL};
     for (int i = 0; i < array->rank; i++)
         typed->dims[i] = dim_of(array->dims[i]);
     for (int64_t i = 0; is_tracked && i < array->count; i++)
@@ -137,7 +139,8 @@ static Outcome run_step(const Step *step, int64_t limit)
     if (op == OP_NonZero)
         shape.dims[1] = count_nonzero(step->in[0]);
     if (!dtype_is_number(shape.dtype) ||
-        !array_of_shape(step->out, &(Type){shape.dtype, shape.rank, shape.dims},
+        !array_of_shape(step->out,
+                        &(Type){.dtype = shape.dtype, .rank = shape.rank, .dims = shape.dims},
                         (const int64_t[ROLE_COUNT]){0}))
         return INVALID;
     if (array_allocate(step->out, limit) != EVALUATED)
@@ -156,7 +159,9 @@ Outcome evaluate(const Node *node, const Array *const *in, int result, int64_t l
     for (size_t i = 0; i < count; i++)
         types[i] = in[i] ? type_of(in[i], &typed[i]) : NULL;
     out->at = NULL;
-    Outcome outcome = run_step(&(Step){{node, types}, in, result, out}, limit);
+    Outcome outcome = run_step(
+        &(Step){.call = {.node = node, .types = types}, .in = in, .result = result, .out = out},
+        limit);
     free(types);
     free(typed);
     return outcome;

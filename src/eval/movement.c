@@ -1,8 +1,8 @@
 /* The evaluator's operators that place elements without looking at them. */
 #include "eval/evaluate.h"
 
-#include "shapes/rules.h"
 #include "base/text.h"
+#include "shapes/rules.h"
 
 static void copy(Number *to, const Number *from, int64_t count)
 {

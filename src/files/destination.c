@@ -1,8 +1,8 @@
 #include "files/destination.h"
 
-#include "os/path.h"
 #include "base/text.h"
 #include "files/folder.h"
+#include "os/path.h"
 
 #include <errno.h>
 

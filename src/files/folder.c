@@ -1,8 +1,8 @@
 #include "files/folder.h"
 
-#include "os/path.h"
-#include "io/locations.h"
 #include "files/temporary.h"
+#include "io/locations.h"
+#include "os/path.h"
 
 #include <dirent.h>
 #include <stdlib.h>
@@ -92,7 +92,7 @@ static Claim claim_in(Arena *arena, const char *folder, Strings files, const cha
 static Strings folders_from(Arena *arena, const char *folder)
 {
     Strings candidates = {0}, folders = {0};
-    Map seen = {arena};
+    Map seen = {.arena = arena};
     PUSH(arena, &candidates, folder);
     for (size_t i = 0; i < candidates.count; i++) {
         const char *spelt = candidates.at[i], *real = path_real(arena, spelt);

@@ -108,7 +108,7 @@ static bool claim(Temporary *file, const char *beside, const char *original, mod
                               : open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
         int cause = errno;
         if (result >= 0) {
-            *file = (Temporary){path, original ? -1 : result};
+            *file = (Temporary){.path = path, .fd = original ? -1 : result};
             exchange_pending(NULL, path);
         }
         hold_interrupts(false);

@@ -1,9 +1,9 @@
 #include "files/write.h"
 
-#include "os/file.h"
-#include "os/path.h"
 #include "base/text.h"
 #include "files/destination.h"
+#include "os/file.h"
+#include "os/path.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -16,7 +16,7 @@
 bool writer_plan(Writer *writer, const Model *model, const char *path, bool link_weights,
                  Error *err)
 {
-    *writer = (Writer){.model = model, .path = path, .links = {&writer->arena}};
+    *writer = (Writer){.model = model, .path = path, .links = {.arena = &writer->arena}};
     Arena *arena = &writer->arena;
     if (link_weights && !(check_destination(model, path, NULL, err) &&
                           locate_data_files(model, path, &writer->links, err)))
@@ -24,8 +24,8 @@ bool writer_plan(Writer *writer, const Model *model, const char *path, bool link
 
     const char *data_path = arena_printf(arena, "%s.data", path);
     writer->skeleton = export_model(model, arena);
-    writer->storage =
-        (Storage){model->sources.count > 1 ? path_name(data_path) : NULL, &writer->links};
+    writer->storage = (Storage){.data_name = model->sources.count > 1 ? path_name(data_path) : NULL,
+                                .links = &writer->links};
     writer->layout = splice_tensors(&writer->skeleton, writer->storage, arena);
     if (writer->layout.model.size > LARGEST_INLINE_MODEL && !writer->storage.data_name) {
         writer->storage.data_name = path_name(data_path);
@@ -91,7 +91,7 @@ bool writer_stage(Writer *writer, const Workers *workers, Error *err)
         if (!stage_file(writer, &writer->data, writer->data_path, &writer->layout.data, workers,
                         err))
             return false;
-        Storage hidden = {path_name(writer->data.path), &writer->links};
+        Storage hidden = {.data_name = path_name(writer->data.path), .links = &writer->links};
         Layout layout = splice_tensors(&writer->skeleton, hidden, &writer->arena);
         if (!stage_file(writer, &writer->interim, writer->path, &layout.model, quietly, err))
             return false;
@@ -145,9 +145,11 @@ static bool duplicate_data(Writer *writer, Error *err)
     if (!source_open(&staged, writer->data.path, err))
         return fail_in(err, "%s", writer->data.path);
     int64_t size = staged.status.st_size;
-    Placement all = {tensor_in_file(&writer->arena, U8, 1, &size, &staged, 0)};
-    bool ok = stage_file(writer, &writer->duplicate, writer->data_path,
-                         &(FileLayout){{&all, 1}, (uint64_t)size}, &(Workers){1}, err);
+    Placement all = {.tensor = tensor_in_file(&writer->arena, U8, 1, &size, &staged, 0)};
+    bool ok =
+        stage_file(writer, &writer->duplicate, writer->data_path,
+                   &(FileLayout){.placements = {.at = &all, .count = 1}, .size = (uint64_t)size},
+                   &(Workers){.threads = 1}, err);
     close(staged.fd);
     return ok;
 }

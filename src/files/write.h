@@ -2,8 +2,8 @@
  * changed; during it, the model's name never leads to weights that are not its own. */
 #pragma once
 
-#include "io/splice.h"
 #include "files/temporary.h"
+#include "io/splice.h"
 
 typedef struct Writer {
     Arena arena;

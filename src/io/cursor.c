@@ -55,7 +55,10 @@ static bool take_item(Cursor *cursor, uint64_t end, Field *field, Error *err)
         return no_field_at(start, err);
     if (type == WIRE_BYTES && !cursor_varint(cursor, end, &size, err))
         return false;
-    *field = (Field){(uint32_t)(tag >> 3), type, start, cursor->position};
+    *field = (Field){.number = (uint32_t)(tag >> 3),
+                     .wire_type = type,
+                     .start = start,
+                     .content = cursor->position};
     if (type == WIRE_VARINT && !cursor_varint(cursor, end, &ignored, err))
         return false;
     size += type == WIRE_FIXED64 ? 8 : type == WIRE_FIXED32 ? 4 : 0;

@@ -119,7 +119,7 @@ static Onnx__AttributeProto *export_attr(Exporter *exporter, const Attr *attr)
         break;
     case ATTR_TENSOR:
         proto->type = ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__TENSOR;
-        proto->t = export_tensor(exporter, (Stub){attr->tensor});
+        proto->t = export_tensor(exporter, (Stub){.tensor = attr->tensor});
         break;
     case ATTR_GRAPH: proto->g = export_graph(exporter, attr->graphs[0]); break;
     case ATTR_GRAPHS:
@@ -194,7 +194,8 @@ static Onnx__GraphProto *export_graph(Exporter *exporter, const Graph *graph)
     Onnx__GraphProto *proto = message_like(exporter, graph->origin, &onnx__graph_proto__descriptor);
     FILL(proto, node, nodes.count, export_node(exporter, nodes.at[i]));
     FILL(proto, initializer, graph->initializers.count,
-         export_tensor(exporter, (Stub){weights[i]->tensor, weights[i]->name}));
+         export_tensor(exporter,
+                       (Stub){.tensor = weights[i]->tensor, .initializer = weights[i]->name}));
     FILL(proto, input, graph->inputs.count,
          export_declaration(exporter, inputs[i], inputs[i]->as_input));
     FILL(proto, output, graph->outputs.count,
@@ -217,10 +218,10 @@ static Onnx__OperatorSetIdProto *export_opset(Exporter *exporter, const Opset *o
 
 Skeleton export_model(const Model *model, Arena *arena)
 {
-    Exporter *exporter = &(Exporter){arena};
+    Exporter *exporter = &(Exporter){.arena = arena};
     /* Messages that are carried through still hold the stubs that they were read with. */
     EACH (tensor, model->stored)
-        PUSH(arena, &exporter->skeleton.stubs, (Stub){*tensor});
+        PUSH(arena, &exporter->skeleton.stubs, (Stub){.tensor = *tensor});
 
     Onnx__ModelProto *proto = message_like(exporter, model->origin, &onnx__model_proto__descriptor);
     proto->ir_version = model->ir_version;

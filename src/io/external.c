@@ -1,7 +1,7 @@
 #include "io/external.h"
 
-#include "os/path.h"
 #include "base/text.h"
+#include "os/path.h"
 
 #include <errno.h>
 #include <inttypes.h>

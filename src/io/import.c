@@ -109,7 +109,8 @@ static bool import_attr(Node *node, const Onnx__AttributeProto *proto, const Sco
     Attr attr = {.kind = ATTR_OTHER};
     if (*text_of(proto->ref_attr_name)) {
         PUSH(&model->arena, &node->attrs,
-             (Attr){text_of(proto->name), .origin = proto, .reference = proto->ref_attr_name});
+             (Attr){
+                 .name = text_of(proto->name), .origin = proto, .reference = proto->ref_attr_name});
         return true;
     }
     switch (proto->type) {
@@ -124,28 +125,32 @@ static bool import_attr(Node *node, const Onnx__AttributeProto *proto, const Sco
     case ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__STRING: {
         Buffer text = {0};
         buffer_append(&text, proto->s.data, proto->s.len);
-        attr = (Attr){NULL, ATTR_STRING, proto->s.len, .s = buffer_finish(&text, &model->arena)};
+        attr = (Attr){.name = NULL,
+                      .kind = ATTR_STRING,
+                      .count = proto->s.len,
+                      .s = buffer_finish(&text, &model->arena)};
         break;
     }
     case ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__INTS:
-        attr = (Attr){NULL, ATTR_INTS, proto->n_ints, .ints = proto->ints};
+        attr = (Attr){.name = NULL, .kind = ATTR_INTS, .count = proto->n_ints, .ints = proto->ints};
         break;
     case ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__FLOATS:
-        attr = (Attr){NULL, ATTR_FLOATS, proto->n_floats, .floats = proto->floats};
+        attr = (Attr){
+            .name = NULL, .kind = ATTR_FLOATS, .count = proto->n_floats, .floats = proto->floats};
         break;
     case ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__TENSOR:
         if (proto->t)
             attr = (Attr){.kind = ATTR_TENSOR, .tensor = stub_tensor(model, proto->t)};
         break;
     case ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__GRAPH:
-        attr = (Attr){NULL, ATTR_GRAPH, 1};
+        attr = (Attr){.name = NULL, .kind = ATTR_GRAPH, .count = 1};
         if (!proto->g)
             return fail(scope->err, "attribute '%s' has no graph", text_of(proto->name));
         if (!import_subgraphs(node, &attr, &proto->g, scope))
             return false;
         break;
     case ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__GRAPHS:
-        attr = (Attr){NULL, ATTR_GRAPHS, proto->n_graphs};
+        attr = (Attr){.name = NULL, .kind = ATTR_GRAPHS, .count = proto->n_graphs};
         if (!import_subgraphs(node, &attr, proto->graphs, scope))
             return false;
         break;
@@ -280,7 +285,12 @@ static bool link_graph(const Scope *scope, const Onnx__GraphProto *proto)
 static bool import_graph(Graph *graph, const Onnx__GraphProto *proto, const Scope *outer)
 {
     Arena scratch = {0};
-    Scope scope = {graph, {&scratch}, outer, outer->shadowing, outer->err, outer->functions};
+    Scope scope = {.graph = graph,
+                   .values = {.arena = &scratch},
+                   .outer = outer,
+                   .shadowing = outer->shadowing,
+                   .err = outer->err,
+                   .functions = outer->functions};
     graph->name = text_of(proto->name);
     graph->origin = proto;
     bool ok = define_values(&scope, proto) && link_graph(&scope, proto);
@@ -290,10 +300,11 @@ static bool import_graph(Graph *graph, const Onnx__GraphProto *proto, const Scop
 
 static Function function_of(const Onnx__FunctionProto *proto)
 {
-    Function function = {text_of(proto->domain), text_of(proto->name), .origin = proto};
+    Function function = {
+        .domain = text_of(proto->domain), .name = text_of(proto->name), .origin = proto};
     for (size_t i = 0; i < proto->n_node; i++) {
         Op op = op_named(text_of(proto->node[i]->domain), text_of(proto->node[i]->op_type));
-        function.attends |= op == OP_Softmax || op_is(op, ATTENDS);
+        function.attends |= op == OP_Softmax || op_is(op, IS_ATTENTION);
     }
     return function;
 }
@@ -347,7 +358,7 @@ static void import_body(Function *function, Model *library, const Map *functions
         import_opset(library, text_of(proto->opset_import[i]->domain),
                      proto->opset_import[i]->version);
 
-    Scope top = {.shadowing = &(Values){0}, .err = &(Error){""}, .functions = functions};
+    Scope top = {.shadowing = &(Values){0}, .err = &(Error){.message = ""}, .functions = functions};
     Graph *body = add_graph(library, NULL);
     Node defaults = {.graph = body};
     bool ok = import_graph(body, graph, &top);
@@ -385,11 +396,12 @@ bool import_model(Model *model, const Onnx__ModelProto *proto, Error *err)
     model->is_trainable = proto->n_training_info > 0;
     for (size_t i = 0; i < proto->n_opset_import; i++) {
         const Onnx__OperatorSetIdProto *opset = proto->opset_import[i];
-        PUSH(&model->arena, &model->opsets, (Opset){text_of(opset->domain), opset->version, opset});
+        PUSH(&model->arena, &model->opsets,
+             (Opset){.domain = text_of(opset->domain), .version = opset->version, .origin = opset});
     }
     if (!model->opsets.count && model->ir_version >= 3)
         return fail(err, "is truncated or incomplete: it imports no opset");
-    Map functions = {&model->arena};
+    Map functions = {.arena = &model->arena};
     import_functions(model, proto, &functions);
 
     Values shadowing = {0};

@@ -23,7 +23,7 @@ static void note_entry(Search *search, Cursor *cursor, Field field)
     Arena scratch = {0};
     Buffer bytes = {0};
     const Onnx__StringStringEntryProto *entry =
-        cursor_copy(cursor, field.content, field.end, &bytes, &(Error){""})
+        cursor_copy(cursor, field.content, field.end, &bytes, &(Error){.message = ""})
             ? unpack_message(&scratch, &onnx__string_string_entry_proto__descriptor, &bytes)
             : NULL;
     if (entry && entry->key && entry->value && equals(entry->key, "location") &&
@@ -50,11 +50,12 @@ static bool look_at(void *context, Cursor *cursor, const ProtobufCMessageDescrip
 
 Strings locations_in(Arena *arena, const char *path)
 {
-    Search search = {.arena = arena, .seen = {arena}};
+    Search search = {.arena = arena, .seen = {.arena = arena}};
     struct stat status;
     Source source;
     if (stat(path, &status) == 0 && S_ISREG(status.st_mode) && status.st_size > 0 &&
-        (uint64_t)status.st_size <= MAX_MESSAGE_SIZE && source_open(&source, path, &(Error){""})) {
+        (uint64_t)status.st_size <= MAX_MESSAGE_SIZE &&
+        source_open(&source, path, &(Error){.message = ""})) {
         walk_model(&source, look_at, &search);
         close(source.fd);
     }

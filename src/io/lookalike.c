@@ -31,7 +31,8 @@ static const struct {
 static bool has_magic(const Source *source, size_t offset, const char *magic, size_t size)
 {
     char bytes[32];
-    return size <= sizeof bytes && source_read(source, bytes, size, offset, &(Error){""}) &&
+    return size <= sizeof bytes &&
+           source_read(source, bytes, size, offset, &(Error){.message = ""}) &&
            memcmp(bytes, magic, size) == 0;
 }
 

@@ -87,13 +87,14 @@ static bool read_varint_run(const void *context, uint64_t offset, char *out, siz
     unsigned bits = varints->entry_bits;
     uint64_t first = 8 * offset / bits;
     uint64_t last = MIN((8 * (offset + size) - 1) / bits, varints->count - 1);
-    Cursor cursor = {varints->source, varints->marks.at[first / VARINTS_PER_MARK]};
+    Cursor cursor = {.source = varints->source,
+                     .position = varints->marks.at[first / VARINTS_PER_MARK]};
     memset(out, 0, size);
     for (uint64_t index = first - first % VARINTS_PER_MARK, value; index <= last; index++) {
         if (!cursor_varint(&cursor, varints->end, &value, err))
             return false;
         if (index >= first)
-            put_entry((RawRange){out, offset, size}, index, bits, value);
+            put_entry((RawRange){.bytes = out, .offset = offset, .size = size}, index, bits, value);
     }
     return true;
 }
@@ -108,7 +109,7 @@ static Tensor *varints_in_file(Model *model, const Tensor *form, Field payload, 
     Varints *varints = NEW(&model->arena, Varints, 1);
     *varints = (Varints){
         .source = model->sources.at[0], .end = payload.end, .entry_bits = entry_bits(form->dtype)};
-    Cursor cursor = {varints->source, payload.content};
+    Cursor cursor = {.source = varints->source, .position = payload.content};
     for (uint64_t value; cursor.position < payload.end; varints->count++) {
         if (varints->count % VARINTS_PER_MARK == 0)
             PUSH(&model->arena, &varints->marks, cursor.position);

@@ -244,7 +244,10 @@ static bool scan_message(Scanner *scanner, Message *message, Buffer *out)
 bool scan_model(Model *model, Buffer *skeleton, Error *err)
 {
     const Source *source = model->sources.at[0];
-    Scanner scanner = {model, {{&model->arena}}, {source}, err};
+    Scanner scanner = {.model = model,
+                       .files = {.by_location = {.arena = &model->arena}},
+                       .cursor = {.source = source},
+                       .err = err};
     Field whole = {.end = (uint64_t)source->status.st_size};
     Message message = {.schema = &onnx__model_proto__descriptor, .parts = &whole, .part_count = 1};
     return scan_message(&scanner, &message, skeleton);

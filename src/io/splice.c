@@ -30,7 +30,7 @@ static uint64_t splice_fields(Splicer *splicer, const ProtobufCMessageDescriptor
 static Piece piece_of(Splicer *splicer, Buffer *buffer)
 {
     size_t size = buffer->size;
-    return (Piece){buffer_finish(buffer, splicer->arena), NULL, size};
+    return (Piece){.bytes = buffer_finish(buffer, splicer->arena), .tensor = NULL, .size = size};
 }
 
 static uint64_t add_piece(Splicer *splicer, Piece piece)
@@ -66,7 +66,7 @@ static const char *place(Splicer *splicer, Stub stub, uint64_t *offset)
     FileLayout *data = &splicer->layout.data;
     *offset = (data->size + PAGE_SIZE - 1) / PAGE_SIZE * PAGE_SIZE;
     data->size = *offset + tensor->size;
-    PUSH(splicer->arena, &data->placements, (Placement){tensor, *offset});
+    PUSH(splicer->arena, &data->placements, (Placement){.tensor = tensor, .offset = *offset});
     return splicer->storage.data_name;
 }
 
@@ -135,8 +135,9 @@ static uint64_t splice_tensor(Splicer *splicer, Stub stub)
     append_varint(&head, tensor->size);
     size += add_piece(splicer, piece_of(splicer, &head));
     bool in_memory = tensor->recipe == RECIPE_MEMORY;
-    return size + add_piece(splicer, (Piece){in_memory ? tensor->bytes : NULL,
-                                             in_memory ? NULL : tensor, tensor->size});
+    return size + add_piece(splicer, (Piece){.bytes = in_memory ? tensor->bytes : NULL,
+                                             .tensor = in_memory ? NULL : tensor,
+                                             .size = tensor->size});
 }
 
 static uint64_t splice_message(Splicer *splicer, const ProtobufCMessageDescriptor *schema,
@@ -185,7 +186,7 @@ static uint64_t splice_fields(Splicer *splicer, const ProtobufCMessageDescriptor
 
 static void add_to_file(Arena *arena, FileLayout *file, const Tensor *tensor)
 {
-    PUSH(arena, &file->placements, (Placement){tensor, file->size});
+    PUSH(arena, &file->placements, (Placement){.tensor = tensor, .offset = file->size});
     file->size += tensor->size;
 }
 
@@ -197,7 +198,8 @@ static void flush_bytes(Arena *arena, FileLayout *file, Buffer *bytes)
 
 Layout splice_tensors(const Skeleton *skeleton, Storage storage, Arena *arena)
 {
-    Splicer splicer = {arena, skeleton, storage, .linked = {arena}};
+    Splicer splicer = {
+        .arena = arena, .skeleton = skeleton, .storage = storage, .linked = {.arena = arena}};
     splice_message(&splicer, &onnx__model_proto__descriptor, whole_message(&skeleton->bytes));
 
     Buffer bytes = {0};

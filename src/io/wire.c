@@ -35,7 +35,7 @@ static uint64_t packed_varint(const uint8_t **at, const uint8_t *end)
 PackedField whole_message(const Buffer *bytes)
 {
     const uint8_t *start = (const uint8_t *)bytes->bytes;
-    return (PackedField){0, start, start, start + bytes->size};
+    return (PackedField){.number = 0, .start = start, .content = start, .end = start + bytes->size};
 }
 
 PackedField take_field(const uint8_t **at, const uint8_t *end)
@@ -45,7 +45,8 @@ PackedField take_field(const uint8_t **at, const uint8_t *end)
     uint64_t size = type == WIRE_FIXED64 ? 8 : type == WIRE_FIXED32 ? 4 : packed_varint(at, end);
     const uint8_t *content = *at;
     *at += type == WIRE_VARINT ? 0 : size;
-    return (PackedField){(uint32_t)(tag >> 3), start, content, *at};
+    return (PackedField){
+        .number = (uint32_t)(tag >> 3), .start = start, .content = content, .end = *at};
 }
 
 size_t stub_index(PackedField stub)

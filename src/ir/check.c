@@ -38,7 +38,7 @@ void check_model(const Model *model)
 {
     EACH_GRAPH (graph, model) {
         Arena arena = {0};
-        Scope scope = {graph, {&arena}};
+        Scope scope = {.graph = graph, .names = {.arena = &arena}};
         EACH (value, graph->inputs)
             check_definition(*value, &scope.names);
         EACH (value, graph->initializers)

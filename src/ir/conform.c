@@ -46,12 +46,14 @@ typedef struct Side {
 
 static Side inputs_of(const Schema *schema, const Node *node)
 {
-    return (Side){"input", schema->inputs, node->input_count, input};
+    return (Side){
+        .word = "input", .parameters = schema->inputs, .count = node->input_count, .at = input};
 }
 
 static Side outputs_of(const Schema *schema, const Node *node)
 {
-    return (Side){"output", schema->outputs, node->output_count, output};
+    return (Side){
+        .word = "output", .parameters = schema->outputs, .count = node->output_count, .at = output};
 }
 
 static bool has_operands(Side side, const Node *node, Error *why)

@@ -15,7 +15,7 @@ typedef struct Sum {
 Dim dim_unknown(void)
 {
     static const Terms none = {0};
-    return (Dim){0, &none};
+    return (Dim){.constant = 0, .terms = &none};
 }
 
 static int compare_factors(const Term *a, const Term *b)
@@ -75,7 +75,7 @@ static Dim finish_sum(Sum *sum)
     if (count) {
         size_t size = (size_t)count * sizeof(Term);
         Terms *terms = arena_alloc(sum->arena, 1, sizeof *terms + size);
-        *terms = (Terms){sum->arena, count};
+        *terms = (Terms){.arena = sum->arena, .count = count};
         memcpy(terms->at, sum->at, size);
         dim.terms = terms;
     }
@@ -84,7 +84,8 @@ static Dim finish_sum(Sum *sum)
 
 Dim dim_symbol(Arena *arena, Symbol symbol)
 {
-    Sum sum = {arena, 1, .at = {{1, {arena_copy(arena, &symbol, 1, sizeof symbol)}}}};
+    Sum sum = {
+        .arena = arena, .count = 1, .at = {{1, {arena_copy(arena, &symbol, 1, sizeof symbol)}}}};
     return finish_sum(&sum);
 }
 

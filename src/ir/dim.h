@@ -38,7 +38,7 @@ typedef struct Dim {
 
 static inline Dim dim_of(int64_t number)
 {
-    return (Dim){number, NULL};
+    return (Dim){.constant = number, .terms = NULL};
 }
 
 static inline bool dim_is_number(Dim dim)

@@ -31,7 +31,7 @@ const char *fresh_name(Model *model, const char *hint)
 void import_opset(Model *model, const char *domain, int64_t version)
 {
     if (!model_opset(model, domain))
-        PUSH(&model->arena, &model->opsets, (Opset){domain, version});
+        PUSH(&model->arena, &model->opsets, (Opset){.domain = domain, .version = version});
 }
 
 Graph *add_graph(Model *model, Node *owner)
@@ -45,7 +45,8 @@ Graph *add_graph(Model *model, Node *owner)
 Value *add_value(Graph *graph, const char *name)
 {
     Value *value = NEW(&graph->model->arena, Value, 1);
-    *value = (Value){name, graph->model->value_count++, graph, .type.rank = UNKNOWN_RANK};
+    *value = (Value){
+        .name = name, .id = graph->model->value_count++, .graph = graph, .type.rank = UNKNOWN_RANK};
     return value;
 }
 
@@ -63,7 +64,8 @@ void redirect_use(Use *use, Value *value)
             use->next->previous = use->previous;
         use->value->output_uses -= !use->node;
     }
-    *use = (Use){value, use->node, NULL, value ? value->uses : NULL};
+    *use = (Use){
+        .value = value, .node = use->node, .previous = NULL, .next = value ? value->uses : NULL};
     if (use->next)
         use->next->previous = use;
     if (value) {
@@ -115,11 +117,11 @@ Node *add_node(Graph *graph, Node *before, Op op, int input_count, int output_co
 {
     Model *model = graph->model;
     Node *node = NEW(&model->arena, Node, 1);
-    *node = (Node){op,
-                   op_name(op),
-                   op_domain(op),
-                   "",
-                   (uint32_t)model->nodes.count,
+    *node = (Node){.op = op,
+                   .type = op_name(op),
+                   .domain = op_domain(op),
+                   .name = "",
+                   .id = (uint32_t)model->nodes.count,
                    .graph = graph,
                    .editor = model->editor};
     PUSH(&model->arena, &model->nodes, node);
@@ -183,7 +185,7 @@ static const Declaration *edited(Arena *arena, const Declaration *old, Dtype dty
     declared->dtype = dtype ? dtype : old->dtype;
     if (axis >= 0 && axis < old->rank) {
         DeclaredDim *dims = arena_copy(arena, old->dims, (size_t)old->rank, sizeof *dims);
-        dims[axis] = (DeclaredDim){size};
+        dims[axis] = (DeclaredDim){.size = size};
         declared->dims = dims;
     }
     return declared;
@@ -219,36 +221,38 @@ void describe_dtype(Value *value)
             edited(&value->graph->model->arena, value->described, value->type.dtype, -1, 0);
 }
 
-void inherit_name(Value *heir, Value *value)
+void inherit_name(Value *replacement, Value *value)
 {
-    heir->name = value->name;
-    heir->described = value->described;
-    if (heir->type.dtype && value->type.dtype && heir->type.dtype != value->type.dtype)
-        describe_dtype(heir);
+    replacement->name = value->name;
+    replacement->described = value->described;
+    if (replacement->type.dtype && value->type.dtype &&
+        replacement->type.dtype != value->type.dtype)
+        describe_dtype(replacement);
     value->name = fresh_name(value->graph->model, value->name);
     value->described = NULL;
 }
 
-bool can_inherit_output(const Value *heir, const Value *value)
+bool can_inherit_output(const Value *replacement, const Value *value)
 {
-    return heir->producer && heir->graph == value->graph && !is_graph_output(heir);
+    return replacement->producer && replacement->graph == value->graph &&
+           !is_graph_output(replacement);
 }
 
-void replace_value(Value *value, Value *heir)
+void replace_value(Value *value, Value *replacement)
 {
-    assert(value != heir);
-    Value *named = heir;
+    assert(value != replacement);
+    Value *named = replacement;
     if (is_graph_output(value)) {
-        if (!can_inherit_output(heir, value)) {
+        if (!can_inherit_output(replacement, value)) {
             Node *copy = add_node(value->graph, NULL, OP_Identity, 1, 1);
-            set_input(copy, 0, heir);
+            set_input(copy, 0, replacement);
             set_output(copy, 0, named = add_value(value->graph, NULL));
-            named->type = heir->type;
+            named->type = replacement->type;
         }
         inherit_name(named, value);
     }
     while (value->uses)
-        redirect_use(value->uses, value->uses->node ? heir : named);
+        redirect_use(value->uses, value->uses->node ? replacement : named);
 }
 
 static bool is_dead(const Node *node)
@@ -303,7 +307,7 @@ void erase_if_dead(Node *node)
     if (!is_dead(node))
         return;
     Node *room[32];
-    Orphans orphans = {.nodes = {room, 0, COUNT(room)}};
+    Orphans orphans = {.nodes = {.at = room, .count = 0, .capacity = COUNT(room)}};
     erase(node, &orphans);
     while (orphans.nodes.count) {
         Node *orphan = orphans.nodes.at[--orphans.nodes.count];

@@ -36,14 +36,14 @@ void declare_size(Value *port, int axis, int64_t size);
 /* Brings the value_info, if there is any, up to the value's element type. */
 void describe_dtype(Value *value);
 
-/* `heir` takes the name and value_info of `value`, which gets a fresh name. If `heir` has another
- * element type, the value_info says so. */
-void inherit_name(Value *heir, Value *value);
-/* Whether `heir` can stand for the graph output `value` under that name. */
-bool can_inherit_output(const Value *heir, const Value *value);
-/* Makes all readers of `value` read `heir`. A graph output keeps its name, through an Identity if
- * `heir` cannot take it. The graph may need sorting afterwards. */
-void replace_value(Value *value, Value *heir);
+/* `replacement` takes the name and value_info of `value`, which gets a fresh name. If `replacement`
+ * has another element type, the value_info says so. */
+void inherit_name(Value *replacement, Value *value);
+/* Whether `replacement` can stand for the graph output `value` under that name. */
+bool can_inherit_output(const Value *replacement, const Value *value);
+/* Makes all readers of `value` read `replacement`. A graph output keeps its name, through an
+ * Identity if `replacement` cannot take it. The graph may need sorting afterwards. */
+void replace_value(Value *value, Value *replacement);
 
 /* Turns the output of a Constant node into an initializer, and erases the node. */
 void hoist_constant(Node *constant);

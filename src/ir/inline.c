@@ -112,7 +112,7 @@ static void copy_nodes(Copier *copier, const Graph *from, Graph *to, Node *befor
 Graph *instantiate_call(const Node *call, Model *library)
 {
     Arena scratch = {0};
-    Copier copier = {call, "", {&scratch}};
+    Copier copier = {.call = call, .prefix = "", .copies = {.arena = &scratch}};
     const Graph *body = call->function->body;
     Graph *graph = add_graph(library, NULL);
     for (int i = 0; i < (int)body->inputs.count; i++) {
@@ -143,7 +143,7 @@ static bool gives_outputs(const Node *call)
 static void inline_call(Node *call)
 {
     Arena scratch = {0};
-    Copier copier = {call, node_label(call), {&scratch}};
+    Copier copier = {.call = call, .prefix = node_label(call), .copies = {.arena = &scratch}};
     const Graph *body = call->function->body;
     for (int i = 0; i < (int)body->inputs.count; i++)
         set_copy(&copier, body->inputs.at[i], input(call, i));
@@ -169,7 +169,7 @@ static void note_calls(const Graph *graph, Map *called)
 /* A function that stays may call any other, so its callees stay too. */
 static void drop_functions(Model *model, const Map *inlined, Arena *scratch)
 {
-    Map called = {scratch}, kept = {scratch};
+    Map called = {.arena = scratch}, kept = {.arena = scratch};
     note_calls(model->graph, &called);
     for (size_t count = SIZE_MAX; count != kept.count;) {
         count = kept.count;
@@ -195,7 +195,7 @@ static void drop_functions(Model *model, const Map *inlined, Arena *scratch)
 bool inline_calls(Model *model, WantsInlined *is_wanted, void *context, Error *err)
 {
     Arena scratch = {0};
-    Map inlined = {&scratch};
+    Map inlined = {.arena = &scratch};
     bool ok = true;
     /* Each round takes the calls that the one before brought in. */
     size_t next = 0, most = model->nodes.count + MOST_INLINED_NODES;

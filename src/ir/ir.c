@@ -8,7 +8,7 @@
 Model *model_new(void)
 {
     Model *model = reallocate(NULL, 1, sizeof *model);
-    *model = (Model){.names = {&model->arena}, .call_types = {&model->arena}};
+    *model = (Model){.names = {.arena = &model->arena}, .call_types = {.arena = &model->arena}};
     return model;
 }
 
@@ -72,7 +72,7 @@ Node *sole_reader(const Value *value)
         return NULL;
     Node *reader = NULL;
     EACH_USE (use, value) {
-        if (use->node && op_is(use->node->op, MEASURES))
+        if (use->node && op_is(use->node->op, READS_SHAPE_ONLY))
             continue;
         if (!use->node || (reader && reader != use->node))
             return NULL;

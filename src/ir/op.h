@@ -17,11 +17,11 @@ typedef enum OpTrait {
     BROADCASTS = 1 << 2, /* acts on each element of its broadcast inputs alone */
     TESTS = 1 << 3,      /* gives booleans */
     RESHAPES = 1 << 4,   /* keeps the elements of input 0 in their order */
-    MEASURES = 1 << 5,   /* reads only the shape of its input */
+    READS_SHAPE_ONLY = 1 << 5, /* reads only the shape of its input */
     REDUCES = 1 << 6,
-    NORMALIZES = 1 << 7, /* over the axes from `axis` on; the result has the shape of input 0 */
-    MULTIPLIES = 1 << 8, /* a matrix product */
-    ATTENDS = 1 << 9,    /* a fused attention */
+    NORMALIZES = 1 << 7,   /* over the axes from `axis` on; the result has the shape of input 0 */
+    IS_MATMUL = 1 << 8,    /* a matrix product */
+    IS_ATTENTION = 1 << 9, /* a fused attention */
     CONVOLVES = 1 << 10,
 } OpTrait;
 
@@ -32,7 +32,7 @@ typedef enum OpTrait {
     ONNX(Abs, 1, 1, MAPS, "")                                                                      \
     ONNX(Add, 2, 2, BROADCASTS | COMMUTES, "")                                                     \
     ONNX(And, 2, 2, BROADCASTS | COMMUTES | TESTS, "")                                             \
-    ONNX(Attention, 3, 7, ATTENDS,                                                                 \
+    ONNX(Attention, 3, 7, IS_ATTENTION,                                                                 \
          "is_causal kv_num_heads left_window_size q_num_heads qk_matmul_output_mode "              \
          "right_window_size scale softcap softmax_precision")                                      \
     ONNX(Cast, 1, 1, MAPS, "round_mode saturate to")                                               \
@@ -54,7 +54,7 @@ typedef enum OpTrait {
     ONNX(Div, 2, 2, BROADCASTS, "")                                                                \
     ONNX(Dropout, 1, 3, PLAIN, "ratio seed")                                                       \
     ONNX(DynamicQuantizeLinear, 1, 1, PLAIN, "")                                                   \
-    ONNX(Einsum, 1, ANY_COUNT, MULTIPLIES, "equation")                                             \
+    ONNX(Einsum, 1, ANY_COUNT, IS_MATMUL, "equation")                                             \
     ONNX(Elu, 1, 1, MAPS, "alpha")                                                                 \
     ONNX(Equal, 2, 2, BROADCASTS | COMMUTES | TESTS, "")                                           \
     ONNX(Erf, 1, 1, MAPS, "")                                                                      \
@@ -66,7 +66,7 @@ typedef enum OpTrait {
     ONNX(GatherElements, 2, 2, PLAIN, "axis")                                                      \
     ONNX(GatherND, 2, 2, PLAIN, "batch_dims")                                                      \
     ONNX(Gelu, 1, 1, MAPS, "approximate")                                                          \
-    ONNX(Gemm, 2, 3, MULTIPLIES, "alpha beta transA transB")                                       \
+    ONNX(Gemm, 2, 3, IS_MATMUL, "alpha beta transA transB")                                       \
     ONNX(Greater, 2, 2, BROADCASTS | TESTS, "")                                                    \
     ONNX(GreaterOrEqual, 2, 2, BROADCASTS | TESTS, "")                                             \
     ONNX(Identity, 1, 1, RESHAPES, "")                                                             \
@@ -78,8 +78,8 @@ typedef enum OpTrait {
     ONNX(Less, 2, 2, BROADCASTS | TESTS, "")                                                       \
     ONNX(LessOrEqual, 2, 2, BROADCASTS | TESTS, "")                                                \
     ONNX(Log, 1, 1, MAPS, "")                                                                      \
-    ONNX(MatMul, 2, 2, MULTIPLIES, "")                                                             \
-    ONNX(MatMulInteger, 2, 4, MULTIPLIES, "")                                                      \
+    ONNX(MatMul, 2, 2, IS_MATMUL, "")                                                             \
+    ONNX(MatMulInteger, 2, 4, IS_MATMUL, "")                                                      \
     ONNX(Max, 1, ANY_COUNT, BROADCASTS | COMMUTES, "")                                             \
     ONNX(Min, 1, ANY_COUNT, BROADCASTS | COMMUTES, "")                                             \
     ONNX(Mod, 2, 2, BROADCASTS, "fmod")                                                            \
@@ -105,12 +105,12 @@ typedef enum OpTrait {
     ONNX(RotaryEmbedding, 3, 4, PLAIN, "interleaved num_heads rotary_embedding_dim")               \
     ONNX(ScatterElements, 3, 3, PLAIN, "axis reduction")                                           \
     ONNX(ScatterND, 3, 3, PLAIN, "reduction")                                                      \
-    ONNX(Shape, 1, 1, MEASURES, "end start")                                                       \
+    ONNX(Shape, 1, 1, READS_SHAPE_ONLY, "end start")                                                       \
     ONNX(Sigmoid, 1, 1, MAPS, "")                                                                  \
     ONNX(Sign, 1, 1, MAPS, "")                                                                     \
     ONNX(SimplifiedLayerNormalization, 2, 2, NORMALIZES, "axis epsilon stash_type")                \
     ONNX(Sin, 1, 1, MAPS, "")                                                                      \
-    ONNX(Size, 1, 1, MEASURES, "")                                                                 \
+    ONNX(Size, 1, 1, READS_SHAPE_ONLY, "")                                                                 \
     ONNX(Slice, 1, 5, PLAIN, "axes ends starts")                                                   \
     ONNX(Softmax, 1, 1, PLAIN, "axis")                                                             \
     ONNX(Softplus, 1, 1, MAPS, "")                                                                 \
@@ -131,27 +131,27 @@ typedef enum OpTrait {
     ONNX(Xor, 2, 2, BROADCASTS | COMMUTES | TESTS, "")                                             \
     MS(BiasGelu, BiasGelu, 2, 2, MAPS, "")                                                         \
     MS(FastGelu, FastGelu, 1, 2, MAPS, "")                                                         \
-    MS(FusedMatMul, FusedMatMul, 2, 2, MULTIPLIES, "alpha transA transB transBatchA transBatchB")  \
+    MS(FusedMatMul, FusedMatMul, 2, 2, IS_MATMUL, "alpha transA transB transBatchA transBatchB")  \
     MS(GatherBlockQuantized, GatherBlockQuantized, 3, 4, PLAIN,                                    \
          "bits block_size gather_axis quantize_axis")                                              \
-    MS(GroupQueryAttention, GroupQueryAttention, 1, 17, ATTENDS,                                   \
+    MS(GroupQueryAttention, GroupQueryAttention, 1, 17, IS_ATTENTION,                                   \
          "causal do_rotary k_norm_epsilon k_quant_type kv_cache_bit_width kv_num_heads "           \
          "local_window_size num_heads q_norm_epsilon qk_norm_epsilon qk_output "                   \
          "rotary_interleaved scale sliding_window_cache smooth_softmax softcap v_quant_type")      \
-    MS(MatMulFp4, MatMulBlockQuantizedFp4Weight, 4, 6, MULTIPLIES, "block_size")                   \
-    MS(MatMulFp8, MatMulBlockQuantizedFp8Weight, 3, 5, MULTIPLIES, "block_size")                   \
-    MS(MatMulNBits, MatMulNBits, 3, 6, MULTIPLIES,                                                 \
+    MS(MatMulFp4, MatMulBlockQuantizedFp4Weight, 4, 6, IS_MATMUL, "block_size")                   \
+    MS(MatMulFp8, MatMulBlockQuantizedFp8Weight, 3, 5, IS_MATMUL, "block_size")                   \
+    MS(MatMulNBits, MatMulNBits, 3, 6, IS_MATMUL,                                                 \
          "K N accuracy_level bits block_size weight_prepacked")                                    \
     MS(MoE, MoE, 1, 8, PLAIN,                                                                      \
          "activation_alpha activation_beta activation_type k normalize_routing_weights "           \
          "swiglu_fusion swiglu_limit swiglu_limit_after_activation use_sparse_mixer")              \
-    MS(MsAttention, Attention, 1, 7, ATTENDS,                                                      \
+    MS(MsAttention, Attention, 1, 7, IS_ATTENTION,                                                      \
          "do_rotary mask_filter_value num_heads past_present_share_buffer qkv_hidden_sizes "       \
          "rotary_embedding_dim scale unidirectional")                                              \
     MS(MsGelu, Gelu, 1, 1, MAPS, "")                                                               \
     MS(MsRotaryEmbedding, RotaryEmbedding, 4, 4, PLAIN,                                            \
          "interleaved is_packed_batching num_heads rotary_embedding_dim scale")                    \
-    MS(MultiHeadAttention, MultiHeadAttention, 1, 10, ATTENDS,                                     \
+    MS(MultiHeadAttention, MultiHeadAttention, 1, 10, IS_ATTENTION,                                     \
          "mask_filter_value num_heads scale unidirectional")                                       \
     MS(QMoE, QMoE, 1, 21, PLAIN,                                                                   \
          "accuracy_level activation_alpha activation_beta activation_type block_size "             \
@@ -162,8 +162,8 @@ typedef enum OpTrait {
     MS(SkipLayerNormalization, SkipLayerNormalization, 3, 5, NORMALIZES, "epsilon")                \
     MS(SkipSimplifiedLayerNormalization, SkipSimplifiedLayerNormalization, 3, 4, NORMALIZES,       \
          "epsilon")                                                                                \
-    OWN(QuantizedMatMul, 2, 3, MULTIPLIES, "K N block_size factor format layout scale_type")       \
-    OWN(RouterMatMul, 2, 3, MULTIPLIES, "K N layout")
+    OWN(QuantizedMatMul, 2, 3, IS_MATMUL, "K N block_size factor format layout scale_type")       \
+    OWN(RouterMatMul, 2, 3, IS_MATMUL, "K N layout")
 
 #define ENUMERATOR(enumerator, ...) OP_##enumerator,
 typedef enum Op { OP_UNKNOWN, OPERATORS(ENUMERATOR, ENUMERATOR, ENUMERATOR) OP_COUNT } Op;
@@ -177,18 +177,18 @@ enum {
     GQA_VALUE,
     GQA_PAST_KEY,
     GQA_PAST_VALUE,
-    GQA_LAST_SLOTS,
-    GQA_TOTAL,
-    GQA_COS,
-    GQA_SIN,
-    GQA_POSITIONS,
-    GQA_BIAS,
-    GQA_SINK,
+    GQA_SEQLENS_K,
+    GQA_TOTAL_SEQUENCE_LENGTH,
+    GQA_COS_CACHE,
+    GQA_SIN_CACHE,
+    GQA_POSITION_IDS,
+    GQA_ATTENTION_BIAS,
+    GQA_HEAD_SINK,
     GQA_KEY_SCALE,
     GQA_VALUE_SCALE,
     GQA_QUERY_NORM,
     GQA_KEY_NORM,
-    GQA_REAL_TOKENS, /* query_seqlens */
+    GQA_QUERY_SEQLENS, /* query_seqlens */
     GQA_INPUTS,
 };
 enum { ATTENTION_MASK = 3, ATTENTION_PAST_KEY, ATTENTION_PAST_VALUE, ATTENTION_LENGTHS };

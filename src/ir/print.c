@@ -65,7 +65,7 @@ bool is_printable(const Tensor *tensor)
 void print_elements(Buffer *out, const Tensor *tensor)
 {
     Number bytes[MOST_ELEMENTS];
-    if (!is_printable(tensor) || !tensor_load(tensor, bytes, &(Error){""})) {
+    if (!is_printable(tensor) || !tensor_load(tensor, bytes, &(Error){.message = ""})) {
         buffer_printf(out, "{...}");
         return;
     }

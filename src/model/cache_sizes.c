@@ -9,12 +9,14 @@ typedef struct HeadSizes {
     Dim count, size;
 } HeadSizes;
 
-/* `fresh` is [batch, heads, new, size], or [batch, new, heads * size] with `count` heads. */
-static HeadSizes heads_of(const Value *fresh, Dim count)
+/* `appended` is [batch, heads, new, size], or [batch, new, heads * size] with `count` heads. */
+static HeadSizes heads_of(const Value *appended, Dim count)
 {
-    if (fresh && fresh->type.rank == CACHE_RANK)
-        return (HeadSizes){fresh->type.dims[HEADS_AXIS], fresh->type.dims[SIZE_AXIS]};
-    return (HeadSizes){count, fresh ? dim_div(last_dim(fresh), count) : dim_unknown()};
+    if (appended && appended->type.rank == CACHE_RANK)
+        return (HeadSizes){.count = appended->type.dims[HEADS_AXIS],
+                           .size = appended->type.dims[SIZE_AXIS]};
+    return (HeadSizes){.count = count,
+                       .size = appended ? dim_div(last_dim(appended), count) : dim_unknown()};
 }
 
 /* What a reader of the cache demands of it. */
@@ -23,18 +25,19 @@ static HeadSizes demanded_by(const Use *use)
     const Node *node = use->node;
     int index = use_index(use);
     Dim kv_heads = dim_of(attr_int(node, "kv_num_heads", 0));
-    if (node->op == OP_Concat && index == 0 && axis_of((Call){node}, 0) == LENGTH_AXIS)
+    if (node->op == OP_Concat && index == 0 && axis_of((Call){.node = node}, 0) == LENGTH_AXIS)
         return heads_of(input(node, 1), dim_unknown());
-    if (node->op == OP_TensorScatter && index == 0 && axis_of((Call){node}, -2) == LENGTH_AXIS)
+    if (node->op == OP_TensorScatter && index == 0 &&
+        axis_of((Call){.node = node}, -2) == LENGTH_AXIS)
         return heads_of(input(node, 1), dim_unknown());
     if (node->op == OP_Attention && (index == ATTENTION_PAST_KEY || index == ATTENTION_PAST_VALUE))
         return heads_of(input(node, index == ATTENTION_PAST_KEY ? 1 : 2), kv_heads);
     if (node->op == OP_GroupQueryAttention && (index == GQA_PAST_KEY || index == GQA_PAST_VALUE)) {
         bool holds_pairs = attr_int(node, "kv_cache_bit_width", 0) == 4;
         Dim size = heads_of(output(node, 0), dim_of(attr_int(node, "num_heads", 0))).size;
-        return (HeadSizes){kv_heads, holds_pairs ? dim_unknown() : size};
+        return (HeadSizes){.count = kv_heads, .size = holds_pairs ? dim_unknown() : size};
     }
-    return (HeadSizes){dim_unknown(), dim_unknown()};
+    return (HeadSizes){.count = dim_unknown(), .size = dim_unknown()};
 }
 
 static bool learn_size(Value *cache, int axis, Dim size)

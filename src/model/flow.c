@@ -30,7 +30,7 @@ static void each_source(const Node *node, void (*visit)(Value *value, void *cont
 {
     if (node->op == OP_CastLike)
         visit(input(node, 0), context);
-    else if (!op_is(node->op, MEASURES))
+    else if (!op_is(node->op, READS_SHAPE_ONLY))
         each_dependency(node, visit, context);
 }
 
@@ -55,15 +55,15 @@ static Sources source_for(const Value *input_value, Values watched)
 
 Flow trace_flow_watching(const Model *model, Values watched, Arena *arena)
 {
-    Flow flow = {NEW(arena, Sources, model->value_count), model->value_count};
+    Flow flow = {.by_id = NEW(arena, Sources, model->value_count), .count = model->value_count};
     EACH_GRAPH (graph, model) {
         EACH (value, graph->inputs)
             flow.by_id[(*value)->id] = source_for(*value, watched);
         EACH_NODE (node, graph) {
-            Union all = {&flow};
+            Union all = {.flow = &flow};
             each_source(node, add_sources, &all);
-            if (all.sources && op_is(node->op, MULTIPLIES | ATTENDS))
-                all.sources |= FROM_PRODUCT;
+            if (all.sources && op_is(node->op, IS_MATMUL | IS_ATTENTION))
+                all.sources |= FROM_MATMUL;
             for (int i = 0; i < node->output_count; i++)
                 if (output(node, i))
                     flow.by_id[output(node, i)->id] = all.sources;
@@ -97,8 +97,9 @@ static void reach(Value *value, void *context)
 
 const bool *find_upstream(const Model *model, Values values, Arena *arena)
 {
-    Search search = {arena, NEW(arena, bool, model->value_count),
-                     NEW(arena, bool, model->nodes.count)};
+    Search search = {.arena = arena,
+                     .found = NEW(arena, bool, model->value_count),
+                     .visited = NEW(arena, bool, model->nodes.count)};
     EACH (value, values)
         reach(*value, &search);
     while (search.pending.count)

@@ -7,7 +7,7 @@
 /* A set of sources. Each watched input has a bit of its own, and all others share these. */
 typedef uint32_t Sources;
 enum {
-    FROM_PRODUCT = 1 << 0, /* a matrix product, which masks never come from */
+    FROM_MATMUL = 1 << 0, /* a matrix product, which masks never come from */
     FROM_CACHE = 1 << 1,
     FROM_OTHER_INPUT = 1 << 2,
 };

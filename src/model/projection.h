@@ -5,13 +5,13 @@
 #include "ir/ir.h"
 
 typedef struct Projection {
-    Node *product;
+    Node *matmul;
     Value *x;
-    Value *result;         /* after the bias */
-    Value *stored;         /* the weight operand, behind its Transpose if it has one */
-    const Tensor *weight;  /* [out, in]; NULL for MatMulNBits */
-    const Tensor *bias;    /* [out], or NULL */
-    bool is_stored_turned; /* `stored` is [in, out] */
+    Value *result;             /* after the bias */
+    Value *stored;             /* the weight operand, behind its Transpose if it has one */
+    const Tensor *weight;      /* [out, in]; NULL for MatMulNBits */
+    const Tensor *bias;        /* [out], or NULL */
+    bool is_stored_transposed; /* `stored` is [in, out] */
     int64_t outputs;
 } Projection;
 

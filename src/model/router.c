@@ -1,7 +1,7 @@
 #include "model/router.h"
 
-#include "shapes/infer.h"
 #include "base/text.h"
+#include "shapes/infer.h"
 
 /* A head that samples inside the graph reaches TopK too, but has more outputs. */
 enum { FARTHEST = 6, MOST_EXPERTS = 4096 };
@@ -39,7 +39,7 @@ static bool reaches_choice(const Value *value, int steps, Map *known, Arena *are
     bool reaches = false;
     EACH_USE (use, value) {
         Node *node = use->node;
-        if (!node || op_is(node->op, MEASURES | MULTIPLIES | NORMALIZES | ATTENDS))
+        if (!node || op_is(node->op, READS_SHAPE_ONLY | IS_MATMUL | NORMALIZES | IS_ATTENTION))
             continue;
         if (node->op == OP_MoE || node->op == OP_QMoE) {
             reaches |= use_index(use) == 1;
@@ -59,7 +59,7 @@ bool chooses_experts(const Value *result, Arena *arena, Nodes *path)
     Dim width = last_dim(result);
     Arena scratch = {0};
     bool chooses = !(dim_is_number(width) && width.constant > MOST_EXPERTS) &&
-                   reaches_choice(result, FARTHEST, &(Map){&scratch}, arena, path);
+                   reaches_choice(result, FARTHEST, &(Map){.arena = &scratch}, arena, path);
     arena_free(&scratch);
     return chooses;
 }

@@ -1,14 +1,17 @@
 #include "quant/blocks.h"
 
-#include "weights/convert.h"
 #include "abi/half.h"
+#include "weights/convert.h"
 
 #include <math.h>
 
 Row row_new(Arena *arena, size_t blocks, size_t block)
 {
-    return (Row){blocks, block, NEW(arena, uint8_t, blocks * block), NEW(arena, float, blocks),
-                 NEW(arena, uint8_t, blocks)};
+    return (Row){.blocks = blocks,
+                 .block = block,
+                 .codes = NEW(arena, uint8_t, blocks * block),
+                 .scales = NEW(arena, float, blocks),
+                 .bytes = NEW(arena, uint8_t, blocks)};
 }
 
 /* Sums of squares, of elements and of their errors. */
@@ -44,7 +47,8 @@ typedef struct Minifloat {
     uint8_t top, sign;
 } Minifloat;
 
-static const Minifloat E2M1 = {1, 0, 0x07, 0x08}, E4M3 = {3, -6, 0x7e, 0x80};
+static const Minifloat E2M1 = {.mantissa_bits = 1, .min_exponent = 0, .top = 0x07, .sign = 0x08},
+                       E4M3 = {.mantissa_bits = 3, .min_exponent = -6, .top = 0x7e, .sign = 0x80};
 
 static float power_of_two(int exponent)
 {
@@ -106,15 +110,18 @@ static Candidate choose_scale(FormatKind kind, float factor, const float *x, siz
     Candidate best = {.error = INFINITY};
     for (int step = 0; step < (kind == NVFP4 ? 8 : 2); step++) {
         if (kind == MXFP8) {
-            try_scale(E4M3, x, count, (Candidate){ldexpf(power_above(largest / 448), -step)},
-                      &best);
+            try_scale(E4M3, x, count,
+                      (Candidate){.scale = ldexpf(power_above(largest / 448), -step)}, &best);
             continue;
         }
         float power = ldexpf(power_above(largest / 6) / factor, -step);
         int code = kind == MXFP4 ? encode(E4M3, MIN(MAX(power, 0x1p-9F), 256))
                                  : encode(E4M3, largest / 6 / factor) + step - 2;
         code = MIN(MAX(code, 1), E4M3.top);
-        try_scale(E2M1, x, count, (Candidate){decode(E4M3, code) * factor, 0, (uint8_t)code},
+        try_scale(E2M1, x, count,
+                  (Candidate){.scale = decode(E4M3, code) * factor,
+                              .error = 0,
+                              .scale_code = (uint8_t)code},
                   &best);
     }
     return best;

@@ -1,9 +1,9 @@
 /* Quantizes in blocks: searches for the scales that leave the least squared error. */
 #pragma once
 
-#include "base/arena.h"
 #include "abi/dtype.h"
 #include "abi/format.h"
+#include "base/arena.h"
 #include "quant/grid.h"
 
 /* A row in blocks, with nothing packed. */

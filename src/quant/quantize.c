@@ -1,8 +1,8 @@
 #include "quant/quantize.h"
 
+#include "abi/half.h"
 #include "quant/bits.h"
 #include "weights/convert.h"
-#include "abi/half.h"
 
 #include <assert.h>
 #include <stdlib.h>
@@ -96,7 +96,13 @@ Quantized *quantize_weight(Arena *arena, const Tensor *weight, const char *name,
 {
     int64_t rows = weight->dims[0], length = weight->dims[1], blocks = (length + block - 1) / block;
     Quantized *quantized = NEW(arena, Quantized, 1);
-    *quantized = (Quantized){{make_rows}, weight, format, name, block, blocks, dtype};
+    *quantized = (Quantized){.family = {.make_rows = make_rows},
+                             .weight = weight,
+                             .format = format,
+                             .name = name,
+                             .block = block,
+                             .blocks = blocks,
+                             .dtype = dtype};
     Family *family = &quantized->family;
     if (format->kind == AFFINE) {
         family_add(arena, family, U8, 3, (int64_t[]){rows, blocks, block * format->bits / 8});
@@ -109,7 +115,7 @@ Quantized *quantize_weight(Arena *arena, const Tensor *weight, const char *name,
         family_add(arena, family, U8, 2, (int64_t[]){rows, length / 2});
         family_add(arena, family, U8, 2, (int64_t[]){rows, (length + FP4_BLOCK - 1) / FP4_BLOCK});
         Largest largest = {0};
-        if (!each_tile((Tensors){&weight, 1}, find_largest, &largest, workers, err))
+        if (!each_tile((Tensors){.at = &weight, .count = 1}, find_largest, &largest, workers, err))
             return NULL;
         if (!isfinite(float_of_bits(largest.bits))) {
             error_set(err, "weight '%s' holds a value that is not finite", name);

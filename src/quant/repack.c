@@ -123,8 +123,8 @@ static bool make_panels(const Family *family, int64_t first, int64_t count,
     Arena arena = {0};
     char *in[FAMILY_SIZE] = {NULL};
     bool ok = read_parts(panels, first * PANEL, rows, is_final, in, &arena, err);
-    Unpacked row = {NEW(&arena, uint8_t, (size_t)panels->columns * PANEL),
-                    NEW(&arena, uint8_t, (size_t)panels->blocks)};
+    Unpacked row = {.codes = NEW(&arena, uint8_t, (size_t)panels->columns * PANEL),
+                    .zeros = NEW(&arena, uint8_t, (size_t)panels->blocks)};
     memset(row.zeros, 1 << (weight->bits - 1), (size_t)panels->blocks);
     for (int64_t i = 0; ok && i < rows; i++) {
         unpack_codes(row.codes, row_of(panels, in, CODES, i), (size_t)weight->inputs, weight->bits);
@@ -145,12 +145,12 @@ const Tensor *tensor_panels(Arena *arena, const Packed *weight)
     FormatKind kind = weight->format->kind;
     int64_t blocks = divide_up(weight->inputs, weight->block);
     Panels *panels = NEW(arena, Panels, 1);
-    *panels = (Panels){{make_panels},
-                       *weight,
+    *panels = (Panels){.family = {.make_rows = make_panels},
+                       .weight = *weight,
                        .strip = strip_layout(weight->format, panel_block(weight),
                                              (int)dtype_bits(weight->dtype) / 8),
-                       blocks,
-                       divide_up(weight->inputs, PANEL)};
+                       .blocks = blocks,
+                       .columns = divide_up(weight->inputs, PANEL)};
     const Dtype dtypes[] = {kind == MXFP8 ? F8E4M3 : U8,
                             kind == AFFINE  ? weight->dtype
                             : kind == MXFP8 ? F32

@@ -1,8 +1,8 @@
 /* The recipe for a quantized weight in the layout of abi/panel.h. */
 #pragma once
 
-#include "weights/family.h"
 #include "abi/panel.h"
+#include "weights/family.h"
 
 enum { PACKED_PARTS = 3 }; /* CODES, SCALES and ZERO_POINTS */
 

@@ -23,7 +23,10 @@ static bool read_terms(const Tensor *tensor, const Box *box, char *out, Error *e
 {
     const Tensor *weight = tensor->context;
     int64_t width = MAX(MIN(box->extent[2], weight->dims[1] - box->start[2]), 0);
-    Box part = {2, sizeof(float), {box->start[1], box->start[2]}, {box->extent[1], width}};
+    Box part = {.rank = 2,
+                .item = sizeof(float),
+                .start = {box->start[1], box->start[2]},
+                .extent = {box->extent[1], width}};
     float *in = reallocate(NULL, box_make_dense(&part) + 1, 1);
     bool ok = !width || tensor_read(weight, &part, in, err);
     for (int64_t term = 0; ok && term < box->extent[0]; term++) {

@@ -68,7 +68,7 @@ static const char *count_operators(Arena *arena, const Line *first, const Line *
     for (int wants_product = 1; wants_product >= 0; wants_product--) {
         EACH (each, counts) {
             Op op = op_named("", each->op) ? op_named("", each->op) : op_named(MS_DOMAIN, each->op);
-            bool is_product = op_is(op, MULTIPLIES | ATTENDS | NORMALIZES | REDUCES) ||
+            bool is_product = op_is(op, IS_MATMUL | IS_ATTENTION | NORMALIZES | REDUCES) ||
                               op == OP_Softmax || op == OP_Cos;
             if (is_product == wants_product && words.count < OPERATORS_NAMED)
                 PUSH(arena, &words,
@@ -131,7 +131,7 @@ void print_diff(Buffer *out, const Diff *diff, bool in_colour)
 {
     if (diff_is_empty(diff))
         return;
-    Printer printer = {out, in_colour};
+    Printer printer = {.out = out, .in_colour = in_colour};
     print_line(&printer, "--- %s", diff->sides[BEFORE].path);
     print_line(&printer, "+++ %s", diff->sides[AFTER].path);
     if (diff->sides[BEFORE].interface.count || diff->sides[AFTER].interface.count)

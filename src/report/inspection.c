@@ -32,7 +32,7 @@ static void print_layers(Buffer *out, Arena *arena, const Outline *outline)
         const char *text;
         VEC(int) layers;
     } Kind;
-    Map by_text = {arena};
+    Map by_text = {.arena = arena};
     VEC(Kind *) kinds = {0};
     EACH (layer, outline->layers) {
         const char *text = describe_layer(arena, layer);

@@ -1,9 +1,9 @@
 /* What a model is, for people and for programs. */
 #pragma once
 
+#include "report/phrases.h"
 #include "survey/inventory.h"
 #include "survey/outline.h"
-#include "report/phrases.h"
 #include "target/table.h"
 
 typedef struct Runnable {

@@ -1,8 +1,8 @@
 #include "report/record.h"
 
+#include "quant/quantize.h"
 #include "report/changes.h"
 #include "report/findings.h"
-#include "quant/quantize.h"
 
 static void add_refusals(cJSON *parent, const char *key, Refusals refusals)
 {

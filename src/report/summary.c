@@ -2,8 +2,8 @@
 
 #include "base/map.h"
 #include "base/text.h"
-#include "report/phrases.h"
 #include "quant/quantize.h"
+#include "report/phrases.h"
 
 static const char how_to_register[] =
     "\nThe result loads only with librewrite_ops.so. A build has it in build/kernels, and after "
@@ -114,7 +114,7 @@ static const char *without_names(Arena *arena, const char *reason)
 static void print_groups(Buffer *out, Arena *arena, const char *pass, const char *verb,
                          Refusals refusals)
 {
-    Map by_reason = {arena};
+    Map by_reason = {.arena = arena};
     VEC(Group *) groups = {0};
     EACH (refusal, refusals) {
         /* Each notice names something of its own. */
@@ -122,7 +122,8 @@ static void print_groups(Buffer *out, Arena *arena, const char *pass, const char
             map_name_slot(&by_reason, refusal->is_notice ? refusal->reason
                                                          : without_names(arena, refusal->reason));
         if (!*slot)
-            PUSH(arena, &groups, *slot = arena_copy(arena, &(Group){refusal}, 1, sizeof(Group)));
+            PUSH(arena, &groups,
+                 *slot = arena_copy(arena, &(Group){.first = refusal}, 1, sizeof(Group)));
         Group *group = *slot;
         group->count++;
         if (refusal->layer != NO_LAYER)

@@ -44,7 +44,7 @@ Runtime *runtime_open(const char *path, int threads, Error *err)
         return NULL;
     }
     Runtime *runtime = reallocate(NULL, 1, sizeof *runtime);
-    *runtime = (Runtime){ort_bind(slots), get_entry()};
+    *runtime = (Runtime){.ort = ort_bind(slots), .entry = get_entry()};
     if (CALL(CreateEnv, LOG_FATAL, "rewrite", &runtime->env) &&
         CALL(DisableTelemetryEvents, runtime->env) &&
         CALL(CreateSessionOptions, &runtime->options) &&
@@ -126,7 +126,7 @@ bool runtime_run(Runtime *runtime, Strings input_names, const Blob *inputs, Stri
     bool ok = CALL(Run, runtime->session, NULL, input_names.at, in, input_names.count,
                    output_names.at, output_names.count, out);
     for (size_t i = 0; i < output_names.count; i++) {
-        outputs[i] = (Blob){out[i]};
+        outputs[i] = (Blob){.handle = out[i]};
         ok = ok && describe(runtime, &outputs[i], err);
     }
     arena_free(&arena);
@@ -165,5 +165,6 @@ double blob_get(const Blob *blob, int64_t index)
 void blob_set(Blob *blob, int64_t index, double number)
 {
     number_store(blob->dtype, blob->data, (size_t)index,
-                 dtype_is_float(blob->dtype) ? (Number){.f = number} : (Number){(int64_t)number});
+                 dtype_is_float(blob->dtype) ? (Number){.f = number}
+                                             : (Number){.i = (int64_t)number});
 }

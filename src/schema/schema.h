@@ -3,9 +3,9 @@
  * are arrays, since pointers would have to be relocated at every start. */
 #pragma once
 
-#include "schema/release.h"
 #include "abi/domain.h"
 #include "abi/dtype.h"
+#include "schema/release.h"
 
 #define MS_DOMAIN "com.microsoft"
 

@@ -191,7 +191,7 @@ bool scalar_of(const Value *value, double *scalar)
     const Tensor *tensor = constant_of(value);
     Number bytes;
     if (!tensor || !dtype_is_number(tensor->dtype) || tensor_count(tensor) != 1 ||
-        !tensor_load(tensor, &bytes, &(Error){""}))
+        !tensor_load(tensor, &bytes, &(Error){.message = ""}))
         return false;
     Number number = number_load(tensor->dtype, &bytes, 0);
     *scalar = dtype_is_float(tensor->dtype) ? number.f : (double)number.i;

@@ -68,7 +68,7 @@ static Type body_result(const Node *node, int result)
 
 Type body_input_type(const Node *owner, int index)
 {
-    Call call = {owner};
+    Call call = {.node = owner};
     if (equals(owner->type, "Loop"))
         return index < 2 ? (Type){.dtype = index == 0 ? I64 : BOOL}
                          : element_type_of(operand(call, index));

@@ -61,7 +61,7 @@ static Dim concatenated(const Node *node, int i)
 static Dim result_element(const Node *node, Dtype dtype, int i)
 {
     const Type *x = &input(node, 0)->type;
-    Call call = {node};
+    Call call = {.node = node};
     switch (node->op) {
     case OP_Shape: {
         int first, count;
@@ -110,7 +110,7 @@ bool result_elements(const Node *node, Dtype dtype, int count, Dim *elements)
     for (int i = 0; i < count; i++) {
         Dim dim = result_element(node, dtype, i);
         if (dim_is_number(dim))
-            dim = dim_of(number_fit(dtype, (Number){dim.constant}).i);
+            dim = dim_of(number_fit(dtype, (Number){.i = dim.constant}).i);
         else if (dtype == BOOL)
             dim = dim_unknown();
         elements[i] = dim;

@@ -1,11 +1,11 @@
 #include "shapes/infer.h"
 
-#include "shapes/element_types.h"
-#include "shapes/elements.h"
-#include "shapes/rules.h"
 #include "ir/classify.h"
 #include "ir/inline.h"
 #include "ir/key.h"
+#include "shapes/element_types.h"
+#include "shapes/elements.h"
+#include "shapes/rules.h"
 
 /* No tensor has a longer axis. One that claims to counts as unknown, so that passes can compute
  * with sizes and not overflow. */
@@ -13,7 +13,9 @@
 
 Dim new_symbol(Model *model, Role role, Value *input, int axis)
 {
-    return dim_symbol(&model->arena, (Symbol){model->symbol_count++, role, input, axis});
+    return dim_symbol(
+        &model->arena,
+        (Symbol){.id = model->symbol_count++, .role = role, .input = input, .axis = axis});
 }
 
 /* A runtime refuses a declaration of the wrong element type, so that much can be trusted. */
@@ -38,7 +40,8 @@ static void set_shape(Value *value, Shape shape)
     }
     Type old = value->type;
     bool unchanged = old.rank == shape.rank && dims_equal(old.dims, shape.dims, shape.rank);
-    value->type = (Type){shape.dtype, shape.rank, old.dims, .item_dtype = shape.item_dtype};
+    value->type = (Type){
+        .dtype = shape.dtype, .rank = shape.rank, .dims = old.dims, .item_dtype = shape.item_dtype};
     if (!unchanged && shape.rank > 0)
         value->type.dims = arena_copy(&model->arena, shape.dims, (size_t)shape.rank, sizeof(Dim));
 }
@@ -56,14 +59,15 @@ static int trackable_count(const Type *type)
 void infer_constant(Value *value)
 {
     const Tensor *tensor = value->tensor;
-    Shape shape = {tensor->dtype, tensor->rank <= MAX_RANK ? tensor->rank : UNKNOWN_RANK};
+    Shape shape = {.dtype = tensor->dtype,
+                   .rank = tensor->rank <= MAX_RANK ? tensor->rank : UNKNOWN_RANK};
     for (int i = 0; i < shape.rank; i++)
         shape.dims[i] = dim_of(tensor->dims[i]);
     set_shape(value, shape);
 
     int count = trackable_count(&value->type);
     Number bytes[MAX_TRACKED];
-    if (count < 0 || !tensor_load(tensor, bytes, &(Error){""}))
+    if (count < 0 || !tensor_load(tensor, bytes, &(Error){.message = ""}))
         return;
     Dim *elements = NEW(&value->graph->model->arena, Dim, (size_t)count);
     for (int i = 0; i < count; i++)
@@ -71,15 +75,16 @@ void infer_constant(Value *value)
     value->type.elements = elements;
 }
 
-static void infer_graph(Graph *graph, bool hopeful, int depth);
+static void infer_graph(Graph *graph, bool optimistic, int depth);
 
 static void set_element_type(Value *value, Type type)
 {
-    set_shape(value, (Shape){type.dtype, UNKNOWN_RANK, .item_dtype = type.item_dtype});
+    set_shape(value,
+              (Shape){.dtype = type.dtype, .rank = UNKNOWN_RANK, .item_dtype = type.item_dtype});
 }
 
 /* What a loop carries may change its shape from one round to the next, so only types enter. */
-static void infer_subgraphs(Node *node, bool hopeful, int depth)
+static void infer_subgraphs(Node *node, bool optimistic, int depth)
 {
     EACH (attr, node->attrs) {
         for (size_t i = 0; holds_graphs(attr) && i < attr->count; i++) {
@@ -91,7 +96,7 @@ static void infer_subgraphs(Node *node, bool hopeful, int depth)
                                                              ? type
                                                              : body_input_type(node, index));
             }
-            infer_graph(body, hopeful, depth);
+            infer_graph(body, optimistic, depth);
         }
     }
 }
@@ -123,10 +128,10 @@ static const Graph *typed_body(const Node *call, int depth)
 }
 
 /* `depth` counts the calls of functions that lead here. */
-static void infer_results(Node *node, bool hopeful, int depth)
+static void infer_results(Node *node, bool optimistic, int depth)
 {
     refresh_schema(node);
-    infer_subgraphs(node, hopeful, depth);
+    infer_subgraphs(node, optimistic, depth);
     const Graph *body = typed_body(node, depth);
     for (int i = 0; i < node->output_count; i++) {
         Value *value = output(node, i);
@@ -137,7 +142,7 @@ static void infer_results(Node *node, bool hopeful, int depth)
         else if (value && returned)
             set_element_type(value, returned->type);
         else if (value)
-            set_shape(value, result_shape((Call){node}, i, hopeful));
+            set_shape(value, result_shape((Call){.node = node}, i, optimistic));
     }
     Value *first = output(node, 0);
     int count = first && !first->tensor ? trackable_count(&first->type) : -1;
@@ -147,25 +152,26 @@ static void infer_results(Node *node, bool hopeful, int depth)
             arena_copy(&node->graph->model->arena, elements, (size_t)count, sizeof(Dim));
 }
 
-void infer_node(Node *node, bool hopeful)
+void infer_node(Node *node, bool optimistic)
 {
-    infer_results(node, hopeful, 0);
+    infer_results(node, optimistic, 0);
 }
 
-static void infer_graph(Graph *graph, bool hopeful, int depth)
+static void infer_graph(Graph *graph, bool optimistic, int depth)
 {
     EACH (value, graph->initializers)
         if (!(*value)->as_input && !(*value)->type.dtype)
             infer_constant(*value);
     EACH_NODE (node, graph)
-        infer_results(node, hopeful, depth);
+        infer_results(node, optimistic, depth);
 }
 
 void type_inputs(Model *model)
 {
     EACH (value, model->graph->inputs) {
         const Declaration *declared = (*value)->as_input;
-        Shape shape = {declared->dtype, declared->rank <= MAX_RANK ? declared->rank : UNKNOWN_RANK,
+        Shape shape = {.dtype = declared->dtype,
+                       .rank = declared->rank <= MAX_RANK ? declared->rank : UNKNOWN_RANK,
                        .item_dtype = declared->item_dtype};
         for (int i = 0; i < shape.rank; i++)
             shape.dims[i] = declared->dims[i].size >= 0 ? dim_of(declared->dims[i].size)
@@ -182,9 +188,9 @@ void set_input_dim(Value *input, int axis, Dim dim)
     input->type.dims = dims;
 }
 
-void infer_model(Model *model, bool hopeful)
+void infer_model(Model *model, bool optimistic)
 {
-    infer_graph(model->graph, hopeful, 0);
+    infer_graph(model->graph, optimistic, 0);
 }
 
 bool has_shape(const Value *value, int rank, const Dim *dims)

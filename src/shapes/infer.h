@@ -12,9 +12,9 @@ void type_inputs(Model *model);
 void set_input_dim(Value *input, int axis, Dim dim);
 Dim new_symbol(Model *model, Role role, Value *input, int axis);
 
-/* Types all other values. For `hopeful`, see shapes/rules.h. */
-void infer_model(Model *model, bool hopeful);
-void infer_node(Node *node, bool hopeful);
+/* Types all other values. For `optimistic`, see shapes/rules.h. */
+void infer_model(Model *model, bool optimistic);
+void infer_node(Node *node, bool optimistic);
 void infer_constant(Value *value);
 
 static inline Dim last_dim(const Value *value)

@@ -17,7 +17,7 @@ static Shape shape_like(const Type *type)
 
 static Shape vector(Dim length)
 {
-    return (Shape){.rank = 1, {length}};
+    return (Shape){.rank = 1, .dims = {length}};
 }
 
 static void append(Shape *shape, const Dim *dims, int count)
@@ -40,18 +40,18 @@ static Shape spelt_by(const Type *sizes)
     return shape;
 }
 
-static Dim broadcast_dims(Dim a, Dim b, bool hopeful)
+static Dim broadcast_dims(Dim a, Dim b, bool optimistic)
 {
     if (dim_is(a, 1) || dim_is(b, 1) || dim_equal(a, b))
         return dim_is(a, 1) ? b : a;
     if (dim_is_number(a) != dim_is_number(b))
         return dim_is_number(a) ? a : b;
-    if (hopeful && dim_comes_from_inputs(a) != dim_comes_from_inputs(b))
+    if (optimistic && dim_comes_from_inputs(a) != dim_comes_from_inputs(b))
         return dim_comes_from_inputs(a) ? a : b;
     return dim_unknown();
 }
 
-static Shape broadcast(Shape a, Shape b, bool hopeful)
+static Shape broadcast(Shape a, Shape b, bool optimistic)
 {
     if (a.rank == UNKNOWN_RANK || b.rank == UNKNOWN_RANK)
         return unknown_shape();
@@ -59,15 +59,15 @@ static Shape broadcast(Shape a, Shape b, bool hopeful)
     for (int i = 1; i <= shape.rank; i++)
         shape.dims[shape.rank - i] =
             broadcast_dims(i <= a.rank ? a.dims[a.rank - i] : dim_of(1),
-                           i <= b.rank ? b.dims[b.rank - i] : dim_of(1), hopeful);
+                           i <= b.rank ? b.dims[b.rank - i] : dim_of(1), optimistic);
     return shape;
 }
 
-static Shape elementwise(Call call, Shape x, bool hopeful)
+static Shape elementwise(Call call, Shape x, bool optimistic)
 {
     Op op = call.node->op;
     for (int i = 1; op_is(op, BROADCASTS) && i < call.node->input_count; i++)
-        x = broadcast(x, shape_like(operand(call, i)), hopeful);
+        x = broadcast(x, shape_like(operand(call, i)), optimistic);
     return x;
 }
 
@@ -96,10 +96,11 @@ static Shape flatten(Call call, Shape x)
 {
     int64_t axis = attr_int(call.node, "axis", 1);
     if (x.rank == UNKNOWN_RANK || (axis != x.rank && !wrap_axis(&axis, x.rank)))
-        return (Shape){.rank = 2, {dim_unknown(), dim_unknown()}};
+        return (Shape){.rank = 2, .dims = {dim_unknown(), dim_unknown()}};
     int first = (int)axis;
-    return (Shape){.rank = 2,
-                   {dims_product(x.dims, first), dims_product(x.dims + first, x.rank - first)}};
+    return (Shape){
+        .rank = 2,
+        .dims = {dims_product(x.dims, first), dims_product(x.dims + first, x.rank - first)}};
 }
 
 static Shape without_axes(Shape x, unsigned axes, bool keep_as_ones)
@@ -247,7 +248,7 @@ static Shape range(Call call)
     return vector(dim_at_most(dim_of(0), count) ? count : dim_unknown());
 }
 
-static Shape turned_if(Shape x, const Node *node, const char *attr)
+static Shape transposed_if(Shape x, const Node *node, const char *attr)
 {
     Shape shape = x;
     if (x.rank >= 2 && attr_int(node, attr, 0)) {
@@ -257,18 +258,18 @@ static Shape turned_if(Shape x, const Node *node, const char *attr)
     return shape;
 }
 
-static Shape matmul(Call call, Shape x, bool hopeful)
+static Shape matmul(Call call, Shape x, bool optimistic)
 {
     const Node *node = call.node;
-    Shape a = turned_if(x, node, "transA");
-    Shape b = turned_if(shape_like(operand(call, 1)), node, "transB");
+    Shape a = transposed_if(x, node, "transA");
+    Shape b = transposed_if(shape_like(operand(call, 1)), node, "transB");
     if (a.rank < 1 || b.rank < 1 || attr_int(node, "transBatchA", 0) ||
         attr_int(node, "transBatchB", 0))
         return unknown_shape();
     Shape batch_a = a, batch_b = b;
     batch_a.rank = MAX(a.rank - 2, 0);
     batch_b.rank = MAX(b.rank - 2, 0);
-    Shape shape = broadcast(batch_a, batch_b, hopeful);
+    Shape shape = broadcast(batch_a, batch_b, optimistic);
     if (a.rank > 1)
         append(&shape, &a.dims[a.rank - 2], 1);
     if (b.rank > 1)
@@ -332,12 +333,12 @@ static Shape measure(Call call, Shape x)
     return vector(x.rank == UNKNOWN_RANK ? dim_unknown() : dim_of(count));
 }
 
-static Shape first_result(Call call, Shape x, bool hopeful)
+static Shape first_result(Call call, Shape x, bool optimistic)
 {
     const Node *node = call.node;
     unsigned axes;
     if (op_is(node->op, MAPS | BROADCASTS))
-        return elementwise(call, x, hopeful);
+        return elementwise(call, x, optimistic);
     if (op_is(node->op, REDUCES))
         return reduced_axes(call, &axes) ? without_axes(x, axes, attr_int(node, "keepdims", 1))
                                          : unknown_shape();
@@ -349,7 +350,7 @@ static Shape first_result(Call call, Shape x, bool hopeful)
     case OP_Transpose: return transposed(call, x);
     case OP_Slice: return slice(call, x);
     case OP_Concat: return concat(call, x);
-    case OP_Expand: return broadcast(x, spelt_by(operand(call, 1)), hopeful);
+    case OP_Expand: return broadcast(x, spelt_by(operand(call, 1)), optimistic);
     case OP_Tile: return tile(call, x);
     case OP_Pad: return pad(call, x);
     case OP_Gather: return gather(x, operand(call, 1), axis_of(call, 0));
@@ -360,7 +361,7 @@ static Shape first_result(Call call, Shape x, bool hopeful)
     case OP_MatMul:
     case OP_MatMulInteger:
     case OP_FusedMatMul:
-    case OP_Gemm: return matmul(call, x, hopeful);
+    case OP_Gemm: return matmul(call, x, optimistic);
     case OP_MatMulNBits:
     case OP_QuantizedMatMul:
     case OP_RouterMatMul: return with_last(x, dim_of(attr_int(node, "N", -1)));
@@ -369,7 +370,8 @@ static Shape first_result(Call call, Shape x, bool hopeful)
         return with_last(x,
                          operand(call, 1)->rank == 2 ? operand(call, 1)->dims[0] : dim_unknown());
     case OP_NonZero:
-        return (Shape){.rank = 2, {x.rank > 0 ? dim_of(x.rank) : dim_unknown(), dim_unknown()}};
+        return (Shape){.rank = 2,
+                       .dims = {x.rank > 0 ? dim_of(x.rank) : dim_unknown(), dim_unknown()}};
     case OP_GatherElements: return shape_like(operand(call, 1));
     case OP_GatherBlockQuantized: {
         bool is_plain = x.rank == 2 && attr_int(node, "gather_axis", 0) == 0;
@@ -410,7 +412,7 @@ static Shape first_result(Call call, Shape x, bool hopeful)
     }
 }
 
-static Shape any_result(Call call, int result, bool hopeful)
+static Shape any_result(Call call, int result, bool optimistic)
 {
     if (!op_inputs(call.node->op))
         return unknown_shape();
@@ -424,13 +426,13 @@ static Shape any_result(Call call, int result, bool hopeful)
     case OP_SkipLayerNormalization:
     case OP_SkipSimplifiedLayerNormalization:
         return result == 0 || result == SKIP_NORM_SUM ? x : unknown_shape();
-    default: return result ? unknown_shape() : first_result(call, x, hopeful);
+    default: return result ? unknown_shape() : first_result(call, x, optimistic);
     }
 }
 
-Shape result_shape(Call call, int result, bool hopeful)
+Shape result_shape(Call call, int result, bool optimistic)
 {
-    Shape shape = any_result(call, result, hopeful);
+    Shape shape = any_result(call, result, optimistic);
     for (int i = 0; i < shape.rank; i++)
         if (dim_is_number(shape.dims[i]) && shape.dims[i].constant < 0)
             shape.dims[i] = dim_unknown();

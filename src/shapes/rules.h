@@ -12,6 +12,6 @@ typedef struct Shape {
     Dtype item_dtype;
 } Shape;
 
-/* When two different symbolic sizes are broadcast together, either might be 1. A `hopeful` rule
+/* When two different symbolic sizes are broadcast together, either might be 1. A `optimistic` rule
  * takes the one that comes from the graph's inputs; the caller must check that on real sizes. */
-Shape result_shape(Call call, int result, bool hopeful);
+Shape result_shape(Call call, int result, bool optimistic);

@@ -11,30 +11,30 @@ const char *weight_role_name(WeightRole role)
 }
 
 /* Gives `role` to the nearest products upstream of a value. */
-static void mark_products(const Flow *flow, const Value *value, WeightRole role, WeightRole *roles,
-                          int length)
+static void mark_matmuls(const Flow *flow, const Value *value, WeightRole role, WeightRole *roles,
+                         int length)
 {
     const Node *node = value ? value->producer : NULL;
     if (!node || roles[node->id] != OTHER_WEIGHT || length == LONGEST_PATH ||
-        !(sources_of(flow, value) & FROM_PRODUCT))
+        !(sources_of(flow, value) & FROM_MATMUL))
         return;
     roles[node->id] = role;
-    for (int i = 0; !op_is(node->op, MULTIPLIES | ATTENDS) && i < node->input_count; i++)
-        mark_products(flow, input(node, i), role, roles, length + 1);
+    for (int i = 0; !op_is(node->op, IS_MATMUL | IS_ATTENTION) && i < node->input_count; i++)
+        mark_matmuls(flow, input(node, i), role, roles, length + 1);
 }
 
-static void mark_next_product(const Value *value, WeightRole *roles)
+static void mark_next_matmul(const Value *value, WeightRole *roles)
 {
     const Node *node = sole_reader(value);
     for (int length = 0;
-         node && !op_is(node->op, MULTIPLIES) && output(node, 0) && length < LONGEST_PATH; length++)
+         node && !op_is(node->op, IS_MATMUL) && output(node, 0) && length < LONGEST_PATH; length++)
         node = sole_reader(output(node, 0));
     if (node)
         roles[node->id] = ATTENTION;
 }
 
 /* The roles of the products' weights, by node id. */
-static WeightRole *product_roles(const Model *model, const Decoder *decoder, Arena *arena)
+static WeightRole *matmul_roles(const Model *model, const Decoder *decoder, Arena *arena)
 {
     WeightRole *roles = NEW(arena, WeightRole, model->nodes.count);
     for (size_t id = 0; id < model->nodes.count; id++)
@@ -42,13 +42,13 @@ static WeightRole *product_roles(const Model *model, const Decoder *decoder, Are
     EACH (attention, decoder->attentions) {
         const Value *operands[] = {attention->query, attention->key, attention->value};
         for (size_t i = 0; i < COUNT(operands); i++)
-            mark_products(&decoder->flow, operands[i], ATTENTION, roles, 0);
-        if (attention->mix)
-            mark_next_product(output(attention->mix, 0), roles);
+            mark_matmuls(&decoder->flow, operands[i], ATTENTION, roles, 0);
+        if (attention->result_node)
+            mark_next_matmul(output(attention->result_node, 0), roles);
     }
     /* A head's product is the last node with a weight; a norm after it would make it a layer's. */
     const Node *last = model->graph->last;
-    while (last && !op_is(last->op, MULTIPLIES | NORMALIZES | REDUCES))
+    while (last && !op_is(last->op, IS_MATMUL | NORMALIZES | REDUCES))
         last = last->previous;
     if (last && roles[last->id] == OTHER_WEIGHT)
         roles[last->id] = HEAD;
@@ -74,9 +74,9 @@ static unsigned roles_of(const Decoder *decoder, const WeightRole *products, con
                                sources_of(&decoder->flow, output(node, 0)) &
                                    sources_of(&decoder->flow, decoder->positions)))
             roles |= dtype_is_float(weight->type.dtype) ? 1 << ROTARY_TABLE : 0;
-        else if (is_lookup && !(sources_of(&decoder->flow, output(node, 0)) & FROM_PRODUCT))
+        else if (is_lookup && !(sources_of(&decoder->flow, output(node, 0)) & FROM_MATMUL))
             roles |= 1 << EMBEDDING;
-        else if (is_lookup || op_is(node->op, MULTIPLIES) || node->op == OP_MoE ||
+        else if (is_lookup || op_is(node->op, IS_MATMUL) || node->op == OP_MoE ||
                  node->op == OP_QMoE)
             roles |= 1U << (products[node->id] == OTHER_WEIGHT && decoder->attentions.count
                                 ? FEED_FORWARD
@@ -104,7 +104,7 @@ Inventory take_inventory(const Model *model, Arena *arena)
 {
     Inventory inventory = {0};
     Decoder decoder = find_decoder(model, arena);
-    const WeightRole *products = product_roles(model, &decoder, arena);
+    const WeightRole *products = matmul_roles(model, &decoder, arena);
     EACH_GRAPH (graph, model) {
         EACH (value, graph->initializers)
             add_weight(&inventory, &decoder, products, *value, arena);

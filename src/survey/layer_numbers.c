@@ -21,7 +21,7 @@ static int sole_destination(const Node *node, const int *leads_to)
     for (int i = 0; i < node->output_count; i++) {
         for (const Use *use = output(node, i) ? output(node, i)->uses : NULL; use;
              use = use->next) {
-            if (!use->node || op_is(use->node->op, MEASURES))
+            if (!use->node || op_is(use->node->op, READS_SHAPE_ONLY))
                 continue;
             int own = use->node->graph == node->graph ? leads_to[use->node->id] : NONE;
             destination = destination == UNREAD || destination == own ? own : NONE;
@@ -37,13 +37,13 @@ int *number_layers(const Model *model, Attentions attentions, Arena *arena)
     for (uint32_t id = 0; id < model->nodes.count; id++)
         layers[id] = leads_to[id] = NONE;
     EACH (attention, attentions)
-        leads_to[(attention->mix ? attention->mix : attention->node)->id] =
+        leads_to[(attention->result_node ? attention->result_node : attention->node)->id] =
             (int)(attention - attentions.at);
 
     EACH_GRAPH (graph, model) {
         EACH_NODE (node, graph) {
-            Latest latest = {layers, leads_to[node->id]};
-            if (!op_is(node->op, MEASURES))
+            Latest latest = {.layers = layers, .layer = leads_to[node->id]};
+            if (!op_is(node->op, READS_SHAPE_ONLY))
                 each_dependency(node, take_latest, &latest);
             layers[node->id] = latest.layer;
         }

@@ -1,8 +1,8 @@
 #include "survey/outline.h"
 
-#include "shapes/call.h"
 #include "attention/layer.h"
 #include "attention/mask.h"
+#include "shapes/call.h"
 #include "shapes/infer.h"
 
 enum { STEPS_TO_PRESENT = 3 };
@@ -15,32 +15,41 @@ static int64_t number_or_unknown(Dim dim)
 static LayerOutline outline_gqa(Outline *outline, const Node *gqa)
 {
     int64_t heads = attr_int(gqa, "num_heads", UNKNOWN_SIZE);
-    const Value *table = input(gqa, GQA_COS);
+    const Value *table = input(gqa, GQA_COS_CACHE);
     outline->has_gqa = true;
-    outline->rotates_in_gqa |= attr_int(gqa, "do_rotary", 0) != 0;
+    outline->has_rope_in_gqa |= attr_int(gqa, "do_rotary", 0) != 0;
     if (table && table->type.rank == 2)
         outline->context = shorter(outline->context, number_or_unknown(table->type.dims[0]));
-    return (LayerOutline){gqa, heads, attr_int(gqa, "kv_num_heads", UNKNOWN_SIZE),
-                          number_or_unknown(dim_div(last_dim(output(gqa, 0)), dim_of(heads))),
-                          MAX(attr_int(gqa, "local_window_size", 0), 0)};
+    return (LayerOutline){.node = gqa,
+                          .heads = heads,
+                          .kv_heads = attr_int(gqa, "kv_num_heads", UNKNOWN_SIZE),
+                          .head_size =
+                              number_or_unknown(dim_div(last_dim(output(gqa, 0)), dim_of(heads))),
+                          .window = MAX(attr_int(gqa, "local_window_size", 0), 0)};
 }
 
 static LayerOutline outline_layer(const Decoder *decoder, MaskChecker *masks,
                                   const Attention *attention, Arena *arena)
 {
-    LayerOutline unknown = {attention->node, UNKNOWN_SIZE, UNKNOWN_SIZE, UNKNOWN_SIZE,
-                            UNKNOWN_SIZE};
+    LayerOutline unknown = {.node = attention->node,
+                            .heads = UNKNOWN_SIZE,
+                            .kv_heads = UNKNOWN_SIZE,
+                            .head_size = UNKNOWN_SIZE,
+                            .window = UNKNOWN_SIZE};
     if (attention->obstacle || !decoder->tokens)
         return unknown;
     Layer layer;
     Error why;
     int64_t window;
     if (find_layer(decoder, attention, arena, &layer, &why))
-        return (LayerOutline){attention->node, layer.query_heads.count, layer.cache_heads.count,
-                              layer.cache_heads.size,
-                              check_mask(masks, attention, layer.query_heads.count, &window, &why)
-                                  ? window
-                                  : UNKNOWN_SIZE};
+        return (LayerOutline){
+            .node = attention->node,
+            .heads = layer.query_heads.count,
+            .kv_heads = layer.cache_heads.count,
+            .head_size = layer.cache_heads.size,
+            .window = check_mask(masks, attention, layer.query_heads.count, &window, &why)
+                          ? window
+                          : UNKNOWN_SIZE};
     const Type *query = &attention->query->type;
     if (query->rank == 4) {
         unknown.heads = number_or_unknown(query->dims[1]);
@@ -56,7 +65,7 @@ static Value *present_of(const Value *past, int steps)
 {
     EACH_USE (use, past) {
         const Node *node = use->node;
-        if (!node || op_is(node->op, MEASURES | MULTIPLIES))
+        if (!node || op_is(node->op, READS_SHAPE_ONLY | IS_MATMUL))
             continue;
         int index = use_index(use);
         int result = node->op == OP_GroupQueryAttention  ? index - GQA_PAST_KEY + 1
@@ -76,16 +85,16 @@ static bool pair_cache(Value *past, CachePair *pair)
 {
     if (past->type.rank != 4)
         return false;
-    *pair = (CachePair){past, present_of(past, STEPS_TO_PRESENT)};
+    *pair = (CachePair){.past = past, .present = present_of(past, STEPS_TO_PRESENT)};
     /* A scatter would take a larger cache too, but there is no use for one. */
     const Node *scatter = made_by(pair->present, OP_ScatterElements);
-    const Type *fresh = scatter ? &input(scatter, 2)->type : &past->type;
+    const Type *appended = scatter ? &input(scatter, 2)->type : &past->type;
     for (int axis = 0; axis < 4; axis++) {
         bool is_of_heads = axis == 1 || axis == 3;
         pair->dims[axis] = is_of_heads ? number_or_unknown(past->type.dims[axis])
                                        : past->as_input->dims[axis].size;
-        if (is_of_heads && pair->dims[axis] < 0 && fresh->rank == 4)
-            pair->dims[axis] = number_or_unknown(fresh->dims[axis]);
+        if (is_of_heads && pair->dims[axis] < 0 && appended->rank == 4)
+            pair->dims[axis] = number_or_unknown(appended->dims[axis]);
     }
     return pair->present && pair->dims[1] > 0 && pair->dims[3] > 0;
 }
@@ -102,9 +111,9 @@ static bool accumulates_mask(const Model *model, const Decoder *decoder, bool fr
 
 Outline outline_model(Model *model, Arena *arena)
 {
-    Outline outline = {find_decoder(model, arena), .context = UNKNOWN_SIZE};
+    Outline outline = {.decoder = find_decoder(model, arena), .context = UNKNOWN_SIZE};
     Decoder *decoder = &outline.decoder;
-    MaskChecker masks = {decoder, {arena}};
+    MaskChecker masks = {.decoder = decoder, .verdicts = {.arena = arena}};
     if (decoder->tokens)
         assume_calling_convention(model, decoder);
     EACH (attention, decoder->attentions)
@@ -140,7 +149,7 @@ Outline outline_model(Model *model, Arena *arena)
         outline.context = shorter(outline.context, pair->dims[2]);
     }
     outline.has_gqa |= is_lowered;
-    outline.rotates_in_gqa |= is_lowered;
+    outline.has_rope_in_gqa |= is_lowered;
     EACH (value, model->graph->inputs)
         if (decoder->tokens && *value != decoder->tokens && (*value)->type.rank == 2)
             outline.context = shorter(outline.context, lookup_limit(&outline, *value));
@@ -154,8 +163,8 @@ int64_t lookup_limit(const Outline *outline, Value *input_value)
         return UNKNOWN_SIZE;
     Arena scratch = {0};
     Value *watched[] = {input_value, outline->decoder.mask};
-    Flow flow =
-        trace_flow_watching(input_value->graph->model, (Values){watched, COUNT(watched)}, &scratch);
+    Flow flow = trace_flow_watching(input_value->graph->model,
+                                    (Values){.at = watched, .count = COUNT(watched)}, &scratch);
     /* The moves make everything depend on the mask a little. */
     Sources own = sources_of(&flow, input_value), mask = sources_of(&flow, outline->decoder.mask);
     int64_t limit = UNKNOWN_SIZE;
@@ -168,7 +177,7 @@ int64_t lookup_limit(const Outline *outline, Value *input_value)
                 table->type.rank != 2)
                 continue;
             Sources sources = sources_of(&flow, rows);
-            int axis = is_lookup ? axis_of((Call){node}, 0) : 0;
+            int axis = is_lookup ? axis_of((Call){.node = node}, 0) : 0;
             if (axis >= 0 && (sources == own || (sources & ~mask) == own))
                 limit = shorter(limit, table->tensor->dims[axis]);
         }

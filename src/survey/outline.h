@@ -24,9 +24,9 @@ typedef struct CachePair {
 typedef struct Outline {
     Decoder decoder;
     VEC(LayerOutline) layers;
-    VEC(CachePair) caches;        /* empty unless every cache has an output and a known head size */
-    int64_t context;              /* the shortest table of positions, or UNKNOWN_SIZE */
-    bool has_gqa, rotates_in_gqa; /* or has what that is lowered to */
+    VEC(CachePair) caches; /* empty unless every cache has an output and a known head size */
+    int64_t context;       /* the shortest table of positions, or UNKNOWN_SIZE */
+    bool has_gqa, has_rope_in_gqa; /* or has what that is lowered to */
     bool takes_positions_from_mask;
     bool moves_padding; /* it has the moves of the gqa pass */
     MaskConvention convention;

@@ -201,7 +201,7 @@ static void add_kernels(Provider *provider)
 
 Table builtin_table(Arena *arena)
 {
-    Table table = {arena};
+    Table table = {.arena = arena};
     for (const Provider *each = providers; each < providers + COUNT(providers); each++) {
         Provider *provider = add_provider(&table, each->name);
         provider->registry = each->registry;

@@ -67,7 +67,7 @@ static const Row rows[] = {
 
 Table legacy_table(Arena *arena)
 {
-    Table table = {arena};
+    Table table = {.arena = arena};
     apply_rows(&table, rows, COUNT(rows), GRANT);
     return table;
 }

@@ -1,7 +1,7 @@
 #include "target/needs.h"
 
-#include "shapes/infer.h"
 #include "base/text.h"
+#include "shapes/infer.h"
 
 enum { WIDEST_USUAL_HEAD = 256, LARGEST_USUAL_BLOCK = 128 };
 enum { USUAL_HEAD_MULTIPLE = 8, LAYER_NORM_OPSET = 17 };
@@ -30,7 +30,7 @@ static bool comes_from_sizes(const Value *value, int *budget)
     const Node *node = value->producer;
     if (!node || has_subgraphs(node) || --*budget < 0)
         return false;
-    for (int i = 0; !op_is(node->op, MEASURES) && i < node->input_count; i++)
+    for (int i = 0; !op_is(node->op, READS_SHAPE_ONLY) && i < node->input_count; i++)
         if (!comes_from_sizes(input(node, i), budget))
             return false;
     return true;
@@ -51,12 +51,12 @@ GqaForm gqa_form(const Node *gqa)
         .rotates = attr_int(gqa, "do_rotary", 0),
         .has_window = attr_int(gqa, "local_window_size", -1) > 0,
         .has_softcap = attr_float(gqa, "softcap", 0) != 0,
-        .has_sinks = input(gqa, GQA_SINK),
+        .has_sinks = input(gqa, GQA_HEAD_SINK),
         .has_norms = input(gqa, GQA_QUERY_NORM),
         .has_fp8_cache = input_dtype(gqa, GQA_PAST_KEY) == F8E4M3,
         .cache_grows = past && !(past->type.rank == 4 && dim_is_number(past->type.dims[2])),
         .shares_cache = keys && keys->type.rank == 3 && dim_is(keys->type.dims[1], 0),
-        .takes_padding = !comes_from_sizes(input(gqa, GQA_LAST_SLOTS), &(int){32}),
+        .takes_padding = !comes_from_sizes(input(gqa, GQA_SEQLENS_K), &(int){32}),
     };
 }
 

@@ -2,9 +2,9 @@
  * by the same forms that an existing node is read into, so making and keeping ask one question. */
 #pragma once
 
+#include "abi/format.h"
 #include "ir/ir.h"
 #include "target/table.h"
-#include "abi/format.h"
 
 typedef struct Needs {
     Dtype dtype;

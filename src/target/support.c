@@ -39,7 +39,7 @@ static bool has_working_body(const Schema *schema, const Binding *binding, int64
     if (!equals(schema->name, "Bernoulli"))
         return schema->has_body;
     const Schema *noise = schema_in_force(schemas_of("", "RandomUniformLike"), opset, release);
-    return has_kernel(CPU_KERNELS, noise, &(Binding){{binding->types[0]}}, release);
+    return has_kernel(CPU_KERNELS, noise, &(Binding){.types = {binding->types[0]}}, release);
 }
 
 static bool fits_schema(Question question, const Schema *schema, Binding *binding, Error *why)

@@ -12,7 +12,7 @@ typedef struct Judge {
 
 static inline Judge judge_for(const Provider *provider, Arena *arena)
 {
-    return (Judge){.provider = provider, .findings = {arena}};
+    return (Judge){.provider = provider, .findings = {.arena = arena}};
 }
 
 typedef struct Verdict {

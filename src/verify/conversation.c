@@ -58,7 +58,7 @@ static bool feed_input(Talk *talk, const Value *input, Blob *blob)
         return seed_input(trial, input, talk->batch, talk->fresh, blob);
     /* Positions may have a leading axis, one for each kind of position. */
     int first = kind == FOR_POSITIONS ? declared->rank - 2 : 0;
-    *blob = (Blob){.dtype = declared->dtype, declared->rank};
+    *blob = (Blob){.dtype = declared->dtype, .rank = declared->rank};
     for (int axis = 0; axis < blob->rank; axis++)
         blob->dims[axis] = declared->dims[axis].size >= 0 ? declared->dims[axis].size : 3;
     blob->dims[first] = talk->batch;
@@ -143,10 +143,10 @@ static bool run_calls(Talk *talk)
     for (size_t i = 0; i < talk->inputs.count; i++) {
         const CachePair *cache = cache_at(talk, talk->inputs.at[i]);
         if (cache)
-            talk->in[i] =
-                (Blob){.dtype = cache->past->as_input->dtype,
-                       4,
-                       {talk->batch, cache->dims[1], MAX(cache->dims[2], 0), cache->dims[3]}};
+            talk->in[i] = (Blob){
+                .dtype = cache->past->as_input->dtype,
+                .rank = 4,
+                .dims = {talk->batch, cache->dims[1], MAX(cache->dims[2], 0), cache->dims[3]}};
         if (cache && !blob_create(talk->trial->runtime, &talk->in[i], talk->trial->err))
             return false;
     }
@@ -160,7 +160,7 @@ static bool run_calls(Talk *talk)
 
 bool converse(Trial *trial, const Conversation *conversation)
 {
-    Talk talk = {trial, conversation, .results = output_names(trial)};
+    Talk talk = {.trial = trial, .conversation = conversation, .results = output_names(trial)};
     talk.batch = trial->calling->batch ? trial->calling->batch : conversation->rows[1] ? 2 : 1;
     talk.names = required_inputs(trial, &talk.inputs);
     talk.in = NEW(trial->arena, Blob, talk.names.count);

@@ -25,9 +25,9 @@ static void add_purposes(Calling *calling, const Model *model, const Outline *ou
         void **slot = map_name_slot(&calling->roles, (*value)->name);
         int64_t limit = lookup_limit(outline, *value);
         if (!*slot)
-            *slot =
-                arena_copy(calling->roles.arena, &(Purpose){kind_of(outline, *value, limit), limit},
-                           1, sizeof(Purpose));
+            *slot = arena_copy(calling->roles.arena,
+                               &(Purpose){.kind = kind_of(outline, *value, limit), .limit = limit},
+                               1, sizeof(Purpose));
         if (*value == outline->decoder.mask)
             ((Purpose *)*slot)->kind = FOR_MASK;
     }
@@ -79,8 +79,8 @@ static Limits limits_of(const Outline outlines[2], const Calling *calling, int64
     }
     const Outline *plain = &outlines[outlines[0].has_gqa], *fused = &outlines[!outlines[0].has_gqa];
     if (fused->has_gqa && !plain->has_gqa &&
-        (window ||
-         (fused->rotates_in_gqa && !plain->decoder.positions && !plain->takes_positions_from_mask)))
+        (window || (fused->has_rope_in_gqa && !plain->decoder.positions &&
+                    !plain->takes_positions_from_mask)))
         limits.mid_row_padding =
             "GroupQueryAttention does not count padding in mid-row towards a window or a position";
     return limits;
@@ -134,13 +134,13 @@ static Scenarios decoder_scenarios(const Outline outlines[2], const Calling *cal
 Scenarios choose_scenarios(const Model *const models[2], const Outline outlines[2],
                            Calling *calling, Arena *arena)
 {
-    *calling = (Calling){{arena}, 0, UNKNOWN_SIZE};
+    *calling = (Calling){.roles = {.arena = arena}, .batch = 0, .context = UNKNOWN_SIZE};
     add_purposes(calling, models[0], &outlines[0]);
     add_purposes(calling, models[1], &outlines[1]);
     if (generates(&outlines[0]) && generates(&outlines[1]))
         return decoder_scenarios(outlines, calling, arena);
     Scenarios scenarios = {0};
-    PUSH(arena, &scenarios, (Scenario){"seeded inputs", .batch = 1, .length = 32});
-    PUSH(arena, &scenarios, (Scenario){"seeded inputs, batch", .batch = 2, .length = 64});
+    PUSH(arena, &scenarios, (Scenario){.name = "seeded inputs", .batch = 1, .length = 32});
+    PUSH(arena, &scenarios, (Scenario){.name = "seeded inputs, batch", .batch = 2, .length = 64});
     return scenarios;
 }

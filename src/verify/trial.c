@@ -56,7 +56,7 @@ bool seed_input(Trial *trial, const Value *input, int64_t batch, int64_t length,
         declared->rank > MAX_RANK)
         return fail(trial->err, "input '%s' is not a tensor of numbers with a declared rank",
                     input->name);
-    *blob = (Blob){.dtype = declared->dtype, declared->rank};
+    *blob = (Blob){.dtype = declared->dtype, .rank = declared->rank};
     for (int axis = 0; axis < blob->rank; axis++)
         blob->dims[axis] = declared->dims[axis].size >= 0 ? declared->dims[axis].size
                            : axis                         ? length
@@ -77,7 +77,10 @@ bool add_reading(Trial *trial, const char *key, const Blob *blob, int64_t first,
     for (int64_t i = 0; i < count; i++)
         numbers[i] = blob_get(blob, first + i);
     PUSH(trial->arena, &trial->readings,
-         (Reading){key, count, !dtype_is_float(blob->dtype), numbers});
+         (Reading){.key = key,
+                   .count = count,
+                   .is_exact = !dtype_is_float(blob->dtype),
+                   .numbers = numbers});
     return true;
 }
 

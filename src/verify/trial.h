@@ -1,8 +1,8 @@
 /* Runs one model through one scenario, and keeps what came out. */
 #pragma once
 
-#include "survey/outline.h"
 #include "runtime/session.h"
+#include "survey/outline.h"
 
 /* A vector that is compared as a whole: one token's logits, or an entire output. */
 typedef struct Reading {

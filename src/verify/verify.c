@@ -93,7 +93,7 @@ static int compare_errors(const void *a, const void *b)
 /* Every reading of the second model needs one of the first. The first may have more tokens. */
 static Finding compare(Readings expected, Readings actual, bool takes_median, Arena *arena)
 {
-    Map by_key = {arena};
+    Map by_key = {.arena = arena};
     EACH (reading, expected)
         *map_name_slot(&by_key, reading->key) = reading;
     Finding finding = {.worst = ""};
@@ -122,9 +122,12 @@ static bool has_numbers(Readings readings)
 
 static bool run_scenario(Verifier *verifier, int side, const Scenario *scenario, Readings *readings)
 {
-    Trial trial = {verifier->runtime,         verifier->subjects[side].model,
-                   &verifier->outlines[side], &verifier->calling,
-                   verifier->arena,           .err = verifier->err};
+    Trial trial = {.runtime = verifier->runtime,
+                   .model = verifier->subjects[side].model,
+                   .outline = &verifier->outlines[side],
+                   .calling = &verifier->calling,
+                   .arena = verifier->arena,
+                   .err = verifier->err};
     bool ok = scenario->conversation.rows[0] ? converse(&trial, &scenario->conversation)
                                              : call_once(&trial, scenario->batch, scenario->length);
     *readings = trial.readings;
@@ -169,7 +172,7 @@ static bool run_model(Verifier *verifier, int side, double tolerance)
 /* The name of an output of the first model that the second lacks, or NULL. */
 static const char *missing_output(const Graph *first, const Graph *second, Arena *arena)
 {
-    Map names = {arena};
+    Map names = {.arena = arena};
     EACH (out, second->outputs)
         *map_name_slot(&names, (*out)->use.value->name) = *out;
     EACH (out, first->outputs)
@@ -203,16 +206,18 @@ static void judge(const Verifier *verifier, Verification *verification)
 bool verify_models(const Subject subjects[2], const VerifyOptions *options, Arena *arena,
                    Verification *verification, Error *err)
 {
-    Verifier verifier = {
-        subjects,
-        {outline_model(subjects[0].model, arena), outline_model(subjects[1].model, arena)},
-        .runtime = runtime_open(options->library, options->threads, err),
-        arena,
-        err};
+    Verifier verifier = {.subjects = subjects,
+                         .outlines = {outline_model(subjects[0].model, arena),
+                                      outline_model(subjects[1].model, arena)},
+                         .runtime = runtime_open(options->library, options->threads, err),
+                         .arena = arena,
+                         .err = err};
     if (!verifier.runtime)
         return false;
-    *verification = (Verification){arena_printf(arena, "%s", runtime_version(verifier.runtime)),
-                                   options->tolerance, "as given"};
+    *verification = (Verification){.runtime_version =
+                                       arena_printf(arena, "%s", runtime_version(verifier.runtime)),
+                                   .tolerance = options->tolerance,
+                                   .tolerance_reason = "as given"};
     if (options->tolerance < 0)
         derive_tolerance(subjects, verification, arena);
     verifier.scenarios = choose_scenarios((const Model *[]){subjects[0].model, subjects[1].model},

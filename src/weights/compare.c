@@ -50,7 +50,8 @@ static bool digest_tile(void *context, const Tile *tile, char *memory, Error *er
 bool tensor_digest(const Tensor *tensor, uint64_t *digest, Error *err)
 {
     *digest = 0;
-    return each_tile((Tensors){&tensor, 1}, digest_tile, digest, &(Workers){.threads = 1}, err);
+    return each_tile((Tensors){.at = &tensor, .count = 1}, digest_tile, digest,
+                     &(Workers){.threads = 1}, err);
 }
 
 typedef struct Comparison {
@@ -107,7 +108,7 @@ bool tensors_equal(const Tensor *a, const Tensor *b, const Workers *workers, boo
     /* The tiles should suit the one that is harder to read. */
     const Tensor *tiled = a->recipe == RECIPE_FILE ? b : a;
     Comparison comparison = {.other = tiled == a ? b : a};
-    *equal = each_tile((Tensors){&tiled, 1}, compare_tile, &comparison,
+    *equal = each_tile((Tensors){.at = &tiled, .count = 1}, compare_tile, &comparison,
                        &(Workers){.threads = workers->threads}, err);
     return *equal || comparison.differs;
 }

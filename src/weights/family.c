@@ -34,8 +34,8 @@ static bool read_member(const Tensor *tensor, const Box *box, char *out, Error *
 {
     char *rows[FAMILY_SIZE];
     bool ok = family_rows(tensor->member.family, box->start[0], box->extent[0], false, rows, err);
-    Stretch stretch = {rows[tensor->member.index],
-                       (uint64_t)box->start[0] * tensor_box(tensor).stride[0]};
+    Stretch stretch = {.bytes = rows[tensor->member.index],
+                       .offset = (uint64_t)box->start[0] * tensor_box(tensor).stride[0]};
     ok = ok && box_each_run(tensor, box, out, copy_run, &stretch, err);
     free(rows[0]);
     return ok;

@@ -27,8 +27,8 @@ static Box plane_of(const Box *box, int a, int b, int64_t index, char **memory)
 }
 
 /* Reads a plane of `of` whose axis `rows` is contiguous in memory, and whose last axis is not. */
-static bool read_turned_plane(const Tensor *of, const Box *plane, int rows, char *out,
-                              char *scratch, Error *err)
+static bool read_transposed_plane(const Tensor *of, const Box *plane, int rows, char *out,
+                                  char *scratch, Error *err)
 {
     int last = plane->rank - 1;
     int64_t width = PANEL_BYTES / PANEL_ROWS / (int64_t)plane->item;
@@ -69,7 +69,7 @@ static bool read_transpose(const Tensor *tensor, const Box *box, char *out, Erro
     for (int64_t i = 0; ok && i < planes; i++) {
         char *at = out;
         Box plane = plane_of(&from, rows, last, i, &at);
-        ok = read_turned_plane(tensor->transpose.of, &plane, rows, at, scratch, err);
+        ok = read_transposed_plane(tensor->transpose.of, &plane, rows, at, scratch, err);
     }
     free(scratch);
     return ok;
@@ -105,7 +105,7 @@ const Tensor *tensor_transpose(Arena *arena, const Tensor *tensor, const int64_t
     return result;
 }
 
-const Tensor *tensor_turn(Arena *arena, const Tensor *tensor)
+const Tensor *tensor_matrix_transpose(Arena *arena, const Tensor *tensor)
 {
     int64_t perm[MAX_RANK] = {0, 1, 2, 3, 4, 5, 6, 7};
     perm[tensor->rank - 2]++;

@@ -6,7 +6,7 @@
 
 const Tensor *tensor_transpose(Arena *arena, const Tensor *tensor, const int64_t *perm);
 /* The transpose of the last two axes. */
-const Tensor *tensor_turn(Arena *arena, const Tensor *tensor);
+const Tensor *tensor_matrix_transpose(Arena *arena, const Tensor *tensor);
 
 /* NULL unless the parts agree in type and in all other axes. */
 const Tensor *tensor_concat(Arena *arena, Tensors parts, int axis);

@@ -71,9 +71,9 @@ static bool write_family(const Job *job, const Tile *tile, const uint64_t *offse
     bool ok = family_rows(family, tile->box.start[0], tile->box.extent[0], true, rows, err);
     for (int i = 0; ok && i < family->count; i++) {
         size_t row = tensor_box(family->members[i]).stride[0];
-        ok = offsets[i] == NOT_PLACED ||
-             write_run(&(Destination){job, offsets[i]}, (uint64_t)tile->box.start[0] * row, rows[i],
-                       (size_t)tile->box.extent[0] * row, err);
+        ok = offsets[i] == NOT_PLACED || write_run(&(Destination){.job = job, .offset = offsets[i]},
+                                                   (uint64_t)tile->box.start[0] * row, rows[i],
+                                                   (size_t)tile->box.extent[0] * row, err);
     }
     free(rows[0]);
     return ok;
@@ -83,7 +83,7 @@ static bool write_tile(void *context, const Tile *tile, char *memory, Error *err
 {
     const Job *job = context;
     const Tensor *tensor = tile->tensor;
-    Destination to = {job, job->offsets.at[tile->index]};
+    Destination to = {.job = job, .offset = job->offsets.at[tile->index]};
     const uint64_t *offsets =
         tensor->recipe == RECIPE_MEMBER
             ? map_get(&job->families, &tensor->member.family, sizeof(const Family *))
@@ -106,7 +106,7 @@ static bool write_tile(void *context, const Tile *tile, char *memory, Error *err
 bool store_tensors(int fd, const char *path, Placements placements, const Workers *workers,
                    Error *err)
 {
-    Job job = {.fd = fd, .path = path, .families = {&job.arena}};
+    Job job = {.fd = fd, .path = path, .families = {.arena = &job.arena}};
     EACH (placement, placements)
         add_tensor(&job, placement->tensor, placement->offset);
     bool ok = each_tile(job.tensors, write_tile, &job, workers, err);

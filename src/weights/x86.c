@@ -59,7 +59,7 @@ AVX2 INLINE Spread spread_of(const float *x, size_t count)
     FOLD(_mm256_min_ps, low);
     FOLD(_mm256_max_ps, high);
     FOLD(_mm256_add_ps, squares);
-    return (Spread){low, high, squares};
+    return (Spread){.low = low, .high = high, .squares = squares};
 }
 
 /* A block's grids, one in each lane, so that the search sums nothing across lanes. */

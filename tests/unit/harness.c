@@ -1,9 +1,9 @@
 #include "harness.h"
 
-#include "os/path.h"
 #include "base/text.h"
-#include "ir/print.h"
 #include "io/read.h"
+#include "ir/print.h"
+#include "os/path.h"
 #include "text.h"
 
 #include <stdio.h>

@@ -2,7 +2,7 @@
 
 static Dim symbol(Arena *arena, Role role)
 {
-    return dim_symbol(arena, (Symbol){role, role});
+    return dim_symbol(arena, (Symbol){.id = role, .role = role});
 }
 
 static void polynomials_have_one_form(void **state)
@@ -54,7 +54,7 @@ static void what_does_not_fit_is_unknown(void **state)
         power = dim_mul(power, a);
     assert_true(dim_is_unknown(power));
     for (uint32_t i = 0; i < MAX_TERMS; i++)
-        sum = dim_add(sum, dim_symbol(*state, (Symbol){ROLE_COUNT + i}));
+        sum = dim_add(sum, dim_symbol(*state, (Symbol){.id = ROLE_COUNT + i}));
     assert_true(dim_is_unknown(sum));
 }
 

@@ -81,7 +81,7 @@ static void sorting_counts_what_subgraphs_read(void **state)
 {
     Model *model = model_of(MODEL("a = " BRANCHES("x") " b = Abs (x) y = Add (a, b)"));
     set_input(value_named(model, "p")->producer, 0, value_named(model, "b"));
-    assert_true(sort_graph(model->graph, &(Error){""}));
+    assert_true(sort_graph(model->graph, &(Error){.message = ""}));
     assert_became(*state, model, MODEL("b = Abs (x) a = " BRANCHES("b") " y = Add (a, b)"));
 }
 
@@ -89,7 +89,7 @@ static void sorting_moves_nothing_that_is_in_order(void **state)
 {
     const char *text = MODEL("b = Abs (x) a = Neg (x) c = Exp (b) y = Sum (a, c, b)");
     Model *model = model_of(text);
-    assert_true(sort_graph(model->graph, &(Error){""}));
+    assert_true(sort_graph(model->graph, &(Error){.message = ""}));
     assert_became(*state, model, text);
 }
 

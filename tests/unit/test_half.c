@@ -61,8 +61,16 @@ static void nan_stays_nan(void **state)
 
 int main(void)
 {
-    Format f16 = {f16_to_float, f16_from_float, 10, 15, 0x7c00};
-    Format bf16 = {bf16_to_float, bf16_from_float, 7, 127, 0x7f80};
+    Format f16 = {.widen = f16_to_float,
+                  .narrow = f16_from_float,
+                  .fraction_bits = 10,
+                  .bias = 15,
+                  .infinity = 0x7c00};
+    Format bf16 = {.widen = bf16_to_float,
+                   .narrow = bf16_from_float,
+                   .fraction_bits = 7,
+                   .bias = 127,
+                   .infinity = 0x7f80};
     const struct CMUnitTest tests[] = {
         FOR_FORMAT(f16, every_number_widens_exactly_and_returns),
         FOR_FORMAT(bf16, every_number_widens_exactly_and_returns),

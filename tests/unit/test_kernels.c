@@ -11,11 +11,19 @@
 
 #include <cmocka.h>
 
-static const Chip H100 = {132, 227 << 10, true}, A100 = {108, 163 << 10}, SMALL = {16, 99 << 10};
+static const Chip H100 = {.multiprocessors = 132, .shared_bytes = 227 << 10, .is_hopper = true},
+                  A100 = {.multiprocessors = 108, .shared_bytes = 163 << 10},
+                  SMALL = {.multiprocessors = 16, .shared_bytes = 99 << 10};
 
 static Product product_of(const Format *format, int m, int k, int n)
 {
-    return (Product){format, .m = m, n, k, format && format->block ? format->block : 16, 1, F16};
+    return (Product){.format = format,
+                     .m = m,
+                     .n = n,
+                     .k = k,
+                     .block = format && format->block ? format->block : 16,
+                     .factor = 1,
+                     .dtype = F16};
 }
 
 static void check_plan(const Product *product, Chip chip)

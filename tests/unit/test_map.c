@@ -3,7 +3,7 @@
 static void keys_survive_growth(void **state)
 {
     enum { KEYS = 5000 };
-    Map map = {*state};
+    Map map = {.arena = *state};
     char *values = NEW(*state, char, KEYS);
     for (int key = 0; key < KEYS; key++) {
         assert_null(map_get(&map, &key, sizeof key));
@@ -20,7 +20,7 @@ static void keys_survive_growth(void **state)
 
 static void keys_are_copied(void **state)
 {
-    Map map = {*state};
+    Map map = {.arena = *state};
     char name[] = "query";
     *map_name_slot(&map, name) = &map;
     name[0] = 'Q';
@@ -30,7 +30,7 @@ static void keys_are_copied(void **state)
 
 static void keys_may_be_empty_or_differ_only_in_length(void **state)
 {
-    Map map = {*state};
+    Map map = {.arena = *state};
     char zeros[4] = {0};
     for (size_t size = 0; size < sizeof zeros; size++)
         *map_slot(&map, zeros, size) = &zeros[size];

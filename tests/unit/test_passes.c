@@ -16,13 +16,13 @@
 #include "harness.h"
 
 #include "base/buffer.h"
-#include "os/path.h"
 #include "base/text.h"
 #include "cli/config.h"
 #include "cli/targeting.h"
 #include "engine/audit.h"
-#include "io/read.h"
 #include "files/write.h"
+#include "io/read.h"
+#include "os/path.h"
 #include "passes/passes.h"
 
 #include <glob.h>
@@ -76,7 +76,7 @@ static void run_passes(Case *test, Model *model, Ledger *ledger)
 
     Table table = builtin_table(arena);
     Options options;
-    Settings settings = {.workers = {1}};
+    Settings settings = {.workers = {.threads = 1}};
     const char *why;
     Error err;
     if (!parse_options((int)words.count, words.at, arena, &options, &err) ||
@@ -122,7 +122,7 @@ static Model *written_and_read(Arena *arena, const Model *model)
     Writer writer = {0};
     Error err;
     bool ok = writer_plan(&writer, model, path, false, &err) &&
-              writer_stage(&writer, &(Workers){1}, &err) && writer_commit(&writer, &err);
+              writer_stage(&writer, &(Workers){.threads = 1}, &err) && writer_commit(&writer, &err);
     writer_free(&writer);
     Model *copy = ok ? read_model(path, &err) : NULL;
     unlink(path);

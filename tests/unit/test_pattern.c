@@ -13,8 +13,11 @@ static Rewriter rewriter_for(Arena *arena, const char *nodes)
                                          " float[1,1] matrix = {2}> { %s }",
                                          nodes));
     infer_shapes(model);
-    return (Rewriter){model, .ledger = NEW(arena, Ledger, 1), .tally = NEW(arena, Tally, 1),
-                      .arena = arena, .root = value_named(model, "y")->producer};
+    return (Rewriter){.model = model,
+                      .ledger = NEW(arena, Ledger, 1),
+                      .tally = NEW(arena, Tally, 1),
+                      .arena = arena,
+                      .root = value_named(model, "y")->producer};
 }
 
 static void finish(Rewriter *rw)

@@ -38,7 +38,8 @@ static size_t size_of(const Twin *twin)
 
 static Twin stored(Arena *arena, Dtype dtype, const int64_t dims[RANK])
 {
-    Twin twin = {NULL, {dims[0], dims[1], dims[2]}, dtype_bits(dtype) / 8};
+    Twin twin = {
+        .recipe = NULL, .dims = {dims[0], dims[1], dims[2]}, .item = dtype_bits(dtype) / 8};
     twin.bytes = noise(arena, size_of(&twin));
     twin.recipe = tensor_in_memory(arena, dtype, RANK, dims, twin.bytes);
     return twin;
@@ -46,10 +47,10 @@ static Twin stored(Arena *arena, Dtype dtype, const int64_t dims[RANK])
 
 static Twin transposed(Arena *arena, Twin x, const int64_t perm[RANK])
 {
-    Twin y = {tensor_transpose(arena, x.recipe, perm),
-              {x.dims[perm[0]], x.dims[perm[1]], x.dims[perm[2]]},
-              x.item,
-              NEW(arena, char, size_of(&x))};
+    Twin y = {.recipe = tensor_transpose(arena, x.recipe, perm),
+              .dims = {x.dims[perm[0]], x.dims[perm[1]], x.dims[perm[2]]},
+              .item = x.item,
+              .bytes = NEW(arena, char, size_of(&x))};
     for (int64_t at[RANK] = {0}; at[0] < x.dims[0]; advance(at, x.dims))
         memcpy(element(&y, (int64_t[]){at[perm[0]], at[perm[1]], at[perm[2]]}), element(&x, at),
                x.item);
@@ -59,7 +60,8 @@ static Twin transposed(Arena *arena, Twin x, const int64_t perm[RANK])
 static Twin joined(Arena *arena, Twin a, Twin b, int axis)
 {
     Twin y = a;
-    y.recipe = tensor_concat(arena, (Tensors){(const Tensor *[]){a.recipe, b.recipe}, 2}, axis);
+    y.recipe = tensor_concat(
+        arena, (Tensors){.at = (const Tensor *[]){a.recipe, b.recipe}, .count = 2}, axis);
     y.dims[axis] += b.dims[axis];
     y.bytes = NEW(arena, char, size_of(&y));
     for (int64_t at[RANK] = {0}; at[0] < y.dims[0]; advance(at, y.dims)) {
@@ -107,7 +109,7 @@ static void check_twin(Arena *arena, Twin twin)
 {
     char *memory = NEW(arena, char, size_of(&twin) + 1);
     assert_memory_equal(twin.recipe->dims, twin.dims, sizeof twin.dims);
-    assert_true(tensor_load(twin.recipe, memory, &(Error){""}));
+    assert_true(tensor_load(twin.recipe, memory, &(Error){.message = ""}));
     assert_memory_equal(memory, twin.bytes, size_of(&twin));
 
     Box box = tensor_box(twin.recipe);
@@ -115,7 +117,7 @@ static void check_twin(Arena *arena, Twin twin)
         box.start[axis] = 1;
         box.extent[axis] -= 2;
     }
-    assert_true(tensor_read(twin.recipe, &box, memory + 1, &(Error){""}));
+    assert_true(tensor_read(twin.recipe, &box, memory + 1, &(Error){.message = ""}));
     assert_true(box_matches(&twin, &box, memory + 1));
 }
 
@@ -147,10 +149,10 @@ static void joins_selections_and_transposes_compose(void **state)
     }
 }
 
-static void two_turns_cancel(void **state)
+static void two_transposes_cancel(void **state)
 {
     const Tensor *x = stored(*state, F32, (int64_t[]){2, 3, 4}).recipe;
-    assert_ptr_equal(tensor_turn(*state, tensor_turn(*state, x)), x);
+    assert_ptr_equal(tensor_matrix_transpose(*state, tensor_matrix_transpose(*state, x)), x);
 }
 
 static void unlike_parts_do_not_join(void **state)
@@ -158,9 +160,9 @@ static void unlike_parts_do_not_join(void **state)
     const Tensor *parts[] = {stored(*state, I32, (int64_t[]){2, 3, 4}).recipe,
                              stored(*state, F32, (int64_t[]){2, 3, 4}).recipe,
                              stored(*state, F32, (int64_t[]){2, 3, 5}).recipe};
-    assert_null(tensor_concat(*state, (Tensors){parts, 2}, 0));
-    assert_null(tensor_concat(*state, (Tensors){parts + 1, 2}, 0));
-    assert_non_null(tensor_concat(*state, (Tensors){parts + 1, 2}, 2));
+    assert_null(tensor_concat(*state, (Tensors){.at = parts, .count = 2}, 0));
+    assert_null(tensor_concat(*state, (Tensors){.at = parts + 1, .count = 2}, 0));
+    assert_non_null(tensor_concat(*state, (Tensors){.at = parts + 1, .count = 2}, 2));
 }
 
 typedef struct Coverage {
@@ -180,9 +182,9 @@ static bool check_tile(void *context, const Tile *tile, char *memory, Error *err
 static void tiles_cover_a_large_ragged_transpose(void **state)
 {
     Twin x = stored(*state, I64, (int64_t[]){1, 2111, 2203});
-    Coverage coverage = {transposed(*state, x, perms[1])};
-    assert_true(each_tile((Tensors){&coverage.twin.recipe, 1}, check_tile, &coverage, &(Workers){3},
-                          &(Error){""}));
+    Coverage coverage = {.twin = transposed(*state, x, perms[1])};
+    assert_true(each_tile((Tensors){.at = &coverage.twin.recipe, .count = 1}, check_tile, &coverage,
+                          &(Workers){.threads = 3}, &(Error){.message = ""}));
     assert_true(coverage.tiles > 1);
     assert_int_equal(coverage.bytes, size_of(&x));
 }
@@ -192,7 +194,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         TEST(transposes_compose),
         TEST(joins_selections_and_transposes_compose),
-        TEST(two_turns_cancel),
+        TEST(two_transposes_cancel),
         TEST(unlike_parts_do_not_join),
         TEST(tiles_cover_a_large_ragged_transpose),
     };
