@@ -66,7 +66,8 @@ static const RopeTables *tables_for(Planner *planner, const GqaPlan *plan, Error
     const Rope *query = &plan->query.rope, *key = &plan->key.rope;
     const Target *target = &planner->rw->settings->target;
     Dtype dtype = plan->layer.dtype;
-    if (!target_can(target, CAN_GQA_ROTARY, dtype) && !planner->rw->settings->wants_static_cache) {
+    if (!target_can(target, CAN_GQA_ROTARY, dtype) &&
+        planner->rw->settings->cache_layout != CACHE_STATIC) {
         error_set(why, "%s does not rotate inside GroupQueryAttention", target->provider->name);
         return NULL;
     }
@@ -110,7 +111,7 @@ static bool plan_qkv(Planner *planner, GqaPlan *plan)
 /* A static cache is built as this operator, which is lowered again where the target lacks it. */
 static bool has_gqa_for(Rewriter *rw, GqaForm form)
 {
-    if (rw->settings->wants_static_cache || supports_all(rw, gqa_needs(form)))
+    if (rw->settings->cache_layout == CACHE_STATIC || supports_all(rw, gqa_needs(form)))
         return true;
     const Refusal *refusal = &rw->tally->left.at[rw->tally->left.count - 1];
     /* Where the cause is not this model's own, the user has most likely named the wrong target. */
@@ -147,7 +148,8 @@ static bool may_absorb(Rewriter *rw, const Attention *attention, Dtype dtype)
 {
     const Node *parts[] = {attention->qk_matmul, attention->node, attention->result_node};
     for (size_t i = 0; i < COUNT(parts); i++)
-        if (parts[i] && parts[i]->keeps_dtype && output(parts[i], 0)->type.dtype != dtype)
+        if (parts[i] && keeps_dtype(rw->exclusions, parts[i]) &&
+            output(parts[i], 0)->type.dtype != dtype)
             return decline(rw, "--dtype-exclude keeps %s '%s' in %s", parts[i]->type,
                            node_label(parts[i]), dtype_name(output(parts[i], 0)->type.dtype));
     return true;

@@ -77,7 +77,7 @@ static Value *emit_projection(Rewriter *rw, const Projection *like, Parts parts,
             in[i] =
                 emit_weight(rw, arena_printf(rw->arena, "%s%s", name, suffixes[i]), parts.at[i]);
 
-    in[WEIGHT]->stays_float = like->stored->stays_float;
+    in[WEIGHT]->derived_from = like->stored;
 
     if (node->op == OP_MatMulNBits) {
         Attrs attrs = {0};
@@ -119,7 +119,8 @@ static bool stack_parts(Rewriter *rw, const Projection projections[QKV], Parts *
     for (int i = 0; i < QKV; i++) {
         if (!parts_of(rw, &projections[i], &parts[i]))
             return false;
-        if (projections[i].stored->stays_float != projections[0].stored->stays_float)
+        if (stays_float(rw->exclusions, projections[i].stored) !=
+            stays_float(rw->exclusions, projections[0].stored))
             return decline(rw, "--quantize-exclude names only some of its projections");
         if (!are_alike(projections[0].matmul, projections[i].matmul))
             return decline(rw, "its projections are not quantized alike");
@@ -251,7 +252,7 @@ static bool pack_layer(Rewriter *rw, const Decoder *decoder)
                            (const char *[]){"queries", "keys", "values"}[i]);
     GqaForm form = gqa_form(gqa);
     form.is_packed = true;
-    form.cache_grows &= !rw->settings->wants_static_cache;
+    form.cache_grows &= rw->settings->cache_layout != CACHE_STATIC;
     if (!supports(rw, CAN_GQA_PACKED, form.dtype) || !supports_all(rw, gqa_needs(form)))
         return false;
     int shared = 0;

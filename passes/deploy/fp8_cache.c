@@ -3,47 +3,16 @@
 #include "passes/passes.h"
 
 #include "attention/decoder.h"
-#include "base/json.h"
 #include "engine/build.h"
 #include "engine/opset.h"
 
-#include <float.h>
-
 enum { FP8_OPSET = 19 };
 
-static bool read_list(const Json *json, const char *key, size_t count, double *scales, Error *err)
+static bool check_scale_count(const ScaleList *list, size_t layers, Error *err)
 {
-    const cJSON *section = json_get(json->root, "scales"), *list = json_get(section, key);
-    if (!cJSON_IsArray(list))
-        return json_fail(json,
-                         list      ? list
-                         : section ? section
-                                   : json->root,
-                         err, "needs {\"scales\": {\"%s\": [...]}}", key);
-    if ((size_t)cJSON_GetArraySize(list) != count)
-        return json_fail(json, list, err, "has %d scales, but the model has %zu layers",
-                         cJSON_GetArraySize(list), count);
-    for (const cJSON *item = list->child; item; item = item->next, scales++) {
-        *scales = cJSON_GetNumberValue(item);
-        if (!(*scales >= FLT_MIN && *scales <= FLT_MAX))
-            return json_fail(json, item, err, "may hold only positive numbers");
-    }
-    return true;
-}
-
-/* All keys' scales, then all values'. */
-static bool read_scales(Rewriter *rw, size_t layers, double *scales)
-{
-    for (size_t i = 0; i < 2 * layers; i++)
-        scales[i] = 1;
-    if (!rw->settings->scale_file)
-        return true;
-    Json json;
-    bool ok = json_read(&json, rw->settings->scale_file, rw->err) &&
-              read_list(&json, "k_scales", layers, scales, rw->err) &&
-              read_list(&json, "v_scales", layers, scales + layers, rw->err);
-    json_free(&json);
-    return ok;
+    return list->scales.count == layers ||
+           fail(err, "%s has %zu scales, but the model has %zu layers", list->where,
+                list->scales.count, layers);
 }
 
 static bool can_quantize(Rewriter *rw, bool *is_measured)
@@ -86,20 +55,22 @@ static void quantize_layer(Rewriter *rw, const double scales[2])
 bool quantize_kv_cache(Rewriter *rw)
 {
     Attentions attentions = find_decoder(rw->model, rw->arena).attentions;
-    double *scales = NEW(rw->arena, double, 2 * attentions.count);
-    if (!read_scales(rw, attentions.count, scales))
+    const KvScales *given = rw->settings->kv_scales;
+    if (given && (!check_scale_count(&given->keys, attentions.count, rw->err) ||
+                  !check_scale_count(&given->values, attentions.count, rw->err)))
         return false;
     bool is_measured = false;
     for (size_t i = 0; i < attentions.count; i++) {
         rw->root = attentions.at[i].node;
         rw->layer = (int)i;
         if (can_quantize(rw, &is_measured))
-            quantize_layer(rw, (double[]){scales[i], scales[attentions.count + i]});
+            quantize_layer(rw, (double[]){given ? given->keys.scales.at[i] : 1,
+                                          given ? given->values.scales.at[i] : 1});
     }
     if (rw->tally->left.count)
         add_warning(rw->ledger, "fp8-kv-cache leaves %zu of %zu layers: %s", rw->tally->left.count,
                     attentions.count, rw->tally->left.at[0].reason);
-    if (rw->tally->taken && !rw->settings->scale_file)
+    if (rw->tally->taken && !given)
         add_warning(rw->ledger, "fp8-kv-cache uses scales of 1.0, so keys and values beyond 448 "
                                 "are clipped; give calibrated ones with --kv-cache-scale-file");
     /* ONNX Runtime 1.30 does not copy a quantized past into a separate present. */
@@ -108,7 +79,7 @@ bool quantize_kv_cache(Rewriter *rw)
         add_assumption(rw->ledger, "cache-in-place",
                        "Each present is bound to its past's memory; otherwise an fp8 cache is lost "
                        "between calls, with no error.");
-    if (rw->tally->taken && !rw->settings->wants_static_cache)
+    if (rw->tally->taken && rw->settings->cache_layout != CACHE_STATIC)
         add_warning(rw->ledger, "an fp8 cache gives wrong results unless it is updated in place; "
                                 "add static-cache, or bind each present to its past");
     return !is_measured || raise_opset(rw, FP8_OPSET);

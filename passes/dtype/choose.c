@@ -53,9 +53,9 @@ static Dtypes floats_of(const Node *node)
 }
 
 /* Why a node must keep exactly the types that it has, or NULL. */
-static const char *why_untouchable(const Node *node)
+static const char *why_untouchable(const Rewriter *rw, const Node *node)
 {
-    if (node->keeps_dtype)
+    if (keeps_dtype(rw->exclusions, node))
         return "--dtype-exclude names it";
     if (node->opacity || !node->schema)
         return "its operator is not understood";
@@ -86,7 +86,7 @@ static bool target_takes(const Chooser *chooser, const Node *node, Dtype dtype)
                       has_types(node->schema, copy, &(Binding){0}, &(Error){.message = ""});
     bool is_lowered_anyway = has_lowering(node) && verdict.since > settings->target.version &&
                              !is_mended_by_f32(chooser->judge, copy, settings->target.version);
-    bool is_taken_over = node->op == OP_MatMulNBits && has_own_kernels(settings, dtype);
+    bool is_taken_over = node->op == OP_MatMulNBits && result_uses(settings, CAN_SPLIT_K, dtype);
     arena_free(&scratch);
     return is_allowed && (verdict.native_since <= MAX(settings->target.version, OLDEST_RUNTIME) ||
                           is_lowered_anyway || is_taken_over);
@@ -133,7 +133,8 @@ static bool sets_values_up(const Chooser *chooser, const Node *node)
 
 static void choose_node(Chooser *chooser, const Node *node)
 {
-    const char *untouchable = why_untouchable(node), *demand = chooser->numbers.demands[node->id];
+    const char *untouchable = why_untouchable(chooser->rw, node),
+               *demand = chooser->numbers.demands[node->id];
     bool narrows = chooser->asked != F32;
     if (untouchable)
         chooser->choice->reasons[node->id] = untouchable;
@@ -174,14 +175,14 @@ static void choose_interface(Chooser *chooser)
         choose_port(chooser, *value, is_cache_input(*value) ? NULL : wide[(*value)->id]);
         /* The caller may feed an excluded weight in the type that it has. */
         EACH_USE (use, *value)
-            if ((*value)->tensor && use->node && use->node->keeps_dtype)
+            if ((*value)->tensor && use->node && keeps_dtype(chooser->rw->exclusions, use->node))
                 chooser->choice->retyping.of_port[(*value)->id] = NO_DTYPE;
     }
 }
 
 static void choose_branch_results(Chooser *chooser, const Node *node)
 {
-    for (int i = 0; i < node->output_count && !node->keeps_dtype; i++) {
+    for (int i = 0; i < node->output_count && !keeps_dtype(chooser->rw->exclusions, node); i++) {
         const Value *value = output(node, i);
         bool is_set_up = chooser->asked != F32 && !is_activation(&chooser->decoder, value);
         /* A result that is also the model's has one type for both. */
@@ -194,8 +195,7 @@ static void choose_branch_results(Chooser *chooser, const Node *node)
 static void keep_routers(Chooser *chooser)
 {
     Rewriter *rw = chooser->rw;
-    bool makes_routers =
-        rw->settings->wants_router && target_can(&rw->settings->target, CAN_ROUTER, chooser->asked);
+    bool makes_routers = result_uses(rw->settings, CAN_ROUTER, chooser->asked);
     EACH (node, chooser->nodes) {
         Nodes path = {0};
         Projection router;

@@ -66,7 +66,8 @@ static int64_t opset_for_bf16(const Rewriter *rw, Judge *judge)
     int64_t least = MAX(opset_of(rw), BF16_OPSET), best = least;
     EACH_GRAPH (graph, rw->model)
         EACH_NODE (node, graph)
-            if (node->schema && !*node->schema->domain && !node->keeps_dtype && has_matrix(node))
+            if (node->schema && !*node->schema->domain && !keeps_dtype(rw->exclusions, node) &&
+                has_matrix(node))
                 best = MAX(best, first_bf16_opset(rw, judge, node, least));
     EACH_GRAPH (graph, rw->model)
         EACH_NODE (node, graph)

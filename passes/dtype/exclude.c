@@ -18,14 +18,15 @@ static bool only_prepares(const Node *node, const bool *is_excluded)
 }
 
 /* A weight keeps its type because its readers do, behind its Transpose and the like too. */
-static void mark_readers(Model *model, bool *is_excluded)
+static void mark_readers(Rewriter *rw, bool *is_excluded)
 {
-    EACH_GRAPH (graph, model) {
+    EACH_GRAPH (graph, rw->model) {
         EACH_NODE (node, graph) {
             bool reads_one = false;
             for (int i = 0; i < node->input_count; i++)
                 reads_one |= input(node, i) && is_excluded[input(node, i)->id];
-            node->keeps_dtype |= reads_one;
+            if (reads_one)
+                exclude_from_conversion(rw->exclusions, node);
             for (int i = 0; reads_one && i < node->output_count; i++)
                 if (output(node, i))
                     is_excluded[output(node, i)->id] = only_prepares(node, is_excluded);
@@ -33,18 +34,20 @@ static void mark_readers(Model *model, bool *is_excluded)
     }
 }
 
-static bool mark_matches(const Model *model, const char *glob, bool *is_excluded)
+static bool mark_matches(Rewriter *rw, const char *glob, bool *is_excluded)
 {
     bool has_match = false;
-    EACH_GRAPH (graph, model) {
+    EACH_GRAPH (graph, rw->model) {
         EACH (weight, graph->initializers)
             if (matches(glob, (*weight)->name))
                 has_match = is_excluded[(*weight)->id] = true;
         EACH_NODE (node, graph) {
-            if (matches(glob, node_label(node)) || matches(glob, node->type))
-                has_match = node->keeps_dtype = true;
+            if (matches(glob, node_label(node)) || matches(glob, node->type)) {
+                exclude_from_conversion(rw->exclusions, node);
+                has_match = true;
+            }
             if (node->op == OP_Constant &&
-                (node->keeps_dtype || matches(glob, output(node, 0)->name)))
+                (keeps_dtype(rw->exclusions, node) || matches(glob, output(node, 0)->name)))
                 has_match = is_excluded[output(node, 0)->id] = true;
         }
     }
@@ -60,10 +63,10 @@ bool prepare_dtype(Rewriter *rw)
     for (int round = 0; round < 2; round++) {
         bool *is_excluded = NEW(rw->arena, bool, rw->model->value_count);
         for (size_t i = 0; i < globs.count; i++)
-            has_match[i] |= mark_matches(rw->model, globs.at[i], is_excluded);
+            has_match[i] |= mark_matches(rw, globs.at[i], is_excluded);
         /* Of a call that reads an excluded weight, only the nodes that read it are to stay. */
         if (round == 1)
-            mark_readers(rw->model, is_excluded);
+            mark_readers(rw, is_excluded);
         else if (!expose_weights(rw))
             return false;
     }

@@ -158,7 +158,6 @@ static bool convert_weight(Retyper *retyper, Value *weight)
             break;
         }
         Value *copy = emit_weight_beside(weight, weight->name, tensor);
-        copy->stays_float = weight->stays_float;
         EACH (use, uses)
             if ((*use)->node && (*use)->value == weight && dtype_for(retyper, *use) == dtype)
                 redirect_use(*use, copy);

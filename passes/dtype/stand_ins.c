@@ -284,7 +284,6 @@ static bool saturate(Rewriter *rw, const Saturation *saturation)
         value->tensor = tensor;
     } else {
         Value *copy = emit_weight_beside(value, value->name, tensor);
-        copy->stays_float = value->stays_float;
         EACH (use, saturation->uses)
             redirect_use(*use, copy);
     }

@@ -240,7 +240,7 @@ bool prepare_lowering(Rewriter *rw)
                 opset = MAX(opset, opset_for_lowering(&settings->target, node));
             if (node->op != OP_MatMul || !dtype_is_float(dtype))
                 continue;
-            if (settings->format && !has_own_kernels(settings, dtype) &&
+            if (settings->format && !result_uses(settings, CAN_SPLIT_K, dtype) &&
                 !target_can(&settings->target, capability_for(settings->format), dtype))
                 opset =
                     MAX(opset, capability_for(settings->format) == CAN_MATMUL_FP4 ? FP4_OPSET
@@ -248,7 +248,7 @@ bool prepare_lowering(Rewriter *rw)
         }
     }
     EACH (value, rw->model->graph->inputs)
-        if (settings->wants_static_cache && is_cache_input(*value) &&
+        if (settings->cache_layout == CACHE_STATIC && is_cache_input(*value) &&
             scatters(&settings->target, (*value)->type.dtype))
             opset = SCATTER_OPSET;
     return raise_opset(rw, opset);

@@ -114,7 +114,7 @@ bool note_quantized_matmul(Quantizer *quantizer)
     const char *is = scheme.block ? arena_printf(rw->arena, "%s in blocks of %" PRId64,
                                                  scheme.format, scheme.block)
                                   : arena_printf(rw->arena, "%s without blocks", scheme.format);
-    if (weight->stays_float) {
+    if (stays_float(rw->exclusions, weight)) {
         add_remark(rw, "'%s' stays %s: --quantize-exclude names it", weight->name, is);
         return true;
     }

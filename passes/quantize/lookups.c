@@ -106,7 +106,7 @@ static bool share_with_lookup(Quantizer *quantizer)
     const Node *node = rw->root;
     Matrix table;
     Stored *tied;
-    if (!is_lookup(node) || !read_matrix(input(node, 0), &table) || !table.tensor ||
+    if (!is_lookup(node) || !read_matrix(rw->exclusions, input(node, 0), &table) || !table.tensor ||
         table.rank != 2)
         return true;
     if (!find_tied(quantizer, &table, &tied))

@@ -84,7 +84,7 @@ static const Tensor *joined(Matrix *matrix, const Node *concat)
 /* For a value that is_made_of_constants(). */
 static const Tensor *content_of(Matrix *matrix, Value *value)
 {
-    matrix->is_excluded |= value->stays_float;
+    matrix->is_excluded |= stays_float(matrix->exclusions, value);
     if (value->as_input)
         return obstructed(matrix, "it is overridable, being a graph input");
     if (value->tensor)
@@ -107,9 +107,9 @@ static bool is_made_of_constants(const Value *source)
     return concat || source->tensor;
 }
 
-bool read_matrix(Value *operand, Matrix *matrix)
+bool read_matrix(const Exclusions *exclusions, Value *operand, Matrix *matrix)
 {
-    *matrix = (Matrix){.source = unprepared(operand)};
+    *matrix = (Matrix){.exclusions = exclusions, .source = unprepared(operand)};
     if (!is_made_of_constants(matrix->source))
         return false;
     const Tensor *tensor = content_of(matrix, operand);

@@ -1,9 +1,10 @@
 /* A constant matrix as a product or a lookup sees it, through the nodes that prepare it. */
 #pragma once
 
-#include "ir/ir.h"
+#include "engine/exclusions.h"
 
 typedef struct Matrix {
+    const Exclusions *exclusions;
     Value *source;        /* the constant, or the Concat of constants, that it comes from */
     const Tensor *tensor; /* without leading unit axes; NULL if `obstacle` is set */
     const char *obstacle; /* why a constant operand is no such matrix */
@@ -17,4 +18,4 @@ bool prepares_weight(const Node *node);
 Value *unprepared(Value *value);
 
 /* False if the operand is not made of constants. */
-bool read_matrix(Value *operand, Matrix *matrix);
+bool read_matrix(const Exclusions *exclusions, Value *operand, Matrix *matrix);

@@ -15,24 +15,26 @@
 
 enum { LONGEST_ROW = 1 << 20, GEMM_OF_ANY_RANK = 29 };
 
-static bool mark_if_matching(const char *glob, const char *name, Value *weight)
+static bool mark_if_matching(Rewriter *rw, const char *glob, const char *name, const Value *weight)
 {
     bool matches = fnmatch(glob, name, 0) == 0;
-    weight->stays_float |= matches;
+    if (matches)
+        exclude_from_quantization(rw->exclusions, weight);
     return matches;
 }
 
 /* A projection's name stands for its weight. */
-static bool mark_projection(const char *glob, const Node *node)
+static bool mark_projection(Rewriter *rw, const char *glob, const Node *node)
 {
     if (!op_is(node->op, IS_MATMUL) || !input(node, 1))
         return false;
     Matrix matrix;
-    if (!read_matrix(input(node, 1), &matrix))
+    if (!read_matrix(rw->exclusions, input(node, 1), &matrix))
         return false;
     /* Passes that join weights look no further than a Concat. */
-    matrix.source->stays_float |= matrix.is_excluded;
-    return mark_if_matching(glob, node->name, matrix.source);
+    if (matrix.is_excluded)
+        exclude_from_quantization(rw->exclusions, matrix.source);
+    return mark_if_matching(rw, glob, node->name, matrix.source);
 }
 
 /* This is done before any pass renames a weight. */
@@ -42,11 +44,11 @@ bool mark_excluded_weights(Rewriter *rw)
         bool matches = false;
         EACH_GRAPH (graph, rw->model) {
             EACH (weight, graph->initializers)
-                matches |= mark_if_matching(*glob, (*weight)->name, *weight);
+                matches |= mark_if_matching(rw, *glob, (*weight)->name, *weight);
             EACH_NODE (node, graph) {
                 if (node->op == OP_Constant && output(node, 0))
-                    matches |= mark_if_matching(*glob, output(node, 0)->name, output(node, 0));
-                matches |= mark_projection(*glob, node);
+                    matches |= mark_if_matching(rw, *glob, output(node, 0)->name, output(node, 0));
+                matches |= mark_projection(rw, *glob, node);
             }
         }
         if (!matches)
@@ -70,7 +72,7 @@ typedef struct Linear {
 static Dtype matmul_dtype(const Settings *settings, Dtype dtype)
 {
     const Target *target = &settings->target;
-    bool widens = settings->format->kind == AFFINE && !has_own_kernels(settings, dtype) &&
+    bool widens = settings->format->kind == AFFINE && !result_uses(settings, CAN_SPLIT_K, dtype) &&
                   target_can(target, CAN_NBITS_INT8, dtype) &&
                   !target_can(target, CAN_NBITS_ACCURACY, dtype) &&
                   target_can(target, CAN_MATMUL_NBITS, F32);
@@ -130,7 +132,7 @@ static const char *obstacle_to(Quantizer *quantizer, const Linear *linear)
     if (is_router(rw, linear))
         return "it routes tokens to experts";
     if (runs_format(&settings->target, settings->format, linear->dtype) ||
-        has_own_kernels(settings, linear->dtype))
+        result_uses(settings, CAN_SPLIT_K, linear->dtype))
         return NULL;
     quantizer->unsupported = linear->dtype;
     return arena_printf(rw->arena, "%s cannot run %s weights with %s activations",
@@ -158,7 +160,7 @@ static bool is_candidate(Quantizer *quantizer, Linear *linear)
     leave_expert_stacks(quantizer);
     if (!op_is(node->op, IS_MATMUL) || node->op == OP_RouterMatMul ||
         note_quantized_matmul(quantizer) || !input(node, 1) ||
-        !read_matrix(input(node, 1), &matrix))
+        !read_matrix(rw->exclusions, input(node, 1), &matrix))
         return false;
     if (matrix.is_excluded) {
         add_remark(rw, "'%s' stays in float: --quantize-exclude names it", matrix.source->name);

@@ -78,7 +78,7 @@ void name_float_matrices(Quantizer *quantizer)
 void warn_if_lowered(Rewriter *rw, Needs needs)
 {
     const Target *target = &rw->settings->target;
-    if (has_own_kernels(rw->settings, needs.dtype) ||
+    if (result_uses(rw->settings, CAN_SPLIT_K, needs.dtype) ||
         !target_can(target, needs.capabilities[0], needs.dtype))
         return;
     for (int i = 1; i < needs.count; i++)

@@ -129,17 +129,22 @@ static const char *start_of_item(const char *text, size_t number)
     return text;
 }
 
-bool json_fail(const Json *json, const cJSON *item, Error *err, const char *format, ...)
+const char *json_locate(const Json *json, const cJSON *item, Arena *arena)
 {
     size_t number = 0;
     const char *key = NULL;
     find_item(json->root, item, &number, &key);
+    return arena_printf(arena, "%s:%d: %s", json->path,
+                        line_at(json, start_of_item(json->text, number)),
+                        key ? arena_printf(arena, "'%s'", key) : "the document");
+}
+
+bool json_fail(const Json *json, const cJSON *item, Error *err, const char *format, ...)
+{
     Arena arena = {0};
     va_list args;
     va_start(args, format);
-    error_set(err, "%s:%d: %s %s", json->path, line_at(json, start_of_item(json->text, number)),
-              key ? arena_printf(&arena, "'%s'", key) : "the document",
-              arena_vprintf(&arena, format, args));
+    error_set(err, "%s %s", json_locate(json, item, &arena), arena_vprintf(&arena, format, args));
     va_end(args);
     arena_free(&arena);
     return false;

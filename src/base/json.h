@@ -22,8 +22,9 @@ void json_set_up(void);
 MUST_CHECK bool json_read(Json *json, const char *path, Error *err);
 void json_free(Json *json);
 
-/* Sets "FILE:LINE: 'key' ..." for an item of the document, or for an item of the list under that
- * key. Always false. */
+/* "FILE:LINE: 'key'" for an item of the document, or for an item of the list under that key. */
+const char *json_locate(const Json *json, const cJSON *item, Arena *arena);
+/* Sets a message that starts with the item's location. Always false. */
 bool json_fail(const Json *json, const cJSON *item, Error *err, const char *format, ...)
     PRINTF(4, 5);
 

@@ -5,6 +5,7 @@ sources += files(
   'console.c',
   'hint.c',
   'inspect.c',
+  'kv_scales.c',
   'list.c',
   'options.c',
   'rewrite.c',

@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "cli/config.h"
 #include "cli/console.h"
+#include "cli/kv_scales.h"
 #include "cli/side_file.h"
 #include "cli/targeting.h"
 #include "engine/audit.h"
@@ -50,18 +51,18 @@ static void gather_settings(Job *job)
         .workers = workers_for(options),
         .pads_right = options->pads_right || is_static,
         .max_seq_len = options->max_seq_len,
-        .wants_static_cache = is_static,
+        .cache_layout = is_static ? CACHE_STATIC : CACHE_AS_EXPORTED,
         .dtype = lets_run(selection, "dtype") ? options->dtype : NO_DTYPE,
         .dtype_exclude = options->dtype_exclude,
         .keeps_io_types = options->keeps_io_types,
         .format = lets_run(selection, "quantize") ? options->format : NULL,
         .block_size = options->block_size,
         .quantize_exclude = options->quantize_exclude,
-        .scale_file = options->scale_file,
         .is_version_given = options->ort_version,
-        .wants_split_k = selects_feature(selection, "split-k"),
-        .wants_router = selects_feature(selection, "bf16x3-router"),
     };
+    EACH (name, selection->features)
+        if (lets_run(selection, *name))
+            settings->opted_in[find_pass(*name)->needs] = true;
     if (!settings->max_seq_len &&
         !read_context_length(job->model->path, &settings->max_seq_len, &job->config_trouble))
         settings->max_seq_len_trouble = &job->config_trouble;
@@ -74,7 +75,7 @@ static void gather_settings(Job *job)
 static void warn_of_idle_options(Job *job)
 {
     const Options *options = job->options;
-    bool is_static = job->settings.wants_static_cache;
+    bool is_static = job->settings.cache_layout == CACHE_STATIC;
     if (options->pads_anywhere && is_static)
         add_warning(&job->ledger,
                     "--padding any is ignored: static-cache needs padding on the right");
@@ -91,6 +92,10 @@ static bool transform(Job *job)
     Judge judge = judge_for(run->target.provider, &job->ledger.arena);
     Baseline baseline = take_baseline(model, &judge);
     gather_settings(job);
+    const char *scale_file = job->options->scale_file;
+    if (scale_file &&
+        !(job->settings.kv_scales = read_kv_scales(scale_file, &job->ledger.arena, job->err)))
+        return false;
     warn_of_idle_options(job);
     fit_versions_to_input(&job->settings, &baseline);
     run->target = job->settings.target;

@@ -210,7 +210,7 @@ bool audit_result(const Model *model, const Baseline *baseline, const Settings *
         add_warning(ledger, "ONNX Runtime %s, the newest that is known, %s",
                     format_version(&ledger->arena, newest_release()), support->obstacle);
     support->since = MAX(support->since, ledger->relied_on_release);
-    if (settings->wants_static_cache && target->provider->registry == CUDA_KERNELS)
+    if (settings->cache_layout == CACHE_STATIC && target->provider->registry == CUDA_KERNELS)
         require_own_kernels(settings, ledger, support);
     note_hardware(model, target, ledger);
     return true;

@@ -121,7 +121,9 @@ Value *emit_weight(Rewriter *rw, const char *name, const Tensor *tensor)
 
 Value *emit_weight_beside(const Value *old, const char *name, const Tensor *tensor)
 {
-    return add_weight(old->graph, name, tensor);
+    Value *weight = add_weight(old->graph, name, tensor);
+    weight->derived_from = old;
+    return weight;
 }
 
 static Value *emit_small(Rewriter *rw, const char *name, Dtype dtype, int rank, int64_t count,

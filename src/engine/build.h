@@ -40,7 +40,8 @@ Value *shared_constant(Rewriter *rw, Value *constant);
 
 /* A new initializer. */
 Value *emit_weight(Rewriter *rw, const char *name, const Tensor *tensor);
-/* In the graph of the weight that it replaces, so that all readers of that can share it. */
+/* One that is derived from `old`. It goes in the same graph, so that all readers of `old` can share
+ * it. */
 Value *emit_weight_beside(const Value *old, const char *name, const Tensor *tensor);
 Value *emit_ints(Rewriter *rw, Int64s list);
 Value *emit_scalar(Rewriter *rw, Dtype dtype, double number);

@@ -1,6 +1,7 @@
 sources += files(
   'audit.c',
   'build.c',
+  'exclusions.c',
   'ledger.c',
   'opset.c',
   'pattern.c',

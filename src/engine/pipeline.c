@@ -112,7 +112,12 @@ static void list_opaque_nodes(const Model *model, Ledger *ledger)
 bool run_pipeline(Stages stages, const Selection *selection, Model *model, const Settings *settings,
                   Ledger *ledger, Error *err)
 {
-    Rewriter rw = {.model = model, .settings = settings, .ledger = ledger, .err = err};
+    Exclusions exclusions = no_exclusions(&model->arena);
+    Rewriter rw = {.model = model,
+                   .settings = settings,
+                   .exclusions = &exclusions,
+                   .ledger = ledger,
+                   .err = err};
     infer_shapes(model);
     EACH (stage, stages) {
         rw.tally = tally_for(stage->pass, selection, &rw);

@@ -1,32 +1,12 @@
 /* What a pass works with. A pass finds the model sorted and typed, and may leave it neither. */
 #pragma once
 
+#include "engine/exclusions.h"
 #include "engine/ledger.h"
+#include "engine/settings.h"
 #include "ir/edit.h"
 #include "quant/quantize.h"
 #include "target/needs.h"
-
-typedef struct Settings {
-    Target target;
-    Version keeps_up_to; /* a node that this release runs is not lowered; not before target's */
-    Dtype dtype;         /* to convert to, or NO_DTYPE */
-    Strings dtype_exclude;
-    const Format *format; /* to quantize to, or NULL */
-    int64_t block_size;
-    Strings quantize_exclude;
-    const char *scale_file;
-    int64_t max_seq_len;
-    const Error *max_seq_len_trouble; /* if it should have come from a file that is faulty */
-    Workers workers;
-    bool is_version_given, pads_right, keeps_io_types;
-    bool wants_static_cache, wants_split_k, wants_router; /* the passes are selected */
-} Settings;
-
-/* Whether split-k will take what --quantize makes, whatever the runtime itself can run. */
-static inline bool has_own_kernels(const Settings *settings, Dtype dtype)
-{
-    return settings->wants_split_k && target_can(&settings->target, CAN_SPLIT_K, dtype);
-}
 
 /* GroupQueryAttentions that are new and cannot take left padding yet, and the inputs that they
  * were planned for. */
@@ -38,6 +18,7 @@ typedef struct Maskless {
 typedef struct Rewriter {
     Model *model;
     const Settings *settings;
+    Exclusions *exclusions;
     Ledger *ledger;
     Tally *tally;
     bool is_insisted_on; /* the pass was named in --only */

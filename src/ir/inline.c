@@ -96,7 +96,7 @@ static void copy_nodes(Copier *copier, const Graph *from, Graph *to, Node *befor
         copy->name = new_name(copier, to, *node->name ? node->name : node->type);
         copy->origin = node->origin;
         copy->function = node->function;
-        copy->keeps_dtype = copier->call->keeps_dtype;
+        copy->inlined_from = copier->call;
         for (int i = 0; i < node->input_count; i++)
             set_input(copy, i, copy_of(copier, input(node, i)));
         for (int i = 0; i < node->output_count; i++)

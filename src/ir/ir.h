@@ -56,7 +56,7 @@ struct Value {
     const Tensor *tensor;         /* an initializer's content, or a Constant node's */
     const Declaration *as_input;  /* set for a graph input */
     const Declaration *described; /* its value_info */
-    bool stays_float;             /* a weight that is not to be quantized */
+    const Value *derived_from;    /* the weight that a pass made this one from, or NULL */
     Use *uses;                    /* those in subgraphs too */
     uint32_t output_uses;         /* how many of them are graph outputs */
     Type type;
@@ -100,15 +100,14 @@ struct Node {
     bool erased;
     const char *editor; /* the pass that made, erased or last changed it */
     const void *origin;
-    const void *annotations; /* of a new node: the message whose metadata it takes over */
+    const Node *inlined_from; /* the call whose function held this node, or NULL */
+    const void *annotations;  /* of a new node: the message whose metadata it takes over */
 
     /* See ir/classify.h. */
     const Schema *schema;            /* NULL if neither ONNX nor ONNX Runtime defines it */
     int64_t schema_opset;            /* the model's, when `schema` was looked up */
     const char *opacity;             /* why rules must leave it, though they know its operator */
     const struct Function *function; /* the local function of its name, or NULL */
-
-    bool keeps_dtype; /* --dtype-exclude names it, or a weight that it reads */
 };
 
 typedef struct Output {
