@@ -81,7 +81,7 @@ static bool run_stage(const Stage *stage, Rewriter *rw)
     model->editor = stage->pass->name;
     size_t taken = rw->tally->taken;
     uint32_t values = model->value_count;
-    bool ok = stage->run(rw);
+    bool ok = stage->run(rw) && !rw->has_failed;
     arena_free(&arena);
     if (rw->tally->taken == taken && model->value_count == values)
         return ok;

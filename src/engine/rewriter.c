@@ -2,14 +2,30 @@
 
 #include "base/text.h"
 
-void apply_rule(Rewriter *rw, Rule *rule)
+size_t apply_rule(Rewriter *rw, Rule *rule)
 {
+    size_t taken = 0;
     EACH_GRAPH (graph, rw->model) {
         EACH_NODE (node, graph) {
             rw->root = node;
-            rw->tally->taken += rule(rw);
+            if (!rw->has_failed && rule(rw))
+                taken++;
         }
     }
+    count_taken(rw, taken);
+    return taken;
+}
+
+void count_taken(Rewriter *rw, size_t count)
+{
+    rw->tally->taken += count;
+}
+
+bool succeeds(Rewriter *rw, bool ok)
+{
+    if (!ok)
+        rw->has_failed = true;
+    return ok;
 }
 
 void retry_rule(Rewriter *rw, Rule *rule)

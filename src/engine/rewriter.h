@@ -30,6 +30,7 @@ typedef struct Rewriter {
     int layer;           /* that refusals are about */
     Maskless maskless;
     Error *err;
+    bool has_failed; /* see succeeds() */
 } Rewriter;
 
 /* False on bad input or I/O, with rw->err set. */
@@ -37,8 +38,13 @@ typedef bool PassFunction(Rewriter *rw);
 
 /* Rewrites rw->root or leaves it. Returns whether that counts as a candidate taken. */
 typedef bool Rule(Rewriter *rw);
-/* Offers every node to the rule, in order, and counts those that it takes. */
-void apply_rule(Rewriter *rw, Rule *rule);
+/* Offers every node to the rule, in order. Reports those that it takes, and returns how many. */
+size_t apply_rule(Rewriter *rw, Rule *rule);
+/* Reports candidates that a pass took without apply_rule(). */
+void count_taken(Rewriter *rw, size_t count);
+/* Passes on the outcome of a call that fills rw->err, such as one that reads a weight. If it is
+ * false, no more nodes are offered and the pass fails. */
+bool succeeds(Rewriter *rw, bool ok);
 /* Applies it again if it left any candidate. The new reasons take the place of the old. */
 void retry_rule(Rewriter *rw, Rule *rule);
 
