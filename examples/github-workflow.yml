@@ -1,4 +1,4 @@
-# Exports a model, rewrites it behind gates, and posts the diff on the pull request.
+# Exports a model, rewrites and checks it, and posts the diff on the pull request.
 # Copy this file to .github/workflows/, and keep rewrite's source in the folder REWRITE_SOURCE.
 name: Export
 
@@ -41,7 +41,7 @@ jobs:
         run: |
           "$REWRITE_SOURCE/examples/pipeline.sh" out export/model.onnx --ep cpu
 
-      # A failed gate leaves its reports too.
+      # The reports are written even if a check fails.
       - uses: actions/upload-artifact@v4
         if: ${{ !cancelled() && hashFiles('out/report.json') != '' }}
         with:

@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
-# Rewrites an export behind gates, and leaves what a reviewer needs in FOLDER.
+# Rewrites an export, checks the result, and leaves the model and three reports in FOLDER.
 #   examples/pipeline.sh FOLDER [MODEL.onnx [OPTION...]]
 # Without a model it makes a tiny one. Needs a python3 with onnxruntime (and onnx, to make one).
-# REWRITE names the binary. The exit status is rewrite's: 1 if a gate said no, 2 for trouble.
+# REWRITE names the binary. The exit status is rewrite's: 1 if a check fails, 2 for an error.
 set -euo pipefail
 
 if (($# == 0)); then
@@ -19,7 +19,7 @@ if [[ -z ${2-} ]]; then
     python3 "$root/tools/make_decoder.py" "$model" --dtype float32
 fi
 
-# The three reports are written even if a gate fails. The model is not.
+# The three reports are written even if a check fails. The model is not.
 "$rewrite" "$model" --output "$folder/model.onnx" \
     --require gqa --strict --verify \
     --quiet --diff --html "$folder/diff.html" --report "$folder/report.json" \

@@ -2,7 +2,7 @@
 """Write genai_config.json beside a rewritten decoder, and generate with onnxruntime-genai.
 
 Sizes and tensor names come from `rewrite inspect --json`. The special token ids and the hidden
-size come from the Hugging Face config.json, which must lie beside the model.
+size come from the Hugging Face config.json, which must be in the same folder as the model.
 """
 
 import argparse
@@ -27,7 +27,7 @@ def caches(tensors: list[Json]) -> list[Json]:
 
 
 def cache_names(tensors: list[Json], prefix: str) -> dict[str, str]:
-    """The patterns of the cache's names, from the first layer's key and value."""
+    """The name patterns of the KV cache, such as "present.%d.key", from the first layer."""
     return {
         f"{prefix}_{part}_names": re.sub(r"\d+", "%d", tensor["name"], count=1)
         for part, tensor in zip(("key", "value"), caches(tensors)[:2], strict=True)
