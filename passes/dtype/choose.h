@@ -1,7 +1,7 @@
-/* Decides which nodes and which of the model's inputs and outputs get the type of --dtype. */
+/* Decides which nodes and which ports get the type of --dtype. */
 #pragma once
 
-#include "passes/dtype/retype.h"
+#include "engine/retype.h"
 #include "target/support.h"
 
 typedef struct Choice {
@@ -10,5 +10,5 @@ typedef struct Choice {
     const char **port_reasons; /* the same by value id */
 } Choice;
 
-/* Also saturates the stand-ins for infinity that the choice takes into the new type. */
+/* Also saturates the sentinels (see sentinels.h) that the choice takes into the new type. */
 MUST_CHECK bool choose_types(Rewriter *rw, Judge *judge, Choice *choice);

@@ -1,30 +1,36 @@
 #include "passes/dtype/constants.h"
 
-#include "passes/dtype/retype.h"
+#include "engine/retype.h"
 #include "weights/convert.h"
 #include "weights/rearrange.h"
 
 #include <math.h>
 
+/* In elements: how many are read at a time, and how many of a large weight are enough. */
 enum { CHUNK = 1 << 14, SAMPLED_ELEMENTS = 1 << 18 };
+
+/* The gap between 1 and the next bf16, the coarsest of the types. */
+#define BF16_EPSILON 0x1p-7F
 
 /* From here on a constant may be what a mask is filled with. Old exports use 1e4. */
 #define SMALLEST_FILL 4096.0
 
 const Tensor *stored_floats(const Value *value)
 {
+    const Tensor *tensor = value->producer ? NULL : value->tensor;
     const Node *repeat = made_by(value, OP_ConstantOfShape);
-    const Attr *fill = repeat ? find_attr(repeat, "value", ATTR_TENSOR) : NULL;
-    const Tensor *tensor = fill ? fill->tensor : value->producer ? NULL : value->tensor;
+    const Attr *repeated = repeat ? find_attr(repeat, "value", ATTR_TENSOR) : NULL;
+    if (repeated)
+        tensor = repeated->tensor;
     return tensor && is_convertible(tensor->dtype) ? tensor : NULL;
 }
 
 bool rounds_to_one(float number, Dtype dtype)
 {
-    float size = fabsf(number), stored, rounded;
-    if (size == 1 || fabsf(size - 1) > 0x1p-7F)
+    float magnitude = fabsf(number), stored, rounded;
+    if (magnitude == 1 || fabsf(magnitude - 1) > BF16_EPSILON)
         return false;
-    narrow(&stored, dtype, &size, 1);
+    narrow(&stored, dtype, &magnitude, 1);
     widen(&rounded, &stored, dtype, 1);
     return rounded == 1;
 }
@@ -40,15 +46,15 @@ static void scan_numbers(Scan *scan, const float *numbers, size_t count)
 {
     scan->count += count;
     for (size_t i = 0; i < count; i++) {
-        double size = fabsf(numbers[i]);
-        if (size == 0 || !isfinite(size))
+        double magnitude = fabsf(numbers[i]);
+        if (magnitude == 0 || !isfinite(magnitude))
             continue;
-        scan->extremes.largest = MAX(scan->extremes.largest, size);
-        scan->extremes.smallest = MIN(scan->extremes.smallest, size);
-        scan->sum_of_squares += size * size;
-        if (size >= SMALLEST_FILL)
-            scan->extremes.least_fill = MIN(scan->extremes.least_fill, size);
-        scan->extremes.nears_one |= rounds_to_one(numbers[i], scan->asked);
+        scan->extremes.largest = MAX(scan->extremes.largest, magnitude);
+        scan->extremes.smallest = MIN(scan->extremes.smallest, magnitude);
+        scan->sum_of_squares += magnitude * magnitude;
+        if (magnitude >= SMALLEST_FILL)
+            scan->extremes.smallest_fill = MIN(scan->extremes.smallest_fill, magnitude);
+        scan->extremes.has_near_one |= rounds_to_one(numbers[i], scan->asked);
     }
 }
 
@@ -71,7 +77,7 @@ static bool scan_tensor(Rewriter *rw, const Value *value, Scan *scan)
     size_t room = (size_t)MIN(count, CHUNK);
     float *stored = NEW(&scratch, float, room), *numbers = NEW(&scratch, float, room);
     bool ok = true, reads_all = is_read_elementwise(value);
-    *scan = (Scan){.extremes = {.smallest = INFINITY, .least_fill = INFINITY},
+    *scan = (Scan){.extremes = {.smallest = INFINITY, .smallest_fill = INFINITY},
                    .asked = rw->settings->dtype};
     for (int64_t done = 0; ok && done < count; done += CHUNK) {
         double largest = scan->extremes.largest;
@@ -81,22 +87,23 @@ static bool scan_tensor(Rewriter *rw, const Value *value, Scan *scan)
         Box box = tensor_box(flat);
         box.start[0] = done;
         box.extent[0] = MIN(count - done, CHUNK);
-        if ((ok = tensor_read(flat, &box, stored, rw->err))) {
+        ok = tensor_read(flat, &box, stored, rw->err);
+        if (ok) {
             widen(numbers, stored, tensor->dtype, (size_t)box.extent[0]);
             scan_numbers(scan, numbers, (size_t)box.extent[0]);
         }
     }
     scan->extremes.smallest = MIN(scan->extremes.smallest, scan->extremes.largest);
-    scan->extremes.typical = sqrt(scan->sum_of_squares / (double)MAX(scan->count, 1));
+    scan->extremes.rms = sqrt(scan->sum_of_squares / (double)MAX(scan->count, 1));
     arena_free(&scratch);
     return ok;
 }
 
-/* Several sizes below NO_BOUND are a bias, whose differences count. */
-static bool has_size_of_fill(Extremes extremes)
+/* Large elements of several finite magnitudes are a bias, in which the differences count. */
+static bool looks_like_fill(Extremes extremes)
 {
-    return extremes.largest >= SMALLEST_FILL &&
-           (extremes.least_fill == extremes.largest || extremes.least_fill >= NO_BOUND);
+    return extremes.largest >= SMALLEST_FILL && (extremes.smallest_fill == extremes.largest ||
+                                                 extremes.smallest_fill >= PRACTICALLY_INFINITE);
 }
 
 Values stored_values(Rewriter *rw)
@@ -120,7 +127,7 @@ bool survey_constants(Rewriter *rw, Extremes *extremes)
         Scan scan;
         if (!scan_tensor(rw, *value, &scan))
             return false;
-        scan.extremes.may_stand_in = has_size_of_fill(scan.extremes);
+        scan.extremes.may_be_sentinel = looks_like_fill(scan.extremes);
         extremes[(*value)->id] = scan.extremes;
     }
     return true;

@@ -1,4 +1,5 @@
-/* --dtype: choose.c decides, retype.c converts, and this file says what stayed. */
+/* The dtype pass. choose.c decides which nodes get the type of --dtype, and engine/retype.c
+ * converts them. This file prepares the model, and tells the user what kept its type. */
 #include "passes/passes.h"
 
 #include "attention/decoder.h"
@@ -9,8 +10,9 @@
 
 /* Where, If and Loop take bf16 from this opset on. */
 enum { BF16_OPSET = 16 };
-/* In bytes. A weight is also large if it is a good part of a small model. */
-enum { LARGE_WEIGHT = 16 << 10, SMALLEST_NAMED = 1 << 10, GOOD_PART = 20 };
+/* A weight that keeps its type is reported if it has LARGE_WEIGHT bytes. In a small model it is
+ * enough to have SMALLEST_REPORTED bytes and a twentieth of all weights. */
+enum { LARGE_WEIGHT = 16 << 10, SMALLEST_REPORTED = 1 << 10, LARGE_SHARE_DIVISOR = 20 };
 
 static bool has_matrix(const Node *node)
 {
@@ -27,7 +29,8 @@ static bool has_kernel_at(const Rewriter *rw, Judge *judge, const Node *node, in
     return judge_types_at(judge, node, opset).native_since <= rw->settings->target.version;
 }
 
-/* Whether a node would lose the target's own kernel, or the last that any provider has. */
+/* Whether going from one opset to another would cost a node the target's own kernel, or the last
+ * kernel that it could fall back on. */
 static bool loses_kernel(const Rewriter *rw, Judge *judge, const Node *node, int64_t from,
                          int64_t to)
 {
@@ -81,24 +84,24 @@ static bool check_target(Rewriter *rw)
 {
     const Target *target = &rw->settings->target;
     Dtype dtype = rw->settings->dtype;
-    Strings able = {0};
+    Strings providers_with_it = {0};
     EACH (provider, target->table->providers)
         if (provider_since(*provider, CAN_MATMUL, dtype) != NEVER)
-            PUSH(rw->arena, &able, (*provider)->name);
+            PUSH(rw->arena, &providers_with_it, (*provider)->name);
     return target_can(target, CAN_MATMUL, dtype) ||
            fail(rw->err, "--dtype %s: %s has no MatMul for it; these have: %s", dtype_name(dtype),
-                target->provider->name, join(rw->arena, able, ", "));
+                target->provider->name, join(rw->arena, providers_with_it, ", "));
 }
 
-static void name_kept_ports(Rewriter *rw, const Choice *choice, const Value *port, const char *side)
+static void report_if_kept(Rewriter *rw, const Choice *choice, const Value *port, const char *side)
 {
     const char *reason = choice->port_reasons[port->id];
     if (reason && port->type.dtype != rw->settings->dtype)
         add_notice(rw, port->name, "the %s '%s' stays f32: %s", side, port->name, reason);
 }
 
-/* The reader that keeps a weight in its type: the first one with a reason of its own, if any has.
- */
+/* The reader to blame for a weight's type: one with a reason of its own, if any has. Nodes from
+ * `node_count` on are the new Casts. */
 static const Node *keeper_of(const Choice *choice, const Value *weight, size_t node_count)
 {
     const Node *keeper = NULL;
@@ -108,38 +111,44 @@ static const Node *keeper_of(const Choice *choice, const Value *weight, size_t n
     return keeper;
 }
 
-static void name_kept_weights(Rewriter *rw, const Choice *choice, size_t node_count)
+static const char *why_weight_stays(Rewriter *rw, const Choice *choice, const Value *weight,
+                                    size_t node_count)
+{
+    if (weight->tensor->dtype == F64)
+        return "f64 is never converted";
+    if (weight->as_input && rw->settings->keeps_io_types)
+        return "it is also an input, and --keep-io-types keeps those";
+    const Node *keeper = keeper_of(choice, weight, node_count);
+    if (!keeper)
+        return "it is an input or an output";
+    const char *reason = choice->reasons[keeper->id];
+    return arena_printf(rw->arena, "%s '%s' reads it, and %s", keeper->type, node_label(keeper),
+                        reason ? reason : "takes no other type there");
+}
+
+static void report_kept_weights(Rewriter *rw, const Choice *choice, size_t node_count)
 {
     uint64_t total = 0;
     EACH_GRAPH (graph, rw->model)
         EACH (weight, graph->initializers)
             total += (*weight)->tensor->size;
+    uint64_t smallest = MIN(LARGE_WEIGHT, MAX(total / LARGE_SHARE_DIVISOR, SMALLEST_REPORTED));
     EACH_GRAPH (graph, rw->model) {
         EACH (each, graph->initializers) {
             const Value *weight = *each;
             const Tensor *tensor = weight->tensor;
-            bool is_large =
-                tensor->size >= MIN(LARGE_WEIGHT, MAX(total / GOOD_PART, SMALLEST_NAMED));
             if (!dtype_is_float(tensor->dtype) || tensor->dtype == rw->settings->dtype ||
-                !is_large || !weight->uses)
+                tensor->size < smallest || !weight->uses)
                 continue;
-            const Node *keeper = keeper_of(choice, weight, node_count);
-            const char *reason =
-                tensor->dtype == F64 ? "f64 is never converted"
-                : weight->as_input && rw->settings->keeps_io_types
-                    ? "it is also an input, and --keep-io-types keeps those"
-                : !keeper ? "it is an input or an output"
-                          : arena_printf(rw->arena, "%s '%s' reads it, and %s", keeper->type,
-                                         node_label(keeper),
-                                         choice->reasons[keeper->id] ? choice->reasons[keeper->id]
-                                                                     : "takes no other type there");
             add_notice(rw, weight->name, "'%s' (%s) stays %s: %s", weight->name,
-                       format_size(rw->arena, tensor->size), dtype_name(tensor->dtype), reason);
+                       format_size(rw->arena, tensor->size), dtype_name(tensor->dtype),
+                       why_weight_stays(rw, choice, weight, node_count));
         }
     }
 }
 
-/* Only initializers are converted. A node must still make what a graph gives out. */
+/* Retyping converts initializers, and not Constant nodes. A graph's output must still come from a
+ * node, so there an Identity stays. */
 static void hoist_constants(Rewriter *rw)
 {
     EACH_GRAPH (graph, rw->model) {
@@ -167,7 +176,7 @@ static bool has_floats(const Model *model)
     return false;
 }
 
-static void warn_of_what_is_ignored(Rewriter *rw, const Choice *choice)
+static void warn_of_unconverted(Rewriter *rw, const Choice *choice)
 {
     Dtype asked = rw->settings->dtype;
     const Node *first_kept = NULL;
@@ -195,8 +204,9 @@ bool convert_dtype(Rewriter *rw)
 {
     Model *model = rw->model;
     Judge judge = judge_for(rw->settings->target.provider, rw->arena);
-    if (!check_target(rw) ||
-        (rw->settings->dtype == BF16 && !raise_opset(rw, opset_for_bf16(rw, &judge))))
+    if (!check_target(rw))
+        return false;
+    if (rw->settings->dtype == BF16 && !raise_opset(rw, opset_for_bf16(rw, &judge)))
         return false;
     hoist_constants(rw);
     infer_shapes(model);
@@ -205,15 +215,17 @@ bool convert_dtype(Rewriter *rw)
     size_t node_count = model->nodes.count;
     if (!choose_types(rw, &judge, &choice))
         return false;
-    warn_of_what_is_ignored(rw, &choice);
+    warn_of_unconverted(rw, &choice);
     EACH (value, model->graph->inputs)
-        name_kept_ports(rw, &choice, *value, "input");
+        report_if_kept(rw, &choice, *value, "input");
     EACH (out, model->graph->outputs)
-        name_kept_ports(rw, &choice, (*out)->use.value, "output");
-    if (!apply_retyping(rw, choice.retyping))
+        report_if_kept(rw, &choice, (*out)->use.value, "output");
+    size_t retyped_nodes;
+    if (!retype_model(rw, choice.retyping, &retyped_nodes))
         return false;
-    name_kept_weights(rw, &choice, node_count);
-    if (!rw->tally->taken)
-        rw->tally->already++;
+    report_kept_weights(rw, &choice, node_count);
+    rw->tally->taken += retyped_nodes;
+    if (retyped_nodes == 0)
+        already_done(rw);
     return true;
 }

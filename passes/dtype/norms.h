@@ -1,8 +1,8 @@
-/* Where a norm gives its operand a known size, whether it is fused or spelt out. */
+/* Where a norm gives its input a known magnitude, whether it is one operator or decomposed. */
 #pragma once
 
 #include "ir/ir.h"
 
 bool is_fused_norm(const Node *node);
-/* Whether a node is the step of a spelt-out norm that divides by the root of a mean. */
-bool divides_by_spread(const Node *node);
+/* Whether a node is the step of a decomposed norm that divides by sqrt(mean(...)). */
+bool divides_by_deviation(const Node *node);

@@ -1,19 +1,19 @@
-/* Which nodes have numbers that a 16-bit float would spoil.
+/* Which nodes and values have numbers that a 16-bit float would spoil.
  *
- * Activations are taken to be of a usual size, which is what the user says by asking for the type.
- * Two sweeps find the exceptions that the graph itself shows. Forwards: values that may be far
- * larger or smaller than usual, up to the node that brings them back. Backwards: values whose every
- * digit counts, such as an angle. */
+ * Activations are taken to be of a usual magnitude: that is what the user says by asking for the
+ * type. Two dataflow analyses find the exceptions that the graph itself shows. range.c goes
+ * forwards, and finds values that may overflow or underflow. precision.c goes backwards, and finds
+ * values in which every digit counts, such as the angles of RoPE. */
 #pragma once
 
 #include "attention/decoder.h"
 #include "engine/rewriter.h"
-#include "passes/dtype/stand_ins.h"
+#include "passes/dtype/sentinels.h"
 
 typedef struct Numbers {
-    const char **demands;      /* by node id: why it must compute in f32, or NULL */
-    const char **wide;         /* by value id: why it must be handed over in f32, or NULL */
-    const StandIns *stand_ins; /* NULL for f32, which needs none */
+    const char **node_needs_f32;  /* by node id: why it must compute in f32, or NULL */
+    const char **value_needs_f32; /* by value id: why it must be f32 if it is a port, or NULL */
+    const Sentinels *sentinels;   /* NULL if the type is f32, which holds them all */
 } Numbers;
 
 /* `nodes` has all nodes in order, those of a subgraph before its owner. */

@@ -4,9 +4,9 @@
 #include "attention/decoder.h"
 #include "base/text.h"
 #include "engine/opset.h"
+#include "engine/retype.h"
 #include "ir/classify.h"
 #include "ir/inline.h"
-#include "passes/dtype/retype.h"
 #include "passes/passes.h"
 
 enum {

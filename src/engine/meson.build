@@ -3,9 +3,11 @@ sources += files(
   'build.c',
   'exclusions.c',
   'ledger.c',
+  'lowerable.c',
   'opset.c',
   'pattern.c',
   'pipeline.c',
+  'retype.c',
   'rewriter.c',
   'upgrades.c',
 )

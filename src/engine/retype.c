@@ -1,4 +1,4 @@
-#include "passes/dtype/retype.h"
+#include "engine/retype.h"
 
 #include "base/text.h"
 #include "engine/build.h"
@@ -9,15 +9,17 @@
 
 #include <math.h>
 
-/* Up to this size a weight is converted at once, so that later passes find it in memory, and is
- * copied where its readers want different types. */
+/* In bytes. Up to this size a weight is converted at once, so that later passes find it in memory,
+ * and is copied where its readers want different types. */
 enum { SMALL_WEIGHT = 4096 };
 
 typedef struct Retyper {
     Rewriter *rw;
     Retyping plan;
-    Dtype *was;                       /* by value id */
-    uint32_t node_count, value_count; /* later ones are made here */
+    Dtype *old_dtypes; /* by value id */
+    uint32_t node_count,
+        value_count; /* at the start; higher ids are the Casts and copies made here */
+    size_t retyped_nodes;
 } Retyper;
 
 Retyping new_retyping(Rewriter *rw)
@@ -26,14 +28,16 @@ Retyping new_retyping(Rewriter *rw)
                       .of_port = NEW(rw->arena, Dtype, rw->model->value_count)};
 }
 
-static Dtype converted_operand(const Node *node, int index, Dtype was, Dtype dtype)
+static Dtype converted_operand(const Node *node, int index, Dtype old, Dtype wanted)
 {
+    enum { RESIZE_ROI = 1 };
     const Parameter *parameter = node->schema ? parameter_at(node->schema->inputs, index) : NULL;
-    if (!dtype || !is_convertible(was) || !parameter)
-        return was;
-    bool is_region = equals(node->type, "Resize") && index == 1;
-    bool is_allowed = has_dtype(node->schema->variables.at[parameter->variable].tensors, dtype);
-    return is_allowed && (!is_region || dtype == F32) ? dtype : was;
+    if (!wanted || !is_convertible(old) || !parameter)
+        return old;
+    if (equals(node->type, "Resize") && index == RESIZE_ROI && wanted != F32)
+        return old;
+    Dtypes allowed = node->schema->variables.at[parameter->variable].tensors;
+    return has_dtype(allowed, wanted) ? wanted : old;
 }
 
 Dtype operand_dtype(const Node *node, int index, Dtype dtype)
@@ -45,8 +49,9 @@ Dtype operand_dtype(const Node *node, int index, Dtype dtype)
 static const Attr *result_type_attr(const Node *node)
 {
     const Attr *attr = type_attr_of(node);
-    return attr && is_convertible((Dtype)attr->i) && !equals(attr->name, "stash_type") ? attr
-                                                                                       : NULL;
+    if (!attr || !is_convertible((Dtype)attr->i) || equals(attr->name, "stash_type"))
+        return NULL;
+    return attr;
 }
 
 const Node *retyped_copy(Arena *arena, const Node *node, Dtype dtype)
@@ -86,9 +91,9 @@ const Tensor *converted_weight(Rewriter *rw, const Tensor *tensor, const char *n
     const Tensor *flat = tensor_view(arena, tensor, tensor->dtype, 1, &count);
     flat = tensor_saturate(arena, flat, dtype, name, limit);
     void *bytes = arena_alloc(arena, flat->size, 1);
-    return tensor_load(flat, bytes, rw->err)
-               ? tensor_in_memory(arena, dtype, tensor->rank, tensor->dims, bytes)
-               : NULL;
+    if (!tensor_load(flat, bytes, rw->err))
+        return NULL;
+    return tensor_in_memory(arena, dtype, tensor->rank, tensor->dims, bytes);
 }
 
 static Dtype port_dtype(const Retyper *retyper, const Value *port)
@@ -107,7 +112,7 @@ const Value *port_of(const Output *out)
 static Dtype output_dtype(const Retyper *retyper, const Output *out)
 {
     Dtype dtype = port_dtype(retyper, port_of(out));
-    return dtype ? dtype : retyper->was[out->use.value->id];
+    return dtype ? dtype : retyper->old_dtypes[out->use.value->id];
 }
 
 /* The type that a reader must get. */
@@ -115,17 +120,17 @@ static Dtype dtype_for(const Retyper *retyper, const Use *use)
 {
     if (!use->node)
         return output_dtype(retyper, output_of(use));
-    return converted_operand(use->node, use_index(use), retyper->was[use->value->id],
+    return converted_operand(use->node, use_index(use), retyper->old_dtypes[use->value->id],
                              retyper->plan.of_node[use->node->id]);
 }
 
-/* What reads only a shape takes any type, unless the plan gives it one. */
-static bool measures(const Retyper *retyper, const Node *node)
+/* Such a node takes its input in any type, unless the plan gives it one. */
+static bool reads_only_shape(const Retyper *retyper, const Node *node)
 {
     return node && op_is(node->op, READS_SHAPE_ONLY) && !retyper->plan.of_node[node->id];
 }
 
-static void note_dtype(Value *value, Dtype dtype)
+static void set_dtype(Value *value, Dtype dtype)
 {
     value->type.dtype = dtype;
     describe_dtype(value);
@@ -139,7 +144,7 @@ static bool convert_weight(Retyper *retyper, Value *weight)
     VEC(Use *) uses = {0};
     Dtypes wanted = 0;
     EACH_USE (use, weight) {
-        if (!measures(retyper, use->node)) {
+        if (!reads_only_shape(retyper, use->node)) {
             PUSH(rw->arena, &uses, use);
             wanted |= DTYPE_BIT(dtype_for(retyper, use));
         }
@@ -154,7 +159,7 @@ static bool convert_weight(Retyper *retyper, Value *weight)
             return false;
         if (is_wanted_by_all) {
             weight->tensor = tensor;
-            note_dtype(weight, dtype);
+            set_dtype(weight, dtype);
             break;
         }
         Value *copy = emit_weight_beside(weight, weight->name, tensor);
@@ -172,14 +177,17 @@ static bool convert_input(Retyper *retyper, Value *value)
         return true;
     value->type.dtype = dtype;
     declare_dtype(value, dtype);
-    return !value->tensor || (value->tensor = converted_weight(retyper->rw, value->tensor,
-                                                               value->name, dtype, INFINITY));
+    if (!value->tensor)
+        return true;
+    value->tensor = converted_weight(retyper->rw, value->tensor, value->name, dtype, INFINITY);
+    return value->tensor != NULL;
 }
 
 static bool needs_cast(const Retyper *retyper, const Use *use)
 {
     const Value *value = use->value;
-    return value && value->id < retyper->value_count && is_convertible(retyper->was[value->id]) &&
+    return value && value->id < retyper->value_count &&
+           is_convertible(retyper->old_dtypes[value->id]) &&
            dtype_for(retyper, use) != value->type.dtype;
 }
 
@@ -187,8 +195,9 @@ static bool needs_cast(const Retyper *retyper, const Use *use)
 static void cast_operands(Retyper *retyper, Node *node)
 {
     Rewriter *rw = retyper->rw;
-    bool takes_any_type = node->op == OP_Cast || measures(retyper, node);
-    for (int i = 0; i < node->input_count && !takes_any_type; i++) {
+    if (node->op == OP_Cast || reads_only_shape(retyper, node))
+        return;
+    for (int i = 0; i < node->input_count; i++) {
         Value *value = input(node, i);
         if (!needs_cast(retyper, &node->inputs[i]))
             continue;
@@ -230,9 +239,10 @@ static bool retype_attrs(Rewriter *rw, Node *node, Dtype dtype)
     if (!fill || !is_convertible(fill->tensor->dtype) || fill->tensor->dtype == dtype)
         return true;
     const Tensor *tensor = converted_weight(rw, fill->tensor, node_label(node), dtype, INFINITY);
-    if (tensor)
-        set_attr(node, (Attr){.name = "value", .kind = ATTR_TENSOR, .tensor = tensor});
-    return tensor;
+    if (!tensor)
+        return false;
+    set_attr(node, (Attr){.name = "value", .kind = ATTR_TENSOR, .tensor = tensor});
+    return true;
 }
 
 static bool retype_graph(Retyper *retyper, Graph *graph);
@@ -247,18 +257,20 @@ static bool retype_node(Retyper *retyper, Node *node)
         for (size_t i = 0; holds_graphs(attr) && i < attr->count; i++)
             if (!retype_graph(retyper, attr->graphs[i]))
                 return false;
+    if (!dtype && node->op != OP_If)
+        return true;
     bool has_changed = false;
-    for (int i = 0; i < node->output_count && (dtype || node->op == OP_If); i++) {
+    for (int i = 0; i < node->output_count; i++) {
         Value *value = output(node, i);
         Dtype result = result_element_type((Call){.node = node}, i).dtype;
         if (value && is_convertible(result) && result != value->type.dtype) {
-            note_dtype(value, result);
+            set_dtype(value, result);
             has_changed = true;
         }
     }
     if (has_changed) {
         node->editor = retyper->rw->model->editor;
-        retyper->rw->tally->taken++;
+        retyper->retyped_nodes++;
     }
     return true;
 }
@@ -281,15 +293,15 @@ static bool retype_graph(Retyper *retyper, Graph *graph)
     return true;
 }
 
-/* Whether a Cast has come to give the type that it gets. ONNX Runtime 1.24 refuses such a one. */
+/* Whether retyping has left a Cast from a type to itself. ONNX Runtime 1.24 refuses such a Cast. */
 static bool has_become_no_op(const Retyper *retyper, const Node *node)
 {
     if ((node->op != OP_Cast && node->op != OP_CastLike) || node->id >= retyper->node_count)
         return false;
     const Value *from = input(node, 0), *to = output(node, 0);
     return is_convertible(to->type.dtype) && from->type.dtype == to->type.dtype &&
-           (from->id >= retyper->value_count || retyper->was[from->id] != from->type.dtype ||
-            retyper->was[to->id] != to->type.dtype);
+           (from->id >= retyper->value_count || retyper->old_dtypes[from->id] != from->type.dtype ||
+            retyper->old_dtypes[to->id] != to->type.dtype);
 }
 
 static void remove_no_op_casts(const Retyper *retyper)
@@ -304,23 +316,23 @@ static void remove_no_op_casts(const Retyper *retyper)
             replace(output(*cast, 0), input(*cast, 0));
 }
 
-/* Sparse initializers are known only as operands. */
+/* Goes by uses and not by definitions, since sparse initializers are known only as operands. */
 static void record_types(const Retyper *retyper, const Graph *graph)
 {
     EACH (out, graph->outputs)
-        retyper->was[(*out)->use.value->id] = (*out)->use.value->type.dtype;
+        retyper->old_dtypes[(*out)->use.value->id] = (*out)->use.value->type.dtype;
     EACH_NODE (node, graph)
         for (int i = 0; i < node->input_count; i++)
             if (input(node, i))
-                retyper->was[input(node, i)->id] = input(node, i)->type.dtype;
+                retyper->old_dtypes[input(node, i)->id] = input(node, i)->type.dtype;
 }
 
-bool apply_retyping(Rewriter *rw, Retyping retyping)
+bool retype_model(Rewriter *rw, Retyping retyping, size_t *retyped_nodes)
 {
     Model *model = rw->model;
     Retyper retyper = {.rw = rw,
                        .plan = retyping,
-                       .was = NEW(rw->arena, Dtype, model->value_count),
+                       .old_dtypes = NEW(rw->arena, Dtype, model->value_count),
                        .node_count = (uint32_t)model->nodes.count,
                        .value_count = model->value_count};
     EACH_GRAPH (graph, model)
@@ -338,5 +350,15 @@ bool apply_retyping(Rewriter *rw, Retyping retyping)
     if (!retype_graph(&retyper, model->graph))
         return false;
     remove_no_op_casts(&retyper);
+    *retyped_nodes = retyper.retyped_nodes;
+    return true;
+}
+
+bool apply_retyping(Rewriter *rw, Retyping retyping)
+{
+    size_t retyped_nodes;
+    if (!retype_model(rw, retyping, &retyped_nodes))
+        return false;
+    rw->tally->taken += retyped_nodes;
     return true;
 }

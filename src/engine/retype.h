@@ -1,4 +1,6 @@
-/* Gives nodes, weights and the interface other float types, with Casts wherever two types meet. */
+/* Changes the float types of nodes, weights and ports, and puts a Cast wherever two types meet. The
+ * caller says which type each is to have. A port is an input or an output of the model, or a result
+ * of an If: a value whose type is declared, and so does not follow from a node's. */
 #pragma once
 
 #include "engine/rewriter.h"
@@ -9,13 +11,13 @@ static inline bool is_convertible(Dtype dtype)
     return dtype_is_float(dtype) && dtype != F64;
 }
 
-/* NO_DTYPE leaves a node or a value as it is. */
+/* The new types. NO_DTYPE leaves a node or a port as it is. */
 typedef struct Retyping {
     Dtype *of_node; /* by node id: the type that it is to compute in */
-    Dtype *of_port; /* by value id, for the model's inputs and outputs and the results of an If */
+    Dtype *of_port; /* by value id */
 } Retyping;
 
-/* One that changes nothing. */
+/* A retyping that changes nothing yet. */
 Retyping new_retyping(Rewriter *rw);
 
 /* The port that decides an output's type: its own value for the model's, and the If's result for a
@@ -29,9 +31,13 @@ Dtype operand_dtype(const Node *node, int index, Dtype dtype);
 /* A copy of the node that computes in `dtype`, linked to nothing, to ask questions of. */
 const Node *retyped_copy(Arena *arena, const Node *node, Dtype dtype);
 
-/* Leaves the model to be sorted. Fails if a small weight cannot be read or does not fit. */
+/* Sets *retyped_nodes to the number of nodes whose results changed their type, and leaves the model
+ * to be sorted. Fails if a small weight cannot be read, or does not fit its new type. */
+MUST_CHECK bool retype_model(Rewriter *rw, Retyping retyping, size_t *retyped_nodes);
+/* The same, and counts those nodes as taken. */
 MUST_CHECK bool apply_retyping(Rewriter *rw, Retyping retyping);
 
-/* The weight in another type, with all beyond `limit` clamped to it. NULL as above. */
+/* The weight in another type, with magnitudes above `limit` clamped to it. NULL, with rw->err set,
+ * if it is small and cannot be read or does not fit. */
 const Tensor *converted_weight(Rewriter *rw, const Tensor *tensor, const char *name, Dtype dtype,
                                float limit);
