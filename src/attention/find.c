@@ -1,26 +1,32 @@
+/* Attention that is spelt out is found from its Softmax. One walk goes up to the query @ key
+ * MatMul and collects the scale, softcap, masks and sinks on the way. Another goes down to the
+ * probabilities @ value MatMul. A node that neither walk understands does not end it: it becomes
+ * the attention's obstacle, so that passes can say why they left it. */
 #include "attention/find.h"
 
 #include "shapes/call.h"
 
 #include <math.h>
 
-/* How far from a Softmax the two products may be. */
+/* How far from a Softmax the two MatMuls may be. */
 enum { LONGEST_PATH = 32 };
 
 typedef struct Walk {
     Arena *arena;
     const Flow *flow;
     Attention *attention;
-    double factor; /* by which the scores are multiplied from here on */
+    double factor; /* by which the scores are multiplied between here and the Softmax */
 } Walk;
 
-static void block(const Walk *walk, const Node *node, const char *what)
+/* The first obstacle is the one that is reported. */
+static void note_obstacle(const Walk *walk, const Node *node, const char *what)
 {
     if (!walk->attention->obstacle)
         walk->attention->obstacle =
             arena_printf(walk->arena, "%s '%s' %s", node->type, node_label(node), what);
 }
 
+/* Scores come from a MatMul, and masks never do. */
 static bool is_scores(const Walk *walk, const Value *value)
 {
     return sources_of(walk->flow, value) & FROM_MATMUL;
@@ -29,15 +35,16 @@ static bool is_scores(const Walk *walk, const Value *value)
 static void add_mask(Walk *walk, const Node *node, Value *mask, MaskUse use, const Value *scores)
 {
     if (is_scores(walk, mask))
-        block(walk, node, "gives the scores a bias that is computed from activations");
+        note_obstacle(walk, node, "gives the scores a bias that is computed from activations");
     else if (walk->attention->softcap != 0)
-        block(walk, node, "masks the scores before they are capped");
+        note_obstacle(walk, node, "masks the scores before they are capped");
     else
         PUSH(walk->arena, &walk->attention->masks,
              (MaskTerm){.mask = mask, .use = use, .weight = walk->factor, .scores = scores});
 }
 
-static bool hides(const Walk *walk, const Value *value)
+/* Whether a score of this value gets no weight. */
+static bool is_hiding_constant(const Walk *walk, const Value *value)
 {
     double score;
     return scalar_of(value, &score) && score * walk->factor <= HIDDEN_SCORE;
@@ -53,46 +60,78 @@ static bool subtracts_maximum(const Node *node)
            (axes.at[0] == -1 || axes.at[0] == input(node, 0)->type.rank - 1);
 }
 
-/* Accounts for a node on the way up from the Softmax, whose operand `at` holds the scores. */
+/* Whether the walk up has met a softcap, which thus applies after the current node. */
+static bool is_capped_later(const Walk *walk)
+{
+    return walk->attention->softcap != 0;
+}
+
+static bool is_masked_later(const Walk *walk)
+{
+    return walk->attention->masks.count > 0;
+}
+
+/* scores * c and scores / c, for a positive constant. */
+static bool step_over_scale(Walk *walk, const Node *node, int at)
+{
+    double number;
+    if (!scalar_of(input(node, 1 - at), &number) || !(number > 0) ||
+        (node->op == OP_Div && at != 0))
+        return false;
+    walk->factor *= node->op == OP_Mul ? number : 1 / number;
+    return true;
+}
+
+/* Where(mask, scores, -inf) and Where(mask, -inf, scores). */
+static bool step_over_where(Walk *walk, const Node *node, int at)
+{
+    enum { CONDITION, IF_TRUE, IF_FALSE };
+    add_mask(walk, node, input(node, CONDITION), at == IF_TRUE ? MASK_KEEPS : MASK_HIDES,
+             input(node, at));
+    return at != CONDITION &&
+           is_hiding_constant(walk, input(node, at == IF_TRUE ? IF_FALSE : IF_TRUE));
+}
+
+/* Concat(scores, sinks). Whatever came after it would apply to the sinks too, so nothing may. */
+static bool step_over_sinks(Walk *walk, const Node *node, int at)
+{
+    if (at != 0 || node->input_count != 2 || walk->attention->sinks || is_masked_later(walk) ||
+        is_capped_later(walk) || walk->factor != 1 || is_scores(walk, input(node, 1)))
+        return false;
+    walk->attention->sinks = input(node, 1);
+    return true;
+}
+
+/* Accounts for a node on the way up from the Softmax, whose operand `at` holds the scores. False
+ * if it is not understood. */
 static bool step_up(Walk *walk, const Node *node, int at)
 {
-    Attention *attention = walk->attention;
-    Value *scores = input(node, at), *other = at < 2 ? input(node, 1 - at) : NULL;
-    double number;
     switch (node->op) {
     case OP_Mul:
-    case OP_Div:
-        if (!scalar_of(other, &number) || !(number > 0) || (node->op == OP_Div && at != 0))
-            return false;
-        walk->factor *= node->op == OP_Mul ? number : 1 / number;
-        return true;
+    case OP_Div: return step_over_scale(walk, node, at);
     case OP_Tanh:
-        if (attention->softcap != 0)
+        /* c * tanh(s * x) is a softcap of c on scores with a scale of c * s. */
+        if (is_capped_later(walk))
             return false;
-        attention->softcap = walk->factor; /* c tanh(s x) is a cap of c on a scale of c s */
+        walk->attention->softcap = walk->factor;
         return true;
-    case OP_Add: add_mask(walk, node, other, MASK_ADDS, scores); return true;
-    case OP_Where:
-        add_mask(walk, node, input(node, 0), at == 1 ? MASK_KEEPS : MASK_HIDES, scores);
-        return at > 0 && hides(walk, input(node, 3 - at));
-    case OP_Max: return node->input_count == 2 && hides(walk, other) && attention->softcap == 0;
+    case OP_Add: add_mask(walk, node, input(node, 1 - at), MASK_ADDS, input(node, at)); return true;
+    case OP_Where: return step_over_where(walk, node, at);
+    case OP_Max:
+        /* Max(scores, lowest) only lifts masked scores from -inf, and they stay masked. */
+        return node->input_count == 2 && is_hiding_constant(walk, input(node, 1 - at)) &&
+               !is_capped_later(walk);
     case OP_Sub:
-        if (at != 0 || attention->softcap != 0 || attention->masks.count ||
-            !subtracts_maximum(node))
+        if (at != 0 || is_capped_later(walk) || is_masked_later(walk) || !subtracts_maximum(node))
             return false;
-        PUSH(walk->arena, &attention->scores, input(node, 1));
+        PUSH(walk->arena, &walk->attention->scores, input(node, 1));
         return true;
-    case OP_Concat:
-        if (at != 0 || node->input_count != 2 || attention->sinks || attention->masks.count ||
-            attention->softcap != 0 || walk->factor != 1 || is_scores(walk, other))
-            return false;
-        attention->sinks = other;
-        return true;
+    case OP_Concat: return step_over_sinks(walk, node, at);
     default: return at == 0 && (node->op == OP_Cast || op_is(node->op, RESHAPES));
     }
 }
 
-/* False if the Softmax is no attention: its scores are not a product of two activations. */
+/* False if the Softmax is no attention: its scores are not a MatMul of two activations. */
 static bool walk_up(Walk *walk)
 {
     Attention *attention = walk->attention;
@@ -106,7 +145,8 @@ static bool walk_up(Walk *walk)
             attention->key = input(node, 1);
             attention->scale = walk->factor;
             if (node->op != OP_MatMul)
-                block(walk, node, "computes the scores, and only MatMul is understood there");
+                note_obstacle(walk, node,
+                              "computes the scores, and only MatMul is understood there");
             return sources_of(walk->flow, attention->query) &&
                    sources_of(walk->flow, attention->key);
         }
@@ -116,27 +156,29 @@ static bool walk_up(Walk *walk)
         if (at == node->input_count)
             return false;
         if (!step_up(walk, node, at))
-            block(walk, node, "changes the scores in a way that is no scale, cap or mask");
+            note_obstacle(walk, node, "changes the scores in a way that is no scale, cap or mask");
         scores = input(node, at);
     }
     return false;
 }
 
-/* where(isnan(p), 0, p), which only affects rows that are wholly masked. */
-static Node *nan_guard(const Value *weights)
+/* Where(IsNaN(p), 0, p), which only affects rows that are wholly masked. */
+static Node *find_nan_guard(const Value *probabilities)
 {
-    EACH_USE (use, weights) {
+    EACH_USE (use, probabilities) {
         Node *where = use->node;
         double fill;
         if (!where || where->op != OP_Where || use_index(use) != 2)
             continue;
         const Node *test = made_by(input(where, 0), OP_IsNaN);
-        if (test && input(test, 0) == weights && scalar_of(input(where, 1), &fill) && fill == 0)
+        if (test && input(test, 0) == probabilities && scalar_of(input(where, 1), &fill) &&
+            fill == 0)
             return where;
     }
     return NULL;
 }
 
+/* The earliest node that reads the elements of a value, or NULL. */
 static Node *first_reader(const Value *value)
 {
     Node *first = NULL;
@@ -147,37 +189,47 @@ static Node *first_reader(const Value *value)
     return first;
 }
 
+/* A Slice drops the sinks' column. That it drops nothing else is checked once shapes are known. */
+static bool keeps_probabilities(const Attention *attention, const Node *node)
+{
+    return node->op == OP_Cast || op_is(node->op, RESHAPES) ||
+           (node->op == OP_Slice && attention->sinks);
+}
+
 static void walk_down(Walk *walk)
 {
     Attention *attention = walk->attention;
-    Value *weights = output(attention->node, 0);
+    Value *probabilities = output(attention->node, 0);
     for (int length = 0; length < LONGEST_PATH; length++) {
-        PUSH(walk->arena, &attention->scores, weights);
-        Node *guard = nan_guard(weights), *node = guard ? guard : first_reader(weights);
+        PUSH(walk->arena, &attention->scores, probabilities);
+        Node *guard = find_nan_guard(probabilities);
+        Node *node = guard ? guard : first_reader(probabilities);
         if (!node)
             break;
         if (guard) {
             PUSH(walk->arena, &attention->scores, input(guard, 0));
-        } else if (node->op == OP_MatMul && input(node, 0) == weights) {
+        } else if (node->op == OP_MatMul && input(node, 0) == probabilities) {
             attention->result_node = node;
             attention->value = input(node, 1);
             return;
-        } else if (input(node, 0) != weights ||
-                   !(node->op == OP_Cast || op_is(node->op, RESHAPES) ||
-                     (node->op == OP_Slice && attention->sinks))) {
-            block(walk, node, "changes the attention weights");
+        } else if (input(node, 0) != probabilities || !keeps_probabilities(attention, node)) {
+            note_obstacle(walk, node, "changes the attention weights");
         }
-        weights = output(node, 0);
+        probabilities = output(node, 0);
     }
-    block(walk, attention->node, "does not weigh values with a MatMul");
+    note_obstacle(walk, attention->node, "does not weigh values with a MatMul");
 }
 
+/* Every fused attention operator is listed, but only the standard Attention has no obstacle. */
 static void read_fused(Walk *walk)
 {
+    enum { QK_MATMUL_OUTPUT = 3 };
     Attention *attention = walk->attention;
-    Node *node = attention->result_node = attention->node;
+    Node *node = attention->node;
+    attention->result_node = node;
     attention->query = input(node, 0);
     attention->key = input(node, 1);
+    /* Without an input of their own, the values are packed with the queries. */
     attention->value = input(node, 2) ? input(node, 2) : input(node, 0);
     attention->scale = attr_float(node, "scale", NAN);
     Value *mask = named_op(node) == OP_Attention ? input(node, ATTENTION_MASK) : NULL;
@@ -185,13 +237,14 @@ static void read_fused(Walk *walk)
         add_mask(walk, node, mask, mask->type.dtype == BOOL ? MASK_KEEPS : MASK_ADDS, NULL);
     attention->softcap = attr_float(node, "softcap", 0);
     if (node->opacity)
-        block(walk, node, arena_printf(walk->arena, "is not understood: %s", node->opacity));
+        note_obstacle(walk, node,
+                      arena_printf(walk->arena, "is not understood: %s", node->opacity));
     else if (node->op != OP_Attention)
-        block(walk, node, "is fused already, and is not converted");
+        note_obstacle(walk, node, "is fused already, and is not converted");
     else if (input(node, ATTENTION_LENGTHS))
-        block(walk, node, "reads a cache of fixed length");
-    else if (is_used(output(node, 3)))
-        block(walk, node, "also gives its scores");
+        note_obstacle(walk, node, "reads a cache of fixed length");
+    else if (is_used(output(node, QK_MATMUL_OUTPUT)))
+        note_obstacle(walk, node, "also gives its scores");
 }
 
 Attentions find_attentions(const Model *model, const Flow *flow, Arena *arena)

@@ -1,6 +1,6 @@
 /* Finds attention, fused or spelt out, and what it does to its scores:
  *
- *     result = softmax(softcap(scale * query . key) + masks) . value
+ *     result = softmax(softcap(scale * query @ key) + masks) @ value
  *
  * This needs no shapes, and says nothing yet about where the operands come from. */
 #pragma once
@@ -10,26 +10,39 @@
 /* A score at or below this gets no weight. Old exports mask with exactly this. */
 #define HIDDEN_SCORE (-1e4)
 
-typedef enum MaskUse { MASK_ADDS, MASK_KEEPS, MASK_HIDES } MaskUse;
+typedef enum MaskUse {
+    MASK_ADDS,  /* scores + mask */
+    MASK_KEEPS, /* Where(mask, scores, -inf) */
+    MASK_HIDES, /* Where(mask, -inf, scores) */
+} MaskUse;
 
+/* One of the masks that are applied to the scores. */
 typedef struct MaskTerm {
     Value *mask;
     MaskUse use;
-    double weight;       /* by which it is multiplied, if it is added */
+    double weight;       /* if it is added: what it is multiplied by on its way to the Softmax */
     const Value *scores; /* what it is broadcast against; NULL for [batch, heads, new, total] */
 } MaskTerm;
 
+/* Whether an element of a mask leaves its score no weight. */
+static inline bool term_hides(const MaskTerm *term, double element)
+{
+    if (term->use == MASK_ADDS)
+        return element * term->weight <= HIDDEN_SCORE;
+    return term->use == MASK_HIDES ? element != 0 : element == 0;
+}
+
 typedef struct Attention {
     Node *node;        /* a Softmax, or a fused operator */
-    Node *qk_matmul;   /* query . key, if spelt out */
-    Node *result_node; /* the node that gives the result */
+    Node *qk_matmul;   /* query @ key; NULL for a fused operator */
+    Node *result_node; /* probabilities @ value, or the fused operator */
     Value *query, *key, *value;
-    double scale; /* NAN for a fused operator's default */
-    double softcap;
+    double scale;   /* NAN for a fused operator's default */
+    double softcap; /* 0 for none */
     VEC(MaskTerm) masks;
-    Value *sinks;         /* a last column of scores, whose weight is dropped */
-    Values scores;        /* those between the two products */
-    const char *obstacle; /* why it is not of the form above, or NULL */
+    Value *sinks;         /* attention sinks: a last column of scores, whose weight is dropped */
+    Values scores;        /* the scores and probabilities between the two MatMuls */
+    const char *obstacle; /* why it does not fit the formula above, or NULL */
 } Attention;
 typedef VEC(Attention) Attentions;
 

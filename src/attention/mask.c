@@ -1,371 +1,441 @@
+/* GroupQueryAttention takes no mask: it is causal, hides padding, and may have a sliding window. So
+ * it may replace only an attention whose masks mean exactly that. They are not matched by pattern,
+ * but run, in three steps:
+ *
+ * 1. The window is measured: how far back the last token of a very long sequence sees.
+ * 2. The masks are compared with a causal mask of that window on fixed probes, which cover the ways
+ *    in which a generation loop calls a decoder.
+ * 3. They are compared again around each of their thresholds: the constants in them, at which they
+ *    might begin to behave differently (see program.h).
+ *
+ * For `key_slot <= query_slot && query_slot - key_slot < 4096`, step 1 finds a window of 4096, and
+ * the other steps confirm it. For chunked attention, `key_slot / 4096 == query_slot / 4096`, step 1
+ * finds some window too, and a probe whose token stands elsewhere in its chunk refutes it. */
 #include "attention/mask.h"
 
-#include "attention/program.h"
-#include "shapes/infer.h"
+#include "attention/visibility.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
-#include <string.h>
 
 enum {
-    MOST_TERMS = 8,
-    LONG_PAST = 1 << 15,    /* longer than any window that no constant gives away */
-    LONGEST_PAST = 1 << 20, /* the largest constant that can be probed */
-    LONGEST_PROMPT = 1024,
-    MOST_SCORES = 1 << 28, /* of a head on a probe; only sizes that the model fixes give more */
+    /* Longer than any window that no constant gives away. */
+    LONG_SEQUENCE = 1 << 15,
+    /* The largest threshold or context that is probed; time and memory grow with it. */
+    LONGEST_SEQUENCE = 1 << 20,
+    /* How far the longest probe goes beyond the largest threshold, since a window may be a little
+     * longer than its constant: `distance <= 4096` is a window of 4097. */
+    THRESHOLD_MARGIN = 16,
+    /* The new tokens of the longest probe: more than one, so that there is a future to hide. */
+    FEW_TOKENS = 3,
+    /* The new tokens of a prompt that only has to show the causal triangle. */
+    SHORT_PROMPT = 5,
+    /* Stands in for a prompt that is too long to probe. It is cheap, longer than a block of 64, and
+     * as a prime no multiple of any block. */
+    MEDIUM_PROMPT = 67,
 };
 
-typedef enum Sight { HIDDEN, SEEN, BIASED } Sight;
+enum { NO_WINDOW = 0 };
 
-/* All masks of one attention, with their values on the current probe. */
-typedef struct Masks {
-    const Decoder *decoder;
-    const Attention *attention;
-    int64_t heads, context;
-    /* A fused operator's own mask: how many slots back and ahead a token sees, or -1 for all. */
-    int64_t back, ahead;
-    bool counts_past;
-    const Program *programs[MOST_TERMS];
-    Array values[MOST_TERMS], scores[MOST_TERMS];
-    int64_t strides[MOST_TERMS][MAX_RANK];
-    bool varies_by_head;
-    Probe probe;
-    Error *why;
-} Masks;
+typedef VEC(int64_t) Thresholds;
+
+/* Comparing the masks with a causal one. */
+
+/* Checks what the real token at `query_slot` sees. */
+static bool check_query(const Probe *probe, int64_t row, int64_t query_slot,
+                        const Visibility *by_slot, int64_t window, Error *why)
+{
+    int64_t tokens_back = 0; /* the distance from the query, not counting padding */
+    for (int64_t slot = probe_total(probe) - 1; slot >= 0; slot--) {
+        bool is_padding = probe_pads(probe, row, slot);
+        bool is_visible = by_slot[slot] == VISIBLE;
+        if (by_slot[slot] == BIASED)
+            return fail(why, "the scores get a bias besides the mask, such as ALiBi");
+        if (is_visible && slot > query_slot)
+            return fail(why, "it is not causal: a token sees later ones");
+        if (is_visible && is_padding)
+            return fail(why, "a token sees padding");
+        if (slot > query_slot || is_padding)
+            continue;
+
+        if (slot < query_slot)
+            tokens_back++;
+        /* A window may count padding or not; that difference is a stated assumption. */
+        bool must_see = window == NO_WINDOW || query_slot - slot < window;
+        bool may_see = window == NO_WINDOW || tokens_back < window;
+        if ((is_visible && !may_see) || (!is_visible && must_see))
+            return fail(why,
+                        "the mask is neither causal nor a sliding window: token %" PRId64
+                        " %s token %" PRId64,
+                        query_slot, is_visible ? "sees" : "does not see", slot);
+    }
+    return true;
+}
+
+/* Checks every real new token of the probe that the masks were last run on. What a padding token
+ * sees is left open; mixing.h checks that it does not matter. */
+static bool check_queries(const Masks *masks, int64_t window, Error *why)
+{
+    const Probe *probe = &masks->probe;
+    int64_t heads = masks->varies_by_head ? masks->heads : 1;
+    Visibility *by_slot = reallocate(NULL, (size_t)probe_total(probe), sizeof *by_slot);
+    bool ok = true;
+    for (int64_t row = 0; ok && row < probe->sizes[ROLE_BATCH]; row++) {
+        for (int64_t head = 0; ok && head < heads; head++) {
+            for (int64_t token = 0; ok && token < probe->sizes[ROLE_SEQUENCE]; token++) {
+                int64_t query_slot = probe->sizes[ROLE_PAST] + token;
+                if (probe_pads(probe, row, query_slot))
+                    continue;
+                find_visibility(masks, row, head, token, by_slot);
+                ok = check_query(probe, row, query_slot, by_slot, window, why);
+            }
+        }
+    }
+    free(by_slot);
+    return ok;
+}
+
+/* Making probes. A decoder without an attention_mask gets no padding. */
+
+enum { PATTERN_LENGTH = 7 };
+
+/* The attention_mask of the first slots. All later slots are real. */
+static const bool padding_patterns[][PATTERN_LENGTH] = {
+    {0, 0, 0, 1, 1, 1, 1}, /* on the left */
+    {1, 1, 1, 1, 1, 0, 0}, /* on the right */
+    {1, 0, 1, 0, 1, 1, 1}, /* in between */
+};
+
+enum { PATTERN_COUNT = COUNT(padding_patterns) };
+
+/* The rows take the patterns in order. The past's length chooses the first, so that probes of one
+ * row can differ too. */
+static bool pads_by_pattern(const Probe *probe, int64_t row, int64_t slot)
+{
+    int64_t pattern = (row + probe->sizes[ROLE_PAST]) % PATTERN_COUNT;
+    return slot < PATTERN_LENGTH && !padding_patterns[pattern][slot];
+}
+
+/* position_ids that differ from the slots, to catch a mask that takes the one for the other. After
+ * a past they count the real tokens, as a generation loop does. In a prompt they are consecutive,
+ * and each row has a start of its own. */
+static int64_t position_unlike_slot(const Probe *probe, int64_t row, int64_t slot)
+{
+    enum { START_PER_ROW = 3 };
+    if (probe->sizes[ROLE_PAST] > 0)
+        return tokens_before(probe, row, slot);
+    return row * START_PER_ROW + slot;
+}
+
+static Probe padded_by_pattern(const Decoder *decoder, ProbeSizes sizes)
+{
+    Probe probe = make_probe(decoder, sizes);
+    probe.is_padding = decoder->mask ? pads_by_pattern : NULL;
+    probe.position = position_unlike_slot;
+    return probe;
+}
+
+/* Every third slot, from slot 1 on. New tokens after a past stay real, so that they are checked. */
+static bool pads_throughout(const Probe *probe, int64_t row, int64_t slot)
+{
+    (void)row;
+    int64_t past = probe->sizes[ROLE_PAST];
+    return slot % 3 == 1 && (past == 0 || slot < past);
+}
+
+static Probe padded_throughout(const Decoder *decoder, Probe probe)
+{
+    probe.is_padding = decoder->mask ? pads_throughout : NULL;
+    return probe;
+}
+
+/* One row of `total` slots, whose last `new_tokens` are new. If the model fixes the number of new
+ * tokens, the past makes up the total. */
+static Probe probe_of_length(const Decoder *decoder, int64_t total, int64_t new_tokens)
+{
+    ProbeSizes sizes = {.batch = 1, .new_tokens = MIN(new_tokens, total)};
+    int64_t actual_new_tokens = make_probe(decoder, sizes).sizes[ROLE_SEQUENCE];
+    sizes.past = MAX(total - actual_new_tokens, 0);
+    return make_probe(decoder, sizes);
+}
+
+static Probe prompt_of_length(const Decoder *decoder, int64_t length)
+{
+    return probe_of_length(decoder, length, length);
+}
+
+/* Step 1: measuring the window. */
+
+static int compare_descending(const void *a, const void *b)
+{
+    int64_t first = *(const int64_t *)a, second = *(const int64_t *)b;
+    if (first == second)
+        return 0;
+    return first > second ? -1 : 1;
+}
+
+/* The largest comes first. */
+static Thresholds collect_thresholds(const Masks *masks, Arena *arena)
+{
+    Thresholds thresholds = {0};
+    for (size_t i = 0; i < masks->count; i++)
+        EACH (threshold, masks->at[i].program->thresholds)
+            PUSH(arena, &thresholds, *threshold);
+    if (masks->left_window > 0)
+        PUSH(arena, &thresholds, masks->left_window);
+    if (masks->right_window > 0)
+        PUSH(arena, &thresholds, masks->right_window);
+    if (thresholds.count)
+        qsort(thresholds.at, thresholds.count, sizeof *thresholds.at, compare_descending);
+    return thresholds;
+}
+
+/* Runs the masks on the longest sequence that they can be computed for, beyond all thresholds if
+ * that is possible. */
+static bool run_longest_probe(Masks *masks, Thresholds thresholds, int64_t context, Error *why)
+{
+    const Decoder *decoder = masks->decoder;
+    int64_t largest = thresholds.count ? thresholds.at[0] : 0;
+    if (largest > LONGEST_SEQUENCE)
+        return fail(why, "the mask uses the constant %" PRId64 ", too large to check", largest);
+    int64_t beyond_all = largest + THRESHOLD_MARGIN;
+
+    int64_t total = MAX(beyond_all, MAX(LONG_SEQUENCE, MIN(context, LONGEST_SEQUENCE)));
+    Outcome outcome = run_masks(masks, probe_of_length(decoder, total, FEW_TOKENS));
+    /* A mask that is sliced from a computed [total, total] square is too large at that length. */
+    if (outcome != EVALUATED) {
+        total = MAX(beyond_all, LONGEST_PROMPT);
+        outcome = run_masks(masks, probe_of_length(decoder, total, FEW_TOKENS));
+    }
+    if (outcome == TOO_LARGE)
+        return fail(why, "the mask is too large to check beyond %" PRId64 " tokens", largest);
+    /* One that is sliced from a stored table ends with it, and the table's size is a threshold. */
+    for (size_t i = 0; outcome != EVALUATED && i < thresholds.count; i++)
+        outcome = run_masks(masks, probe_of_length(decoder, thresholds.at[i], 1));
+    return outcome == EVALUATED ||
+           fail(why, "the mask cannot be computed for a token that has a past");
+}
+
+/* How many slots in a row, back from its own, the last token of the current probe sees. This is a
+ * hypothesis, which the other steps test. */
+static int64_t measure_window(const Masks *masks)
+{
+    int64_t total = probe_total(&masks->probe);
+    Visibility *by_slot = reallocate(NULL, (size_t)total, sizeof *by_slot);
+    find_visibility(masks, 0, 0, masks->probe.sizes[ROLE_SEQUENCE] - 1, by_slot);
+    int64_t visible = 0;
+    while (visible < total && by_slot[total - 1 - visible] == VISIBLE)
+        visible++;
+    free(by_slot);
+    return visible < total ? visible : NO_WINDOW;
+}
+
+/* Step 2: the fixed probes. `longest` is that of step 1. */
+static bool check_fixed_probes(Masks *masks, Probe longest, int64_t window, Error *why)
+{
+    const Decoder *decoder = masks->decoder;
+
+    /* Catches a mask that is not causal, hides a token from itself, lets a prefix see both ways,
+     * adds a bias such as ALiBi, or differs from row to row. */
+    Probe prompt = make_probe(decoder, (ProbeSizes){.batch = 2, .new_tokens = SHORT_PROMPT});
+
+    /* Catches one that shows padding, handles it on one side only, takes it from another row, or
+     * compares position_ids with slots. Each pattern has a row. */
+    Probe padded_prompt = padded_by_pattern(
+        decoder, (ProbeSizes){.batch = PATTERN_COUNT, .new_tokens = PATTERN_LENGTH});
+
+    /* Catches one that forgets the prompt's padding once that is in the KV cache, or that is
+     * switched off for a single new token. */
+    Probe padded_decoding = padded_by_pattern(
+        decoder, (ProbeSizes){.batch = PATTERN_COUNT, .new_tokens = 1, .past = PATTERN_LENGTH});
+
+    /* Catches one that misplaces several new tokens after a past with gaps, as by counting real
+     * tokens where it should count slots. This past chooses the padding in between. */
+    Probe padded_continuation = padded_by_pattern(
+        decoder, (ProbeSizes){.batch = 1, .new_tokens = 4, .past = PATTERN_LENGTH + 1});
+
+    /* Catches one that goes wrong on the smallest call, where axes of size 1 broadcast. */
+    Probe first_token = make_probe(decoder, (ProbeSizes){.batch = 2, .new_tokens = 1});
+
+    /* Catches a causal triangle that starts at slot 0 and not after the past, and a mask that
+     * applies only if there is padding or a batch. */
+    Probe continuation = make_probe(decoder, (ProbeSizes){.batch = 1, .new_tokens = 3, .past = 2});
+
+    /* Catches one that takes a single row with a single new token to need no mask. This past
+     * chooses the padding on the left. */
+    Probe lone_padded_decoding = padded_by_pattern(
+        decoder, (ProbeSizes){.batch = 1, .new_tokens = 1, .past = PATTERN_LENGTH + 2});
+
+    /* Catches what shows only far back: first tokens that stay visible outside the window, a blind
+     * spot, and slots that are rounded to f16 or wrap in a narrow integer. */
+    Probe long_sequence = longest;
+
+    /* Catches one that heeds padding only near the start or the end of a row. */
+    Probe padded_long_sequence = padded_throughout(decoder, longest);
+
+    const Probe probes[] = {
+        prompt,       padded_prompt,        padded_decoding, padded_continuation,  first_token,
+        continuation, lone_padded_decoding, long_sequence,   padded_long_sequence,
+    };
+    for (size_t i = 0; i < COUNT(probes); i++) {
+        const int64_t *sizes = probes[i].sizes;
+        if (run_masks(masks, probes[i]) != EVALUATED)
+            return fail(why,
+                        "the mask cannot be computed for a batch of %" PRId64 " with %" PRId64
+                        " new and %" PRId64 " past tokens",
+                        sizes[ROLE_BATCH], sizes[ROLE_SEQUENCE], sizes[ROLE_PAST]);
+        if (!check_queries(masks, window, why))
+            return false;
+    }
+    return true;
+}
+
+/* Step 3: the probes around one threshold. It might be compared with a slot, a distance, or any
+ * size of the call, so each of those is taken across it. */
+static bool check_around_threshold(Masks *masks, int64_t threshold, int64_t window, Error *why)
+{
+    /* How far a padded probe goes beyond the threshold: enough to have both padding and a real
+     * token there, wherever the threshold falls in the padding's period. */
+    enum { PROMPT_OVERSHOOT = 4, DECODING_OVERSHOOT = 6 };
+    const Decoder *decoder = masks->decoder;
+    /* If not, the probes that would be too large shrink. compile_masks() has made sure that such a
+     * threshold is not compared with the batch size or the number of new tokens alone. */
+    bool is_small = threshold <= LONGEST_PROMPT;
+
+    /* Catches a mask that changes when the total reaches the threshold, and a fault in the last
+     * rows of a stored table of that size. */
+    Probe ending_at = probe_of_length(decoder, threshold, 2);
+
+    /* Catches a window that is off by one, or that applies only in decoding: this token is the
+     * first whose distance from slot 0 is the threshold. */
+    Probe decoding_at = probe_of_length(decoder, threshold + 1, 1);
+
+    /* Catches chunked attention, whose tokens stop seeing the past here, and a mask that changes
+     * when the past alone reaches the threshold. */
+    Probe starting_at = probe_of_length(decoder, threshold + FEW_TOKENS, FEW_TOKENS);
+
+    /* Catches a periodic mask that is right in its first period: the two new tokens stand on
+     * either side of twice the threshold. */
+    Probe second_period = probe_of_length(decoder, MIN(2 * threshold + 1, LONG_SEQUENCE), 2);
+
+    /* Catches a wrong element anywhere in a stored table of that size, and a window that prompts
+     * get differently from decoding. */
+    Probe whole_prompt = prompt_of_length(decoder, is_small ? threshold : MEDIUM_PROMPT);
+
+    /* Catches a mask that changes, or stops hiding padding, in prompts beyond the threshold. */
+    Probe padded_prompt_beyond = padded_throughout(
+        decoder, prompt_of_length(decoder, is_small ? threshold + PROMPT_OVERSHOOT : 1));
+
+    /* Catches one that hides padding in the KV cache only on one side of the threshold. */
+    Probe padded_decoding_beyond =
+        padded_throughout(decoder, probe_of_length(decoder, threshold + DECODING_OVERSHOOT, 1));
+
+    /* Catches one that changes with the batch size, or from some row on. */
+    Probe batch_beyond = make_probe(
+        decoder, (ProbeSizes){.batch = is_small ? threshold + 1 : 1, .new_tokens = 2, .past = 1});
+
+    const Probe probes[] = {
+        ending_at,
+        decoding_at,
+        starting_at,
+        second_period,
+        whole_prompt,
+        padded_prompt_beyond,
+        padded_decoding_beyond,
+        batch_beyond,
+    };
+    /* A probe that cannot be computed is passed over: beyond the end of a stored table, the model
+     * cannot run either. */
+    for (size_t i = 0; i < COUNT(probes); i++)
+        if (run_masks(masks, probes[i]) == EVALUATED && !check_queries(masks, window, why))
+            return false;
+    return true;
+}
+
+static bool check_all_probes(Masks *masks, int64_t context, Arena *arena, int64_t *window,
+                             Error *why)
+{
+    Thresholds thresholds = collect_thresholds(masks, arena);
+    if (!run_longest_probe(masks, thresholds, context, why))
+        return false;
+    *window = measure_window(masks);
+    if (!check_fixed_probes(masks, masks->probe, *window, why))
+        return false;
+    EACH (threshold, thresholds)
+        if (!check_around_threshold(masks, *threshold, *window, why))
+            return false;
+    return true;
+}
 
 typedef struct Verdict {
-    bool holds;
+    bool is_causal;
     int64_t window;
     Error why;
 } Verdict;
 
-static bool compile_masks(Masks *masks, Arena *arena)
-{
-    const Attention *attention = masks->attention;
-    const Node *node = attention->node;
-    masks->back = MIN(attr_int(node, "left_window_size", -1), INT32_MAX);
-    masks->ahead = attr_int(node, "is_causal", 0) ? 0 : attr_int(node, "right_window_size", -1);
-    masks->counts_past = input(node, ATTENTION_PAST_KEY);
-    if (attention->masks.count > MOST_TERMS)
-        return fail(masks->why, "the scores are masked more than %d times", MOST_TERMS);
-    for (size_t i = 0; i < attention->masks.count; i++) {
-        Error cause;
-        masks->programs[i] =
-            compile_program(masks->decoder, attention->masks.at[i].mask, arena, &cause);
-        if (!masks->programs[i])
-            return fail(masks->why, "the mask %s", cause.message);
-        if (masks->programs[i]->prompt_landmark > LONGEST_PROMPT)
-            return fail(masks->why,
-                        "the mask may change in prompts of %" PRId64 " tokens, too long to check",
-                        masks->programs[i]->prompt_landmark);
-    }
-    return true;
-}
-
-static void free_values(Masks *masks)
-{
-    for (size_t i = 0; i < MOST_TERMS; i++)
-        array_free(&masks->values[i]);
-}
-
-static Outcome run_masks(Masks *masks, Probe probe)
-{
-    free_values(masks);
-    masks->probe = probe;
-    masks->varies_by_head = false;
-    int64_t batch = probe.sizes[ROLE_BATCH], sequence = probe.sizes[ROLE_SEQUENCE];
-    if ((double)batch * (double)MAX(sequence, 1) * (double)probe_total(&probe) > MOST_SCORES)
-        return TOO_LARGE;
-    for (size_t i = 0; i < masks->attention->masks.count; i++) {
-        const Value *against = masks->attention->masks.at[i].scores;
-        Array *value = &masks->values[i], *scores = &masks->scores[i];
-        Outcome outcome = run_program(masks->programs[i], &probe, value);
-        if (outcome != EVALUATED)
-            return outcome;
-        *scores = (Array){
-            .dtype = F32, .rank = 4, .dims = {batch, masks->heads, sequence, probe_total(&probe)}};
-        if ((against && !array_of_shape(scores, &against->type, probe.sizes)) || scores->rank < 2 ||
-            scores->dims[scores->rank - 1] != probe_total(&probe) ||
-            !broadcast_strides(value, scores, masks->strides[i]))
-            return INVALID;
-        masks->varies_by_head |= scores->rank != 4 || scores->dims[0] != batch ||
-                                 scores->dims[2] != sequence || masks->strides[i][1];
-    }
-    return EVALUATED;
-}
-
-/* How new token `token` of a row and head sees every slot. */
-static void look(const Masks *masks, int64_t row, int64_t head, int64_t token, uint8_t *sights)
-{
-    const int64_t *sizes = masks->probe.sizes;
-    int64_t total = probe_total(&masks->probe);
-    int64_t own = token + (masks->counts_past ? sizes[ROLE_PAST] : 0);
-    for (int64_t slot = 0; slot < total; slot++) {
-        int64_t reach = slot < own ? masks->back : masks->ahead;
-        sights[slot] = reach < 0 || llabs(slot - own) <= reach ? SEEN : HIDDEN;
-    }
-    for (size_t i = 0; i < masks->attention->masks.count; i++) {
-        const MaskTerm *term = &masks->attention->masks.at[i];
-        int64_t first =
-            strided_offset(&masks->scores[i], masks->strides[i],
-                           ((row * masks->heads + head) * sizes[ROLE_SEQUENCE] + token) * total);
-        int64_t step = masks->strides[i][masks->scores[i].rank - 1];
-        for (int64_t slot = 0; slot < total; slot++) {
-            double value = array_real(&masks->values[i], first + slot * step);
-            if (term_hides(term, value))
-                sights[slot] = sights[slot] == BIASED && term->use == MASK_ADDS ? BIASED : HIDDEN;
-            else if (term->use == MASK_ADDS && value != 0 && (sights[slot] == SEEN || !(value < 0)))
-                sights[slot] = BIASED;
-        }
-    }
-}
-
-static bool check_token(const Masks *masks, int64_t row, int64_t own, const uint8_t *sights,
-                        int64_t window)
-{
-    const Probe *probe = &masks->probe;
-    int64_t tokens_back = 0;
-    for (int64_t slot = probe_total(probe) - 1; slot >= 0; slot--) {
-        bool is_padding = probe_pads(probe, row, slot), is_seen = sights[slot] == SEEN;
-        tokens_back += slot < own && !is_padding;
-        if (sights[slot] == BIASED)
-            return fail(masks->why, "the scores get a bias besides the mask, such as ALiBi");
-        if (is_seen && slot > own)
-            return fail(masks->why, "it is not causal: a token sees later ones");
-        if (is_seen && is_padding)
-            return fail(masks->why, "a token sees padding");
-        /* A window may count padding or not; that difference is a stated assumption. */
-        bool must_see = !window || own - slot < window, may_see = !window || tokens_back < window;
-        if (slot <= own && !is_padding && (is_seen ? !may_see : must_see))
-            return fail(masks->why,
-                        "the mask is neither causal nor a sliding window: token %" PRId64
-                        " %s token %" PRId64,
-                        own, is_seen ? "sees" : "does not see", slot);
-    }
-    return true;
-}
-
-static bool check_probe(const Masks *masks, int64_t window)
-{
-    const Probe *probe = &masks->probe;
-    uint8_t *sights = reallocate(NULL, (size_t)probe_total(probe), 1);
-    bool ok = true;
-    for (int64_t row = 0; ok && row < probe->sizes[ROLE_BATCH]; row++) {
-        for (int64_t head = 0; ok && head < (masks->varies_by_head ? masks->heads : 1); head++) {
-            for (int64_t token = 0; ok && token < probe->sizes[ROLE_SEQUENCE]; token++) {
-                int64_t own = probe->sizes[ROLE_PAST] + token;
-                if (probe_pads(probe, row, own))
-                    continue;
-                look(masks, row, head, token, sights);
-                ok = check_token(masks, row, own, sights, window);
-            }
-        }
-    }
-    free(sights);
-    return ok;
-}
-
-/* In the first seven slots: row 0 is padded on the left, row 1 on the right, row 2 in between. */
-static bool pads_each_way(const Probe *probe, int64_t row, int64_t slot)
-{
-    static const unsigned patterns[] = {0x07, 0x60, 0x0a};
-    return slot < 7 && patterns[(row + probe->sizes[ROLE_PAST]) % 3] >> slot & 1;
-}
-
-static bool pads_every_third(const Probe *probe, int64_t row, int64_t slot)
-{
-    (void)row;
-    return slot % 3 == 1 && (slot < probe->sizes[ROLE_PAST] || !probe->sizes[ROLE_PAST]);
-}
-
-static Probe with_padding(const Masks *masks, Probe probe)
-{
-    probe.is_padding = masks->decoder->mask ? pads_every_third : NULL;
-    return probe;
-}
-
-static int64_t with_offset(const Probe *probe, int64_t row, int64_t slot)
-{
-    return probe->sizes[ROLE_PAST] ? tokens_before(probe, row, slot) : slot + 3 * row;
-}
-
-static Probe probe_of(const Masks *masks, int64_t batch, int64_t sequence, int64_t past,
-                      bool padded)
-{
-    Probe probe = {.is_padding = padded && masks->decoder->mask ? pads_each_way : NULL,
-                   .position = padded ? with_offset : NULL};
-    choose_sizes(masks->decoder, batch, sequence, past, probe.sizes);
-    return probe;
-}
-
-/* A probe of `total` slots, with few new tokens. */
-static Probe probe_at(const Masks *masks, int64_t total, int64_t sequence)
-{
-    Probe probe = probe_of(masks, 1, MIN(sequence, total), 0, false);
-    return probe_of(masks, 1, MIN(sequence, total), MAX(total - probe.sizes[ROLE_SEQUENCE], 0),
-                    false);
-}
-
-typedef VEC(int64_t) Lengths;
-
-static int compare_lengths(const void *a, const void *b)
-{
-    return (*(const int64_t *)a < *(const int64_t *)b) -
-           (*(const int64_t *)a > *(const int64_t *)b);
-}
-
-/* What the last token sees on the longest past that the masks can be computed for. A table in the
- * graph may limit that, and so may a mask that is cut from a square. */
-static bool find_window(Masks *masks, Lengths landmarks, int64_t *window)
-{
-    int64_t largest = landmarks.count ? landmarks.at[0] : 0;
-    if (largest > LONGEST_PAST)
-        return fail(masks->why, "the mask uses the constant %" PRId64 ", too large to check",
-                    largest);
-    Outcome outcome =
-        run_masks(masks, probe_at(masks, MAX(largest + 16, MAX(LONG_PAST, masks->context)), 3));
-    if (outcome != EVALUATED)
-        outcome = run_masks(masks, probe_at(masks, MAX(largest + 16, LONGEST_PROMPT), 3));
-    if (outcome == TOO_LARGE)
-        return fail(masks->why, "the mask is too large to check beyond %" PRId64 " tokens",
-                    largest);
-    for (size_t i = 0; outcome != EVALUATED && i < landmarks.count; i++)
-        outcome = run_masks(masks, probe_at(masks, landmarks.at[i], 1));
-    if (outcome != EVALUATED)
-        return fail(masks->why, "the mask cannot be computed for a token that has a past");
-
-    int64_t total = probe_total(&masks->probe), seen = 0;
-    uint8_t *sights = reallocate(NULL, (size_t)total, 1);
-    look(masks, 0, 0, masks->probe.sizes[ROLE_SEQUENCE] - 1, sights);
-    while (seen < total && sights[total - 1 - seen] == SEEN)
-        seen++;
-    free(sights);
-    *window = seen < total ? seen : 0;
-    return true;
-}
-
-static bool check_masks(Masks *masks, Arena *arena, int64_t *window)
-{
-    Lengths landmarks = {0};
-    for (size_t i = 0; i < masks->attention->masks.count; i++)
-        EACH (landmark, masks->programs[i]->landmarks)
-            PUSH(arena, &landmarks, *landmark);
-    if (masks->back > 0)
-        PUSH(arena, &landmarks, masks->back);
-    if (masks->ahead > 0)
-        PUSH(arena, &landmarks, masks->ahead);
-    if (landmarks.count)
-        qsort(landmarks.at, landmarks.count, sizeof *landmarks.at, compare_lengths);
-    if (!find_window(masks, landmarks, window))
-        return false;
-    Probe longest = masks->probe;
-
-    const Probe always[] = {
-        probe_of(masks, 2, 5, 0, false), probe_of(masks, 3, 7, 0, true),
-        probe_of(masks, 3, 1, 7, true),  probe_of(masks, 1, 4, 8, true),
-        probe_of(masks, 2, 1, 0, false), probe_of(masks, 1, 3, 2, false),
-        probe_of(masks, 1, 1, 9, true),  longest,
-        with_padding(masks, longest),
-    };
-    for (size_t i = 0; i < COUNT(always); i++) {
-        if (run_masks(masks, always[i]) != EVALUATED)
-            return fail(masks->why,
-                        "the mask cannot be computed for a batch of %" PRId64 " with %" PRId64
-                        " new and %" PRId64 " past tokens",
-                        always[i].sizes[ROLE_BATCH], always[i].sizes[ROLE_SEQUENCE],
-                        always[i].sizes[ROLE_PAST]);
-        if (!check_probe(masks, *window))
-            return false;
-    }
-    /* Where these cannot be computed, the model cannot run either. */
-    EACH (landmark, landmarks) {
-        int64_t prompt = MIN(*landmark, LONGEST_PROMPT);
-        const Probe around[] = {
-            probe_at(masks, *landmark, 2),
-            probe_at(masks, *landmark + 1, 1),
-            probe_at(masks, *landmark + 3, 3),
-            probe_at(masks, MIN(2 * *landmark + 1, LONG_PAST), 2),
-            probe_at(masks, prompt < *landmark ? 67 : prompt, prompt),
-            with_padding(masks, probe_at(masks, prompt < *landmark ? 1 : prompt + 4, prompt + 4)),
-            with_padding(masks, probe_at(masks, *landmark + 6, 1)),
-            probe_of(masks, prompt < *landmark ? 1 : *landmark + 1, 2, 1, false),
-        };
-        for (size_t i = 0; i < COUNT(around); i++)
-            if (run_masks(masks, around[i]) == EVALUATED && !check_probe(masks, *window))
-                return false;
-    }
-    return true;
-}
-
-static void append_masks_key(Buffer *key, const Masks *masks)
-{
-    APPEND(key, masks->heads);
-    APPEND(key, masks->back);
-    APPEND(key, masks->ahead);
-    APPEND(key, masks->counts_past);
-    for (size_t i = 0; i < masks->attention->masks.count; i++) {
-        const MaskTerm *term = &masks->attention->masks.at[i];
-        int rank = term->scores ? term->scores->type.rank : 0;
-        APPEND(key, term->use);
-        APPEND(key, term->weight);
-        APPEND(key, rank);
-        for (int axis = 0; axis < rank; axis++)
-            dim_append_key(key, term->scores->type.dims[axis]);
-        program_append_key(key, masks->programs[i]);
-    }
-}
-
-static const Verdict *judge(MaskChecker *checker, Masks *masks, Arena *scratch)
+/* Probes only masks that the checker has not met before. */
+static const Verdict *verdict_on(MaskChecker *checker, Masks *masks, Arena *scratch)
 {
     Buffer key = {0};
     append_masks_key(&key, masks);
-    void **slot = map_slot(&checker->verdicts, key.bytes, key.size);
+    void **known = map_slot(&checker->verdicts, key.bytes, key.size);
     buffer_free(&key);
-    if (!*slot) {
-        Verdict *verdict = *slot = NEW(checker->verdicts.arena, Verdict, 1);
-        masks->why = &verdict->why;
-        verdict->holds = check_masks(masks, scratch, &verdict->window);
-        free_values(masks);
+    if (!*known) {
+        Verdict *verdict = NEW(checker->verdicts.arena, Verdict, 1);
+        verdict->is_causal =
+            check_all_probes(masks, checker->context, scratch, &verdict->window, &verdict->why);
+        free_mask_values(masks);
+        *known = verdict;
     }
-    return *slot;
+    return *known;
 }
 
 bool check_mask(MaskChecker *checker, const Attention *attention, int64_t heads, int64_t *window,
                 Error *why)
 {
     Arena scratch = {0};
-    Masks masks = {.decoder = checker->decoder,
-                   .attention = attention,
-                   .heads = heads,
-                   .context = MIN(checker->context, LONGEST_PAST),
-                   .why = why};
-    const Verdict *verdict =
-        compile_masks(&masks, &scratch) ? judge(checker, &masks, &scratch) : NULL;
+    Masks masks;
+    const Verdict *verdict = NULL;
+    if (compile_masks(checker->decoder, attention, heads, &scratch, &masks, why))
+        verdict = verdict_on(checker, &masks, &scratch);
     arena_free(&scratch);
     if (!verdict)
         return false;
     *window = verdict->window;
-    return verdict->holds || fail(why, "%s", verdict->why.message);
+    return verdict->is_causal || fail(why, "%s", verdict->why.message);
+}
+
+/* Whether exactly the slots after the first new token are hidden from it. */
+static bool hides_later_slots(const Masks *masks, Arena *arena)
+{
+    const Probe *probe = &masks->probe;
+    Visibility *by_slot = NEW(arena, Visibility, (size_t)probe_total(probe));
+    find_visibility(masks, 0, 0, 0, by_slot);
+    for (int64_t slot = 0; slot < probe_total(probe); slot++) {
+        bool is_hidden = by_slot[slot] == HIDDEN;
+        bool is_later = slot > probe->sizes[ROLE_PAST];
+        if (is_hidden != is_later)
+            return false;
+    }
+    return true;
 }
 
 bool hides_the_future(const Decoder *decoder, const Attention *attention, Arena *arena)
 {
     if (attr_int(attention->node, "is_causal", 0) || attr_int(attention->node, "unidirectional", 0))
         return true;
-    /* Only row 0 and head 0 are looked at, so the head count need not be right. */
+    /* Only head 0 is looked at, so the head count need not be right. */
+    const int64_t heads = 1;
+    /* Each mask is tried alone, since another may be a bias that cannot be compiled. */
     EACH (term, attention->masks) {
         Attention alone = {.node = attention->node, .masks = {.at = term, .count = 1}};
-        Masks masks = {
-            .decoder = decoder, .attention = &alone, .heads = 1, .why = &(Error){.message = ""}};
-        Probe probe = probe_of(&masks, 1, 5, 0, false);
-        bool hides = compile_masks(&masks, arena) && run_masks(&masks, probe) == EVALUATED &&
-                     probe.sizes[ROLE_SEQUENCE] > 1;
-        uint8_t *sights = NEW(arena, uint8_t, hides ? (size_t)probe_total(&probe) : 0);
-        if (hides)
-            look(&masks, 0, 0, 0, sights);
-        for (int64_t slot = 0; hides && slot < probe_total(&probe); slot++)
-            hides = (sights[slot] == HIDDEN) == (slot > probe.sizes[ROLE_PAST]);
-        free_values(&masks);
+        Probe prompt = make_probe(decoder, (ProbeSizes){.batch = 1, .new_tokens = SHORT_PROMPT});
+        Masks masks;
+        Error ignored;
+        bool hides = compile_masks(decoder, &alone, heads, arena, &masks, &ignored) &&
+                     run_masks(&masks, prompt) == EVALUATED && prompt.sizes[ROLE_SEQUENCE] > 1 &&
+                     hides_later_slots(&masks, arena);
+        free_mask_values(&masks);
         if (hides)
             return true;
     }

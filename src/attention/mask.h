@@ -1,5 +1,6 @@
-/* What an attention's masks let each token see, checked by running them on probes. Probes are
- * evidence, not proof: a mask that depends on anything they do not vary is refused. */
+/* Whether an attention's masks amount to causal attention that hides padding, with or without a
+ * sliding window. They are run on probes, and probes are evidence, not proof: so a mask that
+ * depends on anything that the probes do not vary is refused. */
 #pragma once
 
 #include "attention/decoder.h"
@@ -8,20 +9,14 @@
 typedef struct MaskChecker {
     const Decoder *decoder;
     Map verdicts;
-    int64_t context; /* the longest that the model is meant for, or 0 */
+    int64_t context; /* the longest sequence that the model is meant for, or 0 */
 } MaskChecker;
-
-/* Whether an element of a mask leaves its score no weight. */
-static inline bool term_hides(const MaskTerm *term, double element)
-{
-    return term->use == MASK_ADDS ? element * term->weight <= HIDDEN_SCORE
-                                  : (element != 0) == (term->use == MASK_HIDES);
-}
 
 /* True if each real token sees exactly the real tokens up to itself, and no others; then *window
  * is how many of the latest it sees, or 0 for all. */
 MUST_CHECK bool check_mask(MaskChecker *checker, const Attention *attention, int64_t heads,
                            int64_t *window, Error *why);
 
-/* Whether, in a short prompt, no token sees a later one. Other biases may be there. */
+/* A weaker test: whether the first token of a short prompt sees itself and no later token. Biases
+ * may be there. */
 bool hides_the_future(const Decoder *decoder, const Attention *attention, Arena *arena);

@@ -1,5 +1,13 @@
-/* Follows the attentions' results forwards, noting which values are tainted: their elements for
- * padding may have changed. A node that reads one either passes that on, masks it, or mixes it. */
+/* A taint analysis in two walks. A value is tainted if its elements for padding tokens may change
+ * when the attentions are fused.
+ *
+ * The first walk goes forwards from the attentions' results, and notes each node's Effect on the
+ * taint. After an attention, the MLP passes it on, `x * attention_mask` clears it, and a Conv along
+ * the sequence spreads it to real tokens. The second walk goes backwards from each node that
+ * spreads it, and names that node as the mixer of all that its taint came from.
+ *
+ * Three things act across tokens and still do no harm: an attention that hides padding, the routing
+ * of a mixture of experts, and taking only the last tokens. */
 #include "attention/mixing.h"
 
 #include "attention/padding.h"
@@ -11,20 +19,26 @@
 
 typedef struct Taint {
     bool is_tainted;
-    bool is_choice;        /* computed only from the experts that tokens chose */
-    bool is_dispatched;    /* of the tokens that one expert got */
-    bool is_tail;          /* of the last tokens only, so no longer in line with other values */
+    bool is_expert_choice; /* computed only from which experts the tokens chose */
+    bool is_dispatched;    /* holds the tokens that one expert got */
+    bool is_tail;          /* holds the last tokens only, so no longer in line with other values */
     bool ends_in_features; /* where the shape does not tell: the last axis holds no tokens */
 } Taint;
 
-typedef enum Effect { UNTOUCHED, PASSES_ON, TAKES_TAIL, MASKS, MIXES } Effect;
+typedef enum Effect {
+    UNTOUCHED,  /* it reads no tainted elements */
+    PASSES_ON,  /* its results are tainted, for padding only */
+    TAKES_TAIL, /* the same, and they hold only the last tokens */
+    CLEARS,     /* it masks padding, so its results are not tainted */
+    SPREADS,    /* it may carry the taint into real tokens: it is a mixer */
+} Effect;
 
 typedef struct Walk {
     const Decoder *decoder;
     Taint *taints;    /* by value id */
     Effect *effects;  /* by node id */
     bool *is_guarded; /* by node id: part of an attention that keeps padding from real tokens */
-    const Attention **attention_at; /* by the id of its first and its last node */
+    const Attention **attention_at; /* by the id of each of its MatMuls, or of its fused node */
 } Walk;
 
 static Taint taint_of(const Walk *walk, const Value *value)
@@ -40,7 +54,7 @@ static bool crosses_tokens(const Walk *walk, const Node *node, int index)
            acts_across_tokens(walk->decoder, node, index, taint.ends_in_features);
 }
 
-/* x * real, where(real, x, 0) and where(padding, 0, x). */
+/* x * is_real, Where(is_real, x, 0) and Where(is_padding, 0, x). */
 static bool masks_padding(const Walk *walk, const Node *node)
 {
     if (node->op == OP_Mul)
@@ -49,8 +63,9 @@ static bool masks_padding(const Walk *walk, const Node *node)
     if (node->op != OP_Where)
         return false;
     bool first_is_tainted = taint_of(walk, input(node, 1)).is_tainted;
-    return first_is_tainted != taint_of(walk, input(node, 2)).is_tainted &&
-           marks_padding(walk->decoder, input(node, 0), !first_is_tainted);
+    bool second_is_tainted = taint_of(walk, input(node, 2)).is_tainted;
+    return first_is_tainted != second_is_tainted &&
+           marks_padding(walk->decoder, input(node, 0), second_is_tainted);
 }
 
 static bool comes_from_nonzero(const Value *indices)
@@ -79,33 +94,35 @@ static bool dispatches(const Walk *walk, const Node *node)
 
 /* A mixture of experts sorts and counts the tokens' choices, and sends each token to its experts
  * and back. Indices from the mask likewise move whole tokens, and know which are padding. */
-static bool routes(const Walk *walk, const Node *node, Taint operands)
+static bool routes_tokens(const Walk *walk, const Node *node, Taint operands)
 {
     const Flow *flow = &walk->decoder->flow;
     if (gathers(node->op) || scatters(node->op))
-        return operands.is_choice || dispatches(walk, node) ||
+        return operands.is_expert_choice || dispatches(walk, node) ||
                sources_of(flow, input(node, 1)) & sources_of(flow, walk->decoder->mask);
     switch (node->op) {
     case OP_Slice:
-    case OP_Split:
-        return operands.is_choice || operands.is_dispatched ||
-               taint_of(walk, input(node, 1)).is_choice || taint_of(walk, input(node, 2)).is_choice;
+    case OP_Split: /* whose sizes stand where a Slice has its starts */
+        return operands.is_expert_choice || operands.is_dispatched ||
+               taint_of(walk, input(node, SLICE_STARTS)).is_expert_choice ||
+               taint_of(walk, input(node, SLICE_ENDS)).is_expert_choice;
     case OP_NonZero:
-    case OP_TopK: return operands.is_choice;
-    default: return op_is(node->op, REDUCES) && operands.is_choice;
+    case OP_TopK: return operands.is_expert_choice;
+    default: return op_is(node->op, REDUCES) && operands.is_expert_choice;
     }
 }
 
 /* x[:, -n:] and x[:, -1], as for the last token's logits or a window's cache. */
 static bool takes_tail(const Node *node)
 {
+    Call call = {.node = node};
     Ints ends, steps;
     double index;
     if (node->op == OP_Gather)
         return scalar_of(input(node, 1), &index) && index == -1;
-    return node->op == OP_Slice && list_of((Call){.node = node}, "ends", 2, &ends) &&
-           ends.count == 1 && ends.at[0] >= INT32_MAX &&
-           list_of((Call){.node = node}, "steps", 4, &steps) && (!steps.count || steps.at[0] == 1);
+    return node->op == OP_Slice && list_of(call, "ends", SLICE_ENDS, &ends) && ends.count == 1 &&
+           ends.at[0] >= INT32_MAX && list_of(call, "steps", SLICE_STEPS, &steps) &&
+           (!steps.count || steps.at[0] == 1);
 }
 
 /* Whether the node brings a tail together with other tokens. */
@@ -118,7 +135,7 @@ static bool rejoins_tail(const Walk *walk, const Node *node)
            node->op == OP_Tile;
 }
 
-static bool is_only_measured(const Node *node)
+static bool only_shape_is_read(const Node *node)
 {
     for (int i = 0; i < node->output_count; i++)
         for (const Use *use = output(node, i) ? output(node, i)->uses : NULL; use; use = use->next)
@@ -127,42 +144,56 @@ static bool is_only_measured(const Node *node)
     return true;
 }
 
+/* `operands` is the merged taint of all that the node reads. */
 static Effect effect_of(const Walk *walk, const Node *node, Taint operands)
 {
-    if (!operands.is_tainted || op_is(node->op, READS_SHAPE_ONLY) || is_only_measured(node) ||
+    if (!operands.is_tainted || op_is(node->op, READS_SHAPE_ONLY) || only_shape_is_read(node) ||
         (node->op == OP_CastLike && !taint_of(walk, input(node, 0)).is_tainted))
         return UNTOUCHED;
     if (walk->is_guarded[node->id])
         return PASSES_ON;
     if (has_subgraphs(node) || (operands.is_tail && rejoins_tail(walk, node)))
-        return MIXES;
+        return SPREADS;
     if (masks_padding(walk, node))
-        return MASKS;
+        return CLEARS;
     for (int i = 0; i < node->input_count; i++)
-        if (crosses_tokens(walk, node, i) && !routes(walk, node, operands))
-            return takes_tail(node) ? TAKES_TAIL : MIXES;
+        if (crosses_tokens(walk, node, i) && !routes_tokens(walk, node, operands))
+            return takes_tail(node) ? TAKES_TAIL : SPREADS;
     return PASSES_ON;
 }
 
-typedef struct Operands {
+typedef struct TaintMerge {
     const Walk *walk;
     Taint taint;
-} Operands;
+} TaintMerge;
 
-static void add_operand(Value *value, void *context)
+static void merge_operand(Value *value, void *context)
 {
-    Operands *operands = context;
-    Taint taint = taint_of(operands->walk, value);
+    TaintMerge *merge = context;
+    Taint taint = taint_of(merge->walk, value);
     if (!taint.is_tainted)
         return;
-    operands->taint.is_tainted = true;
-    operands->taint.is_choice &= taint.is_choice;
-    operands->taint.is_dispatched &= taint.is_dispatched;
-    operands->taint.is_tail |= taint.is_tail;
-    operands->taint.ends_in_features &= taint.ends_in_features;
+    Taint *merged = &merge->taint;
+    merged->is_tainted = true;
+    merged->is_expert_choice = merged->is_expert_choice && taint.is_expert_choice;
+    merged->is_dispatched = merged->is_dispatched && taint.is_dispatched;
+    merged->ends_in_features = merged->ends_in_features && taint.ends_in_features;
+    merged->is_tail = merged->is_tail || taint.is_tail;
 }
 
-/* A GroupQueryAttention of the input has its padding on the right, where no real token looks. */
+/* The result is a tail if any tainted operand is. Its other properties must hold for all of them.
+ */
+static Taint taint_of_operands(const Walk *walk, const Node *node)
+{
+    TaintMerge merge = {
+        .walk = walk,
+        .taint = {.is_expert_choice = true, .is_dispatched = true, .ends_in_features = true}};
+    each_dependency(node, merge_operand, &merge);
+    return merge.taint;
+}
+
+/* Whether the attention keeps tainted keys and values from real tokens. A GroupQueryAttention that
+ * came with the model has its padding on the right, where no real token looks. */
 static bool guards_real_tokens(const Walk *walk, const Attention *attention)
 {
     const Node *node = attention->node;
@@ -174,7 +205,7 @@ static bool guards_real_tokens(const Walk *walk, const Attention *attention)
     return hides_padding(walk->decoder, attention);
 }
 
-/* Called at each of the two products, since the values may be computed after the first. */
+/* Called at each of the two MatMuls, since the values may be computed after the first. */
 static void guard_attention(Walk *walk, const Attention *attention)
 {
     bool guards = guards_real_tokens(walk, attention);
@@ -185,36 +216,46 @@ static void guard_attention(Walk *walk, const Attention *attention)
         walk->is_guarded[attention->result_node->id] = guards;
 }
 
+/* Whether the result is indices of the largest scores, as a router's choice of experts is. */
+static bool gives_choice(const Node *node, int result)
+{
+    enum { TOP_K_INDICES = 1 };
+    return (node->op == OP_TopK && result == TOP_K_INDICES) || equals(node->type, "ArgMax");
+}
+
 static void visit(Walk *walk, const Node *node)
 {
     const Attention *attention = walk->attention_at[node->id];
     if (attention)
         guard_attention(walk, attention);
-    Operands operands = {
-        .walk = walk,
-        .taint = {.is_choice = true, .is_dispatched = true, .ends_in_features = true}};
-    each_dependency(node, add_operand, &operands);
-    Effect effect = walk->effects[node->id] = effect_of(walk, node, operands.taint);
+    Taint operands = taint_of_operands(walk, node);
+    Effect effect = effect_of(walk, node, operands);
+    walk->effects[node->id] = effect;
 
-    bool attends = attention && node == attention->result_node;
+    /* This is where taint comes from. */
+    bool ends_attention = attention && node == attention->result_node;
+    if (!ends_attention && (effect == UNTOUCHED || effect == CLEARS))
+        return;
     for (int i = 0; i < node->output_count; i++) {
         const Value *result = output(node, i);
-        if (!result || (!attends && (effect == UNTOUCHED || effect == MASKS)))
+        if (!result)
             continue;
-        Taint *taint = &walk->taints[result->id];
-        *taint = attends ? (Taint){.is_tainted = true} : operands.taint;
-        taint->is_choice |= (node->op == OP_TopK && i == 1) || equals(node->type, "ArgMax");
+        Taint taint = ends_attention ? (Taint){.is_tainted = true} : operands;
+        if (gives_choice(node, i))
+            taint.is_expert_choice = true;
         if (dispatches(walk, node))
-            taint->is_dispatched = gathers(node->op);
-        taint->is_tail = effect == TAKES_TAIL || (taint->is_tail && effect != MIXES);
-        taint->ends_in_features =
-            attends || result_ends_in_features(node, result, taint->ends_in_features);
+            taint.is_dispatched = gathers(node->op);
+        taint.is_tail = effect == TAKES_TAIL || (taint.is_tail && effect != SPREADS);
+        taint.ends_in_features =
+            ends_attention || result_ends_in_features(node, result, taint.ends_in_features);
+        walk->taints[result->id] = taint;
     }
 }
 
+/* One step of the backward walk: it passes a node's mixer on to those that tainted it. */
 typedef struct Blame {
     const Walk *walk;
-    const Node **mixers;
+    const Node **mixers; /* by node id */
     const Node *mixer;
 } Blame;
 
@@ -248,8 +289,8 @@ const Node *const *find_mixers(const Decoder *decoder, Arena *arena)
     for (const Node *node = graph->last; node; node = node->previous) {
         Effect effect = walk.effects[node->id];
         Blame blame = {
-            .walk = &walk, .mixers = mixers, .mixer = effect == MIXES ? node : mixers[node->id]};
-        if (blame.mixer && effect != UNTOUCHED && effect != MASKS)
+            .walk = &walk, .mixers = mixers, .mixer = effect == SPREADS ? node : mixers[node->id]};
+        if (blame.mixer && effect != UNTOUCHED && effect != CLEARS)
             each_dependency(node, blame_operand, &blame);
     }
     arena_free(&scratch);

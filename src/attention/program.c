@@ -1,3 +1,5 @@
+/* Compiles a Program by a depth-first walk from the value back to its leaves, which emits each
+ * instruction after its operands, and runs it with the evaluator. See program.h. */
 #include "attention/program.h"
 
 #include "eval/evaluate.h"
@@ -8,22 +10,47 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Compilation recurses along a chain of nodes. No mask or angle has one this long. */
-enum { DEEPEST_CHAIN = 512 };
+enum {
+    /* Compilation recurses along a chain of nodes. No mask or RoPE has one this long. */
+    DEEPEST_CHAIN = 512,
+    /* Every probe is beyond 0 and 1 already. */
+    SMALLEST_THRESHOLD = 2,
+    /* A larger float is what a mask is filled with, not a length. */
+    LARGEST_FLOAT_THRESHOLD = 1 << 20,
+    /* A constant of this many bytes is taken for a table that is indexed by slot or position, such
+     * as a stored causal triangle or a cos cache. */
+    SMALLEST_TABLE_BYTES = 1024,
+};
 
-typedef enum Opcode { RUN_NODE, LOAD_TENSOR, LOAD_SIZES, LOAD_MASK, LOAD_POSITIONS } Opcode;
+typedef enum Opcode {
+    RUN_NODE,
+    LOAD_TENSOR,    /* a constant */
+    LOAD_SIZES,     /* a short integer vector whose elements follow from the probe's sizes */
+    LOAD_MASK,      /* the probe's attention_mask */
+    LOAD_POSITIONS, /* the probe's position_ids */
+} Opcode;
+
+enum { OMITTED = -1 };
 
 typedef struct Instruction {
     Opcode opcode;
-    Type type; /* of the sizes or the input that it loads */
-    const Tensor *tensor;
+    Type type;            /* of the sizes or the input that it loads */
+    const Tensor *tensor; /* for LOAD_TENSOR */
+
+    /* For RUN_NODE. */
     const Node *node; /* see detached_copy() */
-    int result;
-    int *operands;    /* instructions; -1 where omitted */
-    unsigned roles;   /* a bit for each size that its elements depend on */
-    int64_t landmark; /* the largest that they depend on */
-    size_t last_use;  /* the instruction after which its array is freed */
+    int result;       /* which of the node's outputs */
+    int *operands;    /* indices of instructions, or OMITTED */
+
+    unsigned roles;    /* role_bit() of each size that its elements depend on */
+    int64_t threshold; /* the largest that its elements depend on */
+    size_t last_use;   /* the instruction after which its array is freed */
 } Instruction;
+
+static unsigned role_bit(Role role)
+{
+    return 1U << role;
+}
 
 typedef struct Compiler {
     const Decoder *decoder;
@@ -57,16 +84,25 @@ static Type copy_of_type(Arena *arena, Type type)
     return type;
 }
 
-static void add_landmark(Compiler *compiler, Instruction *instruction, double number)
+/* INT32_MAX and beyond is how exporters write "to the end". */
+static void add_threshold(Compiler *compiler, Instruction *instruction, double number)
 {
-    number = fabs(number);
-    if (number < 2 || number >= INT32_MAX || number != floor(number))
+    double magnitude = fabs(number);
+    if (magnitude < SMALLEST_THRESHOLD || magnitude >= INT32_MAX || magnitude != floor(magnitude))
         return;
-    instruction->landmark = MAX(instruction->landmark, (int64_t)number);
-    EACH (landmark, compiler->program->landmarks)
-        if (*landmark == (int64_t)number)
+    int64_t threshold = (int64_t)magnitude;
+    instruction->threshold = MAX(instruction->threshold, threshold);
+    EACH (known, compiler->program->thresholds)
+        if (*known == threshold)
             return;
-    PUSH(compiler->arena, &compiler->program->landmarks, (int64_t)number);
+    PUSH(compiler->arena, &compiler->program->thresholds, threshold);
+}
+
+/* Returns the instruction's index. */
+static int append_instruction(Compiler *compiler, Instruction instruction)
+{
+    PUSH(compiler->arena, &compiler->program->instructions, instruction);
+    return (int)compiler->program->instructions.count - 1;
 }
 
 static void compile_sizes(Compiler *compiler, Instruction *instruction)
@@ -74,41 +110,46 @@ static void compile_sizes(Compiler *compiler, Instruction *instruction)
     instruction->opcode = LOAD_SIZES;
     for (int i = 0; i < tracked_count(&instruction->type); i++) {
         Dim dim = instruction->type.elements[i];
-        add_landmark(compiler, instruction, (double)dim.constant);
+        add_threshold(compiler, instruction, (double)dim.constant);
         for (int term = 0; dim.terms && term < dim.terms->count; term++)
             for (int j = 0; j < MAX_FACTORS && dim.terms->at[term].factors[j]; j++)
-                instruction->roles |= 1U << dim.terms->at[term].factors[j]->role;
+                instruction->roles |= role_bit(dim.terms->at[term].factors[j]->role);
     }
 }
 
-static bool decides(Op op)
+/* Whether the operator can behave in one way below a constant, and in another beyond it. */
+static bool acts_on_threshold(Op op)
 {
     return op_is(op, TESTS) || op == OP_Min || op == OP_Max || op == OP_Clip || op == OP_Mod ||
            op == OP_Div || op == OP_Trilu || op == OP_Slice;
 }
 
+/* Call it just before the instruction is appended. */
 static void inherit_from_operands(Program *program, Instruction *instruction)
 {
     for (int i = 0; i < instruction->node->input_count; i++) {
-        if (instruction->operands[i] < 0)
+        if (instruction->operands[i] == OMITTED)
             continue;
         Instruction *operand = &program->instructions.at[instruction->operands[i]];
         operand->last_use = program->instructions.count;
         instruction->roles |= operand->roles;
-        instruction->landmark = MAX(instruction->landmark, operand->landmark);
+        instruction->threshold = MAX(instruction->threshold, operand->threshold);
     }
-    if (decides(instruction->node->op) && instruction->roles &&
-        !(instruction->roles & 1U << ROLE_PAST))
-        program->prompt_landmark = MAX(program->prompt_landmark, instruction->landmark);
+    bool ignores_past = instruction->roles != 0 && !(instruction->roles & role_bit(ROLE_PAST));
+    if (acts_on_threshold(instruction->node->op) && ignores_past)
+        program->prompt_threshold = MAX(program->prompt_threshold, instruction->threshold);
 }
 
-static bool has_roles_only(const Type *type)
+/* Whether shape inference knows every element in terms of the batch size, the new tokens and the
+ * past. */
+static bool follows_from_sizes(const Type *type)
 {
+    static const int64_t any_sizes[ROLE_COUNT] = {0};
     int64_t ignored;
     for (int i = 0; i < tracked_count(type); i++)
-        if (!dim_evaluate(type->elements[i], (const int64_t[ROLE_COUNT]){0}, &ignored))
+        if (!dim_evaluate(type->elements[i], any_sizes, &ignored))
             return false;
-    return type->elements;
+    return type->elements != NULL;
 }
 
 static bool compile_tensor(Compiler *compiler, const Value *value, Instruction *instruction)
@@ -118,14 +159,24 @@ static bool compile_tensor(Compiler *compiler, const Value *value, Instruction *
         tensor_count(tensor) > MAX_ARRAY)
         return fail(compiler->why, "depends on '%s', which is too large to evaluate", value->name);
     double number;
-    /* Large floats are what a mask is filled with, not lengths. */
-    if (scalar_of(value, &number) && (!dtype_is_float(tensor->dtype) || fabs(number) <= 1 << 20))
-        add_landmark(compiler, instruction, number);
-    for (int i = 0; tensor->size >= 1024 && i < tensor->rank; i++) {
-        compiler->program->largest_table = MAX(compiler->program->largest_table, tensor->dims[i]);
-        add_landmark(compiler, instruction, (double)tensor->dims[i]);
+    if (scalar_of(value, &number) &&
+        (!dtype_is_float(tensor->dtype) || fabs(number) <= LARGEST_FLOAT_THRESHOLD))
+        add_threshold(compiler, instruction, number);
+    if (tensor->size < SMALLEST_TABLE_BYTES)
+        return true;
+    for (int i = 0; i < tensor->rank; i++) {
+        compiler->program->longest_table = MAX(compiler->program->longest_table, tensor->dims[i]);
+        add_threshold(compiler, instruction, (double)tensor->dims[i]);
     }
     return true;
+}
+
+/* Stands in for an operand of which only the element type matters, and which may be an activation.
+ * Returns the instruction's index. */
+static int compile_empty_tensor(Compiler *compiler, Dtype dtype)
+{
+    const Tensor *empty = tensor_in_memory(compiler->arena, dtype, 1, (int64_t[]){0}, "");
+    return append_instruction(compiler, (Instruction){.opcode = LOAD_TENSOR, .tensor = empty});
 }
 
 static bool compile_value(Compiler *compiler, Value *value, int depth, int *index);
@@ -146,21 +197,18 @@ static bool compile_node(Compiler *compiler, const Value *value, int depth,
     for (int i = 0; i < node->input_count; i++) {
         Value *operand = input(node, i);
         int *index = &instruction->operands[i];
-        *index = -1;
-        if (node->op == OP_CastLike && i == 1) { /* only its type matters */
-            *index = (int)compiler->program->instructions.count;
-            const Tensor *empty =
-                tensor_in_memory(compiler->arena, operand->type.dtype, 1, (int64_t[]){0}, "");
-            PUSH(compiler->arena, &compiler->program->instructions,
-                 (Instruction){.opcode = LOAD_TENSOR, .tensor = empty});
-        } else if (operand && !compile_value(compiler, operand, depth + 1, index)) {
+        if (node->op == OP_CastLike && i == 1)
+            *index = compile_empty_tensor(compiler, operand->type.dtype);
+        else if (!operand)
+            *index = OMITTED;
+        else if (!compile_value(compiler, operand, depth + 1, index))
             return false;
-        }
     }
     inherit_from_operands(compiler->program, instruction);
     return true;
 }
 
+/* Sets *index to the instruction that gives the value. */
 static bool compile_value(Compiler *compiler, Value *value, int depth, int *index)
 {
     Program *program = compiler->program;
@@ -171,7 +219,7 @@ static bool compile_value(Compiler *compiler, Value *value, int depth, int *inde
     }
     Instruction instruction = {.opcode = RUN_NODE,
                                .type = copy_of_type(compiler->arena, value->type)};
-    if (has_roles_only(&value->type)) {
+    if (follows_from_sizes(&value->type)) {
         compile_sizes(compiler, &instruction);
     } else if (constant_of(value)) {
         instruction = (Instruction){.opcode = LOAD_TENSOR, .tensor = value->tensor};
@@ -179,24 +227,23 @@ static bool compile_value(Compiler *compiler, Value *value, int depth, int *inde
             return false;
     } else if (value == compiler->decoder->mask && dtype_is_number(value->type.dtype)) {
         instruction.opcode = LOAD_MASK;
-        instruction.roles = 1U << ROLE_PAST;
+        instruction.roles = role_bit(ROLE_PAST);
         program->reads_mask = true;
     } else if (value == compiler->decoder->positions) {
         instruction.opcode = LOAD_POSITIONS;
-        instruction.roles = 1U << ROLE_PAST;
+        instruction.roles = role_bit(ROLE_PAST);
         program->reads_positions = true;
     } else if (!compile_node(compiler, value, depth, &instruction)) {
         return false;
     }
-    *index = (int)program->instructions.count;
-    PUSH(compiler->arena, &program->instructions, instruction);
+    *index = append_instruction(compiler, instruction);
     *map_slot(&compiler->compiled, &value->id, sizeof value->id) =
         arena_copy(compiler->compiled.arena, index, 1, sizeof *index);
     return true;
 }
 
 /* The first graph input that makes the value an activation, or NULL. */
-static const Value *foreign_input(const Decoder *decoder, Value *value)
+static const Value *activation_input(const Decoder *decoder, Value *value)
 {
     const Model *model = value->graph->model;
     Arena scratch = {0};
@@ -212,9 +259,9 @@ static const Value *foreign_input(const Decoder *decoder, Value *value)
 const Program *compile_program(const Decoder *decoder, Value *value, Arena *arena, Error *why)
 {
     /* Name the input, rather than some operator on the way to it. */
-    const Value *foreign = is_activation(decoder, value) ? foreign_input(decoder, value) : NULL;
-    if (foreign) {
-        error_set(why, "depends on input '%s'", foreign->name);
+    const Value *culprit = is_activation(decoder, value) ? activation_input(decoder, value) : NULL;
+    if (culprit) {
+        error_set(why, "depends on input '%s'", culprit->name);
         return NULL;
     }
     Arena scratch = {0};
@@ -247,12 +294,20 @@ void program_append_key(Buffer *key, const Program *program)
     }
 }
 
-int64_t tokens_before(const Probe *probe, int64_t row, int64_t slot)
+PositionOrigin position_origin(const Program *program)
 {
-    int64_t count = slot;
-    for (int64_t earlier = 0; probe->is_padding && earlier < slot; earlier++)
-        count -= probe->is_padding(probe, row, earlier);
-    return count;
+    if (program->reads_positions)
+        return FROM_POSITIONS;
+    return program->reads_mask ? FROM_MASK : FROM_SLOTS;
+}
+
+/* An element of attention_mask, [batch, total], or of position_ids, [batch, new]. */
+static int64_t input_element(Opcode opcode, const Probe *probe, int64_t row, int64_t column)
+{
+    if (opcode == LOAD_MASK)
+        return probe_pads(probe, row, column) ? 0 : 1;
+    int64_t slot = probe->sizes[ROLE_PAST] + column;
+    return probe->position ? probe->position(probe, row, slot) : slot;
 }
 
 static Outcome load_input(const Instruction *instruction, const Probe *probe, Array *out)
@@ -263,10 +318,7 @@ static Outcome load_input(const Instruction *instruction, const Probe *probe, Ar
         return TOO_LARGE;
     for (int64_t i = 0; i < out->count; i++) {
         int64_t row = i / out->dims[1], column = i % out->dims[1];
-        int64_t slot = probe->sizes[ROLE_PAST] + column;
-        int64_t number = instruction->opcode == LOAD_MASK ? !probe_pads(probe, row, column)
-                         : probe->position                ? probe->position(probe, row, slot)
-                                                          : slot;
+        int64_t number = input_element(instruction->opcode, probe, row, column);
         out->at[i] =
             dtype_is_float(out->dtype) ? (Number){.f = (double)number} : (Number){.i = number};
     }
@@ -279,7 +331,8 @@ static Outcome run_node(const Program *program, size_t index, Array *arrays)
     size_t count = (size_t)instruction->node->input_count;
     const Array **operands = reallocate(NULL, count, sizeof(const Array *));
     for (size_t i = 0; i < count; i++)
-        operands[i] = instruction->operands[i] < 0 ? NULL : &arrays[instruction->operands[i]];
+        operands[i] =
+            instruction->operands[i] == OMITTED ? NULL : &arrays[instruction->operands[i]];
     Outcome outcome =
         evaluate(instruction->node, operands, instruction->result, MAX_ARRAY, &arrays[index]);
     for (size_t i = 0; i < count; i++)
@@ -307,7 +360,8 @@ static Outcome run_instruction(const Program *program, size_t index, const Probe
 Outcome run_program(const Program *program, const Probe *probe, Array *result)
 {
     size_t count = program->instructions.count;
-    Array *arrays = memset(reallocate(NULL, count, sizeof *arrays), 0, count * sizeof *arrays);
+    Array *arrays = reallocate(NULL, count, sizeof *arrays);
+    memset(arrays, 0, count * sizeof *arrays);
     Outcome outcome = EVALUATED;
     for (size_t i = 0; i < count && outcome == EVALUATED; i++)
         outcome = run_instruction(program, i, probe, arrays);

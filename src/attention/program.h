@@ -1,40 +1,36 @@
-/* The part of a decoder that computes one value from sizes, the mask and the positions, compiled
- * so that it can be run on probes. A program holds copies of its operators and no link into the
- * graph, so later edits do not reach it. It may run on several threads at once. */
+/* A Program is the backward slice of one value, such as a mask or RoPE's cosines, compiled so that
+ * it can be run on probes. The value may depend on constants, on the sizes of the call, on
+ * attention_mask and on position_ids, but on no activation.
+ *
+ * The slice stops wherever shape inference knows a value's elements, so it needs neither the
+ * tokens nor the KV cache whose shapes the graph reads. For example,
+ *
+ *     Range(Shape(past_key)[2], Shape(attention_mask)[1], 1)
+ *
+ * becomes
+ *
+ *     0: LOAD_SIZES  past
+ *     1: LOAD_SIZES  past + new
+ *     2: LOAD_SIZES  1
+ *     3: RUN_NODE    Range(0, 1, 2)
+ *
+ * A program holds copies of its operators and no link into the graph, so later edits do not reach
+ * it. It may run on several threads at once. */
 #pragma once
 
-#include "attention/decoder.h"
+#include "attention/probe.h"
 #include "base/buffer.h"
 #include "eval/array.h"
 
-/* One call of the model. Token slots run from 0 to past + sequence. */
-typedef struct Probe {
-    int64_t sizes[ROLE_COUNT];
-    /* Optional. Otherwise no slot is padding, and a token's position is its slot. */
-    bool (*is_padding)(const struct Probe *probe, int64_t row, int64_t slot);
-    int64_t (*position)(const struct Probe *probe, int64_t row, int64_t slot);
-} Probe;
-
-static inline int64_t probe_total(const Probe *probe)
-{
-    return probe->sizes[ROLE_PAST] + probe->sizes[ROLE_SEQUENCE];
-}
-
-static inline bool probe_pads(const Probe *probe, int64_t row, int64_t slot)
-{
-    return probe->is_padding && probe->is_padding(probe, row, slot);
-}
-
-/* The number of real tokens before a slot. */
-int64_t tokens_before(const Probe *probe, int64_t row, int64_t slot);
-
 typedef struct Program {
     VEC(struct Instruction) instructions; /* each gives one array; the last is the result */
-    VEC(int64_t) landmarks; /* sizes of its constants, at which its behaviour might change */
-    int64_t largest_table;  /* the longest axis of a stored tensor that it reads, or 0 */
-    /* The largest constant that decides something together with the batch or the new tokens alone,
-     * so that no long past gets beyond it. */
-    int64_t prompt_landmark;
+    /* The lengths at which its behaviour might change, and around which it should be probed: its
+     * whole-number constants, such as the 4096 of `distance < 4096`, and the axes of its tables. */
+    VEC(int64_t) thresholds;
+    /* The largest threshold that is compared with the batch size or the number of new tokens
+     * alone. A long past does not cross it; only a large batch or a long prompt does. */
+    int64_t prompt_threshold;
+    int64_t longest_table; /* the longest axis of a table that it reads, or 0 */
     bool reads_mask, reads_positions;
 } Program;
 
@@ -45,4 +41,14 @@ const Program *compile_program(const Decoder *decoder, Value *value, Arena *aren
 /* Appends bytes that are the same only for programs that compute the same. */
 void program_append_key(Buffer *key, const Program *program);
 
+/* Call array_free() on `result` whatever the outcome. */
 Outcome run_program(const Program *program, const Probe *probe, Array *result);
+
+/* Where a program gets a token's position from. */
+typedef enum PositionOrigin {
+    FROM_SLOTS,     /* the sizes alone, so padding is counted */
+    FROM_MASK,      /* attention_mask, as by its CumSum, so padding is not counted */
+    FROM_POSITIONS, /* position_ids */
+} PositionOrigin;
+
+PositionOrigin position_origin(const Program *program);

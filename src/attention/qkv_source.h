@@ -1,17 +1,21 @@
-/* Where an attention's queries, keys and values come from. */
+/* Where an attention's queries, new keys or new values come from: which columns of which earlier
+ * value, mostly a projection's result, and with what scale and RoPE. */
 #pragma once
 
+#include "attention/cache_read.h"
 #include "attention/trace.h"
 
-/* Pair j of each head, (a, b), becomes (a cos - b sin, b cos + a sin). A graph may keep two copies
- * of each angle, so both of a pair's columns in the factors are noted. */
+/* Each pair (a, b) of a head becomes (a cos - b sin, b cos + a sin). The pairs take up the head's
+ * first channels, and the others stay as they are. */
 typedef struct Rope {
-    int64_t pairs; /* 0 if nothing is rotated */
-    bool interleaved;
+    int64_t pairs;    /* rotary_embedding_dim / 2; 0 if there is no RoPE */
+    bool interleaved; /* pair j is channels (2j, 2j + 1), and not (j, j + pairs) */
     Factor cos, sin;
-    int64_t cos_width, sin_width;       /* columns per token */
-    int64_t *cos_columns, *sin_columns; /* [pairs][2] */
-    double sin_sign;
+    int64_t cos_width, sin_width; /* the factors' columns per token */
+    /* [pairs][2]: the factor's column for each member of a pair. They differ where the graph keeps
+     * two copies of each number, as it does for rotate_half. */
+    int64_t *cos_columns, *sin_columns;
+    double sin_sign; /* -1 if the factor holds the negated sines, else 1 */
 } Rope;
 
 typedef struct Heads {
@@ -19,31 +23,20 @@ typedef struct Heads {
     bool by_token; /* laid out [batch, new, heads, size], not [batch, heads, new, size] */
 } Heads;
 
-/* heads = scale * rotate(source[token][columns]) */
+/* For each token: heads = scale * RoPE(source[token][columns]) */
 typedef struct QkvSource {
     Value *source;
-    int64_t width;     /* of the source, per token */
+    int64_t width;     /* the source's columns per token */
     int64_t head_size; /* if the source is laid out [batch, heads, new, size]; else 0 */
-    int64_t *columns;
+    int64_t *columns;  /* [heads][size]: the source's column for each channel */
     double scale;
     Rope rope;
 } QkvSource;
 
-typedef enum QkvFreedom { MAY_SCALE = 1, MAY_APPLY_ROPE = 2 } QkvFreedom;
+/* What may lie between the source and the heads, besides changes of layout. */
+typedef enum QkvFreedom { MAY_SCALE = 1 << 0, MAY_APPLY_ROPE = 1 << 1 } QkvFreedom;
 
-/* Describes `value` in terms of the earliest source that allows it. */
+/* Describes `value` in terms of the earliest source that allows it. `freedom` is a set of
+ * QkvFreedom, and no Cast on the way may be to a type narrower than `precision`. */
 bool find_qkv_source(const Decoder *decoder, Value *value, Heads heads, Dtype precision,
                      unsigned freedom, Arena *arena, QkvSource *qkv);
-
-/* How an operand of a product reads the cache: operand = scale * cache, with each head of the cache
- * repeated for a group of query heads. */
-typedef struct CacheRead {
-    Value *cache; /* [batch, heads, total, size] */
-    double scale;
-    Values path; /* from the operand back to the cache */
-} CacheRead;
-
-/* `matmul` is the MatMul that takes `value` as its right operand, or NULL for a fused operator.
- * A `transposed` operand has its last two axes swapped. */
-bool find_cache_read(const Decoder *decoder, Value *value, const Node *matmul, bool transposed,
-                     int64_t query_heads, Arena *arena, CacheRead *read);

@@ -1,10 +1,9 @@
-/* Turns a rotation's factors into tables by position, from the graph's own angles. */
+/* Makes the cos_cache and sin_cache of GroupQueryAttention from whatever the graph multiplies its
+ * queries and keys by. */
 #pragma once
 
+#include "attention/program.h"
 #include "attention/qkv_source.h"
-
-/* Positions from slots count padding; those from the mask do not. */
-typedef enum PositionOrigin { FROM_SLOTS, FROM_MASK, FROM_POSITIONS } PositionOrigin;
 
 typedef struct RopeTables {
     const Tensor *cos, *sin;        /* [positions, pairs] */
@@ -12,15 +11,16 @@ typedef struct RopeTables {
     PositionOrigin origin;
 } RopeTables;
 
-/* Remembers its tables, so that layers with the same angles get the same ones. */
+/* Remembers its tables, so that layers with the same RoPE get the same ones. */
 typedef struct RopeTableMaker {
     const Decoder *decoder;
-    Arena *arena; /* the model's: computed tables are made when they are written */
-    int64_t length;
+    Arena *arena;   /* the model's: computed tables are made when they are written */
+    int64_t length; /* in positions, unless a table of the graph sets it */
     Map known;
 } RopeTableMaker;
 
-/* NULL unless the angles depend on the position alone, and grow evenly with it. Then the product
- * of a query and a key depends only on their distance, and positions may be renumbered. */
+/* NULL unless the cosines and sines depend on the position alone, and are a relative encoding. Then
+ * a score depends only on the distance between its query and its key, so positions may be
+ * renumbered. */
 const RopeTables *make_rope_tables(RopeTableMaker *maker, const Rope *rope, Dtype dtype,
                                    Error *why);

@@ -1,3 +1,7 @@
+/* Each operator acts along some axes: a Softmax along its `axis`, a MatMul along the one that it
+ * sums over, a Slice along those that it shortens. The node acts across tokens if one of those may
+ * hold tokens. So a ReduceMean of [batch, new, 4096] does over axis 1, and does not over axis 2.
+ * Wherever a shape or a parameter is not known, the answer is that it may. */
 #include "attention/token_axes.h"
 
 #include "base/text.h"
@@ -8,8 +12,8 @@
 
 typedef struct Operand {
     const Type *type;
-    bool ends_in_features;
-    const Dim *sizes; /* the decoder's */
+    bool ends_in_features; /* see acts_across_tokens() */
+    const Dim *sizes;      /* the decoder's, by Role */
 } Operand;
 
 static bool is_one_of(const Node *node, const char *const *names, size_t count)
@@ -46,15 +50,19 @@ static bool is_reduction(const Node *node)
     return is_onnx_domain(node->domain) && strncmp(node->type, "Reduce", strlen("Reduce")) == 0;
 }
 
-/* The value of `axis` for an operator that acts along that one axis and does not name it. False for
- * other operators. */
+/* For an operator that acts along the one axis that its attribute `axis` names: the default of that
+ * attribute. False for other operators. */
 static bool default_axis(const Node *node, int64_t *axis)
 {
-    static const char *const first[] = {"ArgMax",         "ArgMin",          "Gather",
-                                        "GatherElements", "ScatterElements", "Split"};
-    static const char *const last[] = {"LpNormalization", "TopK"};
-    *axis = is_one_of(node, first, COUNT(first)) ? 0 : -1;
-    return *axis == 0 || is_one_of(node, last, COUNT(last));
+    static const char *const along_first[] = {"ArgMax",         "ArgMin",          "Gather",
+                                              "GatherElements", "ScatterElements", "Split"};
+    static const char *const along_last[] = {"LpNormalization", "TopK"};
+    if (is_one_of(node, along_first, COUNT(along_first))) {
+        *axis = 0;
+        return true;
+    }
+    *axis = -1;
+    return is_one_of(node, along_last, COUNT(along_last));
 }
 
 static bool is_softmax(const Node *node)
@@ -83,18 +91,22 @@ static int sequence_axis(const Type *type)
 
 /* Where the model fixes the number of new tokens, only that number tells their axis. If two axes
  * have it, the last one is taken for features. */
-static bool has_fixed_tokens(Operand x, int64_t axis)
+static bool is_fixed_token_axis(Operand x, int64_t axis)
 {
     Dim sequence = x.sizes[ROLE_SEQUENCE], dim = x.type->dims[axis];
-    bool is_first = true;
-    for (int earlier = 0; earlier < axis; earlier++)
-        is_first &= !dim_equal(x.type->dims[earlier], sequence);
-    if (axis == 0 && dim_equal(dim, dim_mul(x.sizes[ROLE_BATCH], sequence)))
+    bool holds_flattened_batch =
+        axis == 0 && dim_equal(dim, dim_mul(x.sizes[ROLE_BATCH], sequence));
+    if (holds_flattened_batch)
         return true;
-    return dim_equal(dim, sequence) && (is_first || axis < x.type->rank - 1);
+    if (axis == x.type->rank - 1)
+        for (int earlier = 0; earlier < axis; earlier++)
+            if (dim_equal(x.type->dims[earlier], sequence))
+                return false;
+    return dim_equal(dim, sequence);
 }
 
-/* Rows count too, since one may be padded where another is not. */
+/* Whether an axis, which may be negative, may hold tokens. The batch axis counts too, since one row
+ * may be padded where another is not. */
 static bool holds_tokens(Operand x, int64_t axis)
 {
     if (!wrap_axis(&axis, MAX(x.type->rank, 0)))
@@ -103,23 +115,27 @@ static bool holds_tokens(Operand x, int64_t axis)
     if (has_role(dim, ROLE_BATCH) || has_role(dim, ROLE_SEQUENCE) || has_role(dim, ROLE_PAST))
         return true;
     if (dim_is_number(dim))
-        return has_fixed_tokens(x, axis);
+        return is_fixed_token_axis(x, axis);
+    /* A size that inference has lost, such as that of an expert's tokens. */
     return sequence_axis(x.type) < 0 && !(axis == x.type->rank - 1 && x.ends_in_features);
 }
 
+/* Whether `first` or any later axis may hold tokens. */
 static bool holds_tokens_from(Operand x, int64_t first)
 {
-    for (int64_t axis = first; axis < (first < 0 ? 0 : x.type->rank); axis++)
+    int64_t end = first < 0 ? 0 : x.type->rank;
+    for (int64_t axis = first; axis < end; axis++)
         if (holds_tokens(x, axis))
             return true;
+    /* The loop is empty if the rank is not known. */
     return holds_tokens(x, first);
 }
 
-/* An empty list means all axes. */
-static bool lists_tokens(Operand x, const Node *node, const char *name, int index)
+/* For a list of axes in the attribute "axes" or in operand `index`. An empty one means all. */
+static bool names_token_axis(Operand x, const Node *node, int index)
 {
     Ints axes;
-    if (!list_of((Call){.node = node}, name, index, &axes))
+    if (!list_of((Call){.node = node}, "axes", index, &axes))
         return true;
     for (int i = 0; i < axes.count; i++)
         if (holds_tokens(x, axes.at[i]))
@@ -131,7 +147,7 @@ static bool slices_tokens(Operand x, const Node *node)
 {
     Slicing slicing;
     if (!slicing_of((Call){.node = node}, &slicing))
-        return lists_tokens(x, node, "axes", 3);
+        return names_token_axis(x, node, SLICE_AXES);
     for (int axis = 0; axis < x.type->rank; axis++) {
         bool is_whole =
             slicing.step[axis] == 1 && dim_equal(slicing.count[axis], x.type->dims[axis]);
@@ -143,14 +159,18 @@ static bool slices_tokens(Operand x, const Node *node)
 
 static bool pads_tokens(Operand x, const Node *node)
 {
+    if (input(node, PAD_AXES))
+        return names_token_axis(x, node, PAD_AXES);
     Ints pads;
-    if (input(node, 3))
-        return lists_tokens(x, node, "axes", 3);
-    if (!list_of((Call){.node = node}, "pads", 1, &pads))
+    if (!list_of((Call){.node = node}, "pads", PAD_PADS, &pads))
         return true;
-    for (int i = 0, rank = pads.count / 2; rank && i < pads.count; i++)
-        if (pads.at[i] && holds_tokens(x, i % rank - rank))
+    /* The pads are for the start of every axis, and then for the end of every axis. */
+    int rank = pads.count / 2;
+    for (int i = 0; rank > 0 && i < pads.count; i++) {
+        int axis_from_the_end = i % rank - rank;
+        if (pads.at[i] != 0 && holds_tokens(x, axis_from_the_end))
             return true;
+    }
     return false;
 }
 
@@ -174,48 +194,65 @@ static bool regroups_tokens(const Type *from, const Type *to)
     if (before < 0 || to->rank == UNKNOWN_RANK)
         return false;
     if (after < 0) {
+        /* The token axis is gone, unless inference only lost it for want of the other sizes. */
         for (int axis = 0; axis < from->rank; axis++)
             if (!dim_comes_from_inputs(from->dims[axis]))
                 return false;
         return true;
     }
+    /* The elements from one token to the next must stay as many. */
     Dim old_step = dims_product(from->dims + before + 1, from->rank - before - 1);
     Dim new_step = dims_product(to->dims + after + 1, to->rank - after - 1);
     return dim_equal(from->dims[before], to->dims[after]) && dim_is_number(old_step) &&
            dim_is_number(new_step) && !dim_equal(old_step, new_step);
 }
 
-/* Whether an Einsum sums over tokens. Letters after an ellipsis count from the last axis. */
-static bool contracts_tokens(Operand x, const Node *node, int index)
+/* The part of an Einsum's equation from the subscripts of operand `index` on. */
+static const char *subscripts_of(const char *equation, int index)
 {
-    const char *term = attr_string(node, "equation", ""), *result = strstr(term, "->");
-    for (int i = 0; i < index; i++)
-        term += strcspn(term, ",") + (strchr(term, ',') ? 1 : 0);
-    size_t length = strcspn(term, ",-"), dots = strcspn(term, ".");
-    if (!result || strchr(term, ' ') || (dots < length && !strchr(result, '.')))
+    for (int i = 0; i < index; i++) {
+        const char *comma = strchr(equation, ',');
+        equation = comma ? comma + 1 : equation + strlen(equation);
+    }
+    return equation;
+}
+
+/* An Einsum sums over each letter that its result lacks. */
+static bool einsum_sums_tokens(Operand x, const Node *node, int index)
+{
+    const char *equation = attr_string(node, "equation", "");
+    const char *result = strstr(equation, "->");
+    const char *letters = subscripts_of(equation, index);
+    size_t length = strcspn(letters, ",-"), ellipsis = strcspn(letters, ".");
+    bool has_ellipsis = ellipsis < length;
+    if (!result || strchr(letters, ' ') || (has_ellipsis && !strchr(result, '.')))
         return true;
     for (size_t i = 0; i < length; i++) {
-        int64_t axis = dots < length && i < dots ? (int64_t)i : (int64_t)i - (int64_t)length;
-        if (!strchr(result, term[i]) && holds_tokens(x, axis))
+        /* Letters before an ellipsis count from the first axis, and all others from the last. */
+        int64_t axis = has_ellipsis && i < ellipsis ? (int64_t)i : (int64_t)i - (int64_t)length;
+        if (!strchr(result, letters[i]) && holds_tokens(x, axis))
             return true;
     }
     return false;
 }
 
-/* The axis of operand 0 or 1 that a matrix product sums over. */
+/* The axis of operand 0 or 1 that a MatMul sums over: K, of [..., M, K] @ [..., K, N]. */
 static int64_t summed_axis(const Node *node, int index)
 {
-    bool is_transposed = attr_int(node, index ? "transB" : "transA", 0);
-    return input(node, index)->type.rank == 1 || is_transposed == (index == 1) ? -1 : -2;
+    if (input(node, index)->type.rank == 1)
+        return -1;
+    if (index == 0)
+        return attr_int(node, "transA", 0) ? -2 : -1;
+    return attr_int(node, "transB", 0) ? -1 : -2;
 }
 
-static bool multiplies_tokens(Operand x, const Node *node, int index)
+static bool matmul_sums_tokens(Operand x, const Node *node, int index)
 {
     if (node->op == OP_Einsum)
-        return contracts_tokens(x, node, index);
+        return einsum_sums_tokens(x, node, index);
     if (attr_int(node, "transBatchA", 0) || attr_int(node, "transBatchB", 0))
         return true;
-    if (index > 1)
+    if (index > 1) /* a bias, or scales */
         return false;
     /* The other operand has the same size there, and may know it better. */
     const Type *other = &input(node, 1 - index)->type;
@@ -224,6 +261,14 @@ static bool multiplies_tokens(Operand x, const Node *node, int index)
         dim_is_number(other->dims[axis]))
         return false;
     return holds_tokens(x, summed_axis(node, index));
+}
+
+/* Before opset 13, a Softmax acts on all axes from `axis` on. */
+static bool softmax_spans_tokens(Operand x, const Node *node)
+{
+    if (model_opset(node->graph->model, "") < 13)
+        return holds_tokens_from(x, attr_int(node, "axis", 1));
+    return holds_tokens(x, attr_int(node, "axis", -1));
 }
 
 bool acts_across_tokens(const Decoder *decoder, const Node *node, int index, bool ends_in_features)
@@ -236,17 +281,15 @@ bool acts_across_tokens(const Decoder *decoder, const Node *node, int index, boo
     if (is_elementwise(node))
         return false;
     if (op_is(node->op, IS_MATMUL))
-        return multiplies_tokens(x, node, index);
+        return matmul_sums_tokens(x, node, index);
     if (op_is(node->op, RESHAPES))
         return regroups_tokens(x.type, &output(node, 0)->type);
     if (op_is(node->op, NORMALIZES))
         return holds_tokens_from(x, attr_int(node, "axis", -1));
     if (is_softmax(node))
-        return model_opset(node->graph->model, "") < 13
-                   ? holds_tokens_from(x, attr_int(node, "axis", 1))
-                   : holds_tokens(x, attr_int(node, "axis", -1));
+        return softmax_spans_tokens(x, node);
     if (is_reduction(node))
-        return lists_tokens(x, node, "axes", 1);
+        return names_token_axis(x, node, 1);
     if (default_axis(node, &axis))
         return holds_tokens(x, attr_int(node, "axis", axis));
     switch (node->op) {
@@ -257,7 +300,7 @@ bool acts_across_tokens(const Decoder *decoder, const Node *node, int index, boo
     case OP_CumSum: return !scalar_of(input(node, 1), &number) || holds_tokens(x, (int64_t)number);
     case OP_MoE:
     case OP_QMoE: return holds_tokens(x, -1);
-    /* Tokens that these displace or repeat meet others only through a node that counts. */
+    /* These may displace or repeat tokens, but it takes another node to combine them. */
     case OP_Concat:
     case OP_ConstantOfShape:
     case OP_Expand:

@@ -10,6 +10,6 @@
  * shape tells. */
 bool acts_across_tokens(const Decoder *decoder, const Node *node, int index, bool ends_in_features);
 
-/* The same fact for a result of a node that does not act across tokens, given it for the operands.
- */
+/* Whether the last axis of a node's result holds no tokens, given the same for its operands. The
+ * node must not act across tokens. */
 bool result_ends_in_features(const Node *node, const Value *result, bool operands_do);

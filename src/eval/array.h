@@ -34,6 +34,18 @@ static inline double array_real(const Array *array, int64_t index)
     return dtype_is_float(array->dtype) ? array->at[index].f : (double)array->at[index].i;
 }
 
+/* The shape without its last two axes, which is what a MatMul broadcasts. The rank is at least 2.
+ */
+static inline Array matmul_batch_axes(const Array *array)
+{
+    Array batch = *array;
+    batch.rank -= 2;
+    batch.count = count_elements(batch.rank, batch.dims);
+    batch.at = NULL;
+    return batch;
+}
+
+/* Strides count elements. These are an array's own, in row-major order. */
 void dense_strides(const Array *array, int64_t strides[MAX_RANK]);
 /* The strides that read `from` as if it had the shape of `to`. False if it does not broadcast. */
 bool broadcast_strides(const Array *from, const Array *to, int64_t strides[MAX_RANK]);

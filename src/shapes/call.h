@@ -7,6 +7,10 @@
 /* The longest vector whose elements a Type tracks. */
 enum { MAX_TRACKED = 64 };
 
+/* Positions of operands. */
+enum { SLICE_STARTS = 1, SLICE_ENDS, SLICE_AXES, SLICE_STEPS };
+enum { PAD_PADS = 1, PAD_VALUE, PAD_AXES };
+
 typedef struct Call {
     const Node *node;
     const Type *const *types; /* of the operands; NULL to take those of the node's inputs */
