@@ -14,8 +14,10 @@ from pathlib import Path
 import numpy as np
 import onnxruntime as ort
 import torch
-from bound import Call, Decoder
 from measure import ROOT, print_table
+
+sys.path.append(str(ROOT / "tests"))
+from support.io_binding import Call, Decoder
 
 SLOTS, PROMPT, LONG_CONTEXT = 8192, 512, 8000
 BATCHES = (1, 8, 32)

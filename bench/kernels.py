@@ -1,25 +1,37 @@
 """QuantizedMatMul on CUDA beside fp16 cuBLAS, PyTorch's int4 kernel and ONNX Runtime's operators.
 
-Every time is of one product, in a replayed graph that goes through more weights than L2 holds.
+Every time is of one MatMul, in a replayed graph that goes through more weights than L2 holds.
 The runtime's operators need onnxruntime-gpu, and are compared with ours running under it too.
 """
 
 import argparse
 import csv
 import statistics
+import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import products
-import shapes
 import torch
-from bound import bind_product
-from direct import Call, Plan, copies_beyond_l2, load, microseconds, random_weights, turns_for
 from measure import ROOT, print_table, verdict
-from panels import FORMATS, Layout
+
+import shapes
+
+sys.path.append(str(ROOT / "tests"))
+from support import matmul_models
+from support.cuda_kernels import (
+    Call,
+    Plan,
+    copies_beyond_l2,
+    load,
+    microseconds,
+    random_weights,
+    turns_for,
+)
+from support.io_binding import bind_matmul
+from support.panels import FORMATS, Layout
 
 Times = dict[tuple[str, int, int, int], float]  # by way, K, N and M
 Timed = Iterator[tuple[str, int, float]]
@@ -36,9 +48,9 @@ def operands(k: int, n: int) -> Iterator[tuple[Any, Any]]:
 def time_cublas(k: int, n: int) -> Timed:
     """With the faster of the two layouts of the weight."""
     plain = [torch.randn(k, n, device="cuda").half() for _ in range(copies_beyond_l2(2 * k * n))]
-    turned = [weight.view(n, k).T for weight in plain]
+    transposed = [weight.view(n, k).T for weight in plain]
     for x, _ in operands(k, n):
-        yield "cuBLAS", len(x), min(microseconds(x.mm, weights) for weights in (plain, turned))
+        yield "cuBLAS", len(x), min(microseconds(x.mm, weights) for weights in (plain, transposed))
 
 
 def time_torch(k: int, n: int) -> Timed:
@@ -76,14 +88,14 @@ def time_in_runtime(library: Path, layout: Layout) -> Timed:
     panels = np.concatenate([part] * (layout.n // 64))
     copies = copies_beyond_l2(panels.size)
     nodes = copies * turns_for(copies)
-    for way, product in (
-        ("ours", products.ours(layout, panels)),
-        ("theirs", products.theirs(layout)),
+    for way, matmul in (
+        ("ours", matmul_models.ours(layout, panels)),
+        ("theirs", matmul_models.theirs(layout)),
     ):
-        model = products.model_of(product, "f16", copies, nodes)
-        session, kept = products.open_session(model, library, "cuda"), []
+        model = matmul_models.model_of(matmul, "f16", copies, nodes)
+        session, kept = matmul_models.open_session(model, library, "cuda"), []
         for x, y in operands(layout.k, layout.n):
-            run, seconds = bind_product(session, x, y), []
+            run, seconds = bind_matmul(session, x, y), []
             kept.append((x, y))
             for _ in range(14):
                 start = time.perf_counter()
@@ -145,7 +157,7 @@ def report(times: Times, rate: float) -> None:
             verdicts[-1].append(f"{mean:.2f} (at least {target}: {verdict(mean >= target)})")
     head = ["Times cuBLAS", *(f"{first} to {last} rows" for first, last, *_ in BANDS)]
     print_table(head, verdicts, names_machine=False)
-    if products.has_cuda():
+    if matmul_models.has_cuda():
         pairs = {name: (f"theirs {name}", f"ours {name}") for name in RUNTIME_FORMATS}
         table("Times the runtime's; M =", {name: against(*pair) for name, pair in pairs.items()})
         for name, pair in pairs.items():
@@ -154,7 +166,7 @@ def report(times: Times, rate: float) -> None:
             print(
                 f"{name}: {mean:.2f} from 17 rows (at least 1.3: {verdict(mean >= 1.3)});",
                 f"{least:.2f} at the worst M (at least 0.9: {verdict(least >= 0.9)});",
-                f"{min(ratios(*pair, shapes.ROWS)):.2f} in the worst single product",
+                f"{min(ratios(*pair, shapes.ROWS)):.2f} in the worst single MatMul",
             )
 
 
@@ -168,7 +180,7 @@ def main() -> None:
     for k, n in shapes.ALL:
         parts = [time_cublas(k, n), time_torch(k, n)]
         parts += [time_ours(library, Layout(name, "f16", n, k)) for name in FORMATS]
-        if products.has_cuda() and (k, n) in shapes.EIGHT_B:
+        if matmul_models.has_cuda() and (k, n) in shapes.EIGHT_B:
             parts += [time_in_runtime(operators, Layout(f, "f16", n, k)) for f in RUNTIME_FORMATS]
         for way, m, taken in (each for part in parts for each in part):
             times[way, k, n, m] = taken

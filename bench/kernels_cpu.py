@@ -1,27 +1,31 @@
 """QuantizedMatMul on the CPU beside MatMulNBits, for int4 in blocks of 32 and f32 activations.
 
-A run goes through 160 MiB of weights. Times are of one product, in the median of 15 turns.
+A run goes through 160 MiB of weights. Times are of one MatMul, in the median of 15 turns.
 """
 
 import argparse
+import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import onnxruntime as ort
-import products
-import shapes
 from measure import ROOT, print_table, verdict
-from panels import Array, Layout
+
+import shapes
+
+sys.path.append(str(ROOT / "tests"))
+from support import matmul_models
+from support.panels import Array, Layout
 
 ROWS = (1, 16)
 
 
-def timer(product: products.Product, library: Path, threads: int) -> Callable[[Array], float]:
-    copies = -(-(160 << 20) // sum(weight.nbytes for weight in product[2]))
-    model = products.model_of(product, "f32", copies, copies)
-    session = products.open_session(model, library, threads=threads)
+def timer(matmul: matmul_models.MatMul, library: Path, threads: int) -> Callable[[Array], float]:
+    copies = -(-(160 << 20) // sum(weight.nbytes for weight in matmul[2]))
+    model = matmul_models.model_of(matmul, "f32", copies, copies)
+    session = matmul_models.open_session(model, library, threads=threads)
 
     def milliseconds(x: Array) -> float:
         start = time.perf_counter()
@@ -40,8 +44,8 @@ def main() -> None:
     for k, n in shapes.EIGHT_B:
         layout = Layout("int4", "f32", n, k)
         ways = [
-            products.ours(layout, layout.random(np.random.default_rng(0))),
-            *(products.theirs(layout, accuracy_level=level) for level in (0, 4)),
+            matmul_models.ours(layout, layout.random(np.random.default_rng(0))),
+            *(matmul_models.theirs(layout, accuracy_level=level) for level in (0, 4)),
         ]
         timers = [timer(way, args.library, args.threads) for way in ways]
         for m in ROWS:

@@ -1,4 +1,4 @@
-# The CUDA kernels without ONNX Runtime, for kernels.py and kernels_check.py.
+# The CUDA kernels without ONNX Runtime, for tests/support/cuda_kernels.py.
 direct = []
 foreach flavour, kernels : cuda_kernels
   direct += shared_module(

@@ -1,4 +1,4 @@
-"""Times every reasonable plan of every product, and says how far the planner is from the best.
+"""Times every reasonable plan of every MatMul, and says how far the planner is from the best.
 
 The lines that it writes are what the constants in kernels/cuda/plan.c are fitted to.
 """
@@ -7,15 +7,19 @@ import argparse
 import itertools
 import json
 import statistics
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import shapes
 import torch
-from direct import Call, Plan, load, microseconds, random_weights
 from measure import ROOT
-from panels import Layout
+
+import shapes
+
+sys.path.append(str(ROOT / "tests"))
+from support.cuda_kernels import Call, Plan, load, microseconds, random_weights
+from support.panels import Layout
 
 SPLITS = (1, 2, 3, 4, 6, 8)
 MOST_THREADS = 132 * 1300  # beyond which no split has been seen to pay
@@ -36,7 +40,7 @@ def router_plans(m: int) -> Iterator[Numbers]:
         yield (*form, *ring, 1)
 
 
-def products() -> Iterator[tuple[Layout | None, int, int, int, list[Any]]]:
+def matmuls() -> Iterator[tuple[Layout | None, int, int, int, list[Any]]]:
     for k, n in (*shapes.ROUTERS, (4096, 8), (2048, 64), (7168, 384)):
         terms = [torch.randn(3, n, k, device="cuda").bfloat16() for _ in range(57)]
         for m in (1, 33, 96, 192, 257, 512, 700, 1000, 1500, 2047, 4096):
@@ -54,11 +58,11 @@ def products() -> Iterator[tuple[Layout | None, int, int, int, list[Any]]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("output", type=argparse.FileType("w"), help="a JSON line for each product")
+    parser.add_argument("output", type=argparse.FileType("w"), help="a JSON line for each MatMul")
     parser.add_argument("--build", type=Path, default=ROOT / "build")
     args = parser.parse_args()
     library, losses = load(args.build), []
-    for layout, m, k, n, weights in products():
+    for layout, m, k, n, weights in matmuls():
         x = torch.randn(m, k, device="cuda").to(torch.half if layout else torch.bfloat16)
         y = torch.empty(m, n, device="cuda", dtype=x.dtype if layout else torch.float)
         times = []
@@ -73,8 +77,8 @@ def main() -> None:
                 times.append((round(microseconds(call, weights, 2), 2), plan))
         chosen = microseconds(Call(library, layout, x, y), weights)
         losses.append(chosen / min(times)[0])
-        product = layout.format if layout else "router", m, k, n
-        print(json.dumps([product, chosen, sorted(times)]), file=args.output, flush=True)
+        matmul = layout.format if layout else "router", m, k, n
+        print(json.dumps([matmul, chosen, sorted(times)]), file=args.output, flush=True)
     mean = statistics.geometric_mean(losses)
     print(f"The planner's choice takes {mean:.3f} times the best; at worst {max(losses):.2f}")
 

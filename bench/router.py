@@ -4,15 +4,19 @@ A graph goes through 57 distinct weights. Errors are relative L2 against fp64, o
 """
 
 import argparse
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import panels
-import shapes
 import torch
-from direct import TYPES, Call, load, microseconds, on_device
 from measure import ROOT, print_table, verdict
+
+import shapes
+
+sys.path.append(str(ROOT / "tests"))
+from support import panels
+from support.cuda_kernels import TYPES, Call, load, microseconds, on_device
 
 ROWS = (1, 8, 32, 33, 96, 257, 512, 1000, 2047, 2048, 8192)
 LAYERS, CHECKED = 57, 8

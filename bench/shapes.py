@@ -1,4 +1,4 @@
-"""The products that the kernels are measured on, as (K, N)."""
+"""The MatMuls that the kernels are measured on, as (K, N)."""
 
 # Hidden size, width of the queries, width of the keys, and intermediate size.
 MODELS = {

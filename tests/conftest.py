@@ -6,6 +6,27 @@ import pytest
 pytest.register_assert_rewrite("support")
 
 
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption(
+        "--allow-skip",
+        action="append",
+        metavar="TEXT",
+        help="fail the run for any skip whose reason holds none of these texts; repeatable",
+    )
+
+
+def pytest_sessionfinish(session: pytest.Session) -> None:
+    allowed = session.config.getoption("--allow-skip")
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    if not allowed or not reporter:
+        return
+    for report in reporter.stats.get("skipped", []):
+        _, _, reason = report.longrepr
+        if not any(text in reason for text in allowed):
+            reporter.write_line(f"\nFAILED {report.nodeid} may not be skipped ({reason})", red=True)
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
 @pytest.fixture(autouse=True)
 def own_folder(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
     """Every test runs in an empty folder, so relative paths are its own."""
@@ -32,5 +53,5 @@ def large_files(tmp_path: Path) -> Iterator[None]:
 
 @pytest.fixture
 def short_context(tmp_path: Path) -> None:
-    """Keeps rotary tables small where their length is not the subject."""
+    """Keeps RoPE tables small where their length is not the subject."""
     (tmp_path / "config.json").write_text('{"max_position_embeddings": 256}')

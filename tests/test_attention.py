@@ -9,6 +9,7 @@ from compare_decoders import SCENARIOS, Scenario, empty_cache, open_model
 from onnx import helper
 from support.checks import (
     UNPADDED,
+    assert_attention_is_left,
     assert_same_generation,
     assert_settled,
     disagreements,
@@ -57,7 +58,7 @@ def test_softcap_of_the_attention_operator_carries_over():
 
 def test_added_nodes_are_valid_at_opset_12():
     result = rewrite(Decoder(opset=12).build())
-    assert result.ops[GQA] == 2 or result.reason("gqa")
+    assert result.ops[GQA] == 2, result.stdout
     assert_same_generation(result)
 
 
@@ -252,42 +253,54 @@ class AddsSlotsInEachLayer(Decoder):
 
 
 @pytest.mark.parametrize(
-    "decoder",
+    "kind",
     [
-        TiledHeads(),
-        SoftmaxOverHeads(),
-        ScaleByHead(),
-        UnevenSoftcap(),
-        ScaledWeights(),
-        SwappedCaches(),
-        NewestFirst(),
-        CacheChangedBeforeUse(),
-        CacheReadElsewhere(),
-        MixesNeighbours(),
-        AddsPositionsInEachLayer(),
-        AddsSlotsInEachLayer(),
-        AddsFirstToken(),
-        SharesTheFirstCache(),
-        ScaleGrowsWithLength(),
-        QueriesScaledBySlot(),
-        GatedByQueries(),
-        ClippedProjections(),
-        ValuesFromAnotherInput(),
-        KeysAreValues(),
-        HeadsSplitTheOtherWay(),
-        HeadsMergedTheOtherWay(),
-        SinksByQuery(),
-        CausalFromTheTopLeft(opset=23),
-        Decoder(scale=0.0),
-        Decoder(scale=-0.25),
-        Decoder(softcap=-2.0),
-        Decoder(head=12),
+        UnevenSoftcap,
+        SwappedCaches,
+        MixesNeighbours,
+        AddsPositionsInEachLayer,
+        AddsSlotsInEachLayer,
+        AddsFirstToken,
+        QueriesScaledBySlot,
+        GatedByQueries,
+        ClippedProjections,
+        ValuesFromAnotherInput,
+        KeysAreValues,
+        HeadsSplitTheOtherWay,
+        HeadsMergedTheOtherWay,
     ],
-    ids=lambda d: type(d).__name__,
 )
-def test_unusual_decoder_keeps_its_results(decoder):
+def test_unusual_decoder_fuses(kind):
+    result = rewrite(kind().build())
+    assert result.ops[GQA] == 2, result.stdout
+    assert_same_generation(result)
+
+
+NO_SCALE = "changes the scores"
+LEFT = {
+    "tiled-heads": (TiledHeads(), "cached keys head by head"),
+    "softmax-over-heads": (SoftmaxOverHeads(), "not over the keys"),
+    "scale-by-head": (ScaleByHead(), NO_SCALE),
+    "scaled-weights": (ScaledWeights(), "changes the attention weights"),
+    "newest-first": (NewestFirst(), "the model has no key/value cache"),
+    "cache-changed-before-use": (CacheChangedBeforeUse(), "come from Tanh"),
+    "cache-read-elsewhere": (CacheReadElsewhere(), "also read by Gather"),
+    "shares-the-first-cache": (SharesTheFirstCache(), "also read by MatMul"),
+    "scale-grows-with-length": (ScaleGrowsWithLength(), NO_SCALE),
+    "sinks-by-query": (SinksByQuery(), "an extra column"),
+    "causal-from-the-top-left": (CausalFromTheTopLeft(opset=23), "neither causal nor"),
+    "zero-scale": (Decoder(scale=0.0), NO_SCALE),
+    "negative-scale": (Decoder(scale=-0.25), NO_SCALE),
+    "negative-softcap": (Decoder(softcap=-2.0), NO_SCALE),
+    "head-size-12": (Decoder(head=12), "not a multiple of 8"),
+}
+
+
+@pytest.mark.parametrize("name", LEFT)
+def test_unusual_decoder_is_left(name):
+    decoder, reason = LEFT[name]
     result = rewrite(decoder.build())
-    assert result.ops[GQA] == 2 or result.reason("gqa")
+    assert_attention_is_left(result, reason)
     assert_same_generation(result)
 
 
@@ -307,7 +320,9 @@ def test_one_layer_that_cannot_fuse(stray_layer):
 
 
 def test_reshape_that_mixes_tokens_and_heads_is_no_head_split():
-    assert_same_generation(rewrite(TokensAndHeadsScrambled(layers=1).build()))
+    result = rewrite(TokensAndHeadsScrambled(layers=1).build())
+    assert result.ops[GQA] == 1
+    assert_same_generation(result)
 
 
 def test_layers_do_not_pay_for_padding():
@@ -373,8 +388,7 @@ def test_attention_weights_as_an_output_are_kept():
             return self.g.output(super().softmax(scores))
 
     result = rewrite(Exposed().build())
-    assert result.ops[GQA] == 0
-    assert result.reason("gqa")
+    assert_attention_is_left(result, "also a graph output")
     assert_same_generation(result)
 
 
@@ -419,10 +433,17 @@ def in_function(model):
     return model
 
 
-@pytest.mark.parametrize("wrap", [merged, in_function])
-def test_wrapped_decoder_is_fused_or_left_with_a_reason(wrap):
+@pytest.mark.parametrize(
+    ("wrap", "reason", "advice"),
+    [
+        (merged, "inside a branch", "--no-post-process"),
+        (in_function, "local function 'Body'", "inline_local_functions"),
+    ],
+)
+def test_wrapped_decoder_is_left(wrap, reason, advice):
     result = rewrite(wrap(Decoder().build()))
-    assert GQA.encode() in result.path.read_bytes() or result.reason("gqa")
+    assert GQA.encode() not in result.path.read_bytes()
+    assert reason in result.reason("gqa") and advice in result.reason("gqa")
     assert_same_generation(result)
 
 

@@ -1,5 +1,7 @@
 """ONNX's backend tests, through tools/sweep_backend.py."""
 
+from itertools import cycle
+
 import numpy as np
 import pytest
 from backend_cases import Case
@@ -9,12 +11,16 @@ from sweep_backend import Sweep, check_loosely
 
 
 def test_every_case_that_the_runtime_passes():
-    """One test, because each process that wants the cases spends seconds computing them."""
+    """One test, because each process that wants the cases spends seconds computing them.
+
+    An operator's cases are neighbours, and take the modes in turn. scripts/sweep.sh runs every case
+    in every mode.
+    """
     sweep = Sweep(BINARY)
-    failures = list(sweep.failures(["plain", "folded", "f16", "qnn"]))
+    failures = list(sweep.failures(cycle([["plain"], ["folded"], ["f16"], ["qnn"]])))
     assert not failures, "\n".join(failures)
     assert sweep.counts["cases"] > 1600
-    assert sweep.counts["changed"] > 2 * sweep.counts["cases"]
+    assert sweep.counts["changed"] > sweep.counts["cases"] / 2
 
 
 def unary(op, dtype):

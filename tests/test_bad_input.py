@@ -23,8 +23,8 @@ def assert_refused(path, *culprits):
 
 def sound_model():
     g = Graph()
-    product = g.MatMul(g.input("x", (2, 16)), g.weight(16, 32, name="the_weight"), out="product")
-    g.output(g.Relu(product, out="result"))
+    matmul = g.MatMul(g.input("x", (2, 16)), g.weight(16, 32, name="the_weight"), out="product")
+    g.output(g.Relu(matmul, out="result"))
     return g.model()
 
 

@@ -26,7 +26,7 @@ VARIANTS = {
     "window": {"rules": (window(4), causal)},
     "softcap-and-sinks": {"softcap": 5.0, "sinks": True},
     "no-positions": {"has_positions": False},
-    "rotation-outside": {"rotated": 8},
+    "rope-outside": {"rotated": 8},
 }
 
 
@@ -89,8 +89,9 @@ def test_cache_bound_in_place_gives_the_same_tokens(variant, ep):
     assert [cache.shape.dim[2].dim_value for cache in caches(result)] == [SLOTS] * 8
     assert result.ops[GQA] == (2 if ep == "cpu" else 0)
     scatters = result.ops["TensorScatter"], result.ops["ScatterElements"]
-    assert sum(scatters) == (0 if ep == "cpu" else 4)
-    assert ep != "qnn" or scatters == (0, 4)
+    has_tensor_scatter = ep == "onnx-standard" and VARIANTS[variant].get("opset", 18) >= 24
+    lowered = (4, 0) if has_tensor_scatter else (0, 4)
+    assert scatters == ((0, 0) if ep == "cpu" else lowered)
     if ep == "onnx-standard":
         onnx.checker.check_model(result.model, full_check=True)
     for wide_mask in (False, True):
@@ -122,6 +123,7 @@ def test_rows_of_different_lengths_generate_as_they_do_alone(ep):
 def test_static_model_is_retargeted(ep):
     first = rewrite(Decoder().build(), *STATIC, output="static.onnx")
     result = rewrite(first.path, "--ep", ep)
+    assert result.ops[GQA] == (2 if ep == "webgpu" else 0)
     result.source = first.source
     assert_same_tokens(result)
 
@@ -168,7 +170,9 @@ def test_model_that_moves_padding_is_refused():
 
 def test_model_fused_for_right_padding_is_taken():
     fused = rewrite(Decoder().build(), "--padding", "right", output="fused.onnx")
-    assert_same_tokens(rewrite(fused.path, *STATIC))
+    result = rewrite(fused.path, *STATIC)
+    assert [cache.shape.dim[2].dim_value for cache in caches(result)] == [SLOTS] * 8
+    assert_same_tokens(result)
 
 
 @pytest.mark.parametrize(
@@ -240,7 +244,7 @@ def test_without_scales_it_warns_and_uses_one():
     result = rewrite(tiny(), *FP8, *STATIC)
     assert stored_scales(result) == [[1, 1], [1, 1]]
     assert "--kv-cache-scale-file" in result.stderr
-    refuse(result.source, *FP8, *STATIC, "--strict", status=1)
+    assert "--strict: 1 warning" in refuse(result.source, *FP8, *STATIC, "--strict", status=1)
 
 
 def test_growing_fp8_cache_warns():

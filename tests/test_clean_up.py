@@ -29,7 +29,9 @@ def test_nodes_that_only_look_alike_stay_apart():
     g.output(g.Slice(x, [-1], [-(2**63)], [0], [-1]))
     g.output(g.Expand(x, [1, 1, 1]))
     g.output(g.Add(x, np.zeros((2, 1, 1), np.float32)))
-    assert_same_outputs(rewrite(g.model()))
+    result = rewrite(g.model())
+    assert (result.ops["LeakyRelu"], result.ops["Sub"], result.ops["Abs"]) == (2, 3, 1)
+    assert_same_outputs(result)
 
 
 def test_random_nodes_are_neither_shared_nor_folded():
@@ -105,6 +107,11 @@ CONSTANTS = {
     "triangle": lambda g: g.Trilu(INTEGERS.reshape(2, 3), -1, upper=0),
     "sum-of-no-axes": lambda g: g.ReduceSum(REALS, noop_with_empty_axes=1),
 }
+LEFT_TO_THE_RUNTIME = {
+    "unsigned-comparison": "Less",
+    "rounds-to-even": "Round",
+    "divides-by-zero": "Div",
+}
 
 
 @pytest.mark.parametrize("name", CONSTANTS)
@@ -114,7 +121,10 @@ def test_constants_fold_to_what_the_runtime_computes(name):
         g.Mul(g.cast(CONSTANTS[name](g), np.float64), g.input("x", [], np.float64)),
         dtype=np.float64,
     )
-    assert_same_outputs(rewrite(g.model()), tolerance=0)
+    result = rewrite(g.model())
+    left = {LEFT_TO_THE_RUNTIME[name], "Cast"} if name in LEFT_TO_THE_RUNTIME else set()
+    assert set(result.ops) == {"Mul", *left}
+    assert_same_outputs(result, tolerance=0)
 
 
 @pytest.mark.parametrize("op", ["Div", "Mod"])

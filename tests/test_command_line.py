@@ -58,9 +58,12 @@ def test_usage_error_says_what_is_wrong(arguments, mentioned):
     assert mentioned in refuse(tiny(), *arguments.split())
 
 
-@pytest.mark.parametrize("arguments", [(), ("list",), ("list", "bogus")])
-def test_incomplete_command(arguments):
-    refuse(*arguments)
+@pytest.mark.parametrize(
+    ("arguments", "mentioned"),
+    [("", "one model"), ("list", "one of eps"), ("list bogus", "not 'bogus'")],
+)
+def test_incomplete_command(arguments, mentioned):
+    assert mentioned in refuse(*arguments.split())
 
 
 @pytest.mark.parametrize(
@@ -82,7 +85,8 @@ def test_each_pass_is_right_alone_and_may_be_skipped():
     for item in json.loads(run("list", "passes", "--json").stdout)["passes"]:
         for option in ("--only", "--skip"):
             result = rewrite(source, option, item["name"], "--max-seq-len", 64)
-            assert (item["name"] == "gqa") == (option == "--only") or not result.ops[GQA]
+            runs_gqa = item["name"] == "gqa" if option == "--only" else item["name"] != "gqa"
+            assert result.ops[GQA] == (1 if runs_gqa else 0), (option, item["name"])
             assert_same_generation(result)
 
 

@@ -9,10 +9,11 @@ import numpy as np
 import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
+from subgraphs import graphs_in
 from support.cli import TRANSPOSED, refuse, run, save
 from support.decoder import Decoder, tiny
 from support.faults import calls_of
-from support.graph import Graph, graphs_in
+from support.graph import Graph
 from support.tensors import save_external
 
 pytestmark = pytest.mark.usefixtures("short_context")
@@ -376,20 +377,20 @@ def test_a_wrong_element_is_not_passed_off_as_a_rearrangement(part):
     assert found.keys() & {"changed", "added"}
 
 
-def lookalikes(path, numbers, turned=False):
-    """A chain of products with weights that differ in one element, which no sample holds."""
+def lookalikes(path, numbers, transposed=False):
+    """A chain of MatMuls with weights that differ in one element, which no sample holds."""
     g = Graph()
     x = g.input("x", (1, 16))
     for number in numbers:
         weight = np.eye(16, dtype=np.float32)
         weight[3, 5] = number + 1
-        x = g.Gemm(x, weight.T, transB=1) if turned else g.MatMul(x, weight)
+        x = g.Gemm(x, weight.T, transB=1) if transposed else g.MatMul(x, weight)
     g.output(x)
     return save(g.model(), path)
 
 
 @pytest.mark.parametrize(
-    ("before", "after", "turned", "expected"),
+    ("before", "after", "transposed", "expected"),
     [
         (range(9), range(9), True, {"transposed": 9}),
         ([7] * 9, [7] * 9, True, {"transposed": 9}),
@@ -397,8 +398,8 @@ def lookalikes(path, numbers, turned=False):
         ([2, 99, *range(9)], range(9), False, {"shared": 1, "removed": 1}),
     ],
 )
-def test_weights_that_look_alike_are_told_apart(before, after, turned, expected):
-    assert fates(lookalikes("a.onnx", before), lookalikes("b.onnx", after, turned)) == expected
+def test_weights_that_look_alike_are_told_apart(before, after, transposed, expected):
+    assert fates(lookalikes("a.onnx", before), lookalikes("b.onnx", after, transposed)) == expected
 
 
 def test_reading_grows_in_step_with_weights_that_look_alike():

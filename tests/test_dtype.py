@@ -28,7 +28,7 @@ def inferred_types(model):
     return {v.name: v.type.tensor_type.elem_type for v in graph.value_info}
 
 
-def product(weight):
+def matmul(weight):
     g = Graph(dtype=weight.dtype)
     g.MatMul(g.input("x", [1, weight.shape[0]]), g.constant(weight, "dense.weight"), out="y")
     g.output("y", [1, weight.shape[1]])
@@ -43,7 +43,7 @@ def test_weights_round_to_nearest_even(old, new, shape):
     with np.errstate(invalid="ignore"):
         weight[~(np.abs(weight.astype(np.float32)) < 65000)] = 1
     weight[0, :4] = 1 + 2.0**-11, 1 + 3 * 2.0**-11, 1 + 2.0**-8, 1 + 3 * 2.0**-8
-    result = rewrite(save_external(product(weight)), "--dtype", new, "--ep", "cuda")
+    result = rewrite(save_external(matmul(weight)), "--dtype", new, "--ep", "cuda")
     assert_holds(result.initializer("dense.weight"), weight.astype(np.float32).astype(TYPES[new]))
     assert result.ops == {"MatMul": 1}
 
@@ -52,7 +52,7 @@ def test_weights_round_to_nearest_even(old, new, shape):
 def test_weight_that_overflows_stays_and_is_named(value):
     weight = np.ones((30, 50), np.float32)
     weight[-1, -1] = value
-    result = rewrite(product(weight), *F16)
+    result = rewrite(matmul(weight), *F16)
     assert_holds(result.initializer("dense.weight"), weight)
     assert "'dense.weight' (5.86 KiB) stays f32" in result.stdout
     x = np.full((1, 30), 2, np.float16)
@@ -63,14 +63,14 @@ def test_weight_that_overflows_stays_and_is_named(value):
 def test_overflow_beyond_the_sample_of_a_weight_is_refused(value):
     weight = np.ones((301, 1031), np.float32)
     weight[-1, -1] = value
-    complaint = refuse(save(product(weight)), *F16)
+    complaint = refuse(save(matmul(weight)), *F16)
     assert "'dense.weight'" in complaint and "--dtype-exclude" in complaint
-    result = rewrite(product(weight), *F16, "--dtype-exclude", "dense.weight")
+    result = rewrite(matmul(weight), *F16, "--dtype-exclude", "dense.weight")
     assert_holds(result.initializer("dense.weight"), weight)
 
 
 def test_largest_f16_fits():
-    result = rewrite(product(np.full((3, 5), 65504, np.float32)), *F16)
+    result = rewrite(matmul(np.full((3, 5), 65504, np.float32)), *F16)
     assert_holds(result.initializer("dense.weight"), np.full((3, 5), 65504, np.float16))
 
 
@@ -136,7 +136,7 @@ def test_statistics_and_angles_stay_f32():
     assert {types[node.input[0]] for node in result.nodes("MatMul")} == {TensorProto.FLOAT16}
 
 
-def test_rotary_table_is_rounded_only_at_the_end():
+def test_rope_table_is_rounded_only_at_the_end():
     model, options = Decoder().build(), ("--max-seq-len", 8192)
     wide, half = rewrite(model, *options), rewrite(model, *options, *F16, output="half.onnx")
     for index in (7, 8):

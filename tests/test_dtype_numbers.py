@@ -21,7 +21,7 @@ X = {"x": normal(2, 32)}
 WITH_ZEROS = {"x": normal(2, 32) * [[1], [0]]}
 
 
-def between_products(compute, opset=18):
+def between_matmuls(compute, opset=18):
     g = Graph(opset)
     g.output(dense(g, compute(g, dense(g, g.input("x", [2, 32])))))
     return g.model()
@@ -46,7 +46,7 @@ GUARDS = {
 
 @pytest.mark.parametrize("guard", GUARDS)
 def test_tiny_epsilon_still_guards_a_row_of_zeros(guard):
-    assert_weights_are_half(convert_strictly(between_products(GUARDS[guard]), WITH_ZEROS))
+    assert_weights_are_half(convert_strictly(between_matmuls(GUARDS[guard]), WITH_ZEROS))
 
 
 FACTORS = {
@@ -59,7 +59,7 @@ FACTORS = {
 
 @pytest.mark.parametrize("factor", FACTORS)
 def test_large_and_small_constants_keep_their_effect(factor):
-    assert_weights_are_half(convert_strictly(between_products(FACTORS[factor]), X))
+    assert_weights_are_half(convert_strictly(between_matmuls(FACTORS[factor]), X))
 
 
 def test_output_beyond_the_range_stays_f32_and_is_named():
@@ -71,7 +71,7 @@ def test_output_beyond_the_range_stays_f32_and_is_named():
 
 
 def test_norm_without_a_gain_takes_values_whose_squares_overflow():
-    model = between_products(lambda g, x: g.Div(x, g.Sqrt(g.Add(g.mean(g.Mul(x, x)), 1e-6))))
+    model = between_matmuls(lambda g, x: g.Div(x, g.Sqrt(g.Add(g.mean(g.Mul(x, x)), 1e-6))))
     assert_weights_are_half(convert_strictly(model, {"x": normal(2, 32, scale=900)}))
 
 
@@ -96,7 +96,7 @@ def counts(g):
 
 @pytest.mark.parametrize("shrink", SHRINKERS)
 def test_integers_times_an_activation_stay_wide_until_they_shrink(shrink):
-    model = between_products(lambda g, x: SHRINKERS[shrink](g, g.Mul(counts(g), x)))
+    model = between_matmuls(lambda g, x: SHRINKERS[shrink](g, g.Mul(counts(g), x)))
     assert_weights_are_half(convert_strictly(model, X | COUNTS))
 
 
@@ -112,18 +112,18 @@ def test_flags_times_an_activation_are_of_a_usual_size(flags):
     def select(g, x):
         return g.Mul(x, g.cast(FLAGS[flags](g, g.input("counts", [2, 32], np.int64))))
 
-    assert_weights_are_half(convert_strictly(between_products(select), X | COUNTS))
+    assert_weights_are_half(convert_strictly(between_matmuls(select), X | COUNTS))
 
 
 def test_mask_that_only_multiplies_is_known_by_its_name():
     def select(g, x):
         return g.Mul(x, g.cast(g.unsqueeze(g.input("attention_mask", [2], np.int64), 1)))
 
-    result = convert_strictly(between_products(select), X | {"attention_mask": [0, 1]})
+    result = convert_strictly(between_matmuls(select), X | {"attention_mask": [0, 1]})
     assert_weights_are_half(result)
 
 
-def test_scale_of_a_quantized_product_brings_its_sums_to_a_usual_size():
+def test_scale_of_a_quantized_matmul_brings_its_sums_to_a_usual_size():
     g = Graph()
     codes, scale, zero = g.DynamicQuantizeLinear(g.input("x", [2, 32]), out=3)
     sums = g.MatMulInteger(codes, g.random(32, 32, scale=30).astype(np.int8), zero)
@@ -147,11 +147,11 @@ HIDDEN_FACTORS = {
 
 @pytest.mark.parametrize("factor", HIDDEN_FACTORS)
 def test_factor_that_is_no_mul_is_followed(factor):
-    model = between_products(lambda g, x: g.Div(g.Relu(HIDDEN_FACTORS[factor](g, x)), 3e4), 19)
+    model = between_matmuls(lambda g, x: g.Div(g.Relu(HIDDEN_FACTORS[factor](g, x)), 3e4), 19)
     assert operand_types(convert_strictly(model, X).model, "Relu") == {"float32"}
 
 
-def test_alpha_of_a_fused_product_is_followed():
+def test_alpha_of_a_fused_matmul_is_followed():
     g = Graph()
     x = g.input("x", [2, 32])
     g.output(g.FusedMatMul(x, g.random(32, 32), alpha=3e4, domain="com.microsoft", out="y"))
@@ -160,7 +160,7 @@ def test_alpha_of_a_fused_product_is_followed():
 
 def test_bias_in_wide_codes_is_of_a_usual_size():
     bias = np.arange(32, dtype=np.int32) * 100
-    model = between_products(lambda g, x: g.Add(x, g.DequantizeLinear(bias, 1e-3)), 19)
+    model = between_matmuls(lambda g, x: g.Add(x, g.DequantizeLinear(bias, 1e-3)), 19)
     assert_weights_are_half(convert_strictly(model, X))
 
 
@@ -178,23 +178,23 @@ NEAR_ONE = {
 
 @pytest.mark.parametrize("bound", NEAR_ONE)
 def test_bound_that_would_round_to_one_keeps_its_distance(bound):
-    model = between_products(lambda g, x: NEAR_ONE[bound](g, g.Mul(x, 8.0)))
+    model = between_matmuls(lambda g, x: NEAR_ONE[bound](g, g.Mul(x, 8.0)))
     assert_weights_are_half(convert_strictly(model, X))
 
 
 def test_bound_near_one_as_an_attribute():
-    model = between_products(lambda g, x: g.Atanh(g.Clip(x, min=1e-4 - 1, max=1 - 1e-4)), 10)
+    model = between_matmuls(lambda g, x: g.Atanh(g.Clip(x, min=1e-4 - 1, max=1 - 1e-4)), 10)
     result = convert_strictly(model, {"x": normal(2, 32, scale=100)})
     assert operand_types(result.model, "Atanh") == {"float32"}
 
 
 @pytest.mark.parametrize(("dtype", "expected"), [("f16", "float16"), ("bf16", "float32")])
 def test_bound_is_near_one_by_the_digits_of_the_type(dtype, expected):
-    model = between_products(lambda g, x: g.Div(x, g.Sub(1.0, g.Min(x, 0.999))))
+    model = between_matmuls(lambda g, x: g.Div(x, g.Sub(1.0, g.Min(x, 0.999))))
     assert operand_types(rewrite(model, "--dtype", dtype).model, "Sub") == {expected}
 
 
-def test_sums_of_a_dynamically_quantized_product():
+def test_sums_of_a_dynamically_quantized_matmul():
     def project(g, x):
         codes, scale, zero = g.DynamicQuantizeLinear(x, out=3)
         sums = g.MatMulInteger(codes, np.full((32, 1), 63, np.int8), zero)
@@ -258,7 +258,7 @@ def kept_weights(result):
 
 
 @pytest.mark.parametrize("is_fused", [False, True])
-def test_weights_that_fit_and_whose_products_overflow(is_fused):
+def test_weights_that_fit_and_whose_matmuls_overflow(is_fused):
     g = Graph()
     model = feed_forward_stack(g, g.input("x", [1, 2, 32]), [10, 0.2])
     feed = {"x": normal(1, 2, 32)}
@@ -320,7 +320,7 @@ def test_true_infinity_stays_infinite():
 
 
 def test_bound_that_means_none_is_saturated():
-    model = between_products(lambda g, x: g.Clip(x, 0.0, g.constant(-LOWEST, "bound")))
+    model = between_matmuls(lambda g, x: g.Clip(x, 0.0, g.constant(-LOWEST, "bound")))
     result = convert_strictly(model, X)
     assert stored(result, "bound") == 65504
     assert result.ops["Cast"] == 0
@@ -342,7 +342,7 @@ NO_BOUNDS = {
 @pytest.mark.parametrize("bound", NO_BOUNDS)
 @pytest.mark.parametrize("large", LARGE)
 def test_stand_in_beside_large_values_keeps_its_size(large, bound):
-    model = between_products(lambda g, x: g.Div(NO_BOUNDS[bound](g, LARGE[large](g, x)), 1e6))
+    model = between_matmuls(lambda g, x: g.Div(NO_BOUNDS[bound](g, LARGE[large](g, x)), 1e6))
     convert_strictly(model, X | COUNTS if large == "count" else X)
 
 
@@ -352,13 +352,13 @@ def test_bound_is_saturated_for_one_reader_and_not_for_another():
         x = dense(g, g.Div(g.Clip(g.Mul(x, 1e6), 0.0, bound), 1e6))
         return g.Clip(x, 0.0, bound)
 
-    result = convert_strictly(between_products(clip_twice), X)
+    result = convert_strictly(between_matmuls(clip_twice), X)
     assert [stored(result, clip.input[2]) for clip in result.nodes("Clip")] == [-LOWEST, 65504]
     assert_weights_are_half(result)
 
 
 def test_bound_of_an_excluded_node_is_not_saturated():
-    model = between_products(lambda g, x: g.Clip(x, 0.0, g.constant(-LOWEST, "bound")))
+    model = between_matmuls(lambda g, x: g.Clip(x, 0.0, g.constant(-LOWEST, "bound")))
     assert stored(convert_strictly(model, X, "--dtype-exclude", "Clip"), "bound") == -LOWEST
 
 
@@ -369,7 +369,7 @@ def test_fill_that_meets_a_threshold_is_a_number(test):
         is_fill = g.Less(filled, -1e20) if test == "Less" else g.Greater(-1e20, filled)
         return g.Where(is_fill, 2.0, x)
 
-    result = convert_strictly(between_products(refill), X)
+    result = convert_strictly(between_matmuls(refill), X)
     assert stored(result, "fill") == np.float32(-1e30)
     assert_weights_are_half(result)
 
@@ -379,7 +379,7 @@ def test_fill_is_still_found_by_its_equal():
         filled = g.Where(KEPT, x, LOWEST)
         return g.Where(g.Equal(filled, LOWEST), 2.0, filled)
 
-    assert_weights_are_half(convert_strictly(between_products(refill), X))
+    assert_weights_are_half(convert_strictly(between_matmuls(refill), X))
 
 
 def test_fill_still_hides_scores_that_are_larger_than_f16():

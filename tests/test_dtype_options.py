@@ -30,8 +30,8 @@ def layers():
     x = dense(g, g.input("x", [2, 32]), name="a.w")
     x = g.MatMul(g.Relu(x), g.Transpose(g.constant(g.random(32, 32, scale=0.2), "b.w")))
     g.output(g.Gemm(g.Relu(x), g.constant(g.random(32, 32, scale=0.2), "c.w"), out="y"), [2, 32])
-    products = (node for node in g.proto.node if node.op_type in ("MatMul", "Gemm"))
-    for layer, node in zip("abc", products, strict=True):
+    matmuls = (node for node in g.proto.node if node.op_type in ("MatMul", "Gemm"))
+    for layer, node in zip("abc", matmuls, strict=True):
         node.name = f"/{layer}/{node.op_type}"
     return g.model()
 
@@ -87,8 +87,8 @@ def test_keep_io_types_names_a_weight_that_is_an_input():
 def test_exclude_keeps_and_names_what_it_matches(globs, kept):
     options = [word for glob in globs for word in ("--dtype-exclude", glob)]
     result = convert(layers(), X, *options, settles=False)
-    products = [node for node in result.model.graph.node if node.op_type in ("MatMul", "Gemm")]
-    for layer, node in zip("abc", products, strict=True):
+    matmuls = [node for node in result.model.graph.node if node.op_type in ("MatMul", "Gemm")]
+    for layer, node in zip("abc", matmuls, strict=True):
         is_kept = weight_types(result.model)[node.input[1]] == "float32"
         assert is_kept == (f"'{layer}.w' (4.00 KiB) stays f32" in result.stdout) == (layer in kept)
     assert set(interface_types(result.model).values()) == {"float16"}

@@ -9,7 +9,7 @@ from support.graph import Graph
 X = {"x": normal(2, 32)}
 
 
-def assert_products_are_half(result):
+def assert_matmuls_are_half(result):
     assert set(weight_types(result.model).values()) == {"float16"}
     assert operand_types(result.model, "MatMul") == {"float16"}
 
@@ -39,7 +39,7 @@ def test_if_with_an_outer_and_an_inner_weight(choice, options):
     otherwise = branch(g, lambda b: b.MatMul(x, shared))
     g.output(g.If(g.input("choice", [], bool), then_branch=then, else_branch=otherwise, out="y"))
     result = convert(g.model(), X | {"choice": choice}, *options)
-    assert_products_are_half(result)
+    assert_matmuls_are_half(result)
     assert interface_types(result.model)["y"] == ("float32" if options else "float16")
 
 
@@ -50,7 +50,7 @@ def test_branch_that_overflows_keeps_the_result_of_both_wide(choice):
     then, otherwise = branch(g, lambda b: b.Mul(x, 1e6)), branch(g, lambda b: b.Relu(x))
     g.output(g.If(g.input("choice", [], bool), then_branch=then, else_branch=otherwise, out="y"))
     result = convert(g.model(), X | {"choice": choice})
-    assert_products_are_half(result)
+    assert_matmuls_are_half(result)
     assert interface_types(result.model)["y"] == "float32"
 
 
@@ -62,7 +62,7 @@ def test_loop_multiplies_in_f16():
     g = Graph()
     for name in g.Loop(3, "", g.input("x", [2, 32]), body=loop_body(g, step), out=2):
         g.output(name)
-    assert_products_are_half(convert(g.model(), X))
+    assert_matmuls_are_half(convert(g.model(), X))
 
 
 def test_loop_carries_its_sum_in_f32():
@@ -96,7 +96,7 @@ def test_scan_multiplies_in_f16():
     operands = np.zeros(32, np.float32), g.input("x", [2, 32])
     for name in g.Scan(*operands, body=body.proto, num_scan_inputs=1, out=2):
         g.output(name)
-    assert_products_are_half(convert(g.model(), X))
+    assert_matmuls_are_half(convert(g.model(), X))
 
 
 def with_function():
@@ -119,7 +119,7 @@ def with_function():
 
 
 def test_local_function():
-    assert_products_are_half(convert(with_function(), X))
+    assert_matmuls_are_half(convert(with_function(), X))
 
 
 @pytest.mark.parametrize("glob", ["second", "second.w"])
@@ -128,9 +128,9 @@ def test_one_call_of_a_function_is_excluded(glob):
     assert weight_types(result.model) == {"first.w": "float16", "second.w": "float32"}
 
 
-def test_sequence_between_two_products():
+def test_sequence_between_two_matmuls():
     g = Graph()
     rows = g.SplitToSequence(dense(g, g.input("x", [2, 32])))
     rows = g.SequenceInsert(rows, g.SequenceAt(rows, 0))
     g.output(dense(g, g.ConcatFromSequence(rows, axis=0)))
-    assert_products_are_half(convert(g.model(), X))
+    assert_matmuls_are_half(convert(g.model(), X))

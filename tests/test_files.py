@@ -4,7 +4,6 @@ import os
 import resource
 import shutil
 import signal
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -13,7 +12,7 @@ import onnx
 import pytest
 from compare_decoders import SCENARIOS, TOLERANCE, generate, open_model, relative_error
 from support.checks import assert_same_generation, assert_same_outputs, evaluate
-from support.cli import BINARY, TRANSPOSED, refuse, rewrite, run, save, snapshot
+from support.cli import TRANSPOSED, refuse, rewrite, run, save, snapshot
 from support.decoder import tiny
 from support.graph import Graph
 from support.tensors import move_out, place_of, point_at, save_external
@@ -24,7 +23,7 @@ def logits(path):
     return generate(open_model(Path(path)), SCENARIOS["batch"])
 
 
-def two_products():
+def two_matmuls():
     g = Graph()
     x = g.MatMul(g.input("x", (2, 301)), g.weight(301, 1003))
     g.output(g.Reshape(g.MatMul(x, g.Transpose(g.weight(307, 1003))), [307, 2]))
@@ -43,7 +42,7 @@ def test_output_stands_alone_and_the_input_is_untouched():
 
 
 def test_large_tensors_start_on_pages_and_small_ones_stay_inline():
-    model = two_products()
+    model = two_matmuls()
     for number, tensor in enumerate(model.graph.initializer):
         move_out(tensor, Path(), f"parts/{number}.bin", gap=3)
     result = rewrite(model)
@@ -52,7 +51,7 @@ def test_large_tensors_start_on_pages_and_small_ones_stay_inline():
     for place in filter(None, places):
         assert list(place) == ["location", "offset", "length"]
         assert (place["location"], int(place["offset"]) % 4096) == ("out.onnx.data", 0)
-    result.source = save(two_products(), "inline.onnx")
+    result.source = save(two_matmuls(), "inline.onnx")
     assert_same_outputs(result)
 
 
@@ -69,7 +68,7 @@ def test_location_alone_is_enough(location):
 @pytest.mark.parametrize("options", [(), ("--link-weights",), TRANSPOSED])
 @pytest.mark.usefixtures("large_files")
 def test_offsets_above_4_gib(options):
-    result = rewrite(save_external(two_products(), gap=2**32 + 4096), *options)
+    result = rewrite(save_external(two_matmuls(), gap=2**32 + 4096), *options)
     assert Path("out.onnx.data").stat().st_size < 2**22
     assert_same_outputs(result)
 
@@ -142,14 +141,18 @@ def test_in_place_gives_what_a_copy_would(storage):
     assert snapshot("a") == snapshot("b")
 
 
-@pytest.mark.parametrize("layout", [(), ("--folded",)], ids=["all-linked", "partly-linked"])
-def test_in_place_with_links_works_or_changes_nothing(layout):
-    source = tiny("--external", *layout)
-    expected, before = logits(source), snapshot()
-    command = [BINARY, source, "-o", source, "--link-weights", *TRANSPOSED]
-    status = subprocess.run(command, capture_output=True).returncode
-    assert status == 0 or (status, snapshot()) == (2, before)
+def test_in_place_works_if_every_weight_is_linked():
+    source = tiny("--external")
+    expected = logits(source)
+    result = rewrite(source, "--link-weights", *TRANSPOSED, output=source)
+    assert result.ops["FusedMatMul"] > 0
     assert relative_error(logits(source), expected) < TOLERANCE["float16"]
+
+
+def test_in_place_is_refused_if_only_some_weights_are_linked():
+    source = tiny("--external", "--folded")
+    complaint = refuse(source, "-o", source, "--link-weights", *TRANSPOSED)
+    assert "both linked to and replaced" in complaint
 
 
 @pytest.mark.parametrize("output", ["model.onnx.data", "model.onnx"])

@@ -86,7 +86,7 @@ def test_countless_paths_behind_a_projection():
 
 
 def quantized(g, x, outputs):
-    """A product that states its width, whatever its weight holds."""
+    """A MatMul that states its width, whatever its weight holds."""
     codes = g.rng.integers(0, 256, (8, 1, 8), np.uint8)
     return g.MatMulNBits(x, codes, g.random(8, 1), domain=MS, K=16, N=outputs, block_size=16)
 

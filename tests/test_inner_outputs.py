@@ -33,7 +33,7 @@ def assert_agrees(model: onnx.ModelProto, result) -> None:
 
 
 @pytest.mark.parametrize("decoder", [ShowsHiddenState, ShowsProjection])
-def test_product_of_a_layer_is_not_taken_for_a_head(decoder):
+def test_matmul_of_a_layer_is_not_taken_for_a_head(decoder):
     model = decoder().build()
     result = rewrite(model, *LAST)
     assert result.model.graph.output[-1].type.tensor_type.shape.dim[1].dim_value == 1

@@ -40,7 +40,7 @@ def test_int8_kernel_gets_only_scales_that_it_can_pack(part, oldest):
 
 
 @pytest.mark.parametrize("made_for", ["cpu", "webgpu"])
-def test_f16_int8_product_between_nodes_that_the_runtime_casts(made_for, oldest):
+def test_f16_int8_matmul_between_nodes_that_the_runtime_casts(made_for, oldest):
     """The second stands for a model of an earlier release, with f16 scales and level 4."""
     g = Graph(21, np.float16)
     g.output(g.Softsign(g.MatMul(g.Softsign(g.input("x", [3, 128])), g.random(128, 64, scale=0.1))))

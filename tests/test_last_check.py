@@ -41,6 +41,14 @@ NEEDS = {
     "later-kernel": (scatter_into_cache(), "1.25"),
 }
 
+# What the oldest release says of those that it cannot load.
+LOAD_ERRORS = {
+    "opset-26": "Opset 26",
+    "opset-27": "Opset 27",
+    "ir-14": "IR version: 14",
+    "later-kernel": "implementation for TensorScatter",
+}
+
 
 @pytest.mark.parametrize("name", NEEDS)
 def test_minimum_version_is_that_of_the_runtime(name, oldest):
@@ -51,7 +59,7 @@ def test_minimum_version_is_that_of_the_runtime(name, oldest):
     if version == "1.24":
         oldest.evaluate(result.path, random_feed(result.path))
     else:
-        with pytest.raises(RuntimeError):
+        with pytest.raises(RuntimeError, match=LOAD_ERRORS[name]):
             oldest.call("load", str(result.path.resolve()), False)
 
 
@@ -96,7 +104,7 @@ def test_opset_that_no_release_has_is_said():
 def test_fault_of_the_input_is_a_warning():
     result = rewrite(unary("Softplus", 21, np.int32))
     assert "Softplus" in result.stderr and "or later" not in result.stdout
-    refuse(result.source, "-o", "strict.onnx", "--strict", status=1)
+    assert "--strict: 1 warning" in refuse(result.source, "-o", "strict.onnx", "--strict", status=1)
 
 
 def test_node_that_we_made_and_the_target_lacks_is_an_error():

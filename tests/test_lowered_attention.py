@@ -63,7 +63,7 @@ def gqa(lengths, total, past, appended=3, inputs=None, **attrs):
     return g.model()
 
 
-def rotating(positions):
+def with_rope(positions):
     return {"inputs": TABLES | {"positions": np.array(positions)}, "do_rotary": 1}
 
 
@@ -73,8 +73,8 @@ GQAS = {
     "negative-softcap": gqa([6], 6, "past", softcap=-1.0),
     "bias": gqa([6], 6, "past", inputs={"bias": Graph().random(1, 2, 3, 6)}),
     "bias-on-a-static-cache": gqa([6], 6, 8, inputs={"bias": Graph().random(1, 1, 3, 6)}),
-    "positions-of-a-first-call": gqa([3, 3], 3, 8, **rotating([[2, 9, 5], [1, 0, 7]])),
-    "positions-of-a-later-call": gqa([6], 6, 8, **rotating([[2, 9, 5]])),
+    "positions-of-a-first-call": gqa([3, 3], 3, 8, **with_rope([[2, 9, 5], [1, 0, 7]])),
+    "positions-of-a-later-call": gqa([6], 6, 8, **with_rope([[2, 9, 5]])),
     "shared-cache": gqa([5], 5, 5, appended=0, inputs=TABLES, do_rotary=1, local_window_size=2),
 }
 
@@ -122,19 +122,21 @@ def test_gqa_that_cannot_be_spelt_out_is_refused(attrs, reason):
     assert reason in refuse(save(gqa([6], 6, 8, **attrs)), *QNN)
 
 
-def rotation(positions, **attrs):
+def rope(positions, **attrs):
     g = Graph()
     y = g.RotaryEmbedding(g.input("x", [2, 3, 32]), positions, *TABLES.values(), domain=MS, **attrs)
     g.output(y, [2, 3, 32])
     return g.model()
 
 
-def test_rotation_counts_on_from_a_single_position():
-    assert_same_outputs(rewrite(rotation(np.array([5])), *QNN))
+def test_rope_counts_on_from_a_single_position():
+    result = rewrite(rope(np.array([5])), *QNN)
+    assert result.ops["RotaryEmbedding"] == 0
+    assert_same_outputs(result)
 
 
-def test_table_wider_than_the_rotation_is_refused():
-    model = rotation(np.zeros((2, 3), np.int64), num_heads=2, rotary_embedding_dim=8)
+def test_table_wider_than_the_rope_is_refused():
+    model = rope(np.zeros((2, 3), np.int64), num_heads=2, rotary_embedding_dim=8)
     assert "half as wide" in refuse(save(model), *QNN)
 
 

@@ -210,7 +210,7 @@ def test_single_node_is_lowered(name, opset):
 @pytest.mark.parametrize("width", [8, 16])
 @pytest.mark.parametrize("shape", [[2, 3, 64], [2, 4, 3, 16]])
 @pytest.mark.parametrize("domain", ["", MS])
-def test_rotation_is_spelt_out(domain, shape, width, interleaved):
+def test_rope_is_spelt_out(domain, shape, width, interleaved):
     g = Graph(23)
     x, tables = g.input("x", shape), [g.random(9, width // 2) for _ in range(2)]
     positions = np.array([[4, 0, 8], [1, 2, 3]])

@@ -35,7 +35,7 @@ def test_f16_decoder_is_fused_packed_and_transposed(layout, storage):
 
 @LAYOUTS
 @pytest.mark.parametrize("dtype", ["float16", "float32"])
-def test_without_the_feature_products_stay_standard(layout, dtype):
+def test_without_the_feature_matmuls_stay_standard(layout, dtype):
     result = rewrite(tiny(*layout, "--dtype", dtype))
     assert (result.ops[GQA], result.ops["FusedMatMul"], result.ops["MatMul"]) == (2, 0, 11)
     assert_same_generation(result)

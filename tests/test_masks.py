@@ -6,6 +6,7 @@ from compare_decoders import SCENARIOS, Scenario
 from onnx import helper
 from support.checks import (
     NO_MID_ROW_PADDING,
+    assert_attention_is_left,
     assert_same_generation,
     assert_same_outputs,
     long_contexts,
@@ -174,27 +175,36 @@ NEAR_MISSES = {
 }
 
 
+SEES_AHEAD, NO_WINDOW = "it is not causal", "neither causal nor"
+# The other near misses are causal, and fail as windows.
+REASONS = {
+    "sees-the-next": SEES_AHEAD,
+    "not-causal": SEES_AHEAD,
+    "two-sided-window": SEES_AHEAD,
+    "two-way-prefix": SEES_AHEAD,
+    "slots-rounded-to-f16": SEES_AHEAD,
+    "position-ids": SEES_AHEAD,
+    "window-in-long-prompts": "prompts of 2000 tokens",
+    "token-ids": "depends on input 'input_ids'",
+}
+
+
 class HeadwiseMask(Decoder):
     def visible(self):
         return self.g.Expand(super().visible(), [1, self.heads, 1, 1])
 
 
-def assert_left(result):
-    assert result.ops[GQA] == 0
-    assert result.reason("gqa")
-
-
 @pytest.mark.parametrize("name", NEAR_MISSES)
 def test_near_miss_is_left(name):
     result = rewrite(Decoder(rules=(NEAR_MISSES[name],)).build())
-    assert_left(result)
+    assert_attention_is_left(result, REASONS.get(name, NO_WINDOW))
     assert_same_generation(result)
 
 
 @pytest.mark.parametrize("name", ["sees-the-next", "not-causal", "chunks-of-4"])
 def test_near_miss_on_the_attention_operator_is_left(name):
     result = rewrite(Decoder(opset=23, attention_operator=True, rules=(NEAR_MISSES[name],)).build())
-    assert_left(result)
+    assert_attention_is_left(result, REASONS.get(name, NO_WINDOW))
     assert_same_generation(result)
 
 
@@ -211,7 +221,9 @@ class PositionsFromMask(Decoder):
 
 @pytest.mark.parametrize("kind", [Decoder, PositionsFromMask])
 def test_padding_that_the_mask_ignores_stays_visible(kind):
-    assert_same_generation(rewrite(kind(hides_padding=False, has_positions=False).build()))
+    result = rewrite(kind(hides_padding=False, has_positions=False).build())
+    assert result.ops[GQA] == 2
+    assert_same_generation(result)
 
 
 class PaddingFromTokenIds(Decoder):
@@ -247,11 +259,19 @@ class PackedSequences(Decoder):
 
 
 @pytest.mark.parametrize(
-    "kind", [PaddingFromTokenIds, PaddingOnlyInFirstSlots, PaddingOfFirstRow, PackedSequences]
+    ("kind", "reason"),
+    [
+        (PaddingFromTokenIds, "depends on input 'input_ids'"),
+        (PaddingOnlyInFirstSlots, "sees padding"),
+        (PaddingOfFirstRow, NO_WINDOW),
+        (PackedSequences, NO_WINDOW),
+    ],
 )
-def test_other_notion_of_padding_is_kept(kind):
+def test_other_notion_of_padding_is_kept(kind, reason):
+    result = rewrite(kind().build())
+    assert_attention_is_left(result, reason)
     long_padding = Scenario(("0" * 15 + "111", "1" * 18), (1,))
-    assert_same_generation(rewrite(kind().build()), {**SCENARIOS, "long": long_padding})
+    assert_same_generation(result, {**SCENARIOS, "long": long_padding})
 
 
 @pytest.mark.parametrize("dtype", [np.int32, np.float32, bool])
@@ -289,20 +309,20 @@ class MaskScaledAway(Decoder):
         return self.g.Mul(self.g.Add(scores, self.g.Where(self.visible(), 0.0, -1e4)), 1e-4)
 
 
-@pytest.mark.parametrize(
-    "decoder",
-    [
-        Alibi(bases=(None,)),
-        WeakMask(),
-        MaskBeforeSoftcap(softcap=3.0),
-        MaskAfterSoftmax(),
-        MaskScaledAway(),
-    ],
-    ids=lambda d: type(d).__name__,
-)
-def test_bias_that_is_no_mask_is_left(decoder):
+BIASES = {
+    "alibi": (Alibi(bases=(None,)), "a bias besides the mask"),
+    "weak": (WeakMask(), "a bias besides the mask"),
+    "scaled-away": (MaskScaledAway(), "a bias besides the mask"),
+    "before-softcap": (MaskBeforeSoftcap(softcap=3.0), "before they are capped"),
+    "after-softmax": (MaskAfterSoftmax(), "changes the attention weights"),
+}
+
+
+@pytest.mark.parametrize("name", BIASES)
+def test_bias_that_is_no_mask_is_left(name):
+    decoder, reason = BIASES[name]
     result = rewrite(decoder.build())
-    assert_left(result)
+    assert_attention_is_left(result, reason)
     assert_same_generation(result)
 
 
@@ -314,7 +334,7 @@ class RawMask(Decoder):
 def test_raw_4d_mask_input_is_left():
     decoder = RawMask(layers=1, has_mask=False, has_positions=False)
     result = rewrite(decoder.build())
-    assert_left(result)
+    assert_attention_is_left(result, "the shape of its scores")
     noise = decoder.g.random
     feed = {f"past_key_values.0.{part}": noise(2, 2, 4, 16) for part in ("key", "value")}
     feed |= {"input_ids": np.arange(6).reshape(2, 3), "bias": noise(2, 1, 3, 7)}
@@ -330,7 +350,9 @@ def test_padding_of_every_length_in_a_wide_batch():
 
 def test_one_padded_row_takes_several_tokens_at_once():
     scenarios = {"left": Scenario(("000111",), (4, 1)), "right": Scenario(("111000",), (4, 1))}
-    assert_same_generation(rewrite(Decoder().build()), scenarios)
+    result = rewrite(Decoder().build())
+    assert result.ops[GQA] == 2
+    assert_same_generation(result, scenarios)
 
 
 def test_right_padding_only_saves_the_moves_and_says_so():

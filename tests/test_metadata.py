@@ -39,17 +39,17 @@ def test_merged_and_fused_nodes():
 
 
 @pytest.mark.parametrize(
-    "options",
+    ("options", "made"),
     [
-        "",
-        "--dtype f16 --keep-io-types",
-        "--quantize int4",
-        "--ep cuda --dtype f16 --features transposed-matmul",
+        ("", "QuickGelu"),
+        ("--dtype f16 --keep-io-types", "Cast"),
+        ("--quantize int4", "MatMulNBits"),
+        ("--ep cuda --dtype f16 --features transposed-matmul", "FusedMatMul"),
     ],
 )
-def test_every_node_of_a_decoder(options):
+def test_every_node_of_a_decoder(options, made):
     result = rewrite(annotated(Decoder().build()), *options.split())
-    assert result.ops["QuickGelu"] or result.ops["Cast"]
+    assert result.ops[GQA] == 2 and result.ops[made] > 0
     assert bare_nodes(result) == []
 
 

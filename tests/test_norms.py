@@ -60,7 +60,11 @@ NEAR_MISSES = {
 
 @pytest.mark.parametrize("name", NEAR_MISSES)
 def test_near_miss_keeps_its_results(name):
-    assert_same_outputs(rewrite(function_of_x(NEAR_MISSES[name])))
+    result = rewrite(function_of_x(NEAR_MISSES[name]))
+    fused = [op for op in result.ops if op.endswith(("Normalization", "Gelu"))]
+    # What follows the odd centring is an RMS norm.
+    assert fused == (["SimplifiedLayerNormalization"] if name == "centred-on-another-axis" else [])
+    assert_same_outputs(result)
 
 
 def test_type_without_a_kernel_is_left():
@@ -87,13 +91,19 @@ def test_norms_share_a_cast_exponent_and_keep_their_own_epsilons():
 @pytest.mark.parametrize("order", [1, -1])
 def test_residual_of_any_shape_on_either_side(norm, residual, order):
     model = function_of_x(lambda g, x: norm(g, g.Add(*[x, g.input("r", residual)][::order])))
-    assert_same_outputs(rewrite(model))
+    # This target takes both skip norms. The CPU can run them too.
+    result = rewrite(model, "--ep", "cuda", "--ort-version", "1.32")
+    fused = "SimplifiedLayerNormalization" if norm is rms else "LayerNormalization"
+    assert set(result.ops) == ({f"Skip{fused}"} if residual == (2, 4, 4) else {"Add", fused})
+    assert_same_outputs(result)
 
 
 def test_residual_that_broadcasts_only_at_run_time():
     g = Graph()
     g.output(rms(g, g.Add(g.input("x", ("a", 3, 4)), g.input("r", ("b", 3, 4)))))
-    assert_same_outputs(rewrite(g.model()), {"x": g.random(1, 3, 4), "r": g.random(2, 3, 4)})
+    result = rewrite(g.model())
+    assert result.ops == {"Add": 1, "SimplifiedLayerNormalization": 1}
+    assert_same_outputs(result, {"x": g.random(1, 3, 4), "r": g.random(2, 3, 4)})
 
 
 @pytest.mark.parametrize("reader", ["output", "branch"])

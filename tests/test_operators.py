@@ -4,19 +4,19 @@ import ctypes
 import subprocess
 
 import numpy as np
-import products
 import pytest
 from onnx import TensorProto, helper
-from panels import FORMATS, TYPES, Layout, router_terms
+from support import matmul_models
 from support.cli import BINARY, LIBRARY
+from support.panels import FORMATS, TYPES, Layout, router_terms
 
 ROUNDING = {"f32": 2.0**-24, "f16": 2.0**-11, "bf16": 2.0**-8}
 SMALL = Layout("int4", "f32", 70, 100)
 
 
-def runner(product, dtype):
+def runner(matmul, dtype):
     """numpy cannot hand over bf16, so that is cast from and to f32 inside the model."""
-    model = products.model_of(product, dtype)
+    model = matmul_models.model_of(matmul, dtype)
     if dtype == "bf16":
         graph, node = model.graph, model.graph.node[0]
         node.input[0], node.output[0] = "narrow", "result"
@@ -24,15 +24,18 @@ def runner(product, dtype):
         graph.node.append(helper.make_node("Cast", ["result"], ["y0"], to=TensorProto.FLOAT))
         for port in (*graph.input, *graph.output):
             port.type.tensor_type.elem_type = TensorProto.FLOAT
-    session = products.open_session(model, LIBRARY)
+    session = matmul_models.open_session(model, LIBRARY)
     return lambda x: session.run(None, {"x": x.astype("f") if dtype == "bf16" else x})[0]
 
 
-def check_product(layout, rows):
+def check_matmul(layout, rows):
     rng, dtype = np.random.default_rng(layout.k), TYPES[layout.dtype]
     panels = layout.random(rng)
     bias = [rng.standard_normal(layout.n).astype(dtype)] * (layout.k % 2)
-    run, weight = runner(products.ours(layout, panels, *bias), layout.dtype), layout.decode(panels)
+    run, weight = (
+        runner(matmul_models.ours(layout, panels, *bias), layout.dtype),
+        layout.decode(panels),
+    )
     for m in rows:
         x = rng.standard_normal((m, layout.k)).astype(dtype)
         y, exact = run(x), x.astype(float)
@@ -49,20 +52,20 @@ def check_product(layout, rows):
 @pytest.mark.parametrize("dtype", TYPES)
 @pytest.mark.parametrize("name", FORMATS)
 @pytest.mark.parametrize(("k", "n"), [(1, 1), (33, 70), (128, 64), (1001, 130)])
-def test_product_is_that_of_the_dequantized_weight(name, dtype, k, n):
+def test_matmul_is_that_of_the_dequantized_weight(name, dtype, k, n):
     layout = Layout(name, dtype, n, k)
-    check_product(layout, (0, 1, 2, 4, 5, 17, 64, 65, 257))
+    check_matmul(layout, (0, 1, 2, 4, 5, 17, 64, 65, 257))
 
 
 @pytest.mark.parametrize("block", [16, 64])
 @pytest.mark.parametrize("name", ["int3", "int4", "int8"])
 def test_other_blocks(name, block):
-    check_product(Layout(name, "f16", 70, 201, block), (1, 6))
+    check_matmul(Layout(name, "f16", 70, 201, block), (1, 6))
 
 
 def test_leading_axes_are_kept():
     rng = np.random.default_rng(0)
-    run = runner(products.ours(SMALL, SMALL.random(rng)), "f32")
+    run = runner(matmul_models.ours(SMALL, SMALL.random(rng)), "f32")
     x = rng.standard_normal((2, 3, SMALL.k), "f")
     assert np.array_equal(run(x), run(x.reshape(6, -1)).reshape(2, 3, SMALL.n))
     assert np.array_equal(run(x[0, 0]), run(x[0, :1])[0])
@@ -73,7 +76,7 @@ def test_leading_axes_are_kept():
 def test_router_has_the_accuracy_of_f32(k, n, dtype):
     rng = np.random.default_rng(k)
     weight, bias = rng.standard_normal((n, k), "f") / 50, [rng.standard_normal(n, "f")] * (n % 2)
-    run = runner(products.router(router_terms(weight), k, *bias), dtype)
+    run = runner(matmul_models.router(router_terms(weight), k, *bias), dtype)
     for m in (1, 32, 33, 96, 257, *((1000, 2047, 2048) if n < 200 else ())):
         x = rng.standard_normal((m, k), "f").astype(TYPES[dtype])
         y, expected = run(x), x.astype(float) @ weight.T.astype(float) + sum(bias)
@@ -87,9 +90,9 @@ def test_router_has_the_accuracy_of_f32(k, n, dtype):
         assert m > 257 or run(x).tobytes() == y.tobytes()
 
 
-def complaint(product, dtype="f32", width=SMALL.k):
+def complaint(matmul, dtype="f32", width=SMALL.k):
     with pytest.raises(Exception, match="ONNXRuntimeError") as caught:
-        runner(product, dtype)(np.ones((2, width), TYPES[dtype]))
+        runner(matmul, dtype)(np.ones((2, width), TYPES[dtype]))
     return str(caught.value)
 
 
@@ -117,20 +120,20 @@ def complaint(product, dtype="f32", width=SMALL.k):
     ],
 )
 def test_wrong_attributes_are_named(change, message):
-    *head, attributes = products.ours(SMALL, SMALL.random(np.random.default_rng(0)))
+    *head, attributes = matmul_models.ours(SMALL, SMALL.random(np.random.default_rng(0)))
     changed = {name: value for name, value in (attributes | change).items() if value is not None}
     assert message in complaint((*head, changed))
 
 
 def test_wrong_operands_are_named():
     panels = SMALL.random(np.random.default_rng(0))
-    assert "weight must have the shape" in complaint(products.ours(SMALL, panels.ravel()))
-    assert "shape [70]" in complaint(products.ours(SMALL, panels, np.ones(69, "f")))
-    assert "no kernel def matches" in complaint(products.ours(SMALL, panels, np.ones(70, "e")))
-    assert "tensor(int8)" in complaint(products.ours(SMALL, panels.view(np.int8)))
+    assert "weight must have the shape" in complaint(matmul_models.ours(SMALL, panels.ravel()))
+    assert "shape [70]" in complaint(matmul_models.ours(SMALL, panels, np.ones(69, "f")))
+    assert "no kernel def matches" in complaint(matmul_models.ours(SMALL, panels, np.ones(70, "e")))
+    assert "tensor(int8)" in complaint(matmul_models.ours(SMALL, panels.view(np.int8)))
     terms = router_terms(np.ones((9, 100), "f"))
-    assert "[3, 9, 104]" in complaint(products.router(terms[:2], 100), "f16")
-    assert "tensor(float)" in complaint(products.router(terms, 100), "f32")
+    assert "[3, 9, 104]" in complaint(matmul_models.router(terms[:2], 100), "f16")
+    assert "tensor(float)" in complaint(matmul_models.router(terms, 100), "f32")
 
 
 def test_stored_layout_still_reads_the_same():
@@ -141,7 +144,7 @@ def test_stored_layout_still_reads_the_same():
     strip[512 + (16 + 5) * 4 :][:4] = np.frombuffer(np.float32(0.5).tobytes(), np.uint8)
     strip[640 + 16 + 5] = 3
     panels = np.concatenate([0 * strip, strip, 0 * strip, 0 * strip])[None, None]
-    weight = runner(products.ours(Layout("int4", "f32", 64, 64), panels), "f32")(
+    weight = runner(matmul_models.ours(Layout("int4", "f32", 64, 64), panels), "f32")(
         np.eye(64, dtype="f")
     )
     expected = np.zeros((64, 64), "f")

@@ -8,10 +8,11 @@ import numpy as np
 import onnx
 import pytest
 from onnx import TensorProto, helper
+from subgraphs import graphs_in
 from support.checks import evaluate, random_feed
 from support.cli import refuse, rewrite, save
 from support.formats import DEQUANTIZE, NBITS, assert_close
-from support.graph import Graph, graphs_in
+from support.graph import Graph
 
 LOWER = ("--ep", "onnx-standard", "--only", "lower")
 IMAGE = (2, 4, 5, 6)

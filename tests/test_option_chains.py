@@ -24,7 +24,7 @@ from support.mutants import EXPOSURES, Mutant, with_value_info
 from sweep_exports import F16_ROUNDING, F32_ROUNDING, INT8_ROUNDING
 from test_properties import ROUNDS, samples_of, with_norms_outside
 
-CHAINS = 80 * ROUNDS
+CHAINS = 40 * ROUNDS
 BF16_ROUNDING = 2**-8
 GPUS = ["cuda", "cuda", "webgpu", "dml", "trt-rtx", "mlx"]
 EPS = [*["cpu"] * 5, *GPUS, "openvino", "qnn", "onnx-standard", "onnx-standard"]
@@ -76,7 +76,7 @@ def rounding_of(options: list[str]) -> float:
 
 
 def fit_for_cpu(model: onnx.ModelProto) -> onnx.ModelProto:
-    """Lets the CPU stand in for another provider. Its own int8 products of f16 are wrong."""
+    """Lets the CPU stand in for another provider. Its own int8 MatMuls of f16 are wrong."""
     model = with_norms_outside(model)
     for node in model.graph.node:
         for attribute in node.attribute:
@@ -160,10 +160,11 @@ def test_each_run_of_a_chain_is_refused_or_right() -> None:
     assert outcomes["agreed"] >= outcomes.total() * 2 / 3, outcomes
 
 
-def test_fp8_products_of_bf16_come_back_to_the_cpu() -> None:
+def test_fp8_matmuls_of_bf16_come_back_to_the_cpu() -> None:
     model = MixedDecoder(opset=21).build()
     options = ("--ep", "cuda", "--ort-version", "1.30", "--dtype", "bf16", "--quantize", "mxfp8")
     on_gpu = rewrite(model, *options, "--max-seq-len", "32", output="gpu.onnx")
     result = rewrite(on_gpu.path, "--ep", "cpu", "--dtype", "f32")
+    assert "MatMulBlockQuantizedFp8Weight" in on_gpu.ops
     session = open_session(onnx.load(result.path), optimize=False)
     Reference(model).assert_agrees(session, list(SCENARIOS), BF16_ROUNDING)

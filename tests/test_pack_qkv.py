@@ -1,4 +1,4 @@
-"""Queries, keys and values come from one product."""
+"""Queries, keys and values come from one MatMul."""
 
 from dataclasses import replace
 
@@ -17,7 +17,7 @@ pytestmark = pytest.mark.usefixtures("short_context")
 PACKED = 2 * 4 + 1
 
 
-def products(result):
+def matmuls(result):
     return sum(result.ops[op] for op in ("MatMul", "FusedMatMul", "MatMulNBits", "Gemm"))
 
 
@@ -29,7 +29,7 @@ VARIANTS = {
     },
     **{
         f"norm-{n}": Decoder(qk_norm=n, biased="qkv")
-        for n in ("whole", "before-transpose", "after-transpose", "after-rotation")
+        for n in ("whole", "before-transpose", "after-transpose", "after-rope")
     },
     **{
         form: Decoder(qkv=form, biased="qkv")
@@ -46,9 +46,9 @@ VARIANTS = {
 
 
 @pytest.mark.parametrize("name", VARIANTS)
-def test_one_product(name):
+def test_one_matmul(name):
     result = rewrite(VARIANTS[name].build())
-    assert (result.ops[GQA], products(result)) == (2, PACKED), result.stdout
+    assert (result.ops[GQA], matmuls(result)) == (2, PACKED), result.stdout
     assert_same_generation(result)
     assert_settled(result)
 
@@ -56,9 +56,9 @@ def test_one_product(name):
 @pytest.mark.parametrize(
     "name", ["folded-bias-qv", "norm-whole", "sliced-vkq", "per-head", "per-head-checkpoint"]
 )
-def test_one_transposed_product(name):
+def test_one_transposed_matmul(name):
     result = rewrite(replace(VARIANTS[name], dtype=np.float16).build(), *TRANSPOSED)
-    assert (result.ops["FusedMatMul"], products(result)) == (PACKED, PACKED), result.stdout
+    assert (result.ops["FusedMatMul"], matmuls(result)) == (PACKED, PACKED), result.stdout
     assert_same_generation(result)
 
 
@@ -66,7 +66,7 @@ def test_packs_for_a_group_query_attention_that_is_already_there():
     unpacked = rewrite(tiny(), "--skip", "pack-qkv", output="unpacked.onnx")
     assert all(node.input[1] for node in unpacked.nodes(GQA))
     result = rewrite(unpacked.path)
-    assert products(result) == products(unpacked) - 4
+    assert matmuls(result) == matmuls(unpacked) - 4
     assert_same_generation(result)
 
 
@@ -95,8 +95,13 @@ def test_overridable_weight_is_not_packed():
     model.graph.input.append(onnx.helper.make_tensor_value_info(name, 10, [32, 64]))
     result = rewrite(model)
     assert any(name in node.input for node in result.model.graph.node)
-    assert result.reason("pack-qkv")
+    assert "its keys do not come from a projection" in result.reason("pack-qkv")
     assert_same_generation(result)
+
+
+def test_projections_that_are_to_be_quantized_differently_are_not_packed():
+    result = rewrite(tiny(), "--quantize", "int4", "--quantize-exclude", "*k_proj*")
+    assert "names only some of its projections" in result.reason("pack-qkv")
 
 
 def test_projection_that_is_also_an_output_keeps_its_value():
@@ -106,6 +111,7 @@ def test_projection_that_is_also_an_output_keeps_its_value():
             return q, self.g.output(k, ["batch", "sequence", 32]), v
 
     result = rewrite(Exposed(layers=1).build())
+    assert (result.ops[GQA], result.reason("pack-qkv")) == (1, "")
     feed = {f"past_key_values.0.{p}": np.zeros((1, 2, 0, 16), np.float32) for p in ("key", "value")}
     row = np.arange(5)[None]
     assert_same_outputs(

@@ -101,7 +101,7 @@ def test_interface_is_kept(case: Path) -> None:
 def test_results_are_kept(case: Path) -> None:
     text = case.read_text()
     if excuse := re.search(r"^# NO-CPU: (.+)$", text, re.MULTILINE):
-        pytest.skip(excuse[1])
+        pytest.skip(f"NO-CPU: {excuse[1]}")
     # A model that is to stay unchanged runs too: a refusal of nonsense would prove nothing.
     original, *rest = map(run, models_in(text))
     for expected in rest:

@@ -31,10 +31,10 @@ def test_transpose_of_unknown_rank_is_not_taken_for_a_swap():
 def test_transpose_need_not_be_the_first_reader_of_its_weight(is_shared):
     g = Graph()
     table = g.weight(40, 32)
-    rows, turned = g.Gather(table, g.input("ids", [3], np.int64)), g.Transpose(table)
-    g.output(g.MatMul(rows, turned))
+    rows, transposed = g.Gather(table, g.input("ids", [3], np.int64)), g.Transpose(table)
+    g.output(g.MatMul(rows, transposed))
     if is_shared:
-        g.output(g.Relu(turned))
+        g.output(g.Relu(transposed))
     result = rewrite(g.model(), *TRANSPOSED)
     assert (result.ops["FusedMatMul"], result.ops["Transpose"]) == (not is_shared, is_shared)
     assert_same_outputs(result, {"ids": np.array([0, 7, 39])})
@@ -83,12 +83,12 @@ def test_cuda_gets_no_attention_that_would_need_a_bias_input(version):
     assert rewrite(Decoder(dtype=np.float16, layers=1).build(), *target).ops[GQA] == 1
     result = rewrite(Biased(dtype=np.float16, layers=1).build(), *target)
     assert result.ops[GQA] == 0
-    assert result.reason("gqa")
+    assert "a bias besides the mask" in result.reason("gqa")
     assert_same_generation(result)
 
 
 @pytest.mark.parametrize("options", [(), TRANSPOSED, ("--quantize", "int4")], ids=str)
-def test_two_products_of_one_dequantized_weight_both_keep_it(options):
+def test_two_matmuls_of_one_dequantized_weight_both_keep_it(options):
     g = Graph(21)
     codes = g.constant(g.rng.integers(-127, 128, (256, 256), np.int8))
     scales = g.constant(g.random(8, 256, scale=0.001, mean=0.01))

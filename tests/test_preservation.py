@@ -83,8 +83,8 @@ def test_loop_keeps_its_own_weight_and_the_outer_one():
     body = g.subgraph()
     body.input("step", [], np.int64)
     body.output(body.Identity(body.input("go", [], bool)), [], bool)
-    product = body.MatMul(body.input("state", (2, 32)), g.weight(32, 32))
-    body.output(body.MatMul(product, body.weight(32, 32)), (2, 32))
+    matmul = body.MatMul(body.input("state", (2, 32)), g.weight(32, 32))
+    body.output(body.MatMul(matmul, body.weight(32, 32)), (2, 32))
     for tensor in (g.proto.initializer[0], body.proto.initializer[0]):
         move_out(tensor, Path("in"), "weights")
     g.output(g.Loop(3, True, g.input("x", (2, 32)), body=body.proto))

@@ -21,10 +21,11 @@ import onnx
 import pytest
 from onnx import helper
 from onnx.numpy_helper import to_array
+from subgraphs import graphs_in
 from support.checks import assert_same_interface, assert_settled
 from support.cli import GQA, TRANSPOSED, Result, rewrite, save
 from support.decoder import Decoder, causal, window
-from support.graph import Graph, graphs_in
+from support.graph import Graph
 from support.mutants import Mutant, random_moves, retyped, with_value_info
 from test_pass_cases import FOLDER, Arrays, fill_inputs, load, models_in
 
@@ -185,7 +186,7 @@ def from_cases(name: str) -> Callable[[Random], Start]:
 
 def from_decoder(random: Random) -> Start:
     pick = random.choice
-    # Only CUDA takes transposed products, and it fuses attention only in f16.
+    # Only CUDA takes transposed MatMuls, and it fuses attention only in f16.
     dtype, target = pick(
         [
             *[(np.float32, [])] * 2,

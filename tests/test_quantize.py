@@ -10,7 +10,6 @@ import pytest
 from compare_decoders import SCENARIOS, generate, open_model, relative_error
 from onnx import TensorProto
 from onnx.reference import ReferenceEvaluator
-from panels import E2M1, E4M3
 from support.checks import VERIFY, assert_settled, evaluate
 from support.cli import GQA, refuse, rewrite, save, snapshot
 from support.decoder import Decoder, tiny
@@ -24,8 +23,9 @@ from support.formats import (
     read_blocks,
 )
 from support.graph import Graph
+from support.panels import E2M1, E4M3
 from support.tensors import save_external, stored_bytes
-from support.weights import awkward_weight, product
+from support.weights import awkward_weight, matmul
 
 pytestmark = pytest.mark.usefixtures("short_context")
 
@@ -64,7 +64,7 @@ def test_reference_knows_the_published_values():
 @pytest.mark.parametrize(("name", "ep", "dtype", "op"), EMITTED)
 def test_bytes_decode_to_the_nearest_values(name, ep, dtype, op, length):
     weight = awkward_weight(23, length, dtype)
-    result = rewrite(product(weight), "--quantize", name, "--ep", ep, "--report", "report.json")
+    result = rewrite(matmul(weight), "--quantize", name, "--ep", ep, "--report", "report.json")
     assert result.ops[op] == 1
     blocks, weight = read_blocks(result, length), weight.astype(np.float64)
     values, errors = blocks.values, np.abs(blocks.values - weight)
@@ -89,7 +89,7 @@ def test_bytes_decode_to_the_nearest_values(name, ep, dtype, op, length):
 @pytest.mark.parametrize("name", ["int4", "nvfp4", "mxfp4"])
 def test_search_beats_scaling_by_the_extremes(name):
     weight = np.random.default_rng(0).standard_normal((64, 256), np.float32)
-    result = rewrite(product(weight), "--quantize", name, "--ep", "onnx-standard")
+    result = rewrite(matmul(weight), "--quantize", name, "--ep", "onnx-standard")
     plain = plainly_quantized(weight.astype(np.float64), name, BLOCKS[name])
     error = np.linalg.norm(read_blocks(result, 256).values - weight)
     assert error < 0.99 * np.linalg.norm(plain - weight)
@@ -107,8 +107,8 @@ def test_search_beats_scaling_by_the_extremes(name):
     ],
 )
 def test_runtime_decodes_the_same_bits(name, ep, shape):
-    """The product with an identity matrix is the weight itself."""
-    result = rewrite(product(awkward_weight(*shape)), "--quantize", name, "--ep", ep)
+    """The MatMul with an identity matrix is the weight itself."""
+    result = rewrite(matmul(awkward_weight(*shape)), "--quantize", name, "--ep", ep)
     expected = read_blocks(result, shape[1]).values.astype(np.float32).T
     feed = {"x": np.eye(shape[1], dtype=np.float32)}
     np.testing.assert_array_equal(evaluate(result.path, feed)[0], expected)
@@ -118,7 +118,7 @@ def test_runtime_decodes_the_same_bits(name, ep, shape):
 
 @pytest.mark.parametrize("name", BLOCKS)
 def test_standard_form_satisfies_checker_and_reference(name):
-    result = rewrite(product(awkward_weight(23, 70)), "--quantize", name, "--ep", "onnx-standard")
+    result = rewrite(matmul(awkward_weight(23, 70)), "--quantize", name, "--ep", "onnx-standard")
     onnx.checker.check_model(result.model, full_check=True)
     (actual,) = ReferenceEvaluator(result.model).run(None, {"x": np.eye(70, dtype=np.float32)})
     np.testing.assert_allclose(actual, read_blocks(result, 70).values.T, rtol=2e-7)
@@ -127,7 +127,7 @@ def test_standard_form_satisfies_checker_and_reference(name):
 @pytest.mark.parametrize("block", [16, 32, 64, 128, 256])
 @pytest.mark.parametrize("bits", [4, 8])
 def test_block_sizes_on_cpu(bits, block):
-    model = product(awkward_weight(24, 300))
+    model = matmul(awkward_weight(24, 300))
     result = rewrite(model, "--quantize", f"int{bits}", "--block-size", block)
     for name, value in {"bits": bits, "block_size": block, "accuracy_level": 4}.items():
         assert result.attributes(NBITS, name) == [value]
@@ -139,7 +139,7 @@ def test_block_sizes_on_cpu(bits, block):
 
 @pytest.mark.parametrize("name", BLOCKS)
 def test_threads_do_not_change_the_bytes(name):
-    source = save_external(product(awkward_weight(1501, 1050)))
+    source = save_external(matmul(awkward_weight(1501, 1050)))
     for threads in (1, 5):
         options = ("--quantize", name, "--ep", "onnx-standard", "--threads", threads)
         result = rewrite(source, *options, output=f"{threads}/out.onnx")
@@ -152,7 +152,7 @@ def test_threads_do_not_change_the_bytes(name):
 
 
 @pytest.mark.parametrize("ep", ["cpu", "onnx-standard"])
-def test_weight_of_two_products_is_stored_once(ep):
+def test_weight_of_two_matmuls_is_stored_once(ep):
     g = Graph()
     weight = g.weight(256, 256)
     for name in "ab":
@@ -163,7 +163,7 @@ def test_weight_of_two_products_is_stored_once(ep):
 
 
 def test_overridable_weight_stays():
-    model = product(awkward_weight(24, 64))
+    model = matmul(awkward_weight(24, 64))
     model.graph.input.append(Graph().declare("w", [64, 24], None))
     result = rewrite(model, *INT4)
     assert "'w'" in result.reason("quantize")
@@ -174,7 +174,7 @@ def test_overridable_weight_stays():
 def test_weight_that_is_not_finite_is_named(value):
     weight = awkward_weight(24, 64)
     weight[7, 40] = value
-    assert "'w'" in refuse(save(product(weight)), *INT4)
+    assert "'w'" in refuse(save(matmul(weight)), *INT4)
 
 
 @pytest.mark.parametrize("qkv", ["separate", "split"])
@@ -266,7 +266,7 @@ def test_excluded_part_of_qkv_keeps_its_bits(folded):
 
 
 def test_exclusion_by_node_name():
-    model = product(awkward_weight(24, 64))
+    model = matmul(awkward_weight(24, 64))
     model.graph.node[0].name = "/lm_head/MatMul"
     result = rewrite(model, *INT4, "--quantize-exclude", "*lm_head*")
     assert result.ops == {"MatMul": 1}
@@ -288,7 +288,7 @@ def test_exclusion_by_node_name():
     ],
 )
 def test_refusal_names_the_way_out(options, words):
-    complaint = refuse(save(product(awkward_weight(24, 64))), *options.split())
+    complaint = refuse(save(matmul(awkward_weight(24, 64))), *options.split())
     assert all(word in complaint for word in words), complaint
 
 
@@ -334,7 +334,7 @@ def test_quantized_weights_pass_only_as_their_own_format(first, target):
     def options(way):
         return "--quantize", *WAYS[way].split(), *target.split(), "--require", "quantize"
 
-    result = rewrite(product(awkward_weight(24, 200, np.float16)), *options(first), "--strict")
+    result = rewrite(matmul(awkward_weight(24, 200, np.float16)), *options(first), "--strict")
     assert_settled(result)
     for other in WAYS.keys() - {first}:
         complaint = refuse(result.path, "-o", "other.onnx", *options(other), status=1)
@@ -343,7 +343,7 @@ def test_quantized_weights_pass_only_as_their_own_format(first, target):
 
 
 def test_quantized_weight_may_be_excluded():
-    source = rewrite(product(awkward_weight(24, 64)), *INT8, output="int8.onnx").path
+    source = rewrite(matmul(awkward_weight(24, 64)), *INT8, output="int8.onnx").path
     assert "stays int8" in rewrite(source, *INT4, "--quantize-exclude", "w*").reason("quantize")
 
 

@@ -3,11 +3,12 @@
 import numpy as np
 import pytest
 from onnx import TensorProto, helper, numpy_helper
+from subgraphs import graphs_in
 from support.checks import assert_settled
 from support.cli import rewrite
 from support.formats import NBITS, assert_close, read_blocks
-from support.graph import Graph, graphs_in
-from support.weights import awkward_weight, product
+from support.graph import Graph
+from support.weights import awkward_weight, matmul
 
 # The cuda target asks for no rounding of activations, and the CPU can run what it gets.
 INT8 = ("--quantize", "int8", "--ep", "cuda")
@@ -55,7 +56,7 @@ SPELLINGS = {
 @pytest.mark.parametrize("spelling", SPELLINGS)
 def test_every_spelling_gives_the_same_weight(spelling, only):
     g, weight = Graph(), exact_weight()
-    expected = read_blocks(rewrite(product(weight), *INT8), K).values
+    expected = read_blocks(rewrite(matmul(weight), *INT8), K).values
     g.input("x", ["rows", K])
     g.output(SPELLINGS[spelling](g, weight))
     result = rewrite(g.model(), *INT8, *only, "--strict", "--require", "quantize")
@@ -84,7 +85,7 @@ def test_unit_axes_keep_the_rank_of_the_result(batch, units, opset):
     assert_close(result, 0.01)
 
 
-PRODUCTS = {
+MATMULS = {
     "alpha": lambda g, w: g.Gemm(g.input("x", [5, 32]), w, g.random(24), alpha=0.3),
     "beta": lambda g, w: g.Gemm(g.input("x", [5, 32]), w, g.random(5, 1), alpha=2.0, beta=3.0),
     "no beta": lambda g, w: g.Gemm(g.input("x", [5, 32]), w, g.random(24) * 9, beta=0.0),
@@ -95,17 +96,17 @@ PRODUCTS = {
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])
-@pytest.mark.parametrize("name", PRODUCTS)
-def test_attributes_of_a_product_are_spelt_out(name, dtype):
+@pytest.mark.parametrize("name", MATMULS)
+def test_attributes_of_a_matmul_are_spelt_out(name, dtype):
     g = Graph(dtype=dtype)
-    g.output(PRODUCTS[name](g, g.weight(32, 24)))
+    g.output(MATMULS[name](g, g.weight(32, 24)))
     result = rewrite(g.model(), *INT8)
     assert result.ops[NBITS] == 1
     assert_close(result, 0.01)
     assert_settled(result)
 
 
-def test_f16_product_is_scaled_before_it_overflows():
+def test_f16_matmul_is_scaled_before_it_overflows():
     g = Graph(dtype=np.float16)
     g.output(g.Gemm(g.input("x", [1, 32]), np.full((32, 8), 100, np.float16), alpha=1 / 64))
     result = rewrite(g.model(), *INT8)

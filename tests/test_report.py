@@ -80,10 +80,10 @@ def test_stdout_holds_only_the_report():
     assert Path("report.json").read_text() == done.stdout
 
 
-def test_two_documents_cannot_share_stdout():
+def test_page_cannot_go_to_stdout():
     source = tiny()
-    refuse(source, "--report", "-", "--html", "-")
-    refuse("diff", source, source, "--json", "--html", "-")
+    assert "needs a file name" in refuse(source, "--report", "-", "--html", "-")
+    assert "needs a file name" in refuse("diff", source, source, "--json", "--html", "-")
 
 
 def test_documents_are_the_same_whatever_the_threads_or_folder():
@@ -137,14 +137,21 @@ def test_strict_fails_on_a_warning_and_still_reports():
 
 @pytest.mark.parametrize("option", ["--report", "--html"])
 @pytest.mark.parametrize(
-    "path", ["model.onnx", "model.onnx.data", "out.onnx", "./out.onnx.data", "missing/report"]
+    ("path", "reason"),
+    [
+        ("model.onnx", "a file of the model"),
+        ("model.onnx.data", "a file of the model"),
+        ("out.onnx", "named for the result"),
+        ("./out.onnx.data", "named for the result"),
+        ("missing/report", "No such file"),
+    ],
 )
-def test_a_report_never_takes_the_place_of_a_model(option, path):
-    refuse(tiny("--external"), "-o", "out.onnx", option, path)
+def test_a_report_never_takes_the_place_of_a_model(option, path, reason):
+    assert reason in refuse(tiny("--external"), "-o", "out.onnx", option, path)
 
 
 def test_report_and_page_cannot_share_a_file():
-    refuse(tiny(), "--report", "review", "--html", "./review")
+    assert "named for both" in refuse(tiny(), "--report", "review", "--html", "./review")
 
 
 def is_text(text: str) -> bool:

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from ml_dtypes import bfloat16
 from onnx import TensorProto
-from panels import router_terms
 from support.checks import assert_same_outputs, assert_settled, evaluate
 from support.cli import rewrite
 from support.graph import Graph
+from support.panels import router_terms
 from support.tensors import stored_bytes
 
 OURS = "RouterMatMul"

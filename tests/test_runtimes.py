@@ -240,7 +240,7 @@ def test_result_runs_on_its_target(target, case, runtimes):
     result = rewrite_for(runtime, source, case)
     capabilities = claimed(runtime, "f16" if is_half else "f32")
     for op, needs in case.fusions.items():
-        assert result.ops[op] or not capabilities.issuperset(needs), result.stdout
+        assert (op in result.ops) == capabilities.issuperset(needs), result.stdout
 
     scenarios = case.scenarios if target in ONE_TILE_ONLY else case.scenarios | LONG
     expected = logits_by_call(runtimes("cpu-newest"), source, case, scenarios, optimize=False)

@@ -18,7 +18,7 @@ MODEL, DATA = "top/export/model.onnx", "top/export/model.onnx.data"
 FEED = {"x": np.ones((2, 32), np.float32)}
 
 
-def product():
+def matmul():
     g = Graph()
     g.output(g.MatMul(g.input("x", (2, 32)), g.weight(32, 32, name="w")))
     return g.model()
@@ -26,14 +26,14 @@ def product():
 
 def borrower(path, location, offset=0):
     """A graph whose weight lies in someone else's file."""
-    model = product()
+    model = matmul()
     point_at(model.graph.initializer[0], location=location, offset=offset, length=4096)
     return save(model, path)
 
 
 @pytest.fixture(autouse=True)
 def _export():
-    save_external(product(), MODEL)
+    save_external(matmul(), MODEL)
 
 
 @pytest.mark.parametrize("name", ["other.onnx", "model.onnx.bak", "other", ".hidden", "a.json"])
@@ -97,7 +97,7 @@ def test_graph_that_we_could_not_rewrite_counts_too():
 
 @pytest.mark.parametrize("option", ["-o", "--report", "--html"])
 def test_graph_file_that_is_another_models_data(option):
-    model = product()
+    model = matmul()
     inline = save(model, "top/inline.onnx")
     borrower("other", inline, inline.read_bytes().index(model.graph.initializer[0].raw_data))
     source = inline if option == "-o" else MODEL
@@ -116,7 +116,7 @@ def test_data_under_its_old_name_stays_for_the_graphs_that_share_it():
 
 
 def test_data_of_the_same_name_in_another_folder_is_no_obstacle():
-    save_external(product(), "top/model.onnx")
+    save_external(matmul(), "top/model.onnx")
     result = rewrite(Path(MODEL), *TRANSPOSED, output=MODEL)
     result.source = Path("top/model.onnx")
     assert_same_outputs(result)

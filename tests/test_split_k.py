@@ -1,4 +1,4 @@
-"""split-k: which products it takes, and that their panels hold the very same values."""
+"""split-k: which MatMuls it takes, and that their panels hold the very same values."""
 
 import json
 from pathlib import Path
@@ -7,14 +7,14 @@ import numpy as np
 import onnx
 import pytest
 from onnx import helper, numpy_helper
-from panels import FORMATS, Layout
 from support.checks import VERIFY, assert_same_generation, assert_same_outputs, assert_settled
 from support.cli import LIBRARY, refuse, rewrite, run, save
 from support.decoder import Decoder, tiny
 from support.formats import plainly_quantized, read_blocks
 from support.graph import Graph
+from support.panels import FORMATS, Layout
 from support.tensors import stored_bytes
-from support.weights import awkward_weight, product
+from support.weights import awkward_weight, matmul
 
 pytestmark = pytest.mark.usefixtures("short_context")
 
@@ -63,7 +63,7 @@ def nbits(bits=4, block=32, k=200, n=70, zeros="packed", bias=False, flat=False,
 @pytest.mark.parametrize("name", ["int4", "int8", "mxfp4", "nvfp4", "mxfp8"])
 @pytest.mark.parametrize("shape", [(6, 2), (70, 202), (1100, 4096)], ids=str)
 def test_panels_hold_what_the_runtimes_operator_would(name, shape):
-    model = product(awkward_weight(*shape, np.float16))
+    model = matmul(awkward_weight(*shape, np.float16))
     plain = rewrite(model, "--quantize", name, "--ep", "cuda", "--report", "plain.json")
     expected = read_blocks(plain, shape[1]).values
     ours = rewrite(model, "--quantize", name, *SPLIT_K, "--report", "ours.json", output="ours.onnx")
@@ -82,7 +82,7 @@ def test_panels_hold_what_the_runtimes_operator_would(name, shape):
 @pytest.mark.parametrize("name", ["int3", "int5", "int6"])
 def test_odd_widths_beat_plain_rounding(name, block):
     weight = awkward_weight(70, 333)
-    result = rewrite(product(weight), "--quantize", name, "--block-size", block, *ON_CPU)
+    result = rewrite(matmul(weight), "--quantize", name, "--block-size", block, *ON_CPU)
     values = values_of(result, "f32")
     assert np.linalg.norm(values - weight) <= np.linalg.norm(
         plainly_quantized(weight, name, block) - weight
@@ -94,7 +94,7 @@ def test_odd_widths_beat_plain_rounding(name, block):
 @pytest.mark.parametrize("zeros", ["packed", "none"])
 @pytest.mark.parametrize("block", [16, 32, 64, 128])
 @pytest.mark.parametrize("bits", [2, 4, 8])
-def test_existing_products_are_repacked_exactly(bits, block, zeros):
+def test_existing_matmuls_are_repacked_exactly(bits, block, zeros):
     model, expected = nbits(bits, block, zeros=zeros, flat=block == 64)
     result = rewrite(model, *ON_CPU)
     assert np.array_equal(values_of(result, "f32"), expected)
@@ -137,8 +137,8 @@ def test_omitted_projection_is_left():
 @pytest.mark.parametrize(
     ("name", "reason"), [("nvfp4", "not weight-only"), ("mxfp8", "need not be powers of two")]
 )
-def test_product_with_a_scale_for_its_activations_is_left(name, reason):
-    model = rewrite(product(awkward_weight(24, 64, np.float16)), "--quantize", name).model
+def test_matmul_with_a_scale_for_its_activations_is_left(name, reason):
+    model = rewrite(matmul(awkward_weight(24, 64, np.float16)), "--quantize", name).model
     model.graph.initializer.append(numpy_helper.from_array(np.float32(0.5), "input_scale"))
     model.graph.node[0].input.append("input_scale")
     assert reason in rewrite(model, "--features", "split-k").reason("split-k")
@@ -151,7 +151,7 @@ def test_overridable_weight_is_left():
 
 
 def test_targets():
-    model = product(awkward_weight(8, 64))
+    model = matmul(awkward_weight(8, 64))
     result = rewrite(model, "--quantize", "int4", *SPLIT_K)
     assert "cuda (split-k is meant for it)" in result.stdout
     assert result.ops == {NBITS: 1}
@@ -193,7 +193,7 @@ def test_library_agrees_with_the_runtimes_operator(bias):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])
 def test_library_generates_as_the_runtimes_operator_does(dtype):
-    # For this target the products keep their type, and do not round their activations.
+    # For this target the MatMuls keep their type, and do not round their activations.
     options = ("--quantize", "int4", "--ep", "webgpu", "--ort-version", "1.28")
     first = rewrite(Decoder(dtype=dtype, biased="qkv").build(), *options, output="q.onnx")
     for tensor in first.model.graph.initializer:
@@ -221,7 +221,9 @@ def test_library_runs_where_the_runtime_widens_a_lone_f16_node():
     for _ in range(3):
         x = g.MatMul(g.Softmax(x), g.weight(64, 64))
     g.output(g.Softmax(x), ["rows", 64])
-    assert_same_outputs(rewrite(g.model(), "--quantize", "int8", *ON_CPU), tolerance=0.01)
+    result = rewrite(g.model(), "--quantize", "int8", *ON_CPU)
+    assert result.ops["QuantizedMatMul"] == 3
+    assert_same_outputs(result, tolerance=0.01)
 
 
 def test_library_shows_verify_a_head_of_zeros():

@@ -150,8 +150,12 @@ def test_small_matrices_with_every_ragged_edge(dtype):
 def test_every_permutation_of_four_axes(dtype):
     g, orders = Graph(), list(permutations(range(4)))
     arrays = [noise((5, 19, 3, 35), dtype, seed) for seed in range(len(orders))]
-    turned = [g.Transpose(array, perm=order) for array, order in zip(arrays, orders, strict=True)]
-    for tensor, array, order in zip(sunk(rewrite(sink(g, *turned))), arrays, orders, strict=True):
+    transposed = [
+        g.Transpose(array, perm=order) for array, order in zip(arrays, orders, strict=True)
+    ]
+    for tensor, array, order in zip(
+        sunk(rewrite(sink(g, *transposed))), arrays, orders, strict=True
+    ):
         assert_holds(tensor, array.transpose(order))
 
 
@@ -198,7 +202,7 @@ def test_columns_of_a_narrow_matrix_are_not_read_element_by_element():
 
 @pytest.mark.usefixtures("large_files")
 @pytest.mark.parametrize("store", [save, save_external])
-def test_large_concatenation_is_turned(store):
+def test_large_concatenation_is_transposed(store):
     g = Graph(dtype=np.float16)
     parts = [noise((2051, columns), np.float16, columns) for columns in (6007, 1031, 1501)]
     g.output(g.MatMul(g.input("x", (1, 2051)), g.Concat(*parts, axis=1)))

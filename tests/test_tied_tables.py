@@ -2,10 +2,11 @@
 
 import numpy as np
 import pytest
+from subgraphs import graphs_in
 from support.checks import assert_settled, evaluate
 from support.cli import rewrite
 from support.formats import GATHER, NBITS, assert_close, read_blocks
-from support.graph import Graph, graphs_in
+from support.graph import Graph
 
 ROWS = 301
 EVERY_ROW = {"ids": np.arange(-2, ROWS)[None]}
@@ -57,7 +58,7 @@ def test_odd_number_of_blocks_needs_no_padded_zero_points(width, block, dtype):
     assert_settled(panels)
     for each in result, lowered:
         assert sum(len(t.raw_data) >= ROWS * width / 2 for t in each.model.graph.initializer) == 1
-    # Panels keep f16 scales, as this target does, where the CPU's own products get f32.
+    # Panels keep f16 scales, as this target does, where the CPU's own MatMuls get f32.
     narrow = read_blocks(rewrite(result.source, *options, "--ep", "webgpu", output="n.onnx"), width)
     for each, blocks in (result, wide), (lowered, wide), (panels, narrow):
         # Three roundings, of values up to 16 steps from zero.

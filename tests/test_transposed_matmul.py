@@ -10,7 +10,7 @@ from support.graph import Graph
 ONLY = (*TRANSPOSED, "--only", "transposed-matmul")
 
 
-def product(operand, x_shape=(2, 4), dtype=np.float32):
+def matmul(operand, x_shape=(2, 4), dtype=np.float32):
     g = Graph(dtype=dtype)
     g.output(g.MatMul(g.input("x", x_shape), operand(g), out="y"))
     return g.model()
@@ -28,7 +28,7 @@ FUSED = {
 @pytest.mark.parametrize("x_shape", [(4,), (2, 4), ("batch", "sequence", 4)], ids=str)
 @pytest.mark.parametrize("name", FUSED)
 def test_fuses(name, x_shape):
-    result = rewrite(product(FUSED[name], x_shape), *TRANSPOSED)
+    result = rewrite(matmul(FUSED[name], x_shape), *TRANSPOSED)
     assert result.ops == {"FusedMatMul": 1}
     assert result.attributes("FusedMatMul", "transB") == [1]
     assert_same_outputs(result)
@@ -39,39 +39,46 @@ def with_another_reader(g, value):
     return value
 
 
+NO_SWAP, SHARED = "does not swap exactly", "also read elsewhere"
+# Each with its reason, or None if it is no candidate at all.
 LEFT = {
-    "moves-nothing": lambda g: g.Transpose(g.weight(4, 4), perm=[0, 1]),
-    "reverses-three-axes": lambda g: g.Transpose(g.weight(4, 4, 4)),
-    "swaps-the-first-axes": lambda g: g.Transpose(g.weight(4, 4, 4), perm=[1, 0, 2]),
-    "activation": lambda g: g.Transpose(g.input("w", (4, 4))),
-    "shared-transpose": lambda g: with_another_reader(g, g.Transpose(g.weight(4, 4))),
-    "transpose-is-an-output": lambda g: g.output(g.Transpose(g.weight(4, 4))),
-    "shared-folded-weight": lambda g: with_another_reader(g, g.weight(4, 4)),
-    "folded-weight-is-an-output": lambda g: g.output(g.weight(4, 4)),
-    "vector": lambda g: g.weight(4),
+    "moves-nothing": (lambda g: g.Transpose(g.weight(4, 4), perm=[0, 1]), NO_SWAP),
+    "reverses-three-axes": (lambda g: g.Transpose(g.weight(4, 4, 4)), NO_SWAP),
+    "swaps-the-first-axes": (lambda g: g.Transpose(g.weight(4, 4, 4), perm=[1, 0, 2]), NO_SWAP),
+    "activation": (lambda g: g.Transpose(g.input("w", (4, 4))), None),
+    "shared-transpose": (lambda g: with_another_reader(g, g.Transpose(g.weight(4, 4))), SHARED),
+    "transpose-is-an-output": (lambda g: g.output(g.Transpose(g.weight(4, 4))), SHARED),
+    "shared-folded-weight": (lambda g: with_another_reader(g, g.weight(4, 4)), SHARED),
+    "folded-weight-is-an-output": (lambda g: g.output(g.weight(4, 4)), SHARED),
+    "vector": (lambda g: g.weight(4), None),
 }
 
 
 @pytest.mark.parametrize("name", LEFT)
 def test_is_left(name):
-    model = product(LEFT[name])
+    operand, reason = LEFT[name]
+    model = matmul(operand)
     alone = rewrite(model, *ONLY)
     assert alone.ops["FusedMatMul"] == 0
+    if reason:
+        assert reason in alone.reason("transposed-matmul")
+    else:
+        assert alone.reason("transposed-matmul") == ""
     assert_same_outputs(alone)
     assert_same_outputs(rewrite(model, *TRANSPOSED))
 
 
 @pytest.mark.parametrize("dtype", [np.int32, np.int64])
 def test_type_without_a_kernel_is_left(dtype):
-    result = rewrite(product(FUSED["permutation"], dtype=dtype), *TRANSPOSED)
+    result = rewrite(matmul(FUSED["permutation"], dtype=dtype), *TRANSPOSED)
     assert result.ops["FusedMatMul"] == 0
-    assert result.reason("transposed-matmul")
+    assert f"not for i{np.iinfo(dtype).bits}" in result.reason("transposed-matmul")
     assert_same_outputs(result)
 
 
 @pytest.mark.parametrize("options", [(), TRANSPOSED])
 def test_overridable_weight_can_still_be_overridden(options):
-    model = product(lambda g: g.Transpose(g.input(g.weight(4, 4, name="w"), (4, 4))))
+    model = matmul(lambda g: g.Transpose(g.input(g.weight(4, 4, name="w"), (4, 4))))
     result = rewrite(model, *options)
     assert result.ops == {"Transpose": 1, "MatMul": 1}
     feed = random_feed(result.source) | {"w": np.arange(16, dtype=np.float32).reshape(4, 4)}
@@ -84,7 +91,9 @@ def test_gemm_keeps_its_factors(trans_b):
     g = Graph()
     attrs = {"alpha": 0.5, "beta": 2.0, "transA": 1, "transB": trans_b}
     g.output(g.Gemm(g.input("x", (40, 2)), g.Transpose(g.weight(40, 40)), g.weight(40), **attrs))
-    assert_same_outputs(rewrite(g.model(), *TRANSPOSED))
+    result = rewrite(g.model(), *TRANSPOSED)
+    assert result.ops == {"Gemm": 1} and result.attributes("Gemm", "transB") == [1]
+    assert_same_outputs(result)
 
 
 @pytest.mark.parametrize(

@@ -14,9 +14,10 @@ import numpy as np
 import onnx
 import pytest
 from onnx import helper
+from subgraphs import graphs_in
 from support.attempts import attempt
 from support.cli import save
-from support.graph import Graph, graphs_in
+from support.graph import Graph
 from test_properties import (
     FAMILIES,
     HALF_TOLERANCE,

@@ -80,7 +80,7 @@ def int4_table(dtype: Any, blocks: int, block: int) -> tuple[dict[str, Array], A
     return stored, values.reshape(32, -1)
 
 
-def product(dtype: Any, blocks: int, block: int, computes_scales: bool = False) -> Probe:
+def matmul(dtype: Any, blocks: int, block: int, computes_scales: bool = False) -> Probe:
     stored, values = int4_table(dtype, blocks, block)
     x = noise(dtype, 1, blocks * block)
     node = helper.make_node(
@@ -171,9 +171,9 @@ def odd_gelu(dtype: Any) -> Probe:
 PROBES: dict[str, Callable[[Any], Probe]] = {
     "norm-large-mean": lambda dtype: large_mean(dtype, skips=False),
     "skip-norm-large-mean": lambda dtype: large_mean(dtype, skips=True),
-    "nbits-padded-rows": lambda dtype: product(dtype, 3, 32),
-    "nbits-large-blocks": lambda dtype: product(dtype, 2, 256),
-    "nbits-computed-scales": lambda dtype: product(dtype, 4, 32, computes_scales=True),
+    "nbits-padded-rows": lambda dtype: matmul(dtype, 3, 32),
+    "nbits-large-blocks": lambda dtype: matmul(dtype, 2, 256),
+    "nbits-computed-scales": lambda dtype: matmul(dtype, 4, 32, computes_scales=True),
     "gather-odd-blocks": odd_lookup,
     "scatter-reduction": lambda dtype: scatter(dtype, "ScatterElements"),
     "scatter-nd-reduction": lambda dtype: scatter(dtype, "ScatterND"),

@@ -17,9 +17,9 @@ import subprocess
 import sys
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import chain
+from itertools import chain, repeat
 from pathlib import Path
 from typing import Any
 
@@ -176,7 +176,8 @@ class Sweep:
             return None
         return complaint(mode.check, written, replace(case, atol=max(case.atol, LEAST_ATOL)))
 
-    def failures(self, modes: list[str], name_parts: list[str] | None = None) -> Iterator[str]:
+    def failures(self, modes: Iterator[list[str]], name_parts: Sequence[str] = ()) -> Iterator[str]:
+        """Each case takes the next list of `modes`."""
         with tempfile.TemporaryDirectory() as folder:
             for case in chain(stored_cases(), operator_cases()):
                 is_chosen = any(part in case.name for part in name_parts or [""])
@@ -184,7 +185,7 @@ class Sweep:
                 if not is_chosen or is_random or not passes_as_it_is(case):
                     continue
                 self.counts["cases"] += 1
-                for name in modes:
+                for name in next(modes):
                     mode = MODES[name]
                     variant = mode.vary(case) if mode.vary else case
                     fault = self.failure(variant, mode, Path(folder))
@@ -203,7 +204,7 @@ def main(argv: list[str] | None = None) -> int:
 
     ort.set_default_logger_severity(4)
     sweep, failed = Sweep(args.rewrite), 0
-    for line in sweep.failures(args.mode or list(MODES), args.name):
+    for line in sweep.failures(repeat(args.mode or list(MODES)), args.name or ()):
         print(line, flush=True)
         failed += 1
     if not sweep.counts:

@@ -21,7 +21,6 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -34,8 +33,9 @@ from compare_decoders import Array
 from exports import SCENARIOS, generate, open_session, read_exports
 from onnx import numpy_helper
 from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as NoKernelError
+from subgraphs import graphs_in
 
-# Relative errors of one product.
+# Relative errors of one MatMul.
 F32_ROUNDING = 2**-20  # a sum of some hundred terms, taken in another order
 F16_ROUNDING = 2**-11
 BF16_ROUNDING = 2**-8
@@ -78,14 +78,6 @@ MODES = {
     "int8": Mode(("--dtype", "f16", "--quantize", "int8"), INT8_ROUNDING),
     "bf16": Mode(("--dtype", "bf16"), BF16_ROUNDING, runs_on_cpu=False),
 }
-
-
-def graphs_in(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
-    yield graph
-    for node in graph.node:
-        for attribute in node.attribute:
-            if attribute.HasField("g"):
-                yield from graphs_in(attribute.g)
 
 
 def with_noise(content: bytes, noise: float) -> bytes:

@@ -1,1 +1,1 @@
-"""Builders and checks that the black-box tests share."""
+"""Builders and checks that the black-box tests, the GPU checks and the benchmarks share."""

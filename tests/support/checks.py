@@ -9,7 +9,7 @@ import onnx
 import onnxruntime
 from compare_decoders import DTYPES, SCENARIOS, Scenario, judge, open_model
 
-from support.cli import LIBRARY, Result, rewrite, snapshot
+from support.cli import GQA, LIBRARY, Result, rewrite, snapshot
 
 # Padding ends up in the middle of a row once a right-padded prompt is continued.
 NO_MID_ROW_PADDING = {name: s for name, s in SCENARIOS.items() if name != "right-padded"}
@@ -71,6 +71,11 @@ def disagreements(result: Result, scenarios: dict[str, Scenario] = SCENARIOS) ->
 def assert_same_generation(result: Result, scenarios: dict[str, Scenario] = SCENARIOS) -> None:
     assert_same_interface(result)
     assert disagreements(result, scenarios) == {}
+
+
+def assert_attention_is_left(result: Result, reason: str) -> None:
+    assert result.ops[GQA] == 0
+    assert reason in result.reason("gqa"), result.stdout
 
 
 def assert_settled(result: Result) -> None:

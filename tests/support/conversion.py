@@ -8,10 +8,11 @@ from compare_decoders import SCENARIOS, judge, open_model
 from exports import open_session
 from onnx import helper
 from onnx.reference import ReferenceEvaluator
+from subgraphs import graphs_in
 
 from support.checks import assert_settled
 from support.cli import Result, rewrite
-from support.graph import Graph, graphs_in
+from support.graph import Graph
 
 F16 = ("--dtype", "f16")
 TOLERANCE = 5e-3  # of an output's largest element: ten roundings to f16

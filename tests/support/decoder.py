@@ -107,7 +107,7 @@ class Decoder:
         g = self.g
         q, k, v = self.project_heads(self.norm(x, self.hidden))
         q, k = self.rotate(q, "q"), self.rotate(k, "k")
-        if self.qk_norm == "after-rotation":
+        if self.qk_norm == "after-rope":
             q, k = self.norm(q, self.head), self.norm(k, self.head)
         x = g.Add(x, self.linear(self.mix(q, k, v), self.heads * self.head, self.hidden))
         return g.Add(x, self.feed_forward(self.norm(x, self.hidden)))
@@ -203,7 +203,7 @@ class Decoder:
         factors = [g.Mul(g.op(op, angles), np.float32(self.amplitude)) for op in ("Cos", "Sin")]
         return [g.unsqueeze(g.cast(factor), 1) for factor in factors]
 
-    def quarter_turn(self, x: str, width: int) -> str:
+    def rotate_half(self, x: str, width: int) -> str:
         g = self.g
         if self.interleaved:
             pair = [g.Neg(g.cut(x, 1, width, 2)), g.cut(x, 0, width, 2)]
@@ -216,7 +216,7 @@ class Decoder:
             return x
         cos, sin = self.factors(base, part)
         y = g.cut(x, 0, width) if width else x
-        y = g.Add(g.Mul(y, cos), g.Mul(self.quarter_turn(y, width or self.head), sin))
+        y = g.Add(g.Mul(y, cos), g.Mul(self.rotate_half(y, width or self.head), sin))
         return g.Concat(y, g.cut(x, width, self.head), axis=-1) if width else y
 
     def visible(self) -> str:

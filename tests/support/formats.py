@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import onnx
 from onnx import TensorProto, numpy_helper
-from panels import E2M1, E4M3
 
 from support.checks import evaluate, random_feed
 from support.cli import Result
+from support.panels import E2M1, E4M3
 from support.tensors import stored_bytes
 
 NBITS, DEQUANTIZE, GATHER = "MatMulNBits", "DequantizeLinear", "GatherBlockQuantized"
@@ -66,9 +66,9 @@ def read_blocks(result: Result, length: int) -> Blocks:
     if is_standard:
         assert attrs.get("axis", 1) == 1
     if codes.data_type == TensorProto.FLOAT4E2M1:
-        (product,) = (n for n in result.nodes("Mul") if n.output[0] == names[1])
-        (cast,) = (n for n in result.nodes("Cast") if n.output[0] == product.input[0])
-        names[1:] = cast.input[0], product.input[1]
+        (mul,) = (n for n in result.nodes("Mul") if n.output[0] == names[1])
+        (cast,) = (n for n in result.nodes("Cast") if n.output[0] == mul.input[0])
+        names[1:] = cast.input[0], mul.input[1]
     operands = [result.initializer(name) for name in names[1:] if name]
 
     if node.op_type == FP4 or codes.data_type == TensorProto.FLOAT4E2M1:

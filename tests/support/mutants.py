@@ -8,8 +8,9 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper
 from onnx.numpy_helper import from_array, to_array
+from subgraphs import graphs_in
 
-from support.graph import Graph, element_type, graphs_in
+from support.graph import Graph, element_type
 
 SIBLINGS = [
     ("Add", "Sub", "Mul", "Div"),

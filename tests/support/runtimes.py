@@ -1,6 +1,7 @@
 """The builds of ONNX Runtime that scripts/setup-runtimes.sh installs, each in its own process."""
 
 import os
+import shutil
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import onnx
+import pytest
 from compare_decoders import PAST, PRESENT, Scenario
 
 from support import runtime_server
@@ -34,6 +36,8 @@ class Target:
         if self.package:
             variables["PYTHONPATH"] = str(installed(self.package))
         if self.ep == "webgpu":
+            if not (FOLDER / "lavapipe").exists() and not shutil.which("micromamba"):
+                pytest.skip("WebGPU's software driver needs micromamba")
             variables |= {
                 "VK_ICD_FILENAMES": str(installed("lavapipe/share/vulkan/icd.d/lvp_icd.*.json")),
                 "ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER": "1",

@@ -15,7 +15,7 @@ def awkward_weight(rows, length, dtype=np.float32):
     return weight.astype(dtype)
 
 
-def product(weight, opset=18):
+def matmul(weight, opset=18):
     g = Graph(opset, weight.dtype)
     g.MatMul(g.input("x", ["rows", weight.shape[1]]), g.constant(weight.T, "w"), out="y")
     g.output("y", ["rows", weight.shape[0]])

@@ -9,12 +9,13 @@ import numpy as np
 import onnx
 import onnxruntime as ort
 from onnx import helper, numpy_helper
-from panels import TYPES, Array, Layout
 
-Product = tuple[str, str, Sequence[Array], dict[str, Any]]  # domain, operator, weights, attributes
+from support.panels import TYPES, Array, Layout
+
+MatMul = tuple[str, str, Sequence[Array], dict[str, Any]]  # domain, operator, weights, attributes
 
 
-def ours(layout: Layout, panels: Array, *bias: Array) -> Product:
+def ours(layout: Layout, panels: Array, *bias: Array) -> MatMul:
     attributes = {"layout": 1, "K": layout.k, "N": layout.n, "format": layout.format}
     attributes["block_size"] = layout.block
     if layout.is_affine:
@@ -24,11 +25,11 @@ def ours(layout: Layout, panels: Array, *bias: Array) -> Product:
     return "rewrite", "QuantizedMatMul", [panels, *bias], attributes
 
 
-def router(terms: Array, k: int, *bias: Array) -> Product:
+def router(terms: Array, k: int, *bias: Array) -> MatMul:
     return "rewrite", "RouterMatMul", [terms, *bias], {"layout": 1, "K": k, "N": terms.shape[1]}
 
 
-def theirs(layout: Layout, **attributes: int) -> Product:
+def theirs(layout: Layout, **attributes: int) -> MatMul:
     """The runtime's own operator for a format, with a random weight that repeats after 64 rows."""
     rng, k, blocks = np.random.default_rng(0), layout.k, layout.k // layout.block
     codes = rng.integers(0, 256, (64, k * layout.bits // 8), np.uint8)
@@ -49,9 +50,9 @@ def theirs(layout: Layout, **attributes: int) -> Product:
     return "com.microsoft", name, weights + rest, attributes
 
 
-def model_of(product: Product, dtype: str, copies: int = 1, nodes: int = 1) -> onnx.ModelProto:
+def model_of(matmul: MatMul, dtype: str, copies: int = 1, nodes: int = 1) -> onnx.ModelProto:
     """From `x` to `y0`, `y1` and so on. The nodes take turns on the copies of the weights."""
-    domain, name, weights, attributes = product
+    domain, name, weights, attributes = matmul
     kind = helper.np_dtype_to_tensor_dtype(np.dtype(TYPES[dtype]))
     imports = [helper.make_opsetid("", 21), helper.make_opsetid(domain, 1)]
     model = helper.make_model(onnx.GraphProto(name="g"), opset_imports=imports, ir_version=10)

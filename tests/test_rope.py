@@ -1,4 +1,4 @@
-"""A rotation moves into GroupQueryAttention only where that rotates exactly alike."""
+"""RoPE moves into GroupQueryAttention only where the operator computes exactly the same."""
 
 import json
 from pathlib import Path
@@ -9,9 +9,22 @@ from support.checks import NO_MID_ROW_PADDING, assert_same_generation, long_cont
 from support.cli import GQA, refuse, rewrite, save
 from support.decoder import Decoder
 
+NOT_POSITION = "more than the token's position"
+UNEVEN = "do not grow evenly"
+DIFFERENT = "rotated differently"
 
-def name_of(decoder):
-    return type(decoder).__name__
+
+def name_of(parameter):
+    return type(parameter).__name__ if isinstance(parameter, Decoder) else ""
+
+
+def assert_rope_stays_outside(result, reason):
+    """`reason` is None where nothing looks like RoPE, so that there is nothing to explain."""
+    assert result.attributes(GQA, "do_rotary", 0) == [0, 0], result.stdout
+    if reason:
+        assert reason in result.reason("gqa")
+    else:
+        assert result.reason("gqa") == ""
 
 
 class BandScaled(Decoder):
@@ -41,14 +54,14 @@ class Operator(Decoder):
         )
         tables = np.cos(angles).astype(self.dtype), np.sin(angles).astype(self.dtype)
         attrs = {"interleaved": self.pairs_neighbours(part), "rotary_embedding_dim": self.rotated}
-        return self.g.RotaryEmbedding(x, *tables, "position_ids", **attrs)
+        return self.g.RotaryEmbedding(x, *tables, self.positions(), **attrs)
 
     def pairs_neighbours(self, part):
         return int(self.interleaved)
 
 
 class Backwards(Decoder):
-    def quarter_turn(self, x, width):
+    def rotate_half(self, x, width):
         return self.g.Concat(
             self.g.cut(x, width // 2, width), self.g.Neg(self.g.cut(x, 0, width // 2)), axis=-1
         )
@@ -59,10 +72,10 @@ class StartsAtTwo(Stored):
         return self.g.Add("position_ids", 2)
 
 
-@pytest.mark.parametrize("kind", [Backwards, StartsAtTwo])
-def test_equivalent_rotation_keeps_its_results(kind):
+@pytest.mark.parametrize(("kind", "do_rotary"), [(Backwards, 1), (StartsAtTwo, 0)])
+def test_equivalent_rope_keeps_its_results(kind, do_rotary):
     result = rewrite(kind().build())
-    assert result.ops[GQA] == 2
+    assert result.attributes(GQA, "do_rotary", 0) == [do_rotary] * 2
     assert_same_generation(result)
 
 
@@ -82,7 +95,7 @@ INSIDE = {
 
 
 @pytest.mark.parametrize("name", INSIDE)
-def test_rotation_moves_inside(name):
+def test_rope_moves_inside(name):
     result = rewrite(INSIDE[name].build())
     assert result.attributes(GQA, "do_rotary") == [1, 1], result.stdout
     assert result.attributes(GQA, "rotary_interleaved", 0) == [INSIDE[name].interleaved] * 2
@@ -90,7 +103,7 @@ def test_rotation_moves_inside(name):
     assert_same_generation(result)
 
 
-def test_layer_without_rotation_gets_none():
+def test_layer_without_rope_gets_none():
     result = rewrite(Decoder(bases=(1e4, None)).build())
     assert result.attributes(GQA, "do_rotary", 0) == [1, 0]
     assert_same_generation(result)
@@ -144,7 +157,7 @@ class SquaredPositions(Decoder):
         return self.g.Mul("position_ids", "position_ids")
 
 
-class KeysTurnSlower(Decoder):
+class KeysWithAnotherBase(Decoder):
     def factors(self, base, part):
         return super().factors(base * (10 if part == "k" else 1), part)
 
@@ -155,7 +168,7 @@ class QueriesOnly(Decoder):
 
 
 class NoSignChange(Decoder):
-    def quarter_turn(self, x, width):
+    def rotate_half(self, x, width):
         return self.g.Concat(
             self.g.cut(x, width // 2, width), self.g.cut(x, 0, width // 2), axis=-1
         )
@@ -166,7 +179,7 @@ class PositionsWrap(Decoder):
         return self.g.Mod("position_ids", 300)
 
 
-class TurnsTheLastElements(Decoder):
+class RopeOnTheLastElements(Decoder):
     def rotate(self, x, part):
         def swap(y):
             return self.g.Concat(self.g.cut(y, 16, 32), self.g.cut(y, 0, 16), axis=-1)
@@ -188,29 +201,42 @@ class PairsDiffer(Operator):
         return int(part == "q")
 
 
+class FrequenciesByErf(Decoder):
+    def frequencies(self, base):
+        return self.g.Erf(super().frequencies(base))
+
+
+class ComputedTable(Operator):
+    def rotate(self, x, part):
+        g = self.g
+        angles = g.Mul(g.unsqueeze(g.cast(g.Range(0, self.total, 1)), 1), self.frequencies(1e4))
+        return g.RotaryEmbedding(x, g.Cos(angles), g.Sin(angles), "position_ids")
+
+
 @pytest.mark.parametrize(
-    "decoder",
+    ("decoder", "reason"),
     [
-        SlowerWhenLong(),
-        SlowerInLongPrompts(),
-        SlowerAtSomeLengths(),
-        ClampedPositions(),
-        SquaredPositions(),
-        KeysTurnSlower(),
-        QueriesOnly(),
-        NoSignChange(),
-        PositionsWrap(),
-        TurnsTheLastElements(head=32, rotated=16),
-        KeysOnePositionLater(),
+        (SlowerWhenLong(), NOT_POSITION),
+        (SlowerInLongPrompts(), NOT_POSITION),
+        (SlowerAtSomeLengths(), NOT_POSITION),
+        (ClampedPositions(), UNEVEN),
+        (SquaredPositions(), UNEVEN),
+        (PositionsWrap(), UNEVEN),
+        (KeysWithAnotherBase(), DIFFERENT),
+        (QueriesOnly(), DIFFERENT),
+        (KeysOnePositionLater(), DIFFERENT),
+        (NoSignChange(), None),
+        (RopeOnTheLastElements(head=32, rotated=16), None),
+        (FrequenciesByErf(), "its angle is computed with Erf"),
+        (ComputedTable(opset=23), "table is not a constant"),
     ],
     ids=name_of,
 )
-def test_other_rotation_stays_outside_and_attention_fuses(decoder):
+def test_other_rope_stays_outside_and_attention_fuses(decoder, reason):
     result = rewrite(decoder.build())
-    assert result.ops[GQA] == 2
+    assert_rope_stays_outside(result, reason)
     assert_same_generation(result)
     assert_same_generation(result, long_contexts([601]))
-    assert result.attributes(GQA, "do_rotary", 0) == [0, 0]
 
 
 class NoiseTables(Stored):
@@ -237,20 +263,40 @@ class Decaying(Stored):
 
 
 @pytest.mark.parametrize(
-    "decoder",
-    [NoiseTables(), HalvesDiffer(), OneOddRow(), Decaying(), PairsDiffer(opset=23)],
+    ("decoder", "reason"),
+    [
+        (NoiseTables(), UNEVEN),
+        (HalvesDiffer(), NOT_POSITION),
+        (OneOddRow(), UNEVEN),
+        (Decaying(), UNEVEN),
+        (PairsDiffer(opset=23), DIFFERENT),
+    ],
     ids=name_of,
 )
-def test_table_that_is_no_rotation_stays_outside(decoder):
+def test_table_that_is_no_rope_stays_outside(decoder, reason):
     result = rewrite(decoder.build())
+    assert_rope_stays_outside(result, reason)
     assert_same_generation(result)
-    assert result.attributes(GQA, "do_rotary", 0) == [0, 0]
 
 
 @pytest.mark.parametrize(("head", "rotated"), [(8, None), (24, None), (32, 8), (80, 20)])
 def test_width_that_the_kernel_refuses_stays_outside(head, rotated):
     result = rewrite(Decoder(head=head, rotated=rotated).build())
-    assert result.attributes(GQA, "do_rotary", 0) == [0, 0]
+    assert_rope_stays_outside(result, "not a multiple of 16")
+    assert_same_generation(result)
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        ({"rows": [{"capability": "gqa-rotary", "types": []}]}, "does not rotate inside"),
+        ({"rows": [], "max_tensor_bytes": 2**19}, "too large for cpu"),
+    ],
+)
+def test_target_keeps_rope_outside(change, reason):
+    Path("eps.json").write_text(json.dumps({"version": 1, "eps": [{"name": "cpu", **change}]}))
+    result = rewrite(Decoder().build(), "--ep-file", "eps.json")
+    assert_rope_stays_outside(result, reason)
     assert_same_generation(result)
 
 
@@ -295,8 +341,8 @@ class AnglesByMatMul(Decoder):
     def angles(self, base):
         g = self.g
         positions = g.cast(g.unsqueeze("position_ids", 1))
-        turned = g.MatMul(self.frequencies(base).reshape(1, -1, 1), positions)
-        return g.Transpose(turned, perm=[0, 2, 1])
+        transposed = g.MatMul(self.frequencies(base).reshape(1, -1, 1), positions)
+        return g.Transpose(transposed, perm=[0, 2, 1])
 
     def rotate(self, x, part):
         g, angles = self.g, self.angles(10000.0)

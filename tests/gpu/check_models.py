@@ -17,10 +17,12 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import onnx
-from bound import Array, Decoder
-from measure import ROOT, print_table
 from onnx import TensorProto, helper, numpy_helper
-from panels import E2M1, FORMATS
+
+sys.path.append(str(Path(__file__).resolve().parents[1]))
+from support.cli import ROOT
+from support.io_binding import Array, Decoder
+from support.panels import E2M1, FORMATS
 
 MADE = {
     "tied": "--size tiny --dtype float32",
@@ -111,7 +113,7 @@ def decode_weight(node: onnx.NodeProto, stored: dict[str, Array]) -> Array:
 
 
 def write_decoded(source: Path, result: Path) -> None:
-    """Turns the FP4 and FP8 products into MatMul. The CPU runs the integer formats as they are."""
+    """Replaces the FP4 and FP8 operators by MatMul. The CPU can run the integer formats."""
     model = onnx.load(source)
     stored = {t.name: numpy_helper.to_array(t) for t in model.graph.initializer}
     for node in model.graph.node:
@@ -232,7 +234,9 @@ def main() -> int:
             subprocess.run([*maker, f"{folder}/{name}.onnx", *MADE[name].split()], check=True)
         with ThreadPoolExecutor(args.jobs) as pool:
             rows = list(pool.map(lambda number: check_apart(number, folder), chosen))
-    print_table(["Model", "Options", *PROMPTS, "Replayed tokens", "Verdict"], rows)
+    head = ["Model", "Options", *PROMPTS, "Replayed tokens", "Verdict"]
+    for row in (head, ["---"] * len(head), *rows):
+        print("|", " | ".join(row), "|")
     return 0 if all(row[-1] == "passed" for row in rows) else 1
 
 

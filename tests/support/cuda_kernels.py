@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import panels
 import torch
-from panels import Layout
+
+from support import panels
+from support.panels import Layout
 
 TYPES = {"f16": torch.float16, "bf16": torch.bfloat16}
 DTYPE_NUMBERS = {torch.float16: 10, torch.bfloat16: 16}
@@ -21,7 +22,7 @@ def fields(kind: Any, names: str) -> list[tuple[str, Any]]:
     return [(name, kind) for name in names.split()]
 
 
-class Product(c.Structure):
+class MatMul(c.Structure):
     _fields_ = [
         *fields(c.c_void_p, "format x weight bias y"),
         *fields(c.c_int, "m n k block"),
@@ -62,7 +63,7 @@ def on_device(array: Any) -> Any:
 
 @dataclass
 class Call:
-    """A product of `x` with any weight of one layout, or with a router's if that is None."""
+    """A MatMul of `x` with any weight of one layout, or with a router's if that is None."""
 
     library: Any
     layout: Layout | None
@@ -74,7 +75,7 @@ class Call:
     def __post_init__(self) -> None:
         layout, self.plan, self.footprint = self.layout, self.plan or Plan(), Footprint()
         bias = None if self.bias is None else self.bias.data_ptr()
-        self.product = Product(
+        self.matmul = MatMul(
             *(None, self.x.data_ptr(), None, bias, self.y.data_ptr()),
             *(*self.y.shape, self.x.shape[1]),
             *((layout.block, layout.factor if "fp4" in layout.format else 1) if layout else (0, 1)),
@@ -82,7 +83,7 @@ class Call:
             True,
         )
         name = layout.format.encode() if layout else None
-        places = c.byref(self.product), name, c.byref(self.plan), c.byref(self.footprint)
+        places = c.byref(self.matmul), name, c.byref(self.plan), c.byref(self.footprint)
         if error := self.library.direct_plan(*places):
             raise ValueError(error.decode())
         size = self.footprint.x_scratch + self.footprint.parts_scratch
@@ -93,8 +94,8 @@ class Call:
         ]
 
     def __call__(self, weight: Any) -> None:
-        self.product.weight = weight.data_ptr()
-        if error := self.library.direct_run(c.byref(self.product), c.byref(self.plan), *self.rest):
+        self.matmul.weight = weight.data_ptr()
+        if error := self.library.direct_run(c.byref(self.matmul), c.byref(self.plan), *self.rest):
             raise RuntimeError(error.decode())
 
 

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 import onnxruntime as ort
 import torch
-from measure import ROOT
 from numpy.typing import NDArray
 from onnx import TensorProto
+
+from support.cli import ROOT
 
 Array = NDArray[Any]
 TYPES = {
@@ -131,8 +132,8 @@ class Decoder:
         return np.asarray(call.logits.float().cpu().numpy()).copy()
 
 
-def bind_product(session: ort.InferenceSession, x: Any, y: Any) -> Callable[[], None]:
-    """For the models of products.py. Each number of rows gets a graph of its own."""
+def bind_matmul(session: ort.InferenceSession, x: Any, y: Any) -> Callable[[], None]:
+    """For the models of matmul_models.py. Each number of rows gets a graph of its own."""
     binding, options = session.io_binding(), ort.RunOptions()
     options.add_run_config_entry("gpu_graph_id", str(len(x)))
     binding.bind_input("x", "cuda", 0, CODES[x.dtype], list(x.shape), x.data_ptr())

@@ -12,13 +12,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import panels
-import products
 import torch
-from bound import bind_product
-from direct import TYPES, Call, Plan, load, on_device
-from measure import ROOT
-from panels import Layout
+
+sys.path.append(str(Path(__file__).resolve().parents[1]))
+from support import matmul_models, panels
+from support.cli import ROOT
+from support.cuda_kernels import TYPES, Call, Plan, load, on_device
+from support.io_binding import bind_matmul
+from support.panels import Layout
 
 ROWS = (1, 2, 5, 6, 8, 9, 16, 17, 32, 33, 64, 65, 128, 129, 256, 257, 1000, 2100)
 SHAPES = ((1, 1), (33, 70), (1000, 130), (2880, 384), (4096, 1024))  # K, N
@@ -67,7 +68,7 @@ def check_matmuls(library: Any, few: bool) -> Iterator[Outcome]:
         for block in (16, 64) if name.startswith("int") else ():
             layout = Layout(name, dtype, 70, 200, block)
             yield from check_layout(library, layout, [(1, None), (40, None)])
-    # Plans that only larger products get, on a K that goes round the ring several times.
+    # Plans that only larger MatMuls get, on a K that goes round the ring several times.
     forms = itertools.product((1, 8, 16, 32, 64, 128), (64, 128, 192), (1, 3, 8))
     given = [(rows + 3 * (rows > 1), Plan(rows, n, s, 3, 1 + s % 2, 1)) for rows, n, s in forms]
     yield from check_layout(library, Layout("int4", "f16", 300, 4100), given[:: 5 if few else 1])
@@ -100,25 +101,25 @@ def check_runtime(build: Path) -> Iterator[Outcome]:
         layout = None if is_router else Layout("int5", dtype, n, k)
         bias = rng.standard_normal(n).astype(panels.TYPES["f32" if is_router else dtype])
         if layout:
-            product = products.ours(layout, layout.random(rng), bias)
+            matmul = matmul_models.ours(layout, layout.random(rng), bias)
         else:
-            product = products.router(
+            matmul = matmul_models.router(
                 panels.router_terms(rng.standard_normal((n, k), "f")), k, bias
             )
-        model = products.model_of(product, dtype, nodes=3)
-        session = products.open_session(model, build / "kernels/librewrite_ops.so", "cuda")
+        model = matmul_models.model_of(matmul, dtype, nodes=3)
+        session = matmul_models.open_session(model, build / "kernels/librewrite_ops.so", "cuda")
         for m in (1, 9, 40, 300):
             x, offsets = activations(m, k, dtype), on_device(bias)
             call, y = (
                 Call(library, layout, x, offsets.new_empty(m, n), offsets),
                 offsets.new_empty(m, n),
             )
-            run = bind_product(session, x, y)
+            run = bind_matmul(session, x, y)
             for turn in range(5):
-                expected = twice(call, on_device(product[2][0]))
+                expected = twice(call, on_device(matmul[2][0]))
                 torch.cuda.synchronize()
                 run()
-                title = f"{product[1]} {k} x {n}, {dtype}, M = {m}, run {turn}"
+                title = f"{matmul[1]} {k} x {n}, {dtype}, M = {m}, run {turn}"
                 yield title, 0 if (y.double() == expected).all() else np.inf
                 x.neg_()
 
@@ -134,7 +135,7 @@ def main() -> None:
         f"{kind.__name__}, {flavour}": kind(load(args.build, flavour), args.few)
         for flavour, kind in itertools.product(("all", "older"), (check_matmuls, check_routers))
     }
-    if products.has_cuda() and not args.few:
+    if matmul_models.has_cuda() and not args.few:
         checks["check_runtime"] = check_runtime(args.build)
     for name, check in checks.items():
         outcomes = list(check)
