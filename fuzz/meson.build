@@ -1,5 +1,8 @@
-# run.sh gives the flags that instrument the whole build.
+# libFuzzer starts only if some code reports coverage. For a real search, run.sh instruments it all.
 fuzz_sources = {'wire': [], 'text': files('../tests/unit/text.c'), 'external': []}
 foreach name, more : fuzz_sources
-  executable(name, name + '.c', 'harness.c', more, dependencies: core, link_args: '-fsanitize=fuzzer')
+  executable(
+    name, name + '.c', 'harness.c', more, dependencies: core,
+    c_args: '-fsanitize=fuzzer-no-link', link_args: '-fsanitize=fuzzer',
+  )
 endforeach

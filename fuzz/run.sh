@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # Usage: fuzz/run.sh [SECONDS [FOLDER]]
-# Runs each of $TARGETS for SECONDS, and stops at the first finding. Small models in FOLDER are
-# seeds too. Corpora and findings stay in $BUILD; `REWRITE_FUZZ_VERBOSE=1 $BUILD/fuzz/TARGET FILE`
-# repeats a finding and shows its command line. Needs clang with libFuzzer.
+# Runs each of $TARGETS for SECONDS, and stops at the first finding. With 0 SECONDS it runs each
+# seed once and mutates nothing. Small models in FOLDER are seeds too. Corpora and findings stay in
+# $BUILD; `REWRITE_FUZZ_VERBOSE=1 $BUILD/fuzz/TARGET FILE` repeats a finding and shows its command line.
 set -euo pipefail
 shopt -s nullglob
 seconds=${1:-600}
@@ -12,13 +12,7 @@ cd "$(dirname "$0")/.."
 build=${BUILD:-build-fuzz}
 
 # Tracing comparisons costs much in the loops over elements, and guides only changes of bytes.
-flags=(-fsanitize=fuzzer-no-link -fno-sanitize-coverage=trace-cmp -fno-sanitize-recover=all
-    -gline-tables-only)
-[[ -f $build/build.ninja ]] ||
-    CC=clang meson setup "$build" -Dfuzz=true -Dcuda=disabled -Doptimization=1 \
-        -Db_sanitize=address,undefined -Db_lundef=false \
-        -Dc_args="${flags[*]}"
-ninja -C "$build" rewrite fuzz/{wire,text,external}
+CFLAGS='-fsanitize=fuzzer-no-link -fno-sanitize-coverage=trace-cmp' scripts/build-sanitized.sh "$build"
 
 # Copies standard input behind a header that chooses options; see harness.h.
 seed() {
@@ -49,7 +43,9 @@ for location in data link sub/../data ../in2 up/in2 up/in/data loop pipe; do
         >"$build/corpus/external/${location//[.\/]/_}"
 done
 
+limit=-max_total_time=$seconds
+((seconds > 0)) || limit=-runs=0
 for target in ${TARGETS:-text wire external}; do
-    "$build/fuzz/$target" "$build/corpus/$target" -max_total_time="$seconds" -timeout=20 \
+    "$build/fuzz/$target" "$build/corpus/$target" "$limit" -timeout=20 \
         -close_fd_mask=3 -print_final_stats=1 -artifact_prefix="$build/findings/$target-"
 done

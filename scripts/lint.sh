@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Runs the formatters, linters and type checker. Needs the folder that scripts/test.sh built.
+# Runs the formatters, linters and type checker. Needs the folders that scripts/test.sh and
+# scripts/build-sanitized.sh built.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -11,9 +12,13 @@ sources '*.c' '*.h' '*.cu' '*.cuh' | xargs -0 clang-format --dry-run --Werror
 # One file a process: the analyzer's findings vary from run to run when files share one.
 # Its depth is limited, for the sake of CI's time.
 shallow=(--extra-arg-before={-Xclang,-analyzer-config,-Xclang,'mode=shallow,max-nodes=20000'})
-sources '*.c' | xargs -0 -n 1 -P "$(nproc)" clang-tidy -p build --quiet "${shallow[@]}" \
-    2> >(grep -v ' generated\.$' >&2)
+tidy() {
+    xargs -0 -n 1 -P "$(nproc)" clang-tidy -p "$1" --quiet "${shallow[@]}" \
+        2> >(grep -v ' generated\.$' >&2)
+}
+sources '*.c' ':!fuzz' | tidy build
+sources 'fuzz/*.c' | tidy build-sanitized
 sources '*.sh' '*.bash' .ci/run | xargs -0 shellcheck
 .venv/bin/ruff check --quiet
 .venv/bin/ruff format --check --quiet
-.venv/bin/mypy tools bench examples/genai packaging
+.venv/bin/mypy tools bench tests/gpu examples/genai packaging

@@ -18,7 +18,7 @@ done <tests/runtimes.txt
 lavapipe=26.2.3
 if ! compgen -G ".runtimes/lavapipe/conda-meta/mesa-lavapipe-$lavapipe-*" >/dev/null; then
     if ! command -v micromamba >/dev/null; then
-        echo "The WebGPU tests will fail: their driver comes from conda-forge, through micromamba." >&2
+        echo "The WebGPU tests will be skipped: their driver comes from conda-forge, through micromamba." >&2
         exit 0
     fi
     rm -rf .runtimes/lavapipe

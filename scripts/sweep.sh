@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Runs what is too long for CI: every mode on ONNX's backend tests and on every export.
+# Runs what is too long for CI: every mode on ONNX's backend tests and on every export, and more
+# seeds of the randomized tests.
 #   scripts/sweep.sh [ARCHIVE_OR_FOLDER...]
 # The exports default to those that REWRITE_CORPUS lists. Needs the folder that scripts/test.sh built.
 set -euo pipefail
@@ -11,10 +12,15 @@ if ((${#places[@]} == 0)); then
     exit 2
 fi
 
+REWRITE=$(realpath "${REWRITE-$root/build/rewrite}")
+export REWRITE
+
 sweep() {
-    "$root/.venv/bin/python" "$root/tools/sweep_$1.py" --rewrite "${REWRITE-$root/build/rewrite}" "${@:2}"
+    "$root/.venv/bin/python" "$root/tools/sweep_$1.py" --rewrite "$REWRITE" "${@:2}"
 }
 status=0
 sweep backend || status=1
 sweep exports "${places[@]}" || status=1
+REWRITE_SEEDS=${REWRITE_SEEDS-4} "$root/.venv/bin/pytest" --quiet --numprocesses=auto \
+    "$root"/tests/test_{option_chains,properties,unknown_forms}.py || status=1
 exit "$status"
