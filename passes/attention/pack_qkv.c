@@ -1,5 +1,5 @@
-/* One projection gives a GroupQueryAttention its queries, keys and values. If nothing comes between
- * them, the operator takes the packed result whole; otherwise it is split again. */
+/* pack-qkv: one projection gives a GroupQueryAttention its queries, keys and values. If nothing
+ * comes between them, the operator takes the packed result whole; otherwise it is split again. */
 #include "passes/passes.h"
 
 #include "attention/decoder.h"
@@ -11,44 +11,62 @@
 #include <string.h>
 
 enum { QKV = 3, LONGEST_PATH = 64, MOST_COLUMNS = 1 << 20 };
+enum { QKV_RANK = 3, HIDDEN_AXIS = 2 }; /* [batch, sequence, hidden] */
 
-/* A projection's tensors, each with the outputs along its first axis; NULL where it has none. */
-enum { WEIGHT = CODES, BIAS = ZERO_POINTS + 1, PARTS };
+/* A projection's tensors, each with N along its first axis; NULL where it has none. */
+enum { PART_WEIGHT, PART_SCALES, PART_ZERO_POINTS, PART_BIAS, PARTS };
 typedef struct Parts {
     const Tensor *at[PARTS];
 } Parts;
 
+static const Value *first_activation(const Decoder *decoder, const Node *node)
+{
+    for (int i = 0; i < node->input_count; i++)
+        if (is_activation(decoder, input(node, i)))
+            return input(node, i);
+    return NULL;
+}
+
+/* The nearest one upstream of a value, past any norms and RoPE. */
 static bool find_projection(const Decoder *decoder, const Value *value, Projection *projection)
 {
     for (int length = 0; value && value->producer && length < LONGEST_PATH; length++) {
         Node *node = value->producer;
         if (op_is(node->op, IS_MATMUL | IS_ATTENTION))
             return projection_at(node, projection);
-        int at = 0;
-        while (at < node->input_count && !is_activation(decoder, input(node, at)))
-            at++;
-        value = input(node, at);
+        value = first_activation(decoder, node);
     }
     return false;
 }
 
-static bool parts_of(Rewriter *rw, const Projection *projection, Parts *parts)
+static bool read_quantized_parts(Rewriter *rw, const WeightView *view, Parts *parts)
 {
-    const Node *node = projection->matmul;
-    *parts = (Parts){.at = {projection->weight, [BIAS] = projection->bias}};
-    for (int i = WEIGHT; node->op == OP_MatMulNBits && i < BIAS; i++) {
-        const Value *value = input(node, NBITS_CODES + i);
-        parts->at[i] = constant_of(value);
-        if (value && (!parts->at[i] || !tensor_has_axes(parts->at[i])))
-            return decline(rw, "'%s' is not a constant", value->name);
+    const Value *operands[] = {[PART_WEIGHT] = view->data,
+                               [PART_SCALES] = view->scales,
+                               [PART_ZERO_POINTS] = view->zero_points};
+    for (size_t i = 0; i < COUNT(operands); i++) {
+        parts->at[i] = constant_of(operands[i]);
+        if (operands[i] && (!parts->at[i] || !tensor_has_axes(parts->at[i])))
+            return decline(rw, "'%s' is not a constant", operands[i]->name);
     }
-    if (node->op == OP_MatMulNBits &&
-        (input(node, NBITS_GROUPS) || attr_int(node, "weight_prepacked", 0)))
-        return decline(rw, "MatMulNBits '%s' has reordered or prepacked weights", node_label(node));
+    if (view->group_index || view->is_prepacked)
+        return decline(rw, "MatMulNBits '%s' has reordered or prepacked weights",
+                       node_label(view->node));
+    return true;
+}
+
+static bool read_parts(Rewriter *rw, const Projection *projection, Parts *parts)
+{
+    *parts = (Parts){
+        .at = {[PART_WEIGHT] = projection->weight, [PART_BIAS] = weight_of(projection->bias)}};
+    if (projection->view.is_quantized && !read_quantized_parts(rw, &projection->view, parts))
+        return false;
     if (!owns_weight(projection))
         return decline(rw, "the weight '%s' is also read elsewhere, and would be stored twice",
                        projection->stored->name);
-    return node->graph == rw->root->graph || decline(rw, "its projections are in an outer graph");
+    if (projection->matmul->graph != rw->root->graph)
+        return decline(rw, "its projections are in an outer graph");
+    return true;
 }
 
 /* "layers.0.q_proj.weight" and "layers.0.k_proj.weight" give "layers.0.qkv_proj.weight". */
@@ -66,34 +84,37 @@ static const char *packed_name(Rewriter *rw, const char *query, const char *key)
 static Value *emit_projection(Rewriter *rw, const Projection *like, Parts parts, int64_t outputs,
                               const char *name)
 {
-    static const char *const suffixes[PARTS] = {"", "_scales", "_zero_points", "_bias"};
+    static const char *const suffixes[PARTS] = {[PART_WEIGHT] = "",
+                                                [PART_SCALES] = "_scales",
+                                                [PART_ZERO_POINTS] = "_zero_points",
+                                                [PART_BIAS] = "_bias"};
     const Node *node = like->matmul;
-    bool is_transposed = node->op != OP_FusedMatMul && like->weight && like->is_stored_transposed;
-    if (is_transposed)
-        parts.at[WEIGHT] = tensor_matrix_transpose(&rw->model->arena, parts.at[WEIGHT]);
-    Value *in[PARTS] = {0}, *y;
+    bool is_k_by_n = like->is_stored_transposed && node->op != OP_FusedMatMul;
+    if (is_k_by_n)
+        parts.at[PART_WEIGHT] = tensor_matrix_transpose(&rw->model->arena, parts.at[PART_WEIGHT]);
+    Value *in[PARTS] = {0};
     for (int i = 0; i < PARTS; i++)
         if (parts.at[i])
             in[i] =
                 emit_weight(rw, arena_printf(rw->arena, "%s%s", name, suffixes[i]), parts.at[i]);
+    Value *weight = in[PART_WEIGHT], *y;
+    weight->derived_from = like->stored;
 
-    in[WEIGHT]->derived_from = like->stored;
-
-    if (node->op == OP_MatMulNBits) {
+    if (like->view.is_quantized) {
         Attrs attrs = {0};
         EACH (attr, node->attrs)
             PUSH(rw->arena, &attrs, *attr);
-        PUSH(rw->arena, &attrs, (Attr)INT(N, outputs));
-        y = emit(rw, OP_MatMulNBits, IN(like->x, in[WEIGHT], in[SCALES], in[ZERO_POINTS]), attrs);
+        PUSH(rw->arena, &attrs, (Attr)INT(N, outputs)); /* the later one counts */
+        y = emit(rw, node->op, IN(like->x, weight, in[PART_SCALES], in[PART_ZERO_POINTS]), attrs);
     } else if (node->op == OP_FusedMatMul) {
-        y = emit(rw, OP_FusedMatMul, IN(like->x, in[WEIGHT]), ATTRS(INT(transB, 1)));
+        y = emit(rw, OP_FusedMatMul, IN(like->x, weight), ATTRS(INT(transB, 1)));
     } else {
-        Value *weight = is_transposed ? in[WEIGHT] : emit_transpose(rw, in[WEIGHT], INTS(1, 0));
-        y = emit(rw, OP_MatMul, IN(like->x, weight), NO_ATTRS);
+        y = APPLY(MatMul, like->x, is_k_by_n ? weight : emit_transpose(rw, weight, INTS(1, 0)));
     }
-    return in[BIAS] ? emit(rw, OP_Add, IN(y, in[BIAS]), NO_ATTRS) : y;
+    return in[PART_BIAS] ? APPLY(Add, y, in[PART_BIAS]) : y;
 }
 
+/* Always true. */
 static bool take_packed(Node *gqa, Value *packed)
 {
     set_input(gqa, GQA_QUERY, packed);
@@ -102,124 +123,181 @@ static bool take_packed(Node *gqa, Value *packed)
     return true;
 }
 
-static bool are_alike(const Node *a, const Node *b)
+static bool are_quantized_alike(const WeightView *a, const WeightView *b)
 {
-    static const char *const attrs[] = {"K", "bits", "block_size", "accuracy_level"};
-    for (size_t i = 0; i < COUNT(attrs); i++)
-        if (attr_int(a, attrs[i], -1) != attr_int(b, attrs[i], -1))
-            return false;
-    return (a->op == OP_MatMulNBits) == (b->op == OP_MatMulNBits);
+    if (!a->is_quantized && !b->is_quantized)
+        return true;
+    return a->node->op == b->node->op && a->k == b->k && a->bits == b->bits &&
+           a->block_size == b->block_size &&
+           attr_int(a->node, "accuracy_level", 0) == attr_int(b->node, "accuracy_level", 0);
 }
 
-/* A projection without a bias, beside one with, gets zeros. */
-static bool stack_parts(Rewriter *rw, const Projection projections[QKV], Parts *packed)
+/* For a projection without a bias, beside one with. NULL if its N is more than its weight could
+ * hold, which bounds the memory that a faulty model can ask for. */
+static const Tensor *zero_bias(Arena *arena, Dtype dtype, int64_t outputs, const Parts *parts)
+{
+    if (outputs < 1 || (uint64_t)outputs > parts->at[PART_WEIGHT]->size)
+        return NULL;
+    return tensor_in_memory(arena, dtype, 1, &outputs, NEW(arena, double, (size_t)outputs));
+}
+
+/* Leaves `packed` alone if none of the projections has the part. */
+static bool concat_part(Rewriter *rw, const Projection projections[QKV], const Parts parts[QKV],
+                        int part, Parts *packed)
 {
     Arena *arena = &rw->model->arena;
+    const Tensor *tensors[QKV], *present = NULL;
+    for (int i = 0; i < QKV; i++) {
+        tensors[i] = parts[i].at[part];
+        if (tensors[i])
+            present = tensors[i];
+    }
+    if (!present)
+        return true;
+    for (int i = 0; i < QKV; i++) {
+        if (!tensors[i] && part == PART_BIAS)
+            tensors[i] = zero_bias(arena, present->dtype, projections[i].outputs, &parts[i]);
+        if (!tensors[i])
+            return decline(rw, "its projections are not quantized alike");
+    }
+    packed->at[part] = tensor_concat(arena, (Tensors){.at = tensors, .count = QKV}, 0);
+    if (!packed->at[part])
+        return decline(rw, "the weights of its projections differ in type or input width");
+    return true;
+}
+
+static bool concat_parts(Rewriter *rw, const Projection projections[QKV], Parts *packed)
+{
     Parts parts[QKV];
     for (int i = 0; i < QKV; i++) {
-        if (!parts_of(rw, &projections[i], &parts[i]))
+        if (!read_parts(rw, &projections[i], &parts[i]))
             return false;
         if (stays_float(rw->exclusions, projections[i].stored) !=
             stays_float(rw->exclusions, projections[0].stored))
             return decline(rw, "--quantize-exclude names only some of its projections");
-        if (!are_alike(projections[0].matmul, projections[i].matmul))
+        if (!are_quantized_alike(&projections[0].view, &projections[i].view))
             return decline(rw, "its projections are not quantized alike");
     }
-    for (int part = 0; part < PARTS; part++) {
-        const Tensor *each[QKV], *any = NULL;
-        for (int i = 0; i < QKV; i++)
-            any = (each[i] = parts[i].at[part]) ? each[i] : any;
-        for (int i = 0; any && i < QKV; i++) {
-            const int64_t *outputs = &projections[i].outputs;
-            if (!each[i] &&
-                (part != BIAS || *outputs < 1 || (uint64_t)*outputs > parts[i].at[WEIGHT]->size))
-                return decline(rw, "its projections are not quantized alike");
-            if (!each[i])
-                each[i] = tensor_in_memory(arena, any->dtype, 1, outputs,
-                                           NEW(arena, double, (size_t)*outputs));
-        }
-        packed->at[part] =
-            any ? tensor_concat(arena, (Tensors){.at = each, .count = QKV}, 0) : NULL;
-        if (any && !packed->at[part])
-            return decline(rw, "the weights of its projections differ in type or input width");
-    }
-    return fits_target(rw, packed->at[WEIGHT]->size);
+    *packed = (Parts){0};
+    for (int part = 0; part < PARTS; part++)
+        if (!concat_part(rw, projections, parts, part, packed))
+            return false;
+    return fits_target(rw, packed->at[PART_WEIGHT]->size);
 }
 
-static bool pack_three(Rewriter *rw, Projection projections[QKV])
+/* x @ wq, x @ wk, x @ wv  =>  split(x @ concat(wq, wk, wv)) */
+static bool pack_three(Rewriter *rw, const Projection projections[QKV])
 {
     Node *gqa = rw->root;
     Parts packed;
     if (projections[0].x != projections[1].x || projections[0].x != projections[2].x)
         return decline(rw, "its projections do not read the same input");
-    if (!stack_parts(rw, projections, &packed))
+    if (!concat_parts(rw, projections, &packed))
         return false;
     bool is_direct = true, has_other_uses = false;
     int64_t widths[QKV], outputs = 0;
     for (int i = 0; i < QKV; i++) {
         const Value *result = projections[i].result;
-        is_direct &= input(gqa, i) == result && sole_reader(result) == gqa;
-        has_other_uses |= result->uses->next != NULL;
-        outputs += widths[i] = projections[i].outputs;
+        is_direct = is_direct && input(gqa, i) == result && sole_reader(result) == gqa;
+        has_other_uses = has_other_uses || result->uses->next;
+        widths[i] = projections[i].outputs;
+        outputs += widths[i];
     }
     rw->root = projections[0].matmul;
-    Value *y =
-        emit_projection(rw, &projections[0], packed, outputs,
-                        packed_name(rw, projections[0].stored->name, projections[1].stored->name));
+    const char *name = packed_name(rw, projections[0].stored->name, projections[1].stored->name);
+    Value *y = emit_projection(rw, &projections[0], packed, outputs, name);
     if (!is_direct || has_other_uses) {
         const Node *split = emit_split(rw, y, -1, (Int64s){.at = widths, .count = QKV});
         for (int i = 0; i < QKV; i++)
             replace(projections[i].result, output(split, i));
     }
-    return !is_direct || take_packed(gqa, y);
+    if (is_direct)
+        take_packed(gqa, y);
+    return true;
 }
 
-/* If a value is some columns of another, appends which, and returns that other. */
-static Value *columns_of(Rewriter *rw, const Value *value, Int64s *columns)
+/* The hidden size of a value [batch, sequence, hidden], or -1. */
+static int64_t hidden_size(const Value *value)
+{
+    bool is_known = value && value->type.rank == QKV_RANK && dim_is_number(last_dim(value));
+    return is_known ? last_dim(value).constant : -1;
+}
+
+/* Where a Slice or a Split along the hidden axis starts a value; else -1. */
+static int64_t first_column(const Value *value)
 {
     const Node *node = value->producer;
-    if (!node || value->type.rank != 3 || !dim_is_number(last_dim(value)) || !op_inputs(node->op) ||
-        input(node, 0)->type.rank != 3 || !dim_is_number(last_dim(input(node, 0))))
-        return NULL;
-    int64_t count = last_dim(value).constant, first = 0;
-    if (count > MOST_COLUMNS)
-        return NULL;
-    const Tensor *indices = node->op == OP_Gather ? constant_of(input(node, 1)) : NULL;
     Slicing slicing;
     if (node->op == OP_Slice && slicing_of((Call){.node = node}, &slicing) &&
-        slicing.axes == 1 << 2 && slicing.step[2] == 1)
-        first = slicing.start[2].constant;
-    else if ((node->op != OP_Split && !(indices && indices->dtype == I64)) ||
-             axis_of((Call){.node = node}, 0) != 2)
-        return NULL;
-    for (int i = 0; node->op == OP_Split && output(node, i) != value; i++)
-        first += output(node, i) ? last_dim(output(node, i)).constant : INT32_MIN;
-    int64_t *list = NEW(rw->arena, int64_t, (size_t)count);
-    if (indices && !tensor_load(indices, list, &(Error){.message = ""}))
-        return NULL;
-    for (int64_t i = 0; i < count; i++) {
-        PUSH(rw->arena, columns, indices ? list[i] : first + i);
-        if (columns->at[columns->count - 1] < 0 ||
-            columns->at[columns->count - 1] >= last_dim(input(node, 0)).constant)
-            return NULL;
+        slicing.axes == 1U << HIDDEN_AXIS && slicing.step[HIDDEN_AXIS] == 1)
+        return slicing.start[HIDDEN_AXIS].constant;
+    if (node->op != OP_Split || axis_of((Call){.node = node}, 0) != HIDDEN_AXIS)
+        return -1;
+    int64_t first = 0;
+    for (int i = 0; output(node, i) != value; i++) {
+        if (hidden_size(output(node, i)) < 0)
+            return -1;
+        first += hidden_size(output(node, i));
     }
-    return input(node, 0);
+    return first;
 }
 
-/* The projection came as one. If only cuts come between, the operator takes it whole, with the
- * weight's rows put in order. */
+/* The columns of its operand that a Gather, a Slice or a Split takes for a value; else NULL. */
+static const int64_t *columns_taken(Rewriter *rw, const Value *value, int64_t count)
+{
+    const Node *node = value->producer;
+    int64_t *columns = NEW(rw->arena, int64_t, (size_t)count);
+    if (node->op == OP_Gather) {
+        const Tensor *indices = constant_of(input(node, 1));
+        bool is_list = indices && indices->dtype == I64 && tensor_count(indices) == count &&
+                       axis_of((Call){.node = node}, 0) == HIDDEN_AXIS;
+        return is_list && succeeds(rw, tensor_load(indices, columns, rw->err)) ? columns : NULL;
+    }
+    int64_t first = first_column(value);
+    if (first < 0)
+        return NULL;
+    for (int64_t i = 0; i < count; i++)
+        columns[i] = first + i;
+    return columns;
+}
+
+/* Whether a value is some columns of `whole`. If so, appends which. */
+static bool append_columns(Rewriter *rw, const Value *value, const Value *whole, Int64s *columns)
+{
+    int64_t count = hidden_size(value), width = hidden_size(whole);
+    if (count < 0 || count > MOST_COLUMNS || width < 0 || !value->producer ||
+        input(value->producer, 0) != whole)
+        return false;
+    const int64_t *taken = columns_taken(rw, value, count);
+    if (!taken)
+        return false;
+    for (int64_t i = 0; i < count; i++) {
+        if (taken[i] < 0 || taken[i] >= width)
+            return false;
+        PUSH(rw->arena, columns, taken[i]);
+    }
+    return true;
+}
+
+static bool are_all_in_order(Int64s columns, int64_t width)
+{
+    for (size_t i = 0; i < columns.count; i++)
+        if (columns.at[i] != (int64_t)i)
+            return false;
+    return (int64_t)columns.count == width;
+}
+
+/* The projection came as one. If the queries, keys and values are just columns of its result, the
+ * operator takes it whole, with the weight's rows put in that order. */
 static bool pack_one(Rewriter *rw, const Projection *projection)
 {
     Node *gqa = rw->root;
     Int64s columns = {0};
     for (int i = 0; i < QKV; i++)
-        if (columns_of(rw, input(gqa, i), &columns) != projection->result ||
+        if (!append_columns(rw, input(gqa, i), projection->result, &columns) ||
             sole_reader(input(gqa, i)) != gqa)
             return already_done(rw);
-    bool in_order = (int64_t)columns.count == projection->outputs;
-    EACH (column, columns)
-        in_order &= *column == column - columns.at;
-    if (in_order)
+    if (are_all_in_order(columns, projection->outputs))
         return take_packed(gqa, projection->result);
 
     EACH_USE (use, projection->result)
@@ -227,21 +305,24 @@ static bool pack_one(Rewriter *rw, const Projection *projection)
             (sole_reader(output(use->node, 0)) != gqa && !op_is(use->node->op, READS_SHAPE_ONLY)))
             return already_done(rw);
     Parts parts;
-    if (!parts_of(rw, projection, &parts))
+    if (!read_parts(rw, projection, &parts))
         return false;
+    int64_t outputs = (int64_t)columns.count;
     for (int i = 0; i < PARTS; i++) {
-        if (parts.at[i] && parts.at[i]->dims[0] != projection->outputs)
+        if (!parts.at[i])
+            continue;
+        if (parts.at[i]->dims[0] != projection->outputs)
             return already_done(rw);
-        if (parts.at[i])
-            parts.at[i] = tensor_select(&rw->model->arena, parts.at[i], 0, columns.at,
-                                        (int64_t)columns.count);
+        parts.at[i] = tensor_select(&rw->model->arena, parts.at[i], 0, columns.at, outputs);
     }
     const char *name = arena_printf(rw->arena, "%s_qkv", projection->stored->name);
-    return take_packed(gqa, emit_projection(rw, projection, parts, (int64_t)columns.count, name));
+    return take_packed(gqa, emit_projection(rw, projection, parts, outputs, name));
 }
 
 static bool pack_layer(Rewriter *rw, const Decoder *decoder)
 {
+    static const char *const roles[QKV] = {
+        [GQA_QUERY] = "queries", [GQA_KEY] = "keys", [GQA_VALUE] = "values"};
     Node *gqa = rw->root;
     if (!input(gqa, GQA_KEY))
         return already_done(rw);
@@ -249,18 +330,20 @@ static bool pack_layer(Rewriter *rw, const Decoder *decoder)
     for (int i = 0; i < QKV; i++)
         if (!find_projection(decoder, input(gqa, i), &projections[i]))
             return decline(rw, "its %s do not come from a projection with constant weights",
-                           (const char *[]){"queries", "keys", "values"}[i]);
+                           roles[i]);
     GqaForm form = gqa_form(gqa);
     form.is_packed = true;
-    form.cache_grows &= rw->settings->cache_layout != CACHE_STATIC;
+    if (rw->settings->cache_layout == CACHE_STATIC)
+        form.cache_grows = false;
     if (!supports(rw, CAN_GQA_PACKED, form.dtype) || !supports_all(rw, gqa_needs(form)))
         return false;
-    int shared = 0;
-    for (int i = 0; i < QKV; i++)
-        shared += projections[i].matmul == projections[(i + 1) % QKV].matmul;
-    if (shared == 1)
+    const Node *query = projections[GQA_QUERY].matmul, *key = projections[GQA_KEY].matmul,
+               *value = projections[GQA_VALUE].matmul;
+    if (query == key && key == value)
+        return pack_one(rw, &projections[0]);
+    if (query == key || key == value || query == value)
         return decline(rw, "two of its three projections are one already");
-    return shared ? pack_one(rw, &projections[0]) : pack_three(rw, projections);
+    return pack_three(rw, projections);
 }
 
 bool pack_qkv(Rewriter *rw)
@@ -269,10 +352,10 @@ bool pack_qkv(Rewriter *rw)
     EACH (attention, decoder.attentions) {
         rw->root = attention->node;
         rw->layer = (int)(attention - decoder.attentions.at);
-        if (rw->root->op == OP_GroupQueryAttention)
-            rw->tally->taken += pack_layer(rw, &decoder);
-        else
+        if (rw->root->op != OP_GroupQueryAttention)
             decline(rw, "its attention is not a GroupQueryAttention");
+        else if (pack_layer(rw, &decoder))
+            count_taken(rw, 1);
     }
     return true;
 }

@@ -3,8 +3,9 @@
 
 #include "ir/ir.h"
 
-/* The most that a DequantizeLinear multiplies its scale by. */
+/* The most that a DequantizeLinear, of either domain, multiplies its scale by. */
 double largest_code(const Node *dequantizer);
 
-/* Whether a value is the sums of a quantized product as floats, which still lack their scale. */
+/* Whether a value is the sums of a MatMulInteger or a ConvInteger as floats, which still lack their
+ * scale. */
 bool holds_unscaled_sums(const Value *value);

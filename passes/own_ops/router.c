@@ -1,4 +1,5 @@
-/* bf16x3-router: the f32 projection that picks experts, on the bf16 matrix units. */
+/* bf16x3-router: the f32 projection that picks experts, on the bf16 matrix units. Its weight
+ * becomes three bf16 terms that add up to it, and its activations stay in their 16-bit type. */
 #include "passes/passes.h"
 
 #include "abi/panel.h"
@@ -8,34 +9,43 @@
 #include "model/router.h"
 #include "quant/router_terms.h"
 
-enum { FARTHEST_CAST = 8 };
+enum { FARTHEST_CAST = 8 }; /* nodes before the router */
+
+static bool is_cast(const Node *node)
+{
+    return node && (node->op == OP_Cast || node->op == OP_CastLike);
+}
+
+static bool is_16_bit_float(Dtype dtype)
+{
+    return dtype == F16 || dtype == BF16;
+}
 
 /* The type that `x` was cast up from, perhaps before being moved about; else NO_DTYPE. */
-static Dtype narrow_type(const Value *x)
+static Dtype dtype_before_upcast(const Value *x)
 {
-    for (int steps = 0; steps < FARTHEST_CAST && x->producer; steps++, x = input(x->producer, 0)) {
+    for (int steps = 0; steps < FARTHEST_CAST && x->producer; steps++) {
         const Node *node = x->producer;
-        if (node->op == OP_Cast || node->op == OP_CastLike) {
-            Dtype from = input(node, 0)->type.dtype;
-            return from == F16 || from == BF16 ? from : NO_DTYPE;
-        }
+        x = input(node, 0);
+        if (is_cast(node))
+            return is_16_bit_float(x->type.dtype) ? x->type.dtype : NO_DTYPE;
         if (!only_moves(node->op) || node->op == OP_Concat)
             break;
     }
     return NO_DTYPE;
 }
 
-/* Goes round the Cast where only reshapes follow it. Other moves may lack a kernel for the type. */
+/* `x` in a 16-bit type. This bypasses an upcast where only reshapes follow it. Other moves may lack
+ * a kernel for the type. */
 static Value *emit_narrow(Rewriter *rw, Value *x, Dtype dtype, int steps)
 {
     const Node *node = x->producer;
-    if (node && (node->op == OP_Cast || node->op == OP_CastLike) &&
-        input(node, 0)->type.dtype == dtype)
+    if (is_cast(node) && input(node, 0)->type.dtype == dtype)
         return input(node, 0);
-    if (!node || !op_is(node->op, RESHAPES) || !steps)
+    if (!node || !op_is(node->op, RESHAPES) || steps == 0)
         return emit_cast(rw, x, dtype);
-    return emit(rw, node->op, IN(emit_narrow(rw, input(node, 0), dtype, steps - 1), input(node, 1)),
-                node->attrs);
+    Value *narrow = emit_narrow(rw, input(node, 0), dtype, steps - 1);
+    return emit(rw, node->op, IN(narrow, input(node, 1)), node->attrs);
 }
 
 /* float(x) @ w^T + b, leading to a choice of experts  =>  RouterMatMul(x, terms of w, b) */
@@ -53,23 +63,22 @@ static bool take_router(Rewriter *rw)
     if (router.weight->dtype != F32)
         return decline(rw, "'%s' is %s, so there is no f32 accuracy to keep", name,
                        dtype_name(router.weight->dtype));
-    /* Under --dtype they would have been rounded for this product in any case. */
-    Dtype dtype = narrow_type(router.x) ? narrow_type(router.x) : rw->settings->dtype;
-    if (dtype != F16 && dtype != BF16) {
+    Dtype dtype = dtype_before_upcast(router.x);
+    /* Under --dtype the activations would have been rounded for this MatMul in any case. */
+    if (dtype == NO_DTYPE)
+        dtype = rw->settings->dtype;
+    if (!is_16_bit_float(dtype)) {
         decline(rw, "its activations are truly f32, and the operator takes f16 or bf16");
         return suggest(rw, "--dtype f16");
     }
     if (!supports(rw, CAN_ROUTER, dtype))
         return false;
 
-    const int64_t *dims = router.weight->dims;
     Value *terms = emit_weight(rw, arena_printf(rw->arena, "%s_terms", name),
                                tensor_terms(&rw->model->arena, router.weight));
-    return replace(
-        router.result,
-        emit(rw, OP_RouterMatMul,
-             IN(emit_narrow(rw, router.x, dtype, FARTHEST_CAST), terms, bias_value(&router)),
-             ATTRS(INT(layout, WEIGHT_LAYOUT), INT(K, dims[1]), INT(N, dims[0]))));
+    Value *x = emit_narrow(rw, router.x, dtype, FARTHEST_CAST);
+    Attrs attrs = ATTRS(INT(layout, WEIGHT_LAYOUT), INT(K, router.view.k), INT(N, router.view.n));
+    return replace(router.result, emit(rw, OP_RouterMatMul, IN(x, terms, router.bias), attrs));
 }
 
 bool use_bf16x3_router(Rewriter *rw)

@@ -1,54 +1,35 @@
-/* Tied embeddings: the table that the head multiplies by is stored once, and looked up by
- * GatherBlockQuantized. */
-#include "passes/quantize/steps.h"
+/* Tied embeddings: a table that the lm_head also multiplies by is stored once, quantized, and
+ * looked up by GatherBlockQuantized. */
+#include "passes/quantize/quantizer.h"
 
 #include "base/text.h"
-#include "weights/compare.h"
-#include "weights/convert.h"
+#include "model/lookup.h"
 
-enum { LONGEST_CHAIN = 4 };
-
-static bool is_lookup(const Node *node)
-{
-    return node->op == OP_Gather && attr_int(node, "axis", 0) == 0;
-}
-
-static bool is_only_looked_up(const Value *table, int steps)
-{
-    EACH_USE (use, table)
-        if (!use->node || use_index(use) != 0 ||
-            !(is_lookup(use->node) || (steps && prepares_weight(use->node) &&
-                                       is_only_looked_up(output(use->node, 0), steps - 1))))
-            return false;
-    return true;
-}
-
-/* The quantized weight with the table's values, be it the same tensor or a transposed copy. */
-static bool find_tied(Quantizer *quantizer, const Matrix *table, Stored **tied)
+/* The quantized weight that the table is tied to, or NULL. One that rw->root can see is preferred.
+ */
+static bool find_tied_weight(Quantizer *quantizer, const Matrix *table, Stored **tied)
 {
     Rewriter *rw = quantizer->rw;
     *tied = NULL;
     EACH (stored, quantizer->stored) {
-        const Tensor *weight = (*stored)->quantized->weight, *rows = table->tensor;
-        if (rows->dtype != weight->dtype &&
-            ((*stored)->source == table->source || keeps_precision(weight->dtype, rows->dtype)))
-            rows = tensor_convert(rw->arena, rows, weight->dtype, table->source->name);
-        bool equal;
-        if (!tensors_equal(rows, weight, &rw->settings->workers, &equal, rw->err))
+        const Matrix *weight = &(*stored)->original;
+        bool is_tied;
+        if (!check_tied(table, weight, &rw->settings->workers, &is_tied, rw->err))
             return false;
-        if (equal && (!*tied || encloses((*stored)->source->graph, rw->root->graph)))
+        if (is_tied && (!*tied || encloses(weight->source->graph, rw->root->graph)))
             *tied = *stored;
     }
     return true;
 }
 
-static bool can_share(const Rewriter *rw, const Matrix *table, const Stored *stored)
+/* Whether GatherBlockQuantized, in the place of rw->root, could read a quantized weight. */
+static bool can_look_up(const Rewriter *rw, const Stored *stored)
 {
     const Quantized *quantized = stored->quantized;
-    return quantized->format->kind == AFFINE && quantized->format->bits % 4 == 0 &&
-           quantized->weight->dims[1] % quantized->block == 0 && !table->is_excluded &&
-           is_only_looked_up(table->source, LONGEST_CHAIN) &&
-           encloses(stored->source->graph, rw->root->graph) &&
+    const Format *format = quantized->format;
+    return format->kind == AFFINE && (format->bits == 4 || format->bits == 8) &&
+           quantized->weight->dims[1] % quantized->block == 0 &&
+           encloses(stored->original.source->graph, rw->root->graph) &&
            target_can(&rw->settings->target, CAN_GATHER_QUANTIZED, quantized->dtype);
 }
 
@@ -68,13 +49,13 @@ static Value *emit_row_shape(Rewriter *rw, Value *rows, Value *indices, Int64s r
     return APPLY(Reshape, rows, emit_ints(rw, shape));
 }
 
-/* (code - zero) * scale  =  (code - 8) * scale + offset */
+/* (code - zero point) * scale  =  (code - default zero point) * scale + offset */
 static Value *emit_offsets(Rewriter *rw, Stored *stored, Value *rows, Value *indices)
 {
     Quantized *quantized = stored->quantized;
     if (!stored->values[OFFSETS])
         stored->values[OFFSETS] = emit_weight_beside(
-            stored->source, arena_printf(rw->arena, "%s_offsets", quantized->name),
+            stored->original.source, arena_printf(rw->arena, "%s_offsets", quantized->name),
             add_offsets(&rw->model->arena, quantized));
     Value *blocks = emit_row_shape(rw, rows, indices, INTS(quantized->blocks, quantized->block));
     Value *offsets = APPLY(Gather, stored->values[OFFSETS], indices);
@@ -103,18 +84,21 @@ static Value *emit_lookup(Rewriter *rw, Stored *stored, Value *indices)
 static bool share_with_lookup(Quantizer *quantizer)
 {
     Rewriter *rw = quantizer->rw;
-    const Node *node = rw->root;
+    Lookup lookup;
     Matrix table;
     Stored *tied;
-    if (!is_lookup(node) || !read_matrix(rw->exclusions, input(node, 0), &table) || !table.tensor ||
-        table.rank != 2)
+    if (!embedding_lookup_at(rw->root, &lookup) || !read_matrix(&lookup.table, &table) ||
+        table.obstacle || table.rank != 2)
         return true;
-    if (!find_tied(quantizer, &table, &tied))
+    if (!find_tied_weight(quantizer, &table, &tied))
         return false;
-    if (tied && can_share(rw, &table, tied)) {
-        Value *rows = emit_lookup(rw, tied, input(node, 1));
-        replace(output(node, 0), emit_cast(rw, rows, table.tensor->dtype));
-    } else if (tied) {
+    if (!tied)
+        return true;
+    if (can_look_up(rw, tied) && is_only_looked_up(table.source) &&
+        !is_weight_excluded(rw, lookup.table.data)) {
+        Value *rows = emit_lookup(rw, tied, lookup.indices);
+        replace(output(rw->root, 0), emit_cast(rw, rows, table.tensor->dtype));
+    } else {
         add_remark(rw, "'%s' is also looked up, so its %s in float stay too", table.source->name,
                    format_size(rw->arena, table.tensor->size));
         note_explained(quantizer, table.source);

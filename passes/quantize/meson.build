@@ -1,8 +1,11 @@
 sources += files(
+  'candidates.c',
+  'emit.c',
+  'exclude.c',
   'existing.c',
   'expose_weights.c',
+  'formats.c',
   'lookups.c',
-  'matrix.c',
   'quantize.c',
   'report.c',
 )

@@ -1,7 +1,14 @@
 #include "attention/tokenwise.h"
 
+#include "model/constant.h"
+#include "model/lookup.h"
 #include "shapes/call.h"
 #include "shapes/infer.h"
+
+/* Sets of axes have a bit for each. */
+#define ALL_AXES (~0U)
+enum { NO_AXES = 0, BATCH_AXIS = 0 };
+enum { FIRST_OPSET_WITH_ONE_SOFTMAX_AXIS = 13 };
 
 int token_axis(const Decoder *decoder, const Value *value)
 {
@@ -21,54 +28,62 @@ int token_axis(const Decoder *decoder, const Value *value)
 
 static bool has_fixed_shape(const Value *value)
 {
-    for (int i = 0; i < value->type.rank; i++)
-        if (!dim_is_number(value->type.dims[i]))
-            return false;
-    return value->type.rank != UNKNOWN_RANK;
+    int64_t dims[MAX_RANK];
+    return read_fixed_shape(&value->type, dims);
 }
 
+/* These two go by the attribute `axis`. */
 static unsigned one_axis(const Node *node, int64_t fallback)
 {
     int axis = axis_of((Call){.node = node}, fallback);
-    return axis < 0 ? ~0U : 1U << axis;
+    return axis < 0 ? ALL_AXES : 1U << axis;
 }
 
 static unsigned axes_from(const Node *node, int64_t fallback)
 {
-    return ~(one_axis(node, fallback) - 1) | (one_axis(node, fallback) == ~0U);
+    int axis = axis_of((Call){.node = node}, fallback);
+    return axis < 0 ? ALL_AXES : ALL_AXES << axis;
+}
+
+/* Whether a MatMul of any kind multiplies each row of operand 0 by the same matrix. */
+static bool multiplies_rows(const Node *node)
+{
+    WeightView weight = view_weight(node);
+    /* A MatMulInteger may have a zero point for each row. */
+    return is_single_matrix(&weight) && !attr_int(node, "transA", 0) &&
+           node->op != OP_MatMulInteger && node->op != OP_MatMulFp4 && node->op != OP_MatMulFp8;
 }
 
 /* The axes of operand 0 along which a node moves or mixes elements. */
 static unsigned mixed_axes(const Node *node)
 {
-    int rank = input(node, 0)->type.rank;
-    unsigned axes, last = 1U << (rank - 1);
+    Call call = {.node = node};
+    unsigned axes, last_axis = 1U << (input(node, 0)->type.rank - 1);
     Slicing slicing;
     int64_t perm[MAX_RANK];
     if (op_is(node->op, REDUCES))
-        return reduced_axes((Call){.node = node}, &axes) ? axes : ~0U;
+        return reduced_axes(call, &axes) ? axes : ALL_AXES;
     if (op_is(node->op, NORMALIZES))
         return axes_from(node, -1);
+    if (op_is(node->op, IS_MATMUL))
+        return multiplies_rows(node) ? last_axis : ALL_AXES;
     switch (node->op) {
     case OP_Concat:
     case OP_Gather:
     case OP_Split: return one_axis(node, 0);
     case OP_TopK: return one_axis(node, -1);
-    case OP_Softmax: return axes_from(node, model_opset(node->graph->model, "") < 13 ? 1 : -1);
-    case OP_Slice: return slicing_of((Call){.node = node}, &slicing) ? slicing.axes : ~0U;
-    case OP_Transpose: return perm_of((Call){.node = node}, perm) && perm[0] == 0 ? 0 : ~0U;
-    case OP_MatMul:
-    case OP_FusedMatMul:
-        return input(node, 1)->type.rank == 2 && !attr_int(node, "transA", 0) ? last : ~0U;
-    case OP_MatMulNBits:
-    case OP_QuantizedMatMul:
-    case OP_RouterMatMul:
+    case OP_Softmax: {
+        bool is_old = model_opset(node->graph->model, "") < FIRST_OPSET_WITH_ONE_SOFTMAX_AXIS;
+        return axes_from(node, is_old ? 1 : -1);
+    }
+    case OP_Slice: return slicing_of(call, &slicing) ? slicing.axes : ALL_AXES;
+    case OP_Transpose: return perm_of(call, perm) && perm[0] == BATCH_AXIS ? NO_AXES : ALL_AXES;
     case OP_MoE:
     case OP_QMoE:
     case OP_MsRotaryEmbedding:
-    case OP_RotaryEmbedding: return last;
-    default:
-        return op_is(node->op, MAPS | BROADCASTS | RESHAPES) || node->op == OP_Expand ? 0 : ~0U;
+    case OP_RotaryEmbedding: return last_axis;
+    case OP_Expand: return NO_AXES;
+    default: return op_is(node->op, MAPS | BROADCASTS | RESHAPES) ? NO_AXES : ALL_AXES;
     }
 }
 
@@ -85,30 +100,37 @@ static bool may_follow_tokens(const Decoder *decoder, const Node *node, int inde
            token_axis(decoder, value) == token_axis(decoder, result);
 }
 
-static bool is_lookup(const Decoder *decoder, const Node *node)
+static bool embeds_tokens(const Decoder *decoder, const Node *node)
 {
-    return (node->op == OP_Gather || node->op == OP_GatherBlockQuantized) &&
-           constant_of(input(node, 0)) && attr_int(node, "axis", 0) == 0 &&
-           attr_int(node, "gather_axis", 0) == 0 && token_axis(decoder, input(node, 1)) > 0;
+    Lookup lookup;
+    return embedding_lookup_at(node, &lookup) && constant_of(lookup.table.data) &&
+           token_axis(decoder, lookup.indices) > 0;
+}
+
+/* Whether an operand is the same for all tokens, or else lines up with the result's tokens. */
+static bool suits_tokens(const Decoder *decoder, const Node *node, int index)
+{
+    const Value *value = input(node, index);
+    if (!value)
+        return true;
+    return token_axis(decoder, value) > 0 ? may_follow_tokens(decoder, node, index)
+                                          : has_fixed_shape(value);
 }
 
 bool is_tokenwise(const Decoder *decoder, const Node *node)
 {
-    if (!op_inputs(node->op) || token_axis(decoder, output(node, 0)) < 0)
+    if (node->op == OP_UNKNOWN || token_axis(decoder, output(node, 0)) < 0)
         return false;
     for (int i = 1; i < node->output_count; i++)
         if (is_used(output(node, i)) && token_axis(decoder, output(node, i)) < 0)
             return false;
-    if (is_lookup(decoder, node))
+    if (embeds_tokens(decoder, node))
         return true;
 
     bool broadcasts = op_is(node->op, BROADCASTS);
-    for (int i = broadcasts ? 0 : 1; i < node->input_count; i++) {
-        const Value *value = input(node, i);
-        if (value && !(token_axis(decoder, value) > 0 ? may_follow_tokens(decoder, node, i)
-                                                      : has_fixed_shape(value)))
+    for (int i = broadcasts ? 0 : 1; i < node->input_count; i++)
+        if (!suits_tokens(decoder, node, i))
             return false;
-    }
     /* A single position is the start of a run, which the operator counts on from. */
     if (node->op == OP_MsRotaryEmbedding && token_axis(decoder, input(node, 1)) < 0)
         return false;
@@ -116,7 +138,7 @@ bool is_tokenwise(const Decoder *decoder, const Node *node)
         return true;
     const Value *x = input(node, 0), *result = output(node, 0);
     int axis = token_axis(decoder, x);
-    if (axis < 0 || mixed_axes(node) & (1U | 1U << axis))
+    if (axis < 0 || (mixed_axes(node) & (1U << BATCH_AXIS | 1U << axis)) != 0)
         return false;
     if (op_is(node->op, RESHAPES))
         return dim_equal(dims_product(x->type.dims, axis),

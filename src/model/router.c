@@ -3,11 +3,13 @@
 #include "base/text.h"
 #include "shapes/infer.h"
 
-/* A head that samples inside the graph reaches TopK too, but has more outputs. */
-enum { FARTHEST = 6, MOST_EXPERTS = 4096 };
+/* How many nodes may lie between a router and its choice, and between an ArgMax and its use. */
+enum { FARTHEST_CHOICE = 6, FARTHEST_SELECTION = 3 };
+/* An lm_head that samples inside the graph reaches TopK too, but has more outputs than this. */
+enum { MOST_EXPERTS = 4096 };
+enum { MOE_ROUTER_PROBS = 1 }; /* an input of MoE and of QMoE */
 
-/* A classifier's ArgMax gives the answer. A router's picks among values. */
-static bool picks_values(const Value *indices, int steps)
+static bool selects_values(const Value *indices, int steps)
 {
     EACH_USE (use, indices) {
         const Node *node = use->node;
@@ -17,23 +19,29 @@ static bool picks_values(const Value *indices, int steps)
             equals(node->type, "OneHot"))
             return true;
         bool passes_on = op_is(node->op, RESHAPES) || node->op == OP_Cast;
-        if (steps && passes_on && picks_values(output(node, 0), steps - 1))
+        if (steps > 0 && passes_on && selects_values(output(node, 0), steps - 1))
             return true;
     }
     return false;
 }
 
+/* A classifier's ArgMax is the answer. A router's goes on to select among values. */
 static bool is_choice(const Node *node)
 {
     return node->op == OP_TopK || (equals(node->type, "ArgMax") && output(node, 0) &&
-                                   picks_values(output(node, 0), FARTHEST / 2));
+                                   selects_values(output(node, 0), FARTHEST_SELECTION));
 }
 
-/* `known` keeps the answers, since there may be far more ways to a value than there are nodes. */
-static bool reaches_choice(const Value *value, int steps, Map *known, Arena *arena, Nodes *path)
+typedef struct Search {
+    Map answers;  /* there may be far more ways to a value than there are nodes */
+    Arena *arena; /* of the path */
+    Nodes *path;
+} Search;
+
+static bool reaches_choice(Search *search, const Value *value, int steps)
 {
     const uint32_t key[] = {value->id, (uint32_t)steps};
-    const bool *answer = map_get(known, key, sizeof key);
+    const bool *answer = map_get(&search->answers, key, sizeof key);
     if (answer)
         return *answer;
     bool reaches = false;
@@ -42,24 +50,26 @@ static bool reaches_choice(const Value *value, int steps, Map *known, Arena *are
         if (!node || op_is(node->op, READS_SHAPE_ONLY | IS_MATMUL | NORMALIZES | IS_ATTENTION))
             continue;
         if (node->op == OP_MoE || node->op == OP_QMoE) {
-            reaches |= use_index(use) == 1;
-        } else if (is_choice(node) ||
-                   (steps && output(node, 0) &&
-                    reaches_choice(output(node, 0), steps - 1, known, arena, path))) {
-            PUSH(arena, path, node);
+            reaches = reaches || use_index(use) == MOE_ROUTER_PROBS;
+        } else if (is_choice(node) || (steps > 0 && output(node, 0) &&
+                                       reaches_choice(search, output(node, 0), steps - 1))) {
+            PUSH(search->arena, search->path, node);
             reaches = true;
         }
     }
-    *map_slot(known, key, sizeof key) = arena_copy(known->arena, &reaches, 1, sizeof reaches);
+    *map_slot(&search->answers, key, sizeof key) =
+        arena_copy(search->answers.arena, &reaches, 1, sizeof reaches);
     return reaches;
 }
 
 bool chooses_experts(const Value *result, Arena *arena, Nodes *path)
 {
     Dim width = last_dim(result);
+    if (dim_is_number(width) && width.constant > MOST_EXPERTS)
+        return false;
     Arena scratch = {0};
-    bool chooses = !(dim_is_number(width) && width.constant > MOST_EXPERTS) &&
-                   reaches_choice(result, FARTHEST, &(Map){.arena = &scratch}, arena, path);
+    Search search = {.answers = {.arena = &scratch}, .arena = arena, .path = path};
+    bool chooses = reaches_choice(&search, result, FARTHEST_CHOICE);
     arena_free(&scratch);
     return chooses;
 }

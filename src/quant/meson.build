@@ -5,4 +5,5 @@ sources += files(
   'quantize.c',
   'repack.c',
   'router_terms.c',
+  'zero_points.c',
 )

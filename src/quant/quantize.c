@@ -55,7 +55,7 @@ static bool make_rows(const Family *family, int64_t first, int64_t count,
         widen(x, in + (size_t)(row % height) * slab.stride[0], weight->dtype,
               (size_t)weight->dims[1]);
         double error =
-            quantize_row(quantized->format, quantized->dtype, quantized->factor, x, blocks);
+            quantize_row(quantized->format, quantized->dtype, quantized->global_scale, x, blocks);
         store_row(quantized, blocks, out, (size_t)row);
         ok = !isnan(error) ||
              fail(err, "weight '%s' holds a value that is not finite, or too large to quantize",
@@ -121,9 +121,16 @@ Quantized *quantize_weight(Arena *arena, const Tensor *weight, const char *name,
             error_set(err, "weight '%s' holds a value that is not finite", name);
             return NULL;
         }
-        quantized->factor = tensor_factor(format, float_of_bits(largest.bits));
+        quantized->global_scale = tensor_factor(format, float_of_bits(largest.bits));
     }
     return quantized;
+}
+
+const Quantized *quantization_of(const Tensor *codes)
+{
+    bool is_own = codes->recipe == RECIPE_MEMBER && codes->member.family->make_rows == make_rows &&
+                  codes->member.index == CODES;
+    return is_own ? (const Quantized *)codes->member.family : NULL;
 }
 
 const Tensor *add_offsets(Arena *arena, Quantized *quantized)

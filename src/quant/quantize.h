@@ -8,24 +8,28 @@
 
 #include <stdatomic.h>
 
+/* The members of a quantized weight. */
 enum { CODES, SCALES, ZERO_POINTS, OFFSETS };
 
 typedef struct Quantized {
-    Family family; /* its members: CODES, SCALES and, if the format is affine, ZERO_POINTS */
-    const Tensor *weight;
+    Family family;        /* its members: CODES, SCALES and, if the format is affine, ZERO_POINTS */
+    const Tensor *weight; /* [N, K], in float */
     const Format *format;
     const char *name;
-    int64_t block, blocks;
-    Dtype dtype; /* of the values that the codes stand for, and so of affine scales */
-    float factor;
+    int64_t block, blocks; /* the size of one, and how many a row has */
+    Dtype dtype;           /* of the values that the codes stand for, and so of affine scales */
+    float global_scale;    /* of the FP4 formats */
     atomic_uint_least64_t rows, errors; /* of the rows written so far; errors in units of 2^-32 */
 } Quantized;
 
-/* `weight` is [out, in], and f32, f16 or bf16. The FP4 formats read it once here. */
+/* `weight` is [N, K], and f32, f16 or bf16. The FP4 formats read it once here. */
 Quantized *quantize_weight(Arena *arena, const Tensor *weight, const char *name, Dtype dtype,
                            const Format *format, int64_t block, const Workers *workers, Error *err);
 
-/* Adds the member OFFSETS to an affine weight: [out, blocks, 1], what each block's values lack if
+/* The weight whose codes a tensor is, if quantize_weight() made it; else NULL. */
+const Quantized *quantization_of(const Tensor *codes);
+
+/* Adds the member OFFSETS to an affine weight: [N, blocks, 1], what each block's values lack if
  * they are read with the default zero point, 2^(bits - 1). */
 const Tensor *add_offsets(Arena *arena, Quantized *quantized);
 

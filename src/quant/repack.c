@@ -69,13 +69,13 @@ static void place_row(const Panels *panels, Unpacked row, uint8_t *strip, int ou
     const Format *format = weight->format;
     StripLayout layout = panels->strip;
     size_t scale_size = dtype_bits(weight->parts[SCALES]->dtype) / 8;
-    for (int64_t first = 0; first < weight->inputs;
+    for (int64_t first = 0; first < weight->k;
          first += PANEL, strip += (ptrdiff_t)STRIPS * layout.size) {
         place_codes(strip, output, row.codes + first, format->bits);
         size_t index = (size_t)output;
-        for (int64_t input = first; input < MIN(first + PANEL, weight->inputs);
+        for (int64_t input = first; input < MIN(first + PANEL, weight->k);
              input += layout.block, index += STRIP) {
-            size_t block = (size_t)(input / weight->block);
+            size_t block = (size_t)(input / weight->block_size);
             const uint8_t *scale = row.scales + block * scale_size;
             if (format->kind == AFFINE) {
                 memcpy(strip + layout.scales + index * scale_size, scale, scale_size);
@@ -116,7 +116,7 @@ static bool make_panels(const Family *family, int64_t first, int64_t count,
 {
     const Panels *panels = (const Panels *)family;
     const Packed *weight = &panels->weight;
-    int64_t rows = MIN(count * PANEL, weight->outputs - first * PANEL);
+    int64_t rows = MIN(count * PANEL, weight->n - first * PANEL);
     int64_t row_size = panels->columns * STRIPS * panels->strip.size;
     memset(out[0], 0, (size_t)(count * row_size));
 
@@ -127,7 +127,7 @@ static bool make_panels(const Family *family, int64_t first, int64_t count,
                     .zeros = NEW(&arena, uint8_t, (size_t)panels->blocks)};
     memset(row.zeros, 1 << (weight->bits - 1), (size_t)panels->blocks);
     for (int64_t i = 0; ok && i < rows; i++) {
-        unpack_codes(row.codes, row_of(panels, in, CODES, i), (size_t)weight->inputs, weight->bits);
+        unpack_codes(row.codes, row_of(panels, in, CODES, i), (size_t)weight->k, weight->bits);
         if (in[ZERO_POINTS])
             unpack_codes(row.zeros, row_of(panels, in, ZERO_POINTS, i), (size_t)panels->blocks,
                          weight->bits);
@@ -143,27 +143,27 @@ static bool make_panels(const Family *family, int64_t first, int64_t count,
 const Tensor *tensor_panels(Arena *arena, const Packed *weight)
 {
     FormatKind kind = weight->format->kind;
-    int64_t blocks = divide_up(weight->inputs, weight->block);
+    int64_t blocks = divide_up(weight->k, weight->block_size);
     Panels *panels = NEW(arena, Panels, 1);
     *panels = (Panels){.family = {.make_rows = make_panels},
                        .weight = *weight,
                        .strip = strip_layout(weight->format, panel_block(weight),
                                              (int)dtype_bits(weight->dtype) / 8),
                        .blocks = blocks,
-                       .columns = divide_up(weight->inputs, PANEL)};
+                       .columns = divide_up(weight->k, PANEL)};
     const Dtype dtypes[] = {kind == MXFP8 ? F8E4M3 : U8,
                             kind == AFFINE  ? weight->dtype
                             : kind == MXFP8 ? F32
                                             : U8,
                             U8};
-    const int64_t row_bits[] = {(kind == AFFINE ? blocks * weight->block : weight->inputs) *
+    const int64_t row_bits[] = {(kind == AFFINE ? blocks * weight->block_size : weight->k) *
                                     weight->bits,
                                 blocks * dtype_bits(dtypes[SCALES]), blocks * weight->bits};
     const Tensor *codes = weight->parts[CODES];
     panels->source = codes->recipe == RECIPE_MEMBER ? codes->member.family : NULL;
     for (int i = 0; i < PACKED_PARTS; i++) {
         const Tensor *part = weight->parts[i];
-        const int64_t dims[] = {weight->outputs, divide_up(row_bits[i], 8)};
+        const int64_t dims[] = {weight->n, divide_up(row_bits[i], 8)};
         if (part && (part->dtype != dtypes[i] || (int64_t)part->size != count_elements(2, dims)))
             return NULL;
         panels->rows[i] = part ? tensor_view(arena, part, U8, 2, dims) : NULL;
@@ -171,7 +171,7 @@ const Tensor *tensor_panels(Arena *arena, const Packed *weight)
             panels->source = NULL;
     }
     family_add(arena, &panels->family, U8, 3,
-               (int64_t[]){divide_up(weight->outputs, PANEL), panels->columns,
+               (int64_t[]){divide_up(weight->n, PANEL), panels->columns,
                            (int64_t)STRIPS * panels->strip.size});
     return panels->family.members[0];
 }

@@ -1,16 +1,26 @@
 #include "survey/inventory.h"
 
 #include "attention/decoder.h"
+#include "model/weight.h"
 
-enum { LONGEST_PATH = 64 };
+enum { LONGEST_PATH = 64 }; /* of nodes between a projection and its attention */
+enum { LONGEST_CHAIN = 4 }; /* of nodes between a weight and the one that applies it */
+
+/* A set has a bit for each role. */
+typedef unsigned RoleSet;
+#define ONLY(role) (1U << (role))
 
 const char *weight_role_name(WeightRole role)
 {
-    return (const char *[]){"embedding", "attention",        "feed-forward", "head",
-                            "rotary",    "norms and biases", "other"}[role];
+    static const char *const names[WEIGHT_ROLES] = {
+        [EMBEDDING] = "embedding", [ATTENTION] = "attention", [FEED_FORWARD] = "feed-forward",
+        [HEAD] = "head",           [ROTARY_TABLE] = "rotary", [VECTOR] = "norms and biases",
+        [OTHER_WEIGHT] = "other",
+    };
+    return names[role];
 }
 
-/* Gives `role` to the nearest products upstream of a value. */
+/* Gives `role` to the nearest MatMuls upstream of a value. */
 static void mark_matmuls(const Flow *flow, const Value *value, WeightRole role, WeightRole *roles,
                          int length)
 {
@@ -23,6 +33,7 @@ static void mark_matmuls(const Flow *flow, const Value *value, WeightRole role, 
         mark_matmuls(flow, input(node, i), role, roles, length + 1);
 }
 
+/* The first MatMul after an attention is its output projection. */
 static void mark_next_matmul(const Value *value, WeightRole *roles)
 {
     const Node *node = sole_reader(value);
@@ -33,7 +44,7 @@ static void mark_next_matmul(const Value *value, WeightRole *roles)
         roles[node->id] = ATTENTION;
 }
 
-/* The roles of the products' weights, by node id. */
+/* The roles of the MatMuls' weights, by node id. */
 static WeightRole *matmul_roles(const Model *model, const Decoder *decoder, Arena *arena)
 {
     WeightRole *roles = NEW(arena, WeightRole, model->nodes.count);
@@ -46,7 +57,7 @@ static WeightRole *matmul_roles(const Model *model, const Decoder *decoder, Aren
         if (attention->result_node)
             mark_next_matmul(output(attention->result_node, 0), roles);
     }
-    /* A head's product is the last node with a weight; a norm after it would make it a layer's. */
+    /* A head's MatMul is the last node with a weight; a norm after it would make it a layer's. */
     const Node *last = model->graph->last;
     while (last && !op_is(last->op, IS_MATMUL | NORMALIZES | REDUCES))
         last = last->previous;
@@ -55,48 +66,68 @@ static WeightRole *matmul_roles(const Model *model, const Decoder *decoder, Aren
     return roles;
 }
 
-/* A bit for each role that a weight has, through any nodes that only prepare it. */
-static unsigned roles_of(const Decoder *decoder, const WeightRole *products, const Value *weight,
-                         int length)
+/* Whether a node applies RoPE, or computes something from the positions but not the tokens. */
+static bool serves_rope(const Decoder *decoder, const Node *node)
 {
-    unsigned roles = 0;
+    if (node->op == OP_RotaryEmbedding || node->op == OP_MsRotaryEmbedding ||
+        node->op == OP_GroupQueryAttention)
+        return true;
+    const Flow *flow = &decoder->flow;
+    const Value *result = output(node, 0);
+    return decoder->tokens && !is_activation(decoder, result) &&
+           (sources_of(flow, result) & sources_of(flow, decoder->positions));
+}
+
+/* The role that a weight has for a node whose result depends on the model's inputs. */
+static RoleSet role_for_reader(const Decoder *decoder, const WeightRole *by_node, const Node *node,
+                               const Value *weight)
+{
+    if (serves_rope(decoder, node))
+        return dtype_is_float(weight->type.dtype) ? ONLY(ROTARY_TABLE) : 0;
+    WeightUse use = view_weight(node).use;
+    if (use != WEIGHT_LOOKED_UP && use != WEIGHT_MULTIPLIED && node->op != OP_QMoE)
+        return 0;
+    /* A lookup by indices that come from a MatMul picks experts. */
+    if (use == WEIGHT_LOOKED_UP && !(sources_of(&decoder->flow, output(node, 0)) & FROM_MATMUL))
+        return ONLY(EMBEDDING);
+    bool is_feed_forward = by_node[node->id] == OTHER_WEIGHT && decoder->attentions.count;
+    return ONLY(is_feed_forward ? FEED_FORWARD : by_node[node->id]);
+}
+
+/* All roles of a weight, through any nodes that only prepare it. */
+static RoleSet roles_of(const Decoder *decoder, const WeightRole *by_node, const Value *weight,
+                        int length)
+{
+    RoleSet roles = 0;
     EACH_USE (use, weight) {
         const Node *node = use->node;
         if (!node || !output(node, 0))
             continue;
-        bool is_lookup =
-            node->op == OP_Gather || node->op == OP_GatherND || node->op == OP_GatherBlockQuantized;
-        bool is_rotary = node->op == OP_RotaryEmbedding || node->op == OP_MsRotaryEmbedding ||
-                         node->op == OP_GroupQueryAttention;
-        if (!sources_of(&decoder->flow, output(node, 0)))
-            roles |= length < 4 ? roles_of(decoder, products, output(node, 0), length + 1) : 0;
-        else if (is_rotary || (decoder->tokens && !is_activation(decoder, output(node, 0)) &&
-                               sources_of(&decoder->flow, output(node, 0)) &
-                                   sources_of(&decoder->flow, decoder->positions)))
-            roles |= dtype_is_float(weight->type.dtype) ? 1 << ROTARY_TABLE : 0;
-        else if (is_lookup && !(sources_of(&decoder->flow, output(node, 0)) & FROM_MATMUL))
-            roles |= 1 << EMBEDDING;
-        else if (is_lookup || op_is(node->op, IS_MATMUL) || node->op == OP_MoE ||
-                 node->op == OP_QMoE)
-            roles |= 1U << (products[node->id] == OTHER_WEIGHT && decoder->attentions.count
-                                ? FEED_FORWARD
-                                : products[node->id]);
+        if (sources_of(&decoder->flow, output(node, 0)))
+            roles |= role_for_reader(decoder, by_node, node, weight);
+        else if (length < LONGEST_CHAIN)
+            roles |= roles_of(decoder, by_node, output(node, 0), length + 1);
     }
     return roles;
 }
 
-static void add_weight(Inventory *inventory, const Decoder *decoder, const WeightRole *products,
+static WeightRole main_role(RoleSet roles, const Tensor *tensor)
+{
+    for (WeightRole role = 0; role < WEIGHT_ROLES; role++)
+        if (roles & ONLY(role))
+            return role;
+    return tensor->rank == 1 && dtype_is_float(tensor->dtype) ? VECTOR : OTHER_WEIGHT;
+}
+
+static void add_weight(Inventory *inventory, const Decoder *decoder, const WeightRole *by_node,
                        const Value *weight, Arena *arena)
 {
     const Tensor *tensor = weight->tensor;
-    unsigned roles = roles_of(decoder, products, weight, 0);
-    bool is_vector = tensor->rank == 1 && dtype_is_float(tensor->dtype);
-    inventory->by_role[roles       ? __builtin_ctz(roles)
-                       : is_vector ? VECTOR
-                                   : OTHER_WEIGHT] += tensor->size;
+    RoleSet roles = roles_of(decoder, by_node, weight, 0);
+    inventory->by_role[main_role(roles, tensor)] += tensor->size;
     inventory->by_dtype[tensor->dtype < DTYPE_COUNT ? tensor->dtype : NO_DTYPE] += tensor->size;
     inventory->total += tensor->size;
-    if (roles & 1 << EMBEDDING && roles != 1 << EMBEDDING)
+    if ((roles & ONLY(EMBEDDING)) && roles != ONLY(EMBEDDING))
         PUSH(arena, &inventory->tied, weight->name);
 }
 
@@ -104,13 +135,13 @@ Inventory take_inventory(const Model *model, Arena *arena)
 {
     Inventory inventory = {0};
     Decoder decoder = find_decoder(model, arena);
-    const WeightRole *products = matmul_roles(model, &decoder, arena);
+    const WeightRole *by_node = matmul_roles(model, &decoder, arena);
     EACH_GRAPH (graph, model) {
         EACH (value, graph->initializers)
-            add_weight(&inventory, &decoder, products, *value, arena);
+            add_weight(&inventory, &decoder, by_node, *value, arena);
         EACH_NODE (node, graph)
             if (output(node, 0) && output(node, 0)->tensor)
-                add_weight(&inventory, &decoder, products, output(node, 0), arena);
+                add_weight(&inventory, &decoder, by_node, output(node, 0), arena);
     }
     return inventory;
 }

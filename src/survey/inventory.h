@@ -3,13 +3,14 @@
 
 #include "attention/find.h"
 
+/* A weight with several roles is counted under the first. */
 typedef enum WeightRole {
     EMBEDDING,
     ATTENTION,
     FEED_FORWARD,
-    HEAD,
-    ROTARY_TABLE,
-    VECTOR,
+    HEAD,         /* the lm_head, or a classifier */
+    ROTARY_TABLE, /* RoPE's cos and sin caches, or its frequencies */
+    VECTOR,       /* a norm's scale, or a bias */
     OTHER_WEIGHT,
     WEIGHT_ROLES,
 } WeightRole;

@@ -1,10 +1,14 @@
 #include "target/needs.h"
 
 #include "base/text.h"
+#include "model/weight.h"
 #include "shapes/infer.h"
 
 enum { WIDEST_USUAL_HEAD = 256, LARGEST_USUAL_BLOCK = 128 };
 enum { USUAL_HEAD_MULTIPLE = 8, LAYER_NORM_OPSET = 17 };
+enum { SIZES_SEARCH_BUDGET = 32 };              /* nodes */
+enum { CACHE_RANK = 4, CACHE_LENGTH_AXIS = 2 }; /* [batch, heads, length, head size] */
+enum { ATTENTION_KEY_INPUT = 1, ATTENTION_VALUE_INPUT = 2, ATTENTION_SCORES_OUTPUT = 3 };
 
 static void need_if(Needs *needs, bool condition, Capability capability)
 {
@@ -17,9 +21,14 @@ static Needs just(Capability capability, Dtype dtype)
     return (Needs){.dtype = dtype, .count = 1, .capabilities = {capability}};
 }
 
+static Dtype dtype_of(const Value *value)
+{
+    return value ? value->type.dtype : NO_DTYPE;
+}
+
 static Dtype input_dtype(const Node *node, int index)
 {
-    return input(node, index) ? input(node, index)->type.dtype : NO_DTYPE;
+    return dtype_of(input(node, index));
 }
 
 /* Whether a value is made from constants and sizes alone. `budget` bounds the search. */
@@ -28,8 +37,9 @@ static bool comes_from_sizes(const Value *value, int *budget)
     if (!value || constant_of(value))
         return true;
     const Node *node = value->producer;
-    if (!node || has_subgraphs(node) || --*budget < 0)
+    if (!node || has_subgraphs(node) || *budget == 0)
         return false;
+    (*budget)--;
     for (int i = 0; !op_is(node->op, READS_SHAPE_ONLY) && i < node->input_count; i++)
         if (!comes_from_sizes(input(node, i), budget))
             return false;
@@ -44,19 +54,22 @@ GqaForm gqa_form(const Node *gqa)
         result ? dim_div(last_dim(result), dim_of(attr_int(gqa, "num_heads", 0))) : dim_unknown();
     if (!dim_is_number(size) && past)
         size = last_dim(past);
+    bool has_fixed_cache =
+        past && past->type.rank == CACHE_RANK && dim_is_number(past->type.dims[CACHE_LENGTH_AXIS]);
+    int budget = SIZES_SEARCH_BUDGET;
     return (GqaForm){
         .dtype = input_dtype(gqa, GQA_QUERY),
         .head_size = dim_is_number(size) ? size.constant : 0,
         .is_packed = !keys,
-        .rotates = attr_int(gqa, "do_rotary", 0),
+        .rotates = attr_int(gqa, "do_rotary", 0) != 0,
         .has_window = attr_int(gqa, "local_window_size", -1) > 0,
         .has_softcap = attr_float(gqa, "softcap", 0) != 0,
-        .has_sinks = input(gqa, GQA_HEAD_SINK),
-        .has_norms = input(gqa, GQA_QUERY_NORM),
+        .has_sinks = input(gqa, GQA_HEAD_SINK) != NULL,
+        .has_norms = input(gqa, GQA_QUERY_NORM) != NULL,
         .has_fp8_cache = input_dtype(gqa, GQA_PAST_KEY) == F8E4M3,
-        .cache_grows = past && !(past->type.rank == 4 && dim_is_number(past->type.dims[2])),
+        .cache_grows = past && !has_fixed_cache,
         .shares_cache = keys && keys->type.rank == 3 && dim_is(keys->type.dims[1], 0),
-        .takes_padding = !comes_from_sizes(input(gqa, GQA_SEQLENS_K), &(int){32}),
+        .takes_padding = !comes_from_sizes(input(gqa, GQA_SEQLENS_K), &budget),
     };
 }
 
@@ -82,18 +95,21 @@ Needs gqa_needs(GqaForm form)
 
 NbitsForm nbits_form(const Node *nbits)
 {
+    WeightView weight = view_named_weight(nbits);
     NbitsForm form = {
         .dtype = input_dtype(nbits, 0),
-        .inputs = attr_int(nbits, "K", 0),
-        .block = attr_int(nbits, "block_size", 0),
+        .k = weight.k,
+        .block_size = weight.block_size,
         .rounds_activations = attr_int(nbits, "accuracy_level", 0) == INT8_ACTIVATIONS,
     };
-    for (int i = NBITS_SCALES; i <= NBITS_ZERO_POINTS; i++) {
-        const Value *part = input(nbits, i);
-        if (!part || !constant_of(input(nbits, NBITS_CODES)))
+    const Value *parameters[] = {weight.scales, weight.zero_points};
+    for (size_t i = 0; i < COUNT(parameters); i++) {
+        if (!parameters[i] || !constant_of(weight.data))
             continue;
-        form.has_outer_scales |= part->graph != nbits->graph;
-        form.has_computed_scales |= !constant_of(part);
+        if (parameters[i]->graph != nbits->graph)
+            form.has_outer_scales = true;
+        if (!constant_of(parameters[i]))
+            form.has_computed_scales = true;
     }
     return form;
 }
@@ -101,10 +117,11 @@ NbitsForm nbits_form(const Node *nbits)
 Needs nbits_needs(NbitsForm form)
 {
     Needs needs = just(CAN_MATMUL_NBITS, form.dtype);
+    /* Whole blocks, and an even number of them: 4-bit zero points come two to a byte. */
     bool fills_rows =
-        form.block > 0 && form.inputs % form.block == 0 && form.inputs / form.block % 2 == 0;
+        form.block_size > 0 && form.k % form.block_size == 0 && form.k / form.block_size % 2 == 0;
     need_if(&needs, !fills_rows, CAN_NBITS_PADDED_ROWS);
-    need_if(&needs, form.block > LARGEST_USUAL_BLOCK, CAN_NBITS_LARGE_BLOCKS);
+    need_if(&needs, form.block_size > LARGEST_USUAL_BLOCK, CAN_NBITS_LARGE_BLOCKS);
     need_if(&needs, form.rounds_activations, CAN_NBITS_ACCURACY);
     need_if(&needs, form.rounds_activations && form.has_outer_scales, CAN_NBITS_OUTER_SCALES);
     need_if(&needs, form.rounds_activations && form.has_computed_scales, CAN_NBITS_COMPUTED_SCALES);
@@ -150,9 +167,11 @@ static Needs attention_needs(const Node *node, Dtype dtype)
             input(node, 0)->type.rank != 4 && !input(node, ATTENTION_PAST_KEY) &&
                 attr_int(node, "q_num_heads", 0) != attr_int(node, "kv_num_heads", 0),
             CAN_ATTENTION_FLAT_GROUPS);
-    need_if(&needs, output(node, 3) && !attr_int(node, "qk_matmul_output_mode", 0),
+    need_if(&needs,
+            output(node, ATTENTION_SCORES_OUTPUT) && !attr_int(node, "qk_matmul_output_mode", 0),
             CAN_ATTENTION_RAW_SCORES);
-    int64_t key_size = head_size_of(node, 1), value_size = head_size_of(node, 2);
+    int64_t key_size = head_size_of(node, ATTENTION_KEY_INPUT);
+    int64_t value_size = head_size_of(node, ATTENTION_VALUE_INPUT);
     need_if(&needs,
             key_size % USUAL_HEAD_MULTIPLE != 0 || value_size % USUAL_HEAD_MULTIPLE != 0 ||
                 (key_size && value_size && key_size != value_size),
@@ -166,13 +185,24 @@ static Needs attention_needs(const Node *node, Dtype dtype)
 
 static Needs lookup_needs(const Node *node)
 {
-    Needs needs = just(CAN_GATHER_QUANTIZED, input_dtype(node, 2));
-    Dim blocks = input(node, 2) ? last_dim(input(node, 2)) : dim_unknown();
-    int64_t per_byte = 8 / MAX(attr_int(node, "bits", 4), 1);
+    WeightView table = view_named_weight(node);
+    Needs needs = just(CAN_GATHER_QUANTIZED, dtype_of(table.scales));
+    Dim blocks = table.scales ? last_dim(table.scales) : dim_unknown();
+    int64_t per_byte = 8 / MAX(table.bits, 1);
     need_if(&needs,
-            input_dtype(node, 3) == U8 && per_byte > 1 && dim_is_number(blocks) &&
+            dtype_of(table.zero_points) == U8 && per_byte > 1 && dim_is_number(blocks) &&
                 blocks.constant % per_byte != 0,
             CAN_GATHER_ODD_BLOCKS);
+    return needs;
+}
+
+static Needs dequantizer_needs(const Node *node)
+{
+    WeightView weight = view_dequantizer(node);
+    Dtype dtype = weight.code_dtype;
+    Needs needs = {.dtype = dtype};
+    bool is_listed = dtype == U4 || dtype == U8 || dtype == F8E4M3 || dtype == F4E2M1;
+    need_if(&needs, weight.block_size != 0 && is_listed, CAN_DEQUANTIZE);
     return needs;
 }
 
@@ -190,7 +220,7 @@ static Needs other_needs(const Node *node, Dtype dtype)
     if (!equals(node->domain, MS_DOMAIN) || function_called_by(node))
         return (Needs){.dtype = dtype};
     if (equals(node->type, "QuantizeLinear") || equals(node->type, "DequantizeLinear"))
-        return just(CAN_MS_QUANTIZERS, input_dtype(node, 1));
+        return just(CAN_MS_QUANTIZERS, input_dtype(node, 1)); /* the scale's */
     return just(CAN_MS_OTHER, dtype_is_float(dtype) ? dtype : NO_DTYPE);
 }
 
@@ -230,12 +260,7 @@ Needs node_needs(const Node *node)
     case OP_Gemm: need_if(&needs, dtype_is_float(dtype) && dtype != F64, CAN_MATMUL); return needs;
     case OP_ScatterElements:
     case OP_ScatterND: return scatter_needs(node, dtype);
-    case OP_DequantizeLinear:
-        need_if(&needs,
-                attr_int(node, "block_size", 0) &&
-                    (dtype == U4 || dtype == U8 || dtype == F8E4M3 || dtype == F4E2M1),
-                CAN_DEQUANTIZE);
-        return needs;
+    case OP_DequantizeLinear: return dequantizer_needs(node);
     default: return other_needs(node, dtype);
     }
 }
@@ -250,9 +275,11 @@ bool target_has_all(const Target *target, Needs needs)
 
 Capability capability_for(const Format *format)
 {
-    return format->kind == AFFINE  ? CAN_MATMUL_NBITS
-           : format->kind == MXFP8 ? CAN_MATMUL_FP8
-                                   : CAN_MATMUL_FP4;
+    switch (format->kind) {
+    case AFFINE: return CAN_MATMUL_NBITS;
+    case MXFP8: return CAN_MATMUL_FP8;
+    default: return CAN_MATMUL_FP4;
+    }
 }
 
 bool uses_own_operators(const Model *model)

@@ -6,10 +6,12 @@
 #include "ir/ir.h"
 #include "target/table.h"
 
+enum { MOST_NEEDS = 16 };
+
 typedef struct Needs {
     Dtype dtype;
     int count;
-    Capability capabilities[16]; /* the operator's own comes first */
+    Capability capabilities[MOST_NEEDS]; /* the operator's own comes first */
 } Needs;
 
 /* The node must be typed. */
@@ -20,9 +22,12 @@ bool target_has_all(const Target *target, Needs needs);
 typedef struct GqaForm {
     Dtype dtype;
     int64_t head_size; /* 0 if it is not known */
-    bool is_packed, rotates, has_window, has_softcap, has_sinks, has_norms, has_fp8_cache;
+    bool is_packed;    /* queries, keys and values are one input */
+    bool rotates;      /* do_rotary: it applies RoPE */
+    bool has_window, has_softcap, has_sinks, has_norms, has_fp8_cache;
     bool cache_grows;
-    bool shares_cache;  /* it reads another layer's, and passes keys and values of no tokens */
+    bool shares_cache; /* it reads another layer's KV cache, and passes keys and values of no tokens
+                        */
     bool takes_padding; /* rows may differ in length */
 } GqaForm;
 
@@ -33,7 +38,7 @@ enum { INT8_ACTIVATIONS = 4 }; /* as an accuracy_level */
 
 typedef struct NbitsForm {
     Dtype dtype;
-    int64_t inputs, block;
+    int64_t k, block_size;
     bool rounds_activations;                    /* accuracy_level=4 */
     bool has_outer_scales, has_computed_scales; /* or zero points, beside constant codes */
 } NbitsForm;

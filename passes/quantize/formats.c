@@ -1,0 +1,74 @@
+/* Which targets run which formats, and what to tell a user whose target does not. */
+#include "passes/quantize/quantizer.h"
+
+#include "base/text.h"
+
+/* The type in which DequantizeLinear would take a format's codes of 4 or 8 bits. */
+static Dtype code_dtype_of(const Format *format)
+{
+    if (format->kind == AFFINE)
+        return format->bits == 4 ? U4 : U8;
+    return format->bits == 4 ? F4E2M1 : F8E4M3;
+}
+
+bool runs_format(const Target *target, const Format *format, Dtype dtype)
+{
+    if (format->bits != 4 && format->bits != 8)
+        return false;
+    return target_can(target, capability_for(format), dtype) ||
+           target_can(target, CAN_DEQUANTIZE, code_dtype_of(format));
+}
+
+void warn_if_lowered(Rewriter *rw, Needs needs)
+{
+    const Target *target = &rw->settings->target;
+    if (result_uses(rw->settings, CAN_SPLIT_K, needs.dtype) ||
+        !target_can(target, needs.capabilities[0], needs.dtype))
+        return;
+    for (int i = 1; i < needs.count; i++)
+        if (!target_can(target, needs.capabilities[i], needs.dtype))
+            add_warning(rw->ledger,
+                        "%s lacks %s, so such weights are dequantized in every call; try another "
+                        "--block-size",
+                        target->provider->name, capability_meaning(needs.capabilities[i]));
+}
+
+/* The options under which a provider runs the format, or NULL if none of its releases does. */
+static const char *options_for_provider(Rewriter *rw, const Provider *provider, Dtype dtype)
+{
+    const Format *format = rw->settings->format;
+    Target newest = {.provider = provider, .version = NEVER - 1};
+    Target chosen = {.provider = provider, .version = rw->settings->target.version};
+    Dtype fitting = runs_format(&newest, format, dtype) ? dtype : F16;
+    if (!runs_format(&newest, format, fitting))
+        return NULL;
+    const char *options = arena_printf(rw->arena, "--ep %s%s", provider->name,
+                                       fitting == dtype ? "" : " --dtype f16");
+    if (runs_format(&chosen, format, fitting))
+        return options;
+    Version since = provider_since(provider, capability_for(format), fitting);
+    return arena_printf(rw->arena, "%s --ort-version %s", options,
+                        format_version(rw->arena, since));
+}
+
+bool refuse_format(Rewriter *rw, Dtype dtype)
+{
+    const Target *target = &rw->settings->target;
+    Strings ways = {0};
+    if (provider_since(target->provider, CAN_SPLIT_K, NO_DTYPE) != NEVER)
+        PUSH(rw->arena, &ways,
+             target_can(target, CAN_SPLIT_K, dtype) ? "--features split-k"
+                                                    : "--features split-k --dtype f16");
+    for (const Format *other = formats; other < formats + COUNT(formats); other++)
+        if (runs_format(target, other, dtype))
+            PUSH(rw->arena, &ways, arena_printf(rw->arena, "--quantize %s", other->name));
+    EACH (provider, target->table->providers) {
+        const char *options = options_for_provider(rw, *provider, dtype);
+        if (options)
+            PUSH(rw->arena, &ways, options);
+    }
+    return fail(rw->err,
+                "%s on ONNX Runtime %s cannot run %s weights with %s activations; these can: %s",
+                target->provider->name, format_version(rw->arena, target->version),
+                rw->settings->format->name, dtype_name(dtype), join(rw->arena, ways, ", "));
+}

@@ -1,0 +1,18 @@
+/* The elements of a float weight as its MatMul or lookup sees them, after the nodes that prepare
+ * it. Nothing is read: the tensor is a recipe. */
+#pragma once
+
+#include "model/weight.h"
+
+typedef struct Matrix {
+    Value *source;        /* see constant_source() */
+    const Tensor *tensor; /* [N, K], in f32, f16 or bf16; NULL if `obstacle` is set */
+    const char *obstacle; /* why the weight is no such matrix */
+    int rank;             /* of the operand, which may have leading axes of size 1 */
+} Matrix;
+
+/* False if the weight is not made of constants. */
+bool read_matrix(const WeightView *weight, Matrix *matrix);
+
+/* The obstacle of a weight that holds several matrices. */
+#define STACK_OBSTACLE "it is a stack of matrices"
