@@ -53,6 +53,7 @@ subdir('src/eval')
 subdir('src/files')
 subdir('src/io')
 subdir('src/ir')
+subdir('src/job')
 subdir('src/model')
 subdir('src/os')
 subdir('src/quant')
@@ -65,11 +66,14 @@ subdir('src/target')
 subdir('src/verify')
 subdir('src/weights')
 
-includes = include_directories('.', 'src')
+# The command and the tests link this statically. librewrite is made of it too.
+includes = include_directories('.', 'include', 'src')
+core_library = static_library(
+  'core', sources, include_directories: includes, dependencies: dependencies,
+  gnu_symbol_visibility: 'hidden',
+)
 core = declare_dependency(
-  link_with: static_library('core', sources, include_directories: includes, dependencies: dependencies),
-  include_directories: includes,
-  dependencies: dependencies,
+  link_with: core_library, include_directories: includes, dependencies: dependencies,
 )
 
 # `verify` finds the operator library through the run path.
@@ -84,9 +88,23 @@ else
   run_path = '$ORIGIN/..' / library_folder
 endif
 rewrite = executable(
-  'rewrite', 'src/main.c', dependencies: core, build_rpath: '$ORIGIN/kernels',
+  'rewrite', command_sources, dependencies: core, build_rpath: '$ORIGIN/kernels',
   install: true, install_dir: bin_folder, install_rpath: run_path,
 )
+
+if not get_option('wheel')
+  # The linker takes from the archive only what the API needs, and exports nothing of it.
+  librewrite = shared_library(
+    'rewrite', objects: core_library.extract_objects(api_source), dependencies: core,
+    link_args: '-Wl,--exclude-libs,ALL', version: meson.project_version(), soversion: '0',
+    build_rpath: '$ORIGIN/kernels', install: true, install_rpath: '$ORIGIN',
+  )
+  install_headers('include/rewrite.h')
+  import('pkgconfig').generate(
+    name: 'rewrite', description: 'Rewrites transformer ONNX exports for ONNX Runtime',
+    libraries: ['-L${libdir}', '-lrewrite'],
+  )
+endif
 
 subdir('kernels')
 subdir('packaging')

@@ -8,11 +8,12 @@
 #include <assert.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 enum { DATA_SIZE = 4096, MOST_ITEMS = 12 };
 
-static struct stat own_file;
+static FileStatus own_file;
 
 static void make_files(Arena *arena)
 {
@@ -26,7 +27,7 @@ static void make_files(Arena *arena)
     write_file(scratch_path(arena, "in/data"), zeros, DATA_SIZE);
     /* Its path starts like the folder's, yet it is outside. */
     write_file(scratch_path(arena, "in2"), zeros, DATA_SIZE);
-    if (stat(scratch_path(arena, "in/data"), &own_file))
+    if (!os_status(scratch_path(arena, "in/data"), &own_file))
         abort();
 }
 
@@ -72,7 +73,7 @@ static void write_model(const char *path, char *text)
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     Arena arena = {0};
-    if (!own_file.st_size)
+    if (!own_file.size)
         make_files(&arena);
     const char *path = scratch_path(&arena, "in/model.onnx");
     write_model(path, memcpy(NEW(&arena, char, size + 1), data, size));
@@ -80,9 +81,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     Model *model = read_model(path, &err);
     if (model) {
         const Tensor *tensor = model->graph->initializers.at[0]->tensor;
-        const struct stat *file = &model->sources.at[model->sources.count - 1]->status;
+        const FileStatus *file = &model->sources.at[model->sources.count - 1]->status;
         assert(is_same_file(file, &own_file) || is_same_file(file, &model->sources.at[0]->status));
-        assert(tensor->size <= (uint64_t)file->st_size);
+        assert(tensor->size <= file->size);
         if (dtype_bits(tensor->dtype) &&
             !tensor_load(tensor, NEW(&arena, char, tensor->size), &err))
             abort();

@@ -1,15 +1,14 @@
 #include "harness.h"
 
-#include "cli/commands.h"
 #include "io/locations.h"
 #include "io/read.h"
+#include "job/job.h"
 #include "os/path.h"
 
 #include <assert.h>
 #include <ftw.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 /* Options come from this table and never from the input, which could then name any file to write.
@@ -65,14 +64,11 @@ void write_file(const char *path, const void *bytes, size_t size)
         abort();
 }
 
-typedef VEC(char *) Words;
-
-static void add_words(Arena *arena, Words *words, const char *text)
+static void add_words(Arena *arena, Strings *words, const char *text)
 {
-    char *line = arena_printf(arena, "%s", text);
-    for (char *word; (word = strsep(&line, " "));)
-        if (*word)
-            PUSH(arena, words, word);
+    Strings added = split_words(arena, text, " ");
+    EACH (word, added)
+        PUSH(arena, words, *word);
 }
 
 static const char *choice(const uint8_t *header, size_t row)
@@ -80,24 +76,24 @@ static const char *choice(const uint8_t *header, size_t row)
     return choices[row][(uint8_t)(header[1 + row] - '0') % COUNT(choices[row])];
 }
 
-static Words command_line(Arena *arena, const uint8_t *header, const char *input,
-                          const char *output)
+static Strings command_line(Arena *arena, const uint8_t *header, const char *input,
+                            const char *output)
 {
-    Words words = {0};
+    Strings words = {0};
     const char *last = choice(header, COUNT(choices) - 1);
-    add_words(arena, &words, "rewrite --threads 1");
-    if (strcmp(last, "--graph") == 0 || strcmp(last, "--json") == 0) {
+    add_words(arena, &words, "--threads 1");
+    if (equals(last, "--graph") || equals(last, "--json")) {
         add_words(arena, &words, "inspect");
         add_words(arena, &words, last);
     } else {
         for (size_t row = 0; row < COUNT(choices); row++)
             add_words(arena, &words, choice(header, row));
-        if (strcmp(last, "--html") == 0)
-            PUSH(arena, &words, (char *)scratch_path(arena, "page.html"));
+        if (equals(last, "--html"))
+            PUSH(arena, &words, scratch_path(arena, "page.html"));
         add_words(arena, &words, "--max-seq-len 32 -o");
-        PUSH(arena, &words, (char *)output);
+        PUSH(arena, &words, output);
     }
-    PUSH(arena, &words, (char *)input);
+    PUSH(arena, &words, input);
     return words;
 }
 
@@ -118,21 +114,20 @@ void run_on_model(const uint8_t *header, const void *bytes, size_t size)
     const char *output = scratch_path(&arena, "result.onnx");
     write_file(input, bytes, size);
     locations_in(&arena, input); /* as a run that replaces a file beside it would */
-    Words words = command_line(&arena, header, input, output);
+    Strings words = command_line(&arena, header, input, output);
     if (getenv("REWRITE_FUZZ_VERBOSE"))
-        EACH (word, words)
-            fprintf(stderr, "%s%c", *word, *word == input ? '\n' : ' ');
-
+        fprintf(stderr, "rewrite %s\n", join(&arena, words, " "));
+    /* A row of the table that the parser refuses would test nothing. */
     Options options;
-    Error err;
-    Table table = builtin_table(&arena);
-    if (!parse_options((int)words.count, words.at, &arena, &options, &err))
+    if (!parse_command_line(words, &arena, &options, &(Error){.message = ""}))
         abort();
-    options.selection.checks_model = true;
-    Status status =
-        (options.command == INSPECT ? run_inspect : run_rewrite)(&options, &table, &err);
-    if (status == DONE && options.output && !options.dry_run)
+
+    rewrite_job *job = rewrite_job_new();
+    job->client.checks_invariants = true;
+    PUSH(&arena, &words, NULL);
+    if (rewrite_run(job, words.at) == REWRITE_OK && options.output && !options.dry_run)
         assert_readable(output);
+    rewrite_job_free(job);
     unlink(output);
     arena_free(&arena);
 }

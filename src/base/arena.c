@@ -18,14 +18,14 @@ enum { GAP = 16 };
 enum { GAP = 0 };
 #endif
 
-enum { CHUNK_SIZE = 32 << 10, ALIGNMENT = 8, FIRST_CAPACITY = 4 };
+enum { CHUNK_SIZE = 32 << 10, ALIGNMENT = 8, FIRST_CAPACITY = 4, SHORT_TEXT = 256 };
 
 typedef struct Chunk {
     struct Chunk *older;
     alignas(ALIGNMENT) char bytes[];
 } Chunk;
 
-static _Noreturn void out_of_memory(void)
+_Noreturn void out_of_memory(void)
 {
     fputs("rewrite: out of memory\n", stderr);
     exit(2);
@@ -88,13 +88,20 @@ void *arena_grow(Arena *arena, void *items, size_t count, size_t *capacity, size
 
 char *arena_vprintf(Arena *arena, const char *format, va_list args)
 {
-    char *text;
-    int length = vasprintf(&text, format, args);
+    char first_try[SHORT_TEXT];
+    va_list again;
+    va_copy(again, args);
+    int length = vsnprintf(first_try, sizeof first_try, format, args);
     if (length < 0)
         out_of_memory();
-    char *copy = arena_copy(arena, text, (size_t)length + 1, 1);
-    free(text);
-    return copy;
+    size_t size = (size_t)length + 1;
+    char *text = NEW(arena, char, size);
+    if (size <= sizeof first_try)
+        memcpy(text, first_try, size);
+    else
+        vsnprintf(text, size, format, again);
+    va_end(again);
+    return text;
 }
 
 char *arena_printf(Arena *arena, const char *format, ...)

@@ -4,6 +4,7 @@
 
 #include <stdarg.h>
 #include <stddef.h>
+#include <stdint.h>
 
 #define PRINTF(format_index, first)                                                                \
     __attribute__((format(printf, format_index, first), nonnull(format_index)))
@@ -24,6 +25,15 @@ char *arena_vprintf(Arena *arena, const char *format, va_list args) PRINTF(2, 0)
 void arena_free(Arena *arena);
 
 #define NEW(arena, Type, count) ((Type *)arena_alloc(arena, count, sizeof(Type)))
+
+/* How far it is from an address to the next multiple of `alignment`. */
+static inline size_t bytes_to_alignment(const void *address, size_t alignment)
+{
+    return -(uintptr_t)address % alignment;
+}
+
+/* For allocations that another library makes. */
+_Noreturn void out_of_memory(void);
 
 /* realloc, for memory that is released with free. */
 void *reallocate(void *block, size_t count, size_t size) __attribute__((returns_nonnull));

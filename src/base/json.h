@@ -1,6 +1,10 @@
-/* JSON files that people write. */
+/* JSON: reading the files that people write, and printing ours.
+ *
+ * Documents are cJSON's trees. But its parser and its printing of numbers keep state in globals,
+ * which two jobs and the host program would share, so neither is used. */
 #pragma once
 
+#include "base/buffer.h"
 #include "base/error.h"
 
 #include <cJSON.h>
@@ -9,16 +13,12 @@ enum { MAX_JSON_SIZE = 16 << 20 };
 
 typedef struct Json {
     const char *path;
-    char *text;
-    cJSON *root;
+    const cJSON *root;
+    Arena arena;
 } Json;
 
-/* Makes cJSON end the process when memory runs out, as everything else does. Left alone it would
- * call a sound file invalid, and drop keys from a report. */
-void json_set_up(void);
-
-/* Takes Infinity and -Infinity as numbers, and NaN as null. Call json_free() whatever the outcome.
- */
+/* Takes what Python's json module writes though JSON lacks it: Infinity and -Infinity as numbers,
+ * and NaN as null. Call json_free() whatever the outcome. */
 MUST_CHECK bool json_read(Json *json, const char *path, Error *err);
 void json_free(Json *json);
 
@@ -37,3 +37,14 @@ static inline const cJSON *json_get(const cJSON *object, const char *key)
 {
     return cJSON_GetObjectItemCaseSensitive(object, key);
 }
+
+/* The item that a cJSON function made. They give NULL if memory runs out, and ours do not. */
+static inline cJSON *json_made(cJSON *item)
+{
+    if (!item)
+        out_of_memory();
+    return item;
+}
+
+/* Appends a document that cJSON's functions built, and a line break, and deletes the document. */
+void json_print(Buffer *out, cJSON *document);

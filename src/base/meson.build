@@ -3,6 +3,7 @@ sources += files(
   'buffer.c',
   'error.c',
   'json.c',
+  'json_parse.c',
   'map.c',
   'text.c',
 )

@@ -48,6 +48,17 @@ bool is_among(Strings names, const char *name)
     return false;
 }
 
+Strings split_words(Arena *arena, const char *text, const char *separators)
+{
+    Strings words = {0};
+    for (text += strspn(text, separators); *text; text += strspn(text, separators)) {
+        size_t length = strcspn(text, separators);
+        PUSH(arena, &words, arena_printf(arena, "%.*s", (int)length, text));
+        text += length;
+    }
+    return words;
+}
+
 const char *join(Arena *arena, Strings words, const char *separator)
 {
     Buffer out = {0};

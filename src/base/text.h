@@ -20,6 +20,8 @@ const char *printable(Arena *arena, const char *text);
 const char *format_size(Arena *arena, uint64_t bytes);
 
 bool is_among(Strings names, const char *name);
+/* The non-empty runs of `text` between any of the `separators`. */
+Strings split_words(Arena *arena, const char *text, const char *separators);
 const char *join(Arena *arena, Strings words, const char *separator);
 
 /* The ending that makes a noun agree with its count. */

@@ -1,71 +1,91 @@
 #include "cli/console.h"
 
 #include "base/text.h"
+#include "os/process.h"
 
 #include <errno.h>
 #include <stdlib.h>
-#include <time.h>
-#include <unistd.h>
 
-bool shows_colour(FILE *stream)
+#define BOLD_RED "\033[1;31m"
+#define BOLD_YELLOW "\033[1;33m"
+#define PLAIN "\033[0m"
+#define CLEAR_TO_END_OF_LINE "\033[K"
+
+/* In seconds. The bar appears only once the work has lasted long enough to want one. */
+#define PROGRESS_DELAY 0.4
+#define PROGRESS_INTERVAL 0.1
+
+static bool shows_colour(FILE *stream)
 {
     const char *refusal = getenv("NO_COLOR"), *terminal = getenv("TERM");
-    return isatty(fileno(stream)) && !(refusal && *refusal) &&
+    return os_is_terminal(stream) && !(refusal && *refusal) &&
            !(terminal && equals(terminal, "dumb"));
 }
 
-void print_problem(const char *kind, const char *text)
+static void clear_progress(Console *console)
 {
-    Arena arena = {0};
-    const char *colour = !shows_colour(stderr)     ? ""
-                         : equals(kind, "warning") ? "\033[1;33m"
-                                                   : "\033[1;31m";
-    fprintf(stderr, "rewrite: %s%s%s: %s\n", colour, kind, *colour ? "\033[0m" : "",
-            printable(&arena, text));
-    arena_free(&arena);
+    if (console->shows_progress)
+        fputs("\r" CLEAR_TO_END_OF_LINE, stderr);
+    console->shows_progress = false;
 }
 
-bool print_result(Buffer *text, Error *err)
+static void show_progress(void *context, uint64_t done, uint64_t total)
 {
-    bool ok = !text->size ||
-              (fwrite(text->bytes, 1, text->size, stdout) == text->size && fflush(stdout) == 0);
-    if (!ok)
-        error_set(err, "standard output: %s", strerror(errno));
-    buffer_free(text);
-    return ok;
-}
-
-void append_json(Buffer *out, cJSON *document)
-{
-    char *text = cJSON_Print(document);
-    buffer_printf(out, "%s\n", text);
-    cJSON_free(text);
-    cJSON_Delete(document);
-}
-
-void show_progress(void *bar, uint64_t done, uint64_t total)
-{
-    enum { WIDTH = 30 };
-    ProgressBar *progress = bar;
-    struct timespec clock;
-    clock_gettime(CLOCK_MONOTONIC, &clock);
-    double now = (double)clock.tv_sec + 1e-9 * (double)clock.tv_nsec;
-    if (progress->start == 0)
-        progress->start = now;
-    if (now < progress->start + 0.4 || now < progress->last + 0.1 || !shows_colour(stderr))
+    static const char full_bar[] = "##############################";
+    Console *console = context;
+    if (done == total) {
+        clear_progress(console);
         return;
-    progress->last = now;
-    progress->is_shown = true;
+    }
+    double now = os_seconds();
+    if (console->progress_started == 0)
+        console->progress_started = now;
+    if (now < console->progress_started + PROGRESS_DELAY ||
+        now < console->progress_drawn + PROGRESS_INTERVAL || !shows_colour(stderr))
+        return;
+    console->progress_drawn = now;
+    console->shows_progress = true;
+    size_t width = strlen(full_bar);
     Arena arena = {0};
-    fprintf(stderr, "\rwriting [%-*.*s] %s of %s\033[K", WIDTH, (int)(WIDTH * done / total),
-            "##############################", format_size(&arena, done),
+    fprintf(stderr, "\rwriting [%-*.*s] %s of %s" CLEAR_TO_END_OF_LINE, (int)width,
+            (int)(width * done / total), full_bar, format_size(&arena, done),
             format_size(&arena, total));
     arena_free(&arena);
 }
 
-void clear_progress(ProgressBar *bar)
+static void print_problem(const char *kind, const char *colour, const char *text)
 {
-    if (bar->is_shown)
-        fputs("\r\033[K", stderr);
-    bar->is_shown = false;
+    if (shows_colour(stderr))
+        fprintf(stderr, "rewrite: %s%s" PLAIN ": %s\n", colour, kind, text);
+    else
+        fprintf(stderr, "rewrite: %s: %s\n", kind, text);
+}
+
+static const char *print_output(Console *console, const char *text)
+{
+    if (fputs(text, stdout) != EOF && fflush(stdout) == 0)
+        return NULL;
+    error_set(&console->failed_write, "standard output: %s", strerror(errno));
+    return console->failed_write.message;
+}
+
+static const char *print_message(void *context, rewrite_message_kind kind, const char *text)
+{
+    Console *console = context;
+    clear_progress(console);
+    switch (kind) {
+    case REWRITE_MESSAGE_OUTPUT: return print_output(console, text);
+    case REWRITE_MESSAGE_WARNING: print_problem("warning", BOLD_YELLOW, text); break;
+    case REWRITE_MESSAGE_FAILED_CHECK: print_problem("failed", BOLD_RED, text); break;
+    case REWRITE_MESSAGE_ERROR: print_problem("error", BOLD_RED, text); break;
+    case REWRITE_MESSAGE_DETAIL: fputs(text, stderr); break;
+    }
+    return NULL;
+}
+
+void console_attach(Console *console, rewrite_job *job)
+{
+    rewrite_set_listener(job, print_message, console);
+    rewrite_set_progress(job, show_progress, console);
+    rewrite_set_color(job, shows_colour(stdout));
 }

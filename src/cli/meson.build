@@ -1,14 +1,4 @@
-sources += files(
-  'commands.c',
-  'compare.c',
-  'config.c',
+command_sources = files(
   'console.c',
-  'hint.c',
-  'inspect.c',
-  'kv_scales.c',
-  'list.c',
-  'options.c',
-  'rewrite.c',
-  'side_file.c',
-  'targeting.c',
+  'main.c',
 )

@@ -8,11 +8,11 @@
 
 static bool check_name(const char *path, Error *err)
 {
-    struct stat status;
-    bool exists = stat(path, &status) == 0;
+    FileStatus status;
+    bool exists = os_status(path, &status);
     if (!exists && errno == ENAMETOOLONG)
         return fail(err, "%s: %s", path, strerror(errno));
-    if (!*path_name(path) || (exists && !S_ISREG(status.st_mode)))
+    if (!*path_name(path) || (exists && status.kind != REGULAR_FILE))
         return fail(err, "%s: the output must be a regular file, not a folder or a device", path);
     return true;
 }
@@ -20,9 +20,9 @@ static bool check_name(const char *path, Error *err)
 static bool check_folder(Arena *arena, const char *path, Error *err)
 {
     const char *folder = path_folder(arena, path);
-    struct stat status;
-    if (stat(folder, &status) == 0)
-        return S_ISDIR(status.st_mode) ||
+    FileStatus status;
+    if (os_status(folder, &status))
+        return status.kind == FOLDER ||
                fail(err, "%s: the output folder '%s' is a file", path, folder);
     if (errno == ENOENT)
         return fail(err, "%s: the output folder '%s' does not exist", path, folder);
@@ -95,10 +95,10 @@ bool check_data_files_stayed(const Model *model, Error *err)
 {
     EACH (each, model->sources) {
         const Source *source = *each;
-        struct stat now;
+        FileStatus now;
         if (!source->is_data_file)
             continue;
-        if (stat(source->path, &now) != 0 || !is_same_file(&now, &source->status))
+        if (!os_status(source->path, &now) || !is_same_file(&now, &source->status))
             return fail(err, "--link-weights: %s was replaced or removed during the run",
                         source->path);
         if (!source_check_unchanged(source, err))

@@ -2,42 +2,27 @@
 
 #include "files/temporary.h"
 #include "io/locations.h"
+#include "os/folder.h"
 #include "os/path.h"
-
-#include <dirent.h>
-#include <stdlib.h>
-#include <string.h>
-#include <strings.h>
 
 bool has_model_name(const char *path)
 {
-    const char *suffix = strrchr(path, '.');
-    return suffix && strcasecmp(suffix, ".onnx") == 0;
+    return path_has_extension(path, MODEL_EXTENSION);
 }
 
-/* The paths of the entries that `keep` accepts, sorted. */
-static Strings list_folder(Arena *arena, const char *folder, int (*keep)(const struct dirent *))
+/* The paths of the entries whose names `keep` accepts, sorted. */
+static Strings list_folder(Arena *arena, const char *folder, bool (*keep)(const char *name))
 {
-    Strings paths = {0};
-    struct dirent **entries = NULL;
-    int count = scandir(folder, &entries, keep, alphasort);
-    for (int i = 0; i < count; i++) {
-        PUSH(arena, &paths,
-             path_join(arena, folder, arena_printf(arena, "%s", entries[i]->d_name)));
-        free(entries[i]);
-    }
-    free(entries);
+    Strings names = os_list_folder(arena, folder), paths = {0};
+    EACH (name, names)
+        if (keep(*name))
+            PUSH(arena, &paths, path_join(arena, folder, *name));
     return paths;
-}
-
-static int is_named_as_model(const struct dirent *entry)
-{
-    return has_model_name(entry->d_name);
 }
 
 Strings models_in(Arena *arena, const char *folder)
 {
-    return list_folder(arena, folder, is_named_as_model);
+    return list_folder(arena, folder, has_model_name);
 }
 
 bool holds_weights_of(Arena *arena, const char *path, const Model *model)
@@ -69,9 +54,9 @@ static const char *file_needed_by(const char *graph, Strings files, Arena *arena
 }
 
 /* A staged graph names the data file that it is about to bring along. */
-static int is_lasting(const struct dirent *entry)
+static bool is_lasting(const char *name)
 {
-    return !is_temporary_name(entry->d_name);
+    return !is_temporary_name(name);
 }
 
 static Claim claim_in(Arena *arena, const char *folder, Strings files, const char *except)

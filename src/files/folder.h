@@ -3,6 +3,8 @@
 
 #include "ir/ir.h"
 
+#define MODEL_EXTENSION ".onnx"
+
 bool has_model_name(const char *path);
 
 /* The paths of the folder's .onnx files, sorted. */

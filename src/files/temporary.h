@@ -1,13 +1,15 @@
-/* Files that are written under a hidden name, and removed if the process is interrupted.
- * All must be handled by one thread. */
+/* Files that are written under a hidden name, and then renamed or removed. All of a Temporary's
+ * functions are for one thread. */
 #pragma once
 
 #include "base/error.h"
 #include "files/permissions.h"
 
+/* A zeroed one is no file. */
 typedef struct Temporary {
-    const char *path; /* NULL once it is renamed, kept or removed */
-    int fd;
+    /* NULL once it is renamed, kept or removed. Atomic for temporary_abandon(). */
+    _Atomic(const char *) path;
+    Descriptor fd;
 } Temporary;
 
 /* Creates an empty file beside `destination`, with that file's permissions if it exists, but at no
@@ -26,5 +28,6 @@ void temporary_keep(Temporary *file);
 /* Does nothing if it is gone already, or was never created. */
 void temporary_remove(Temporary *file);
 
-/* While held, interrupts wait. */
-void hold_interrupts(bool hold);
+/* Removes the file's name and changes nothing in memory, for a process that is about to end. Safe
+ * in a signal handler that interrupts any of the functions above. */
+void temporary_abandon(const Temporary *file);

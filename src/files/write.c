@@ -2,13 +2,11 @@
 
 #include "base/text.h"
 #include "files/destination.h"
-#include "os/file.h"
+#include "os/folder.h"
 #include "os/path.h"
+#include "os/thread.h"
 
 #include <errno.h>
-#include <fcntl.h>
-#include <sys/file.h>
-#include <unistd.h>
 
 /* Leaves room under protobuf's limit for what loaders add to a model. */
 #define LARGEST_INLINE_MODEL (MAX_MESSAGE_SIZE - (64 << 20))
@@ -16,8 +14,10 @@
 bool writer_plan(Writer *writer, const Model *model, const char *path, bool link_weights,
                  Error *err)
 {
-    *writer = (Writer){.model = model, .path = path, .links = {.arena = &writer->arena}};
     Arena *arena = &writer->arena;
+    writer->model = model;
+    writer->path = path;
+    writer->links = (Map){.arena = arena};
     if (link_weights && !(check_destination(model, path, NULL, err) &&
                           locate_data_files(model, path, &writer->links, err)))
         return false;
@@ -49,8 +49,7 @@ bool writer_plan(Writer *writer, const Model *model, const char *path, bool link
 
 static bool exists(const char *path)
 {
-    struct stat status;
-    return path && lstat(path, &status) == 0;
+    return path && os_entry_exists(path);
 }
 
 /* A crash must not cost a file that was there before, so its replacement is flushed first. */
@@ -66,9 +65,9 @@ static Readers readers_of_result(const Writer *writer)
     EACH (source, writer->model->sources)
         narrow_readers(&readers, &(*source)->status);
     const char *written[] = {writer->path, writer->data_path};
-    struct stat old;
+    FileStatus old;
     for (size_t i = 0; i < COUNT(written); i++)
-        if (written[i] && stat(written[i], &old) == 0)
+        if (written[i] && os_status(written[i], &old))
             narrow_readers(&readers, &old);
     return readers;
 }
@@ -110,29 +109,27 @@ const char *writer_staged_path(const Writer *writer)
     return writer->data_path ? writer->interim.path : writer->final.path;
 }
 
-static int lock_folder(const char *path, int operation)
+static Descriptor lock_folder_of(const char *path, LockKind kind)
 {
     Arena arena = {0};
-    int folder = open(path_folder(&arena, path), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    Descriptor folder = os_lock_folder(path_folder(&arena, path), kind);
     arena_free(&arena);
-    if (folder >= 0)
-        flock(folder, operation); /* some network file systems have no locks; go on without */
     return folder;
 }
 
-int lock_against_commits(const char *path)
+Descriptor lock_against_commits(const char *path)
 {
-    return lock_folder(path, LOCK_SH);
+    return lock_folder_of(path, SHARED_LOCK);
 }
 
 /* Renames reach the disk in the order in which they were made only if each is flushed. Some file
  * systems cannot flush a folder, and stopping between two renames would be worse than going on. */
-static bool rename_durably(Temporary *file, const char *path, int folder, Error *err)
+static bool rename_durably(Temporary *file, const char *path, Descriptor folder, Error *err)
 {
     if (!temporary_rename(file, path, err))
         return false;
-    if (folder >= 0)
-        fsync(folder);
+    if (folder != NO_DESCRIPTOR)
+        os_flush(folder);
     return true;
 }
 
@@ -144,19 +141,19 @@ static bool duplicate_data(Writer *writer, Error *err)
     Source staged;
     if (!source_open(&staged, writer->data.path, err))
         return fail_in(err, "%s", writer->data.path);
-    int64_t size = staged.status.st_size;
+    int64_t size = (int64_t)staged.status.size;
     Placement all = {.tensor = tensor_in_file(&writer->arena, U8, 1, &size, &staged, 0)};
     bool ok =
         stage_file(writer, &writer->duplicate, writer->data_path,
                    &(FileLayout){.placements = {.at = &all, .count = 1}, .size = (uint64_t)size},
                    &(Workers){.threads = 1}, err);
-    close(staged.fd);
+    source_close(&staged);
     return ok;
 }
 
 /* The old graph must be gone before its data is, and the new one cannot name that data before it
  * is there. The interim graph bridges the two steps. */
-static bool replace_pair(Writer *writer, int folder, Error *err)
+static bool replace_pair(Writer *writer, Descriptor folder, Error *err)
 {
     if (!rename_durably(&writer->interim, writer->path, folder, err))
         return false;
@@ -165,47 +162,72 @@ static bool replace_pair(Writer *writer, int folder, Error *err)
         return true;
     /* The onnx package refuses a data file that has two names. */
     if (!writer->duplicate.path)
-        unlink(writer->data_path);
+        os_remove(writer->data_path);
     const char *kept = writer->data.path;
     temporary_keep(&writer->data);
     return fail_in(err, "%s is the new model, but has its weights in %s until it is written again",
                    writer->path, kept);
 }
 
-static bool add_files(Writer *writer, int folder, Error *err)
+static bool add_files(Writer *writer, Descriptor folder, Error *err)
 {
     if (writer->data_path && !rename_durably(&writer->data, writer->data_path, folder, err))
         return false;
     if (rename_durably(&writer->final, writer->path, folder, err))
         return true;
     if (writer->data_path)
-        unlink(writer->data_path);
+        os_remove(writer->data_path);
     return false;
 }
 
-static bool commit_under_lock(Writer *writer, int folder, Error *err)
+typedef struct Commit {
+    Writer *writer;
+    bool replaces_pair;
+    Descriptor flushed_folder; /* or NO_DESCRIPTOR */
+    Error *err;
+    bool succeeded;
+} Commit;
+
+static void rename_files(void *context)
+{
+    Commit *commit = context;
+    if (commit->replaces_pair)
+        commit->succeeded = replace_pair(commit->writer, commit->flushed_folder, commit->err);
+    else
+        commit->succeeded = add_files(commit->writer, commit->flushed_folder, commit->err);
+}
+
+static bool commit_under_lock(Writer *writer, Descriptor folder, Error *err)
 {
     /* Another run may have committed since the plan was checked. */
     if (!check_destination(writer->model, writer->path, writer->data_path, err) ||
         (writer->layout.linked.count && !check_data_files_stayed(writer->model, err)))
         return false;
-    bool replaces_pair = writer->data_path && exists(writer->path);
-    if (replaces_pair && !duplicate_data(writer, err))
+    Commit commit = {.writer = writer,
+                     .replaces_pair = writer->data_path && exists(writer->path),
+                     .flushed_folder = replaces_files(writer) ? folder : NO_DESCRIPTOR,
+                     .err = err};
+    if (commit.replaces_pair && !duplicate_data(writer, err))
         return false;
-    int flushed = replaces_files(writer) ? folder : -1;
-    hold_interrupts(true);
-    bool ok = replaces_pair ? replace_pair(writer, flushed, err) : add_files(writer, flushed, err);
-    hold_interrupts(false);
-    return ok;
+    /* Between two renames, writer_abandon() would remove data that the model already names. */
+    os_run_uninterrupted(rename_files, &commit);
+    return commit.succeeded;
 }
 
 bool writer_commit(Writer *writer, Error *err)
 {
-    int folder = lock_folder(writer->path, LOCK_EX);
+    Descriptor folder = lock_folder_of(writer->path, EXCLUSIVE_LOCK);
     bool ok = commit_under_lock(writer, folder, err);
-    if (folder >= 0)
-        close(folder);
+    os_unlock_folder(folder);
     return ok;
+}
+
+void writer_abandon(const Writer *writer)
+{
+    temporary_abandon(&writer->data);
+    temporary_abandon(&writer->duplicate);
+    temporary_abandon(&writer->interim);
+    temporary_abandon(&writer->final);
 }
 
 void writer_free(Writer *writer)
@@ -216,4 +238,5 @@ void writer_free(Writer *writer)
     temporary_remove(&writer->final);
     buffer_free(&writer->skeleton.bytes);
     arena_free(&writer->arena);
+    *writer = (Writer){0};
 }

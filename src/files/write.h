@@ -19,7 +19,8 @@ typedef struct Writer {
     Temporary data, duplicate, interim, final;
 } Writer;
 
-/* Lays the files out and checks their names. Call writer_free() whatever the outcome. */
+/* Lays the files out and checks their names. The writer must be zeroed. Call writer_free() whatever
+ * the outcome. */
 MUST_CHECK bool writer_plan(Writer *writer, const Model *model, const char *path, bool link_weights,
                             Error *err);
 /* Writes under hidden names. */
@@ -27,9 +28,12 @@ MUST_CHECK bool writer_stage(Writer *writer, const Workers *workers, Error *err)
 /* Where the staged model can be loaded from. */
 const char *writer_staged_path(const Writer *writer);
 MUST_CHECK bool writer_commit(Writer *writer, Error *err);
-/* Removes whatever is staged and not committed. */
+/* For a process that is about to end: removes whatever is staged. Safe in a signal handler that
+ * interrupts the writer's thread at any point. */
+void writer_abandon(const Writer *writer);
+/* Removes whatever is staged and not committed, and leaves the writer zeroed. */
 void writer_free(Writer *writer);
 
-/* Keeps commits in the folder of `path` from running until the descriptor is closed, so that a
- * model and its data files are opened as a pair. Negative if the folder cannot be locked. */
-int lock_against_commits(const char *path);
+/* Keeps commits in the folder of `path` from running until os_unlock_folder(), so that a model
+ * and its data files are opened as a pair. */
+Descriptor lock_against_commits(const char *path);

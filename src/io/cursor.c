@@ -9,8 +9,7 @@ static const uint8_t *view(Cursor *cursor, uint64_t start, size_t size, Error *e
 {
     if (start < cursor->window_start || start + size > cursor->window_start + cursor->window_size) {
         cursor->window_start = start;
-        cursor->window_size =
-            MIN(sizeof cursor->window, (uint64_t)cursor->source->status.st_size - start);
+        cursor->window_size = MIN(sizeof cursor->window, cursor->source->status.size - start);
         if (!source_read(cursor->source, cursor->window, cursor->window_size, start, err))
             return NULL;
     }
@@ -19,7 +18,7 @@ static const uint8_t *view(Cursor *cursor, uint64_t start, size_t size, Error *e
 
 static bool overrun(const Cursor *cursor, uint64_t start, uint64_t end, Error *err)
 {
-    if (end == (uint64_t)cursor->source->status.st_size)
+    if (end == cursor->source->status.size)
         return fail(err,
                     "is truncated, or not an ONNX model: the field at byte %" PRIu64
                     " runs past the end of the file",

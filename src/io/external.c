@@ -32,7 +32,7 @@ static bool read_number(const Onnx__TensorProto *proto, const char *key, uint64_
 static bool open_data_file(Model *model, const char *location, Source *source, Error *err)
 {
     Arena *arena = &model->arena;
-    if (*location == '/')
+    if (path_is_absolute(location))
         return fail(err, "is an absolute path, and so outside the model's folder");
     const char *folder = path_folder(arena, model->path);
     const char *path = path_join(arena, folder, location), *real = path_real(arena, path);
@@ -85,9 +85,9 @@ static bool locate(Model *model, DataFiles *files, const Onnx__TensorProto *prot
     const Source *source = data_file(model, files, location, err);
     if (!source)
         return false;
-    if (offset + tensor->size > (uint64_t)source->status.st_size)
+    if (offset + tensor->size > source->status.size)
         return fail(err, "data file '%s' is too short: needs %" PRIu64 " bytes, has %" PRIu64,
-                    location, offset + tensor->size, (uint64_t)source->status.st_size);
+                    location, offset + tensor->size, source->status.size);
     tensor->file.source = source;
     tensor->file.offset = offset;
     return true;

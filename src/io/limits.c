@@ -19,7 +19,7 @@ static bool count(void *context, Cursor *cursor, const ProtobufCMessageDescripto
 
 bool check_limits(const Source *source, Error *err)
 {
-    if ((uint64_t)source->status.st_size > MAX_MESSAGE_SIZE)
+    if (source->status.size > MAX_MESSAGE_SIZE)
         return fail(err, "is larger than the 2 GiB that an ONNX model file can be");
     Census census = {0};
     walk_model(source, count, &census);

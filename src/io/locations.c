@@ -3,9 +3,7 @@
 #include "base/map.h"
 #include "io/limits.h"
 #include "io/walk.h"
-
-#include <limits.h>
-#include <unistd.h>
+#include "os/path.h"
 
 /* A model has a handful of top-level fields that are not messages. Text or numbers that happen to
  * parse have little else. */
@@ -42,7 +40,7 @@ static bool look_at(void *context, Cursor *cursor, const ProtobufCMessageDescrip
     Search *search = context;
     if (schema == &onnx__model_proto__descriptor && !message_in(known))
         return ++search->plain_fields <= MOST_PLAIN_FIELDS;
-    bool could_be_a_path = field.end - field.content <= 2 * (uint64_t)PATH_MAX;
+    bool could_be_a_path = field.end - field.content <= 2 * (uint64_t)LONGEST_PATH;
     if (message_in(known) && equals(known->name, "external_data") && could_be_a_path)
         note_entry(search, cursor, field);
     return ++search->fields <= MAX_FIELDS;
@@ -51,13 +49,12 @@ static bool look_at(void *context, Cursor *cursor, const ProtobufCMessageDescrip
 Strings locations_in(Arena *arena, const char *path)
 {
     Search search = {.arena = arena, .seen = {.arena = arena}};
-    struct stat status;
+    FileStatus status;
     Source source;
-    if (stat(path, &status) == 0 && S_ISREG(status.st_mode) && status.st_size > 0 &&
-        (uint64_t)status.st_size <= MAX_MESSAGE_SIZE &&
-        source_open(&source, path, &(Error){.message = ""})) {
+    if (os_status(path, &status) && status.kind == REGULAR_FILE && status.size > 0 &&
+        status.size <= MAX_MESSAGE_SIZE && source_open(&source, path, &(Error){.message = ""})) {
         walk_model(&source, look_at, &search);
-        close(source.fd);
+        source_close(&source);
     }
     return search.locations;
 }

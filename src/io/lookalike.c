@@ -1,8 +1,8 @@
 #include "io/lookalike.h"
 
+#include "os/glob.h"
 #include "os/path.h"
 
-#include <fnmatch.h>
 #include <string.h>
 
 #define MAGIC(bytes) bytes, sizeof(bytes) - 1
@@ -42,7 +42,7 @@ const char *describe_lookalike(const Source *source)
         if (has_magic(source, lookalikes[i].offset, lookalikes[i].magic, lookalikes[i].size))
             return lookalikes[i].advice;
     /* Raw weights have no mark but their name. */
-    return fnmatch("*[._]data", path_name(source->path), 0) == 0
+    return glob_matches("*[._]data", path_name(source->path))
                ? "looks like a model's data file; name the .onnx file instead"
                : NULL;
 }
@@ -50,5 +50,5 @@ const char *describe_lookalike(const Source *source)
 bool is_lfs_pointer(const Source *source)
 {
     enum { LARGEST_POINTER = 1024 };
-    return source->status.st_size < LARGEST_POINTER && has_magic(source, 0, LFS_MAGIC);
+    return source->status.size < LARGEST_POINTER && has_magic(source, 0, LFS_MAGIC);
 }

@@ -7,7 +7,7 @@
 
 static bool parse(Model *model, const Source *source, Error *err)
 {
-    if (source->status.st_size == 0)
+    if (source->status.size == 0)
         return fail(err, "is empty");
     if (!check_limits(source, err))
         return false;

@@ -248,7 +248,7 @@ bool scan_model(Model *model, Buffer *skeleton, Error *err)
                        .files = {.by_location = {.arena = &model->arena}},
                        .cursor = {.source = source},
                        .err = err};
-    Field whole = {.end = (uint64_t)source->status.st_size};
+    Field whole = {.end = source->status.size};
     Message message = {.schema = &onnx__model_proto__descriptor, .parts = &whole, .part_count = 1};
     return scan_message(&scanner, &message, skeleton);
 }

@@ -35,6 +35,6 @@ static bool walk_message(Walk *walk, const ProtobufCMessageDescriptor *schema, F
 void walk_model(const Source *source, VisitField *visit, void *context)
 {
     Walk walk = {.cursor = {.source = source}, .visit = visit, .context = context};
-    Field whole = {.end = (uint64_t)source->status.st_size};
+    Field whole = {.end = source->status.size};
     walk_message(&walk, &onnx__model_proto__descriptor, whole, 0);
 }

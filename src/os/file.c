@@ -2,9 +2,72 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <sched.h>
-#include <sys/mman.h>
+#include <stdio.h>
+#include <sys/stat.h>
 #include <unistd.h>
+
+static FileKind kind_of(mode_t mode)
+{
+    if (S_ISREG(mode))
+        return REGULAR_FILE;
+    return S_ISDIR(mode) ? FOLDER : SPECIAL_FILE;
+}
+
+static FileStatus portable_status(const struct stat *native)
+{
+    return (FileStatus){.kind = kind_of(native->st_mode),
+                        .size = (uint64_t)native->st_size,
+                        .device = native->st_dev,
+                        .number = native->st_ino,
+                        .modified_seconds = native->st_mtim.tv_sec,
+                        .modified_nanoseconds = native->st_mtim.tv_nsec,
+                        .permissions = native->st_mode & (OWNER_BITS | GROUP_BITS | OTHER_BITS),
+                        .group = native->st_gid};
+}
+
+bool os_status(const char *path, FileStatus *status)
+{
+    struct stat native;
+    if (stat(path, &native) != 0)
+        return false;
+    *status = portable_status(&native);
+    return true;
+}
+
+bool os_status_of_open(Descriptor file, FileStatus *status)
+{
+    struct stat native;
+    if (fstat(file, &native) != 0)
+        return false;
+    *status = portable_status(&native);
+    return true;
+}
+
+bool os_entry_exists(const char *path)
+{
+    struct stat native;
+    return lstat(path, &native) == 0;
+}
+
+Descriptor os_open_to_read(const char *path)
+{
+    return open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+}
+
+Descriptor os_create(const char *path, Permissions permissions)
+{
+    return open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, permissions);
+}
+
+Descriptor os_open_to_overwrite(const char *path)
+{
+    return open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, READ_BITS | WRITE_BITS);
+}
+
+bool os_close(Descriptor file)
+{
+    return close(file) == 0;
+}
 
 /* Adds one call's progress to *done. False when the transfer cannot go on. */
 static bool advance(ssize_t moved, size_t *done)
@@ -16,76 +79,83 @@ static bool advance(ssize_t moved, size_t *done)
     return moved > 0 || errno == EINTR;
 }
 
-bool os_read(int fd, void *bytes, size_t size, uint64_t offset)
+bool os_read(Descriptor file, void *bytes, size_t size, uint64_t offset)
 {
     for (size_t done = 0; done < size;)
-        if (!advance(pread(fd, (char *)bytes + done, size - done, (off_t)(offset + done)), &done))
+        if (!advance(pread(file, (char *)bytes + done, size - done, (off_t)(offset + done)), &done))
             return false;
     return true;
 }
 
-bool os_write(int fd, const void *bytes, size_t size, uint64_t offset)
+bool os_write(Descriptor file, const void *bytes, size_t size, uint64_t offset)
 {
     const char *start = bytes;
     for (size_t done = 0; done < size;)
-        if (!advance(pwrite(fd, start + done, size - done, (off_t)(offset + done)), &done))
+        if (!advance(pwrite(file, start + done, size - done, (off_t)(offset + done)), &done))
             return false;
     return true;
 }
 
-#if defined(__linux__) && !defined(PORTABLE)
-
-bool os_copy(int from, uint64_t from_offset, int to, uint64_t to_offset, size_t size)
+bool os_append(Descriptor file, const void *bytes, size_t size)
 {
+    for (size_t done = 0; done < size;)
+        if (!advance(write(file, (const char *)bytes + done, size - done), &done))
+            return false;
+    return true;
+}
+
+bool os_copy(Descriptor from, uint64_t from_offset, Descriptor to, uint64_t to_offset, size_t size)
+{
+#if defined(__linux__) && !defined(PORTABLE)
     off_t in = (off_t)from_offset, out = (off_t)to_offset;
     for (size_t done = 0; done < size;)
         if (!advance(copy_file_range(from, &in, to, &out, size - done, 0), &done))
             return false;
     return true;
-}
-
-bool os_reserve(int fd, uint64_t size)
-{
-    if (fallocate(fd, 0, 0, (off_t)size) == 0)
-        return true;
-    return errno != ENOSPC && errno != EDQUOT && ftruncate(fd, (off_t)size) == 0;
-}
-
-void os_prefer_large_pages(void *block, size_t size)
-{
-    size_t page = (size_t)sysconf(_SC_PAGESIZE), skipped = -(uintptr_t)block % page;
-    if (size > skipped)
-        madvise((char *)block + skipped, size - skipped, MADV_HUGEPAGE);
-}
-
-int os_processors(void)
-{
-    cpu_set_t allowed;
-    return sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
-}
-
 #else
-
-bool os_copy(int from, uint64_t from_offset, int to, uint64_t to_offset, size_t size)
-{
     (void)from, (void)from_offset, (void)to, (void)to_offset, (void)size;
     return false;
-}
-
-bool os_reserve(int fd, uint64_t size)
-{
-    return ftruncate(fd, (off_t)size) == 0;
-}
-
-void os_prefer_large_pages(void *block, size_t size)
-{
-    (void)block, (void)size;
-}
-
-int os_processors(void)
-{
-    long count = sysconf(_SC_NPROCESSORS_ONLN);
-    return count > 0 ? (int)count : 1;
-}
-
 #endif
+}
+
+bool os_reserve(Descriptor file, uint64_t size)
+{
+#if defined(__linux__) && !defined(PORTABLE)
+    if (fallocate(file, 0, 0, (off_t)size) == 0)
+        return true;
+    if (errno == ENOSPC || errno == EDQUOT)
+        return false;
+#endif
+    return ftruncate(file, (off_t)size) == 0;
+}
+
+bool os_flush(Descriptor file)
+{
+    return fsync(file) == 0;
+}
+
+bool os_set_group(Descriptor file, uint64_t group)
+{
+    const uid_t same_owner = (uid_t)-1;
+    return fchown(file, same_owner, (gid_t)group) == 0;
+}
+
+bool os_set_permissions(Descriptor file, Permissions permissions)
+{
+    return fchmod(file, permissions) == 0;
+}
+
+bool os_rename(const char *from, const char *to)
+{
+    return rename(from, to) == 0;
+}
+
+bool os_link(const char *original, const char *path)
+{
+    return link(original, path) == 0;
+}
+
+bool os_remove(const char *path)
+{
+    return unlink(path) == 0;
+}

@@ -1,22 +1,69 @@
-/* File calls that see a transfer through, and the only ones particular to Linux. Those that return
- * bool leave the cause in errno; it is ENODATA when a file ends early. */
+/* Files. A call that fails leaves the cause in errno; it is ENODATA when a file ends early. */
 #pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
-bool os_read(int fd, void *bytes, size_t size, uint64_t offset);
-bool os_write(int fd, const void *bytes, size_t size, uint64_t offset);
+/* An open file or folder. Child processes do not inherit it. */
+typedef int Descriptor;
+enum { NO_DESCRIPTOR = -1 };
+
+/* Bits as chmod(1) numbers them. */
+typedef unsigned Permissions;
+enum { OWNER_BITS = 0700, GROUP_BITS = 0070, OTHER_BITS = 0007 };
+enum { READ_BITS = 0444, WRITE_BITS = 0222 };
+
+typedef enum FileKind { REGULAR_FILE, FOLDER, SPECIAL_FILE } FileKind;
+
+typedef struct FileStatus {
+    FileKind kind;
+    uint64_t size;
+    uint64_t device, number; /* together, they identify the file */
+    int64_t modified_seconds, modified_nanoseconds;
+    Permissions permissions;
+    uint64_t group;
+} FileStatus;
+
+/* Follows links. */
+bool os_status(const char *path, FileStatus *status);
+bool os_status_of_open(Descriptor file, FileStatus *status);
+/* Whether a folder has this entry, even if that is a link to nothing. */
+bool os_entry_exists(const char *path);
+
+static inline bool is_same_file(const FileStatus *a, const FileStatus *b)
+{
+    return a->device == b->device && a->number == b->number;
+}
+
+/* These three give NO_DESCRIPTOR on failure. The first does not wait for a named pipe's writer. */
+Descriptor os_open_to_read(const char *path);
+/* Fails with EEXIST if the name is taken. The umask applies. */
+Descriptor os_create(const char *path, Permissions permissions);
+/* Empties the file if it exists. It may be a device or a pipe. */
+Descriptor os_open_to_overwrite(const char *path);
+/* Some file systems report a failed write only here. */
+bool os_close(Descriptor file);
+
+/* These transfer all `size` bytes, or fail. The first two may be called from several threads. */
+bool os_read(Descriptor file, void *bytes, size_t size, uint64_t offset);
+bool os_write(Descriptor file, const void *bytes, size_t size, uint64_t offset);
+bool os_append(Descriptor file, const void *bytes, size_t size);
 
 /* Copies inside the kernel. False means only that the caller must read and write instead. */
-bool os_copy(int from, uint64_t from_offset, int to, uint64_t to_offset, size_t size);
+bool os_copy(Descriptor from, uint64_t from_offset, Descriptor to, uint64_t to_offset, size_t size);
 
 /* Gives a new file its final size. Where space can be claimed, a full disk fails here, early. */
-bool os_reserve(int fd, uint64_t size);
+bool os_reserve(Descriptor file, uint64_t size);
+/* Waits until a file, or a folder's entries, are on the disk. */
+bool os_flush(Descriptor file);
 
-/* Asks that a block be backed by large pages, which speeds up accesses that are far apart. */
-void os_prefer_large_pages(void *block, size_t size);
+bool os_set_group(Descriptor file, uint64_t group);
+bool os_set_permissions(Descriptor file, Permissions permissions);
 
-/* The number of processors that this process may use. */
-int os_processors(void);
+/* Replaces `to` atomically. */
+bool os_rename(const char *from, const char *to);
+/* Makes a hard link. Fails with EEXIST if the name is taken. */
+bool os_link(const char *original, const char *path);
+/* Safe in a signal handler. */
+bool os_remove(const char *path);

@@ -5,6 +5,7 @@
 #include <libgen.h>
 #include <limits.h>
 #include <stdlib.h>
+#include <strings.h>
 #include <unistd.h>
 
 /* As many as Linux follows. */
@@ -21,6 +22,17 @@ const char *path_name(const char *path)
     return slash ? slash + 1 : path;
 }
 
+bool path_has_extension(const char *path, const char *extension)
+{
+    const char *dot = strrchr(path, '.');
+    return dot && strcasecmp(dot, extension) == 0;
+}
+
+bool path_is_absolute(const char *path)
+{
+    return *path == '/';
+}
+
 const char *path_join(Arena *arena, const char *folder, const char *name)
 {
     const char *slash = *folder && !*path_name(folder) ? "" : "/";
@@ -29,7 +41,7 @@ const char *path_join(Arena *arena, const char *folder, const char *name)
 
 const char *path_resolve(Arena *arena, const char *folder, const char *path)
 {
-    return *path == '/' ? path : path_join(arena, folder, path);
+    return path_is_absolute(path) ? path : path_join(arena, folder, path);
 }
 
 const char *path_real(Arena *arena, const char *path)
@@ -58,9 +70,10 @@ static const char *link_target(Arena *arena, const char *path)
 {
     char target[PATH_MAX];
     ssize_t length = readlink(path, target, sizeof target);
-    return length < 0 ? NULL
-                      : path_resolve(arena, path_folder(arena, path),
-                                     arena_printf(arena, "%.*s", (int)length, target));
+    if (length < 0)
+        return NULL;
+    return path_resolve(arena, path_folder(arena, path),
+                        arena_printf(arena, "%.*s", (int)length, target));
 }
 
 bool path_replaces(Arena *arena, const char *path, const char *opened)

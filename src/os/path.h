@@ -5,9 +5,15 @@
 
 #include <stdbool.h>
 
+/* The longest path that can be opened, in bytes. */
+enum { LONGEST_PATH = 4096 };
+
 /* "." if the path names no folder. */
 const char *path_folder(Arena *arena, const char *path);
 const char *path_name(const char *path);
+/* `extension` starts with its dot. Case is ignored. */
+bool path_has_extension(const char *path, const char *extension);
+bool path_is_absolute(const char *path);
 const char *path_join(Arena *arena, const char *folder, const char *name);
 /* Like path_join(), but an absolute `path` stays as it is. */
 const char *path_resolve(Arena *arena, const char *folder, const char *path);

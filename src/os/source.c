@@ -1,23 +1,18 @@
 #include "os/source.h"
 
-#include "os/file.h"
-
 #include <errno.h>
-#include <fcntl.h>
 #include <string.h>
-#include <unistd.h>
 
 bool source_open(Source *source, const char *path, Error *err)
 {
-    /* Without O_NONBLOCK, opening a named pipe would wait for a writer. */
-    *source = (Source){.path = path, .fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK)};
-    if (source->fd < 0)
+    *source = (Source){.path = path, .fd = os_open_to_read(path)};
+    if (source->fd == NO_DESCRIPTOR)
         return fail(err, "%s", strerror(errno));
-    if (fstat(source->fd, &source->status) == 0 && S_ISREG(source->status.st_mode))
+    if (os_status_of_open(source->fd, &source->status) && source->status.kind == REGULAR_FILE)
         return true;
-    close(source->fd);
-    return fail(err, S_ISDIR(source->status.st_mode) ? "is a folder, not a file"
-                                                     : "is not a regular file");
+    source_close(source);
+    return fail(err, source->status.kind == FOLDER ? "is a folder, not a file"
+                                                   : "is not a regular file");
 }
 
 bool source_read(const Source *source, void *bytes, size_t size, uint64_t offset, Error *err)
@@ -30,10 +25,16 @@ bool source_read(const Source *source, void *bytes, size_t size, uint64_t offset
 
 bool source_check_unchanged(const Source *source, Error *err)
 {
-    struct stat now;
-    const struct stat *then = &source->status;
-    if (fstat(source->fd, &now) == 0 && now.st_size == then->st_size &&
-        now.st_mtim.tv_sec == then->st_mtim.tv_sec && now.st_mtim.tv_nsec == then->st_mtim.tv_nsec)
+    const FileStatus *then = &source->status;
+    FileStatus now;
+    if (os_status_of_open(source->fd, &now) && now.size == then->size &&
+        now.modified_seconds == then->modified_seconds &&
+        now.modified_nanoseconds == then->modified_nanoseconds)
         return true;
     return fail(err, "%s: changed while it was being read", source->path);
+}
+
+void source_close(const Source *source)
+{
+    os_close(source->fd);
 }

@@ -3,15 +3,13 @@
 #pragma once
 
 #include "base/error.h"
-
-#include <stdint.h>
-#include <sys/stat.h>
+#include "os/file.h"
 
 typedef struct Source {
     const char *path;
-    int fd;
-    struct stat status; /* as it was when opened */
-    bool is_data_file;  /* not the model file itself */
+    Descriptor fd;
+    FileStatus status; /* as it was when opened */
+    bool is_data_file; /* not the model file itself */
 } Source;
 
 /* Opens a regular file. The message does not repeat the path. */
@@ -20,8 +18,4 @@ MUST_CHECK bool source_read(const Source *source, void *bytes, size_t size, uint
                             Error *err);
 /* Fails if the file was written to since it was opened. */
 MUST_CHECK bool source_check_unchanged(const Source *source, Error *err);
-
-static inline bool is_same_file(const struct stat *a, const struct stat *b)
-{
-    return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
-}
+void source_close(const Source *source);

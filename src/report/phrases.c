@@ -1,5 +1,6 @@
 #include "report/phrases.h"
 
+#include "base/json.h"
 #include "base/text.h"
 
 enum { LABEL_WIDTH = 18 };
@@ -36,14 +37,14 @@ const char *format_layers(Arena *arena, const int *layers, size_t count)
 
 cJSON *new_document(void)
 {
-    cJSON *document = cJSON_CreateObject();
+    cJSON *document = json_made(cJSON_CreateObject());
     cJSON_AddNumberToObject(document, "version", JSON_VERSION);
     return document;
 }
 
 cJSON *add_item(cJSON *list)
 {
-    cJSON *item = cJSON_CreateObject();
+    cJSON *item = json_made(cJSON_CreateObject());
     cJSON_AddItemToArray(list, item);
     return item;
 }
@@ -51,7 +52,8 @@ cJSON *add_item(cJSON *list)
 void add_text(cJSON *parent, const char *key, const char *text)
 {
     Arena arena = {0};
-    cJSON *item = text ? cJSON_CreateString(printable(&arena, text)) : cJSON_CreateNull();
+    cJSON *item =
+        json_made(text ? cJSON_CreateString(printable(&arena, text)) : cJSON_CreateNull());
     if (key)
         cJSON_AddItemToObject(parent, key, item);
     else

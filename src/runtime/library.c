@@ -1,56 +1,51 @@
 #include "runtime/library.h"
 
-#include <dlfcn.h>
-#include <stdio.h>
-#include <string.h>
+#include "os/process.h"
 
 /* The working folder is taken off Python's path, so that nothing in it is imported. */
-static const char ask_python[] =
-    "python3 -c \"import sys; sys.path.pop(0); import importlib.util as u, pathlib as p; "
-    "print(max(p.Path(u.find_spec('onnxruntime').origin).parent.glob('capi/libonnxruntime.*')), "
-    "end='')\" "
-    "</dev/null 2>/dev/null";
+static const char print_ort_path[] =
+    "import sys; sys.path.pop(0); import importlib.util as u, pathlib as p; "
+    "print(max(p.Path(u.find_spec('onnxruntime').origin).parent.glob('capi/libonnxruntime.*')))";
 
-static void *open_from_python(void)
-{
-    char path[4096] = "";
-    FILE *answer = popen(ask_python, "r");
-    if (!answer)
-        return NULL;
-    bool found = fgets(path, sizeof path, answer);
-    return pclose(answer) == 0 && found ? dlopen(path, RTLD_NOW) : NULL;
-}
-
-static void *open_named(const char *option, const char *path, Error *err)
+static SharedLibrary *open_from_python(Error *err)
 {
     Arena arena = {0};
-    void *library = dlopen(strchr(path, '/') ? path : arena_printf(&arena, "./%s", path), RTLD_NOW);
+    const char *path = os_ask_python(&arena, print_ort_path);
+    SharedLibrary *library = path ? os_open_library(path, err) : NULL;
     arena_free(&arena);
-    if (!library)
-        error_set(err, "%s: %s", option, dlerror());
     return library;
 }
 
-void *open_ops_library(const char *path, Error *err)
+static SharedLibrary *open_named(const char *option, const char *path, Error *err)
+{
+    SharedLibrary *library = os_open_library(path, err);
+    if (!library)
+        error_prefix(err, "%s", option);
+    return library;
+}
+
+SharedLibrary *open_ops_library(const char *path, Error *err)
 {
     if (path)
         return open_named("--ops-lib", path, err);
-    void *library = dlopen("librewrite_ops.so", RTLD_NOW);
+    Error cause;
+    SharedLibrary *library = os_find_library("librewrite_ops.so", &cause);
     if (!library)
-        error_set(err, "%s; build it, or name it with --ops-lib", dlerror());
+        error_set(err, "%s; build it, or name it with --ops-lib", cause.message);
     return library;
 }
 
-void *open_ort_library(const char *path, Error *err)
+SharedLibrary *open_ort_library(const char *path, Error *err)
 {
     if (path)
         return open_named("--ort-lib", path, err);
-    void *library = dlopen("libonnxruntime.so.1", RTLD_NOW);
-    library = library ? library : dlopen("libonnxruntime.so", RTLD_NOW);
-    library = library ? library : open_from_python();
+    SharedLibrary *library = os_find_library("libonnxruntime.so.1", err);
+    if (!library)
+        library = os_find_library("libonnxruntime.so", err);
+    if (!library)
+        library = open_from_python(err);
     if (!library)
         error_set(err, "ONNX Runtime was not found; run 'pip install onnxruntime' for the python3 "
-                       "on the PATH, "
-                       "or name libonnxruntime.so with --ort-lib");
+                       "on the PATH, or name libonnxruntime.so with --ort-lib");
     return library;
 }

@@ -3,11 +3,13 @@
 #include "abi/ort_api.h"
 #include "runtime/library.h"
 
-#include <dlfcn.h>
 #include <stdlib.h>
 #include <string.h>
 
 enum { LOG_FATAL = 4, NO_OPTIMIZATION = 0, LARGEST_BLOB = 1 << 30 };
+
+typedef const OrtEntry *GetApiBase(void);
+typedef void *RegisterCustomOps(void *options, const OrtEntry *entry);
 
 struct Runtime {
     Ort ort;
@@ -20,7 +22,7 @@ static bool succeeds(const Runtime *runtime, void *status, Error *err)
     if (!status)
         return true;
     error_set(err, "%s", runtime->ort.GetErrorMessage(status));
-    for (char *c = err->message; (c = strchr(c, '\n'));)
+    for (char *c = strchr(err->message, '\n'); c; c = strchr(c, '\n'))
         *c = c[1] ? ' ' : '\0';
     runtime->ort.ReleaseStatus(status);
     return false;
@@ -31,13 +33,11 @@ static bool succeeds(const Runtime *runtime, void *status, Error *err)
 /* The library is never unloaded: its threads and destructors outlive our use of it. */
 Runtime *runtime_open(const char *path, int threads, Error *err)
 {
-    void *library = open_ort_library(path, err);
+    SharedLibrary *library = open_ort_library(path, err);
     if (!library)
         return NULL;
-    const OrtEntry *(*get_entry)(void);
-    void *symbol = dlsym(library, "OrtGetApiBase");
-    memcpy(&get_entry, &symbol, sizeof symbol);
-    const OrtSlot *slots = symbol ? get_entry()->get_api(ORT_API_LEVEL) : NULL;
+    GetApiBase *get_entry = (GetApiBase *)os_library_function(library, "OrtGetApiBase", err);
+    const OrtSlot *slots = get_entry ? get_entry()->get_api(ORT_API_LEVEL) : NULL;
     if (!slots) {
         error_set(err, "%s is not ONNX Runtime 1.%d or later", path ? path : "the library",
                   ORT_API_LEVEL);
@@ -59,14 +59,12 @@ Runtime *runtime_open(const char *path, int threads, Error *err)
 
 bool runtime_add_operators(Runtime *runtime, const char *path, Error *err)
 {
-    void *library = open_ops_library(path, err);
+    SharedLibrary *library = open_ops_library(path, err);
     if (!library)
         return false;
-    void *(*add)(void *options, const OrtEntry *entry),
-        *symbol = dlsym(library, "RegisterCustomOps");
-    memcpy(&add, &symbol, sizeof symbol);
-    return symbol ? succeeds(runtime, add(runtime->options, runtime->entry), err)
-                  : fail(err, "%s", dlerror());
+    RegisterCustomOps *add =
+        (RegisterCustomOps *)os_library_function(library, "RegisterCustomOps", err);
+    return add && succeeds(runtime, add(runtime->options, runtime->entry), err);
 }
 
 const char *runtime_version(const Runtime *runtime)

@@ -10,5 +10,5 @@ typedef struct Placement {
 typedef VEC(Placement) Placements;
 
 /* Writes each tensor at its offset. `path` is the name that messages give the file. */
-MUST_CHECK bool store_tensors(int fd, const char *path, Placements placements,
+MUST_CHECK bool store_tensors(Descriptor fd, const char *path, Placements placements,
                               const Workers *workers, Error *err);

@@ -1,9 +1,8 @@
 #include "weights/tiles.h"
 
-#include "os/file.h"
+#include "os/memory.h"
+#include "os/thread.h"
 
-#include <pthread.h>
-#include <stdint.h>
 #include <stdlib.h>
 
 enum {
@@ -18,7 +17,7 @@ enum {
 };
 
 typedef struct Queue {
-    pthread_mutex_t lock;
+    Mutex *lock;
     Tensors tensors;
     size_t index;
     int64_t next_tile;
@@ -48,20 +47,20 @@ static bool is_transposed(const Tensor *tensor)
 }
 
 /* The extent of a full tile on each axis: whole rows, unless that leaves a transpose too few. */
-static Box tile_form(const Tensor *tensor, size_t transposed_tile)
+static Box full_tile(const Tensor *tensor, size_t transposed_tile)
 {
-    Box form = tensor_box(tensor);
+    Box full = tensor_box(tensor);
     bool transposed = is_transposed(tensor);
     int64_t room =
-        (int64_t)((transposed ? transposed_tile : MIN(PLAIN_TILE, transposed_tile)) / form.item);
-    for (int axis = form.rank - 1; axis >= 0; axis--) {
+        (int64_t)((transposed ? transposed_tile : MIN(PLAIN_TILE, transposed_tile)) / full.item);
+    for (int axis = full.rank - 1; axis >= 0; axis--) {
         int64_t most = room;
-        if (transposed && axis == form.rank - 1)
-            most /= MIN(form.extent[axis - 1], SHORTEST_RUN / (int64_t)form.item);
-        form.extent[axis] = MIN(form.extent[axis], MAX(most, 1));
-        room /= form.extent[axis];
+        if (transposed && axis == full.rank - 1)
+            most /= MIN(full.extent[axis - 1], SHORTEST_RUN / (int64_t)full.item);
+        full.extent[axis] = MIN(full.extent[axis], MAX(most, 1));
+        room /= full.extent[axis];
     }
-    return form;
+    return full;
 }
 
 /* False when `number` is past the tensor's last tile. */
@@ -69,11 +68,11 @@ static bool cut_tile(const Tensor *tensor, size_t transposed_tile, int64_t numbe
 {
     if (tensor->size == 0)
         return false;
-    Box form = tile_form(tensor, transposed_tile), box = tensor_box(tensor);
+    Box full = full_tile(tensor, transposed_tile), box = tensor_box(tensor);
     for (int axis = box.rank - 1; axis >= 0; axis--) {
-        int64_t steps = (box.extent[axis] + form.extent[axis] - 1) / form.extent[axis];
-        box.start[axis] = number % steps * form.extent[axis];
-        box.extent[axis] = MIN(form.extent[axis], box.extent[axis] - box.start[axis]);
+        int64_t steps = (box.extent[axis] + full.extent[axis] - 1) / full.extent[axis];
+        box.start[axis] = number % steps * full.extent[axis];
+        box.extent[axis] = MIN(full.extent[axis], box.extent[axis] - box.start[axis]);
         number /= steps;
     }
     tile->tensor = tensor;
@@ -85,7 +84,7 @@ static bool cut_tile(const Tensor *tensor, size_t transposed_tile, int64_t numbe
 /* Accounts for the tile that a thread has finished, if any, and gives it the next. */
 static bool next_tile(Queue *queue, Tile *tile, const Error *failure)
 {
-    pthread_mutex_lock(&queue->lock);
+    mutex_lock(queue->lock);
     if (failure && !queue->failed) {
         queue->failed = true;
         *queue->err = *failure;
@@ -103,11 +102,11 @@ static bool next_tile(Queue *queue, Tile *tile, const Error *failure)
             queue->next_tile = 0;
         }
     }
-    pthread_mutex_unlock(&queue->lock);
+    mutex_unlock(queue->lock);
     return found;
 }
 
-static void *work(void *argument)
+static void work(void *argument)
 {
     Queue *queue = argument;
     char *block = NULL;
@@ -123,15 +122,15 @@ static void *work(void *argument)
             if (room > PLAIN_TILE)
                 os_prefer_large_pages(block, room);
         }
-        ok = queue->visit(queue->context, &tile, block + -(uintptr_t)block % CACHE_LINE, &err);
+        ok = queue->visit(queue->context, &tile, block + bytes_to_alignment(block, CACHE_LINE),
+                          &err);
     }
     free(block);
-    return NULL;
 }
 
 bool each_tile(Tensors tensors, VisitTile *visit, void *context, const Workers *workers, Error *err)
 {
-    Queue queue = {.lock = PTHREAD_MUTEX_INITIALIZER,
+    Queue queue = {.lock = mutex_new(),
                    .tensors = tensors,
                    .visit = visit,
                    .context = context,
@@ -142,12 +141,7 @@ bool each_tile(Tensors tensors, VisitTile *visit, void *context, const Workers *
     size_t threads = MIN((size_t)MIN(workers->threads, MAX_THREADS), queue.total / PLAIN_TILE + 1);
     queue.transposed_tile = MIN(TRANSPOSED_TILE, ALL_TILES / threads);
 
-    pthread_t helpers[MAX_THREADS];
-    size_t started = 0;
-    while (started + 1 < threads && pthread_create(&helpers[started], NULL, work, &queue) == 0)
-        started++;
-    work(&queue);
-    while (started)
-        pthread_join(helpers[--started], NULL);
+    os_run_on_threads(threads, work, &queue);
+    mutex_free(queue.lock);
     return !queue.failed;
 }

@@ -47,8 +47,8 @@ char *read_file(Arena *arena, const char *path)
         fail_test("cannot read %s", path);
     Buffer content = {0};
     char block[4096];
-    for (size_t size; (size = fread(block, 1, sizeof block, file));)
-        buffer_append(&content, block, size);
+    while (!feof(file) && !ferror(file))
+        buffer_append(&content, block, fread(block, 1, sizeof block, file));
     fclose(file);
     return buffer_finish(&content, arena);
 }
@@ -92,6 +92,58 @@ const char *text_of(Arena *arena, const Model *model)
     return buffer_finish(&text, arena);
 }
 
+/* The tensors that print_model() gives as {...}, in its order. */
+static void list_elided_tensors(Arena *arena, const Graph *graph, Tensors *elided)
+{
+    EACH (value, graph->initializers)
+        if (!is_printable((*value)->tensor))
+            PUSH(arena, elided, (*value)->tensor);
+    EACH_NODE (node, graph) {
+        EACH (attr, node->attrs) {
+            if (attr->kind == ATTR_TENSOR && !is_printable(attr->tensor))
+                PUSH(arena, elided, attr->tensor);
+            for (size_t i = 0; holds_graphs(attr) && i < attr->count; i++)
+                list_elided_tensors(arena, attr->graphs[i], elided);
+        }
+    }
+}
+
+static const char *all_elements(Arena *arena, const Tensor *tensor)
+{
+    enum { MOST_ELEMENTS = 4096 };
+    if (!dtype_bits(tensor->dtype) || tensor_count(tensor) > MOST_ELEMENTS)
+        return "...";
+    Dtype dtype = written_dtype(tensor->dtype);
+    char *bytes = NEW(arena, char, tensor->size);
+    Error err;
+    if (!tensor_load(tensor, bytes, &err))
+        fail_test("%s", err.message);
+    Strings numbers = {0};
+    for (size_t offset = 0; offset < tensor->size; offset += dtype_bits(dtype) / 8) {
+        Buffer braced = {0};
+        print_elements(&braced, tensor_in_memory(arena, dtype, 0, NULL, bytes + offset));
+        PUSH(arena, &numbers, split_words(arena, buffer_finish(&braced, arena), "{}").at[0]);
+    }
+    return join(arena, numbers, ",");
+}
+
+const char *full_text_of(Arena *arena, const Model *model)
+{
+    Tensors elided = {0};
+    list_elided_tensors(arena, model->graph, &elided);
+    const char *rest = text_of(arena, model);
+    Buffer text = {0};
+    EACH (tensor, elided) {
+        const char *gap = strstr(rest, "{...}");
+        if (!gap)
+            fail_test("print_model() left out fewer tensors than is_printable() says");
+        buffer_printf(&text, "%.*s{%s}", (int)(gap - rest), rest, all_elements(arena, *tensor));
+        rest = gap + strlen("{...}");
+    }
+    buffer_printf(&text, "%s", rest);
+    return buffer_finish(&text, arena);
+}
+
 Value *value_named(const Model *model, const char *name)
 {
     EACH_GRAPH (graph, model) {
@@ -115,7 +167,9 @@ static void show_lines(char mark, const char *text)
     for (int i = 0; i < SHOWN_LINES && *text; i++) {
         int length = (int)strcspn(text, "\n");
         fprintf(stderr, "%c %.*s\n", mark, length, text);
-        text += length + (text[length] != 0);
+        text += length;
+        if (*text)
+            text++;
     }
 }
 

@@ -25,6 +25,8 @@ void write_file(const char *path, const void *bytes, size_t size);
 Model *read_bytes(const void *bytes, size_t size, Error *err);
 Model *model_of(const char *text);
 const char *text_of(Arena *arena, const Model *model);
+/* Also with the elements that print_model() leaves out, up to 4096 for a tensor. */
+const char *full_text_of(Arena *arena, const Model *model);
 
 /* In any graph of the model. */
 Value *value_named(const Model *model, const char *name);

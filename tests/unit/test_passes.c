@@ -10,32 +10,45 @@
  *     # EXPECT: reason       likewise, and the pass gives this reason for a part that it leaves
  *     # UNCHANGED: reason    nothing changes, and the pass gives this reason
  *     # UNCHANGED            nothing changes, and the pass sees no candidate to refuse
+ *     # ERROR: message       the job ends with status 1 or 2, says this, and writes nothing
+ *
+ * A case runs through rewrite_model(), and the IR's invariants are checked after every stage. Paths
+ * in its options start from its folder. A second run, on the result, must change nothing.
  *
  * With REWRITE_UPDATE=1 in the environment, the models after EXPECT are written, not checked.
  * test_pass_cases.py checks that the two models of a case compute the same. */
 #include "harness.h"
 
-#include "base/buffer.h"
+#include "base/json.h"
 #include "base/text.h"
-#include "cli/config.h"
-#include "cli/targeting.h"
-#include "engine/audit.h"
-#include "files/write.h"
 #include "io/read.h"
+#include "job/job.h"
+#include "os/folder.h"
 #include "os/path.h"
-#include "passes/passes.h"
+#include "text.h"
 
-#include <glob.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
+typedef enum Ending { ENDS_IN_EXPECT, ENDS_IN_UNCHANGED, ENDS_IN_ERROR, ENDING_COUNT } Ending;
+
+static const char *const directives[ENDING_COUNT] = {[ENDS_IN_EXPECT] = "\n# EXPECT",
+                                                     [ENDS_IN_UNCHANGED] = "\n# UNCHANGED",
+                                                     [ENDS_IN_ERROR] = "\n# ERROR"};
+
 typedef struct Case {
     Arena arena;
     const char *path, *pass;
-    const char *options, *reason;
-    const char *head;     /* the text up to the expected model */
-    const char *expected; /* NULL if nothing is to change */
+    Strings options;
+    Ending ending;
+    const char *reason;   /* what follows the ending's colon */
+    const char *head;     /* the text up to the end of that line */
+    const char *expected; /* the rest */
+
+    const char *input, *output; /* paths */
+    rewrite_job *job;
+    cJSON *report;
 } Case;
 
 static const char *rest_of_line(Arena *arena, const char *text)
@@ -53,82 +66,93 @@ static const char *after(const char *text, const char *directive)
 
 static void read_case(Case *test)
 {
-    const char *text = read_file(&test->arena, test->path);
-    const char *run = after(text, "# RUN:"), *expect = after(text, "\n# EXPECT");
-    const char *unchanged = after(text, "\n# UNCHANGED");
-    if (!run || !expect == !unchanged)
-        fail_test("a case needs RUN, and either EXPECT or UNCHANGED");
-    test->options = rest_of_line(&test->arena, run);
-    test->reason = rest_of_line(&test->arena, expect ? expect : unchanged);
-    test->expected = expect ? expect + strcspn(expect, "\n") : NULL;
-    test->head =
-        expect ? arena_printf(&test->arena, "%.*s", (int)(test->expected - text), text) : text;
-}
-
-static void run_passes(Case *test, Model *model, Ledger *ledger)
-{
     Arena *arena = &test->arena;
-    VEC(char *) words = {0};
-    char *line = arena_printf(arena, "rewrite %s model.onnx", test->options);
-    for (char *word; (word = strsep(&line, " "));)
-        if (*word)
-            PUSH(arena, &words, word);
-
-    Table table = builtin_table(arena);
-    Options options;
-    Settings settings = {.workers = {.threads = 1}};
-    const char *why;
-    Error err;
-    if (!parse_options((int)words.count, words.at, arena, &options, &err) ||
-        !choose_target(&options, &table, &settings.target, &why, &err))
-        fail_test("RUN: %s", err.message);
-    settings.pads_right = options.pads_right;
-    settings.max_seq_len = options.max_seq_len ? options.max_seq_len : DEFAULT_CONTEXT;
-    settings.is_version_given = options.ort_version;
-    Judge judge = judge_for(settings.target.provider, arena);
-    Baseline baseline = take_baseline(model, &judge);
-    fit_versions_to_input(&settings, &baseline);
-    options.selection.checks_model = true;
-    if (!run_pipeline(pipeline(), &options.selection, model, &settings, ledger, &err))
-        fail_test("%s", err.message);
+    const char *text = read_file(arena, test->path), *run = after(text, "# RUN:");
+    int endings = 0;
+    for (Ending ending = 0; ending < ENDING_COUNT; ending++) {
+        if (strstr(text, directives[ending])) {
+            test->ending = ending;
+            endings++;
+        }
+    }
+    if (!run || endings != 1)
+        fail_test("a case needs RUN, and one of EXPECT, UNCHANGED and ERROR");
+    const char *ending = after(text, directives[test->ending]);
+    test->reason = rest_of_line(arena, ending);
+    test->expected = ending + strcspn(ending, "\n");
+    test->head = arena_printf(arena, "%.*s", (int)(test->expected - text), text);
+    test->options = split_words(arena, rest_of_line(arena, run), " ");
+    PUSH(arena, &test->options, "-o");
+    PUSH(arena, &test->options, test->output);
+    PUSH(arena, &test->options, NULL);
 }
 
-static void check_reason(Case *test, const Tally *tally)
+static void write_model(const char *path, const char *text)
 {
-    Strings reasons = {0};
-    if (tally->idle)
-        PUSH(&test->arena, &reasons, tally->idle);
-    EACH (refusal, tally->left)
-        PUSH(&test->arena, &reasons, refusal->reason);
-    EACH (remark, tally->remarks)
-        PUSH(&test->arena, &reasons, remark->reason);
-    const char *given = join(&test->arena, reasons, "\n  ");
-    if (*test->reason ? !strstr(given, test->reason) : reasons.count > 0)
-        fail_test("expected the reason\n  %s\nbut %s gave\n  %s",
-                  *test->reason ? test->reason : "(none)", test->pass, *given ? given : "(none)");
+    Buffer bytes = {0};
+    Error err;
+    if (!encode_text(text, &bytes, &err))
+        fail_test("%s", err.message);
+    write_file(path, bytes.bytes, bytes.size);
+    buffer_free(&bytes);
+}
+
+static const char *text_of_file(Arena *arena, const char *path)
+{
+    Error err;
+    Model *model = read_model(path, &err);
+    if (!model)
+        fail_test("%s", err.message);
+    const char *text = full_text_of(arena, model);
+    model_free(model);
+    return text;
 }
 
 static const char *normalized(Arena *arena, const char *text)
 {
     Model *model = model_of(text);
-    text = text_of(arena, model);
+    text = full_text_of(arena, model);
     model_free(model);
     return text;
 }
 
-static Model *written_and_read(Arena *arena, const Model *model)
+/* The text of the model that the job writes. */
+static const char *rewritten(Case *test, const char *input)
 {
-    const char *path = scratch_path(arena, "rewritten.onnx");
-    Writer writer = {0};
-    Error err;
-    bool ok = writer_plan(&writer, model, path, false, &err) &&
-              writer_stage(&writer, &(Workers){.threads = 1}, &err) && writer_commit(&writer, &err);
-    writer_free(&writer);
-    Model *copy = ok ? read_model(path, &err) : NULL;
-    unlink(path);
-    if (!copy)
-        fail_test("%s", err.message);
-    return copy;
+    if (rewrite_model(test->job, input, test->options.at) != REWRITE_OK)
+        fail_test("%s", rewrite_error(test->job));
+    return text_of_file(&test->arena, test->output);
+}
+
+/* The entry of the last report for the pass under test. */
+static const cJSON *report_on_pass(Case *test)
+{
+    test->report = cJSON_Parse(rewrite_json(test->job));
+    for (const cJSON *pass = json_get(test->report, "passes")->child; pass; pass = pass->next)
+        if (equals(json_get(pass, "name")->valuestring, test->pass))
+            return pass;
+    fail_test("the folder '%s' is not named for a pass", test->pass);
+}
+
+static void add_reasons(Arena *arena, Strings *reasons, const cJSON *list)
+{
+    for (const cJSON *item = list->child; item; item = item->next)
+        PUSH(arena, reasons, json_get(item, "reason")->valuestring);
+}
+
+static void check_reason(Case *test, const cJSON *pass)
+{
+    Arena *arena = &test->arena;
+    Strings reasons = {0};
+    const char *not_run = cJSON_GetStringValue(json_get(pass, "not_run"));
+    if (not_run)
+        PUSH(arena, &reasons, not_run);
+    add_reasons(arena, &reasons, json_get(pass, "reasons"));
+    add_reasons(arena, &reasons, json_get(pass, "remarks"));
+    const char *given = join(arena, reasons, "\n  ");
+    if (*test->reason ? !strstr(given, test->reason) : reasons.count > 0)
+        fail_test("expected the reason\n  %s\nbut %s gave\n  %s",
+                  *test->reason ? test->reason : "(none)", test->pass, *given ? given : "(none)");
 }
 
 static bool is_updating(void)
@@ -137,62 +161,91 @@ static bool is_updating(void)
     return update && equals(update, "1");
 }
 
-static void run_case(void **state)
+static void check_result(Case *test)
 {
-    Case *test = *state;
     Arena *arena = &test->arena;
-    read_case(test);
-    Model *model = model_of(test->head);
-    const char *original = text_of(arena, model);
-    Ledger ledger = {0};
-    run_passes(test, model, &ledger);
-    const char *result = text_of(arena, model);
-    const Tally *tally = find_tally(&ledger, test->pass);
-    if (!tally)
-        fail_test("the folder '%s' is not named for a pass", test->pass);
-
-    if (test->expected && is_updating()) {
+    const char *original = text_of_file(arena, test->input);
+    const char *result = rewritten(test, test->input);
+    const cJSON *pass = report_on_pass(test);
+    bool must_change = test->ending == ENDS_IN_EXPECT;
+    if (must_change && is_updating()) {
         const char *text = arena_printf(arena, "%s\n%s", test->head, result);
         write_file(test->path, text, strlen(text));
         test->expected = result;
     }
-    check_reason(test, tally);
-    assert_same_text("the result", test->expected ? normalized(arena, test->expected) : original,
+    check_reason(test, pass);
+    assert_same_text("the result", must_change ? normalized(arena, test->expected) : original,
                      result);
-    if (test->expected && (!tally->taken || equals(original, result)))
+    if (must_change && (json_get(pass, "taken")->valueint == 0 || equals(original, result)))
         fail_test("%s took nothing", test->pass);
 
-    Model *copy = written_and_read(arena, model);
-    assert_same_text("the written model", result, text_of(arena, copy));
-    Ledger second = {0};
-    run_passes(test, copy, &second);
-    assert_same_text("the result of a second run", result, text_of(arena, copy));
+    assert_true(os_rename(test->output, test->input));
+    assert_same_text("the result of a second run", result, rewritten(test, test->input));
+}
 
-    arena_free(&second.arena);
-    arena_free(&ledger.arena);
-    model_free(copy);
-    model_free(model);
-    arena_free(arena);
+static void check_error(Case *test)
+{
+    if (!*test->reason)
+        fail_test("ERROR needs a message");
+    if (rewrite_model(test->job, test->input, test->options.at) == REWRITE_OK)
+        fail_test("expected the error\n  %s\nbut the job succeeded", test->reason);
+    if (!strstr(rewrite_error(test->job), test->reason))
+        fail_test("expected the error\n  %s\nbut got\n  %s", test->reason,
+                  rewrite_error(test->job));
+    assert_false(os_entry_exists(test->output));
+}
+
+static void run_case(void **state)
+{
+    Case *test = *state;
+    test->input = scratch_path(&test->arena, "input.onnx");
+    test->output = scratch_path(&test->arena, "output.onnx");
+    test->job = rewrite_job_new();
+    test->job->client.checks_invariants = true;
+    read_case(test);
+    write_model(test->input, test->head);
+    if (test->ending == ENDS_IN_ERROR)
+        check_error(test);
+    else
+        check_result(test);
+}
+
+static int end_case(void **state)
+{
+    Case *test = *state;
+    os_remove(test->input);
+    os_remove(test->output);
+    cJSON_Delete(test->report);
+    rewrite_job_free(test->job);
+    arena_free(&test->arena);
+    return 0;
 }
 
 int main(int argc, char **argv)
 {
-    Arena arena = {0};
-    glob_t files;
-    if (argc != 2 || glob(path_join(&arena, argv[1], "*.onnxtxt"), 0, NULL, &files) != 0) {
+    if (argc != 2 || chdir(argv[1]) != 0) {
         fputs("usage: test_passes tests/passes/PASS\n", stderr);
         return 2;
     }
-    const char *pass = path_name(path_real(&arena, argv[1]));
-    Case *cases = NEW(&arena, Case, files.gl_pathc);
-    struct CMUnitTest *tests = NEW(&arena, struct CMUnitTest, files.gl_pathc);
-    for (size_t i = 0; i < files.gl_pathc; i++) {
-        cases[i] = (Case){.path = files.gl_pathv[i], .pass = pass};
-        tests[i] =
-            (struct CMUnitTest){path_name(cases[i].path), run_case, .initial_state = &cases[i]};
+    Arena arena = {0};
+    const char *pass = path_name(path_real(&arena, "."));
+    Strings names = os_list_folder(&arena, ".");
+    VEC(struct CMUnitTest) tests = {0};
+    EACH (name, names) {
+        if (!path_has_extension(*name, ".onnxtxt"))
+            continue;
+        Case *test = NEW(&arena, Case, 1);
+        *test = (Case){.path = *name, .pass = pass};
+        PUSH(&arena, &tests,
+             (struct CMUnitTest){.name = *name,
+                                 .test_func = run_case,
+                                 .teardown_func = end_case,
+                                 .initial_state = test});
     }
-    int failures = _cmocka_run_group_tests(pass, tests, files.gl_pathc, NULL, NULL);
-    globfree(&files);
+    bool passes =
+        tests.count > 0 && _cmocka_run_group_tests(pass, tests.at, tests.count, NULL, NULL) == 0;
+    if (!tests.count)
+        fprintf(stderr, "%s has no cases\n", argv[1]);
     arena_free(&arena);
-    return failures > 0;
+    return passes ? 0 : 1;
 }

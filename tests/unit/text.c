@@ -46,7 +46,8 @@ static void expected(Parser *p, const char *what)
 {
     int line = 1;
     for (const char *c = p->text; c < p->at; c++)
-        line += *c == '\n';
+        if (*c == '\n')
+            line++;
     if (!p->failed)
         error_set(p->err, "line %d: expected %s at '%.20s'", line, what, p->at);
     p->failed = true;
@@ -97,7 +98,8 @@ static char *parse_name(Parser *p)
     Buffer name = {0};
     if (take(p, "\"")) {
         for (; *p->at && *p->at != '"'; p->at++) {
-            p->at += p->at[0] == '\\' && p->at[1];
+            if (p->at[0] == '\\' && p->at[1])
+                p->at++;
             buffer_append(&name, p->at, 1);
         }
         expect(p, "\"");
@@ -160,24 +162,30 @@ static Onnx__TypeProto__Tensor *parse_type(Parser *p)
     return type;
 }
 
+Dtype written_dtype(Dtype dtype)
+{
+    return dtype_is_number(dtype) ? dtype : U8;
+}
+
 /* For a tensor that was printed without its elements. No two tensors get the same ones. */
 static void invent_elements(Parser *p, const Onnx__TensorProto *tensor, Buffer *bytes)
 {
-    Dtype dtype = (Dtype)tensor->data_type;
     int64_t count = count_elements((int)tensor->n_dims, tensor->dims);
     if (count < 0 || count > MOST_INVENTED)
         expected(p, "the elements of so large a tensor");
     if (p->failed)
         return;
-    size_t size = (size_t)count * dtype_bits(dtype) / 8, period = PERIOD * dtype_bits(dtype) / 8;
+    size_t size = ((size_t)count * dtype_bits((Dtype)tensor->data_type) + 7) / 8;
+    Dtype dtype = written_dtype((Dtype)tensor->data_type);
+    size_t item = dtype_bits(dtype) / 8;
     char *elements = buffer_extend(bytes, size);
     unsigned seed = (unsigned)(p->at - p->text);
-    for (size_t i = 0; i < MIN((size_t)count, PERIOD); i++) {
+    for (size_t i = 0; i < MIN(size / item, PERIOD); i++) {
         int n = rand_r(&seed) % 128;
         number_store(dtype, elements, i,
                      dtype_is_float(dtype) ? (Number){.f = n / 64.0 - 1} : (Number){.i = n});
     }
-    for (size_t done = period; done < size; done *= 2)
+    for (size_t done = PERIOD * item; done < size; done *= 2)
         memcpy(elements + done, elements, MIN(done, size - done));
 }
 
@@ -185,12 +193,12 @@ static void invent_elements(Parser *p, const Onnx__TensorProto *tensor, Buffer *
 static Onnx__TensorProto *parse_tensor(Parser *p, const Onnx__TypeProto__Tensor *type, char *name)
 {
     Onnx__TensorProto *tensor = MESSAGE(p, tensor_proto);
-    Dtype dtype = (Dtype)type->elem_type;
+    Dtype dtype = written_dtype((Dtype)type->elem_type);
     tensor->name = name;
     SET(tensor, data_type, type->elem_type);
     for (size_t i = 0; type->shape && i < type->shape->n_dim; i++)
         ADD(p, tensor, dims, type->shape->dim[i]->dim_value);
-    if (!dtype_is_number(dtype))
+    if (!dtype_bits((Dtype)type->elem_type))
         expected(p, "a tensor of a type that can be printed");
 
     Buffer bytes = {0};
@@ -224,6 +232,19 @@ static bool is_float_next(Parser *p)
     return after_digits && strchr(".ein", after_digits);
 }
 
+/* A graph starts with any name, and then its inputs. */
+static bool is_graph_next(Parser *p)
+{
+    if (peek(p) != '"' && !word_length(p->at))
+        return false;
+    const char *start = p->at;
+    parse_name(p);
+    bool is_graph = peek(p) == '(';
+    if (!p->failed)
+        p->at = start;
+    return is_graph;
+}
+
 static Onnx__GraphProto *parse_graph(Parser *p);
 
 /* name = ([number, ...] | "string" | type {number, ...} | graph | number) */
@@ -238,16 +259,16 @@ static Onnx__AttributeProto *parse_attribute(Parser *p)
             ADD(p, attr, floats, (float)parse_number(p, true).f);
         while (attr->type == KIND(INTS) && has_item(p, attr->n_ints, "]"))
             ADD(p, attr, ints, parse_number(p, false).i);
+    } else if (is_graph_next(p)) {
+        SET(attr, type, KIND(GRAPH));
+        attr->g = parse_graph(p);
     } else if (peek(p) == '"') {
         char *text = parse_name(p);
         SET(attr, type, KIND(STRING));
-        SET(attr, s, ((ProtobufCBinaryData){strlen(text), (uint8_t *)text}));
+        SET(attr, s, ((ProtobufCBinaryData){.len = strlen(text), .data = (uint8_t *)text}));
     } else if (next_dtype(p)) {
         SET(attr, type, KIND(TENSOR));
         attr->t = parse_tensor(p, parse_type(p), NULL);
-    } else if (isalpha((unsigned char)peek(p))) {
-        SET(attr, type, KIND(GRAPH));
-        attr->g = parse_graph(p);
     } else if (is_float_next(p)) {
         SET(attr, type, KIND(FLOAT));
         SET(attr, f, (float)parse_number(p, true).f);

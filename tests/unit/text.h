@@ -3,8 +3,13 @@
  * some are made up. */
 #pragma once
 
+#include "abi/dtype.h"
 #include "base/buffer.h"
 #include "base/error.h"
+
+/* The type whose numbers stand for a tensor's elements in the text. Elements such as fp8 and int4
+ * are written as the bytes that hold them, as the official parser takes them. */
+Dtype written_dtype(Dtype dtype);
 
 /* Appends the serialized ModelProto. A fault is reported with its line. */
 MUST_CHECK bool encode_text(const char *text, Buffer *out, Error *err);

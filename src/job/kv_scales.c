@@ -1,4 +1,4 @@
-#include "cli/kv_scales.h"
+#include "job/kv_scales.h"
 
 #include "base/json.h"
 

@@ -1,7 +1,7 @@
 /* The provider and runtime version that options name or imply. */
 #pragma once
 
-#include "cli/options.h"
+#include "job/options.h"
 
 /* *reason says why it is that provider. */
 MUST_CHECK bool choose_target(const Options *options, const Table *table, Target *target,

@@ -1,36 +1,37 @@
-#include "cli/targeting.h"
+#include "job/targeting.h"
 
 #include "base/text.h"
 #include "passes/passes.h"
 #include "target/needs.h"
 
-typedef struct Wish {
+/* A capability that an option needs. */
+typedef struct Requirement {
     const char *option;
     Capability capability;
     Dtype dtype;
-} Wish;
-typedef VEC(Wish) Wishes;
+} Requirement;
+typedef VEC(Requirement) Requirements;
 
 /* In the pipeline's order, so that the order of the options does not matter. */
-static Wishes wishes_of(const Options *options, Arena *arena)
+static Requirements requirements_of(const Options *options, Arena *arena)
 {
-    Wishes wishes = {0};
+    Requirements requirements = {0};
     Strings features = pass_names(arena, true);
     if (options->dtype)
-        PUSH(arena, &wishes,
-             (Wish){.option = dtype_name(options->dtype),
-                    .capability = CAN_MATMUL,
-                    .dtype = options->dtype});
+        PUSH(arena, &requirements,
+             (Requirement){.option = dtype_name(options->dtype),
+                           .capability = CAN_MATMUL,
+                           .dtype = options->dtype});
     if (options->format && options->format->kind != AFFINE &&
         !selects_feature(&options->selection, "split-k"))
-        PUSH(
-            arena, &wishes,
-            (Wish){.option = options->format->name, .capability = capability_for(options->format)});
+        PUSH(arena, &requirements,
+             (Requirement){.option = options->format->name,
+                           .capability = capability_for(options->format)});
     EACH (feature, features)
         if (is_among(options->selection.features, *feature))
-            PUSH(arena, &wishes,
-                 (Wish){.option = *feature, .capability = find_pass(*feature)->needs});
-    return wishes;
+            PUSH(arena, &requirements,
+                 (Requirement){.option = *feature, .capability = find_pass(*feature)->needs});
+    return requirements;
 }
 
 bool choose_target(const Options *options, const Table *table, Target *target, const char **reason,
@@ -38,16 +39,16 @@ bool choose_target(const Options *options, const Table *table, Target *target, c
 {
     const char *name = options->ep ? options->ep : "cpu";
     *reason = options->ep ? "--ep" : "the default";
-    Wishes wishes = wishes_of(options, table->arena);
-    EACH (wish, wishes) {
+    Requirements requirements = requirements_of(options, table->arena);
+    EACH (needed, requirements) {
         bool is_lacking =
-            provider_since(find_provider(table, name), wish->capability, wish->dtype) == NEVER;
+            provider_since(find_provider(table, name), needed->capability, needed->dtype) == NEVER;
         /* Our kernels run on the CPU too, but it is a GPU that they speed up. */
-        bool is_own = wish->capability == CAN_SPLIT_K || wish->capability == CAN_ROUTER;
+        bool is_own = needed->capability == CAN_SPLIT_K || needed->capability == CAN_ROUTER;
         if (!options->ep && !equals(name, "cuda") && (is_lacking || is_own)) {
             name = "cuda";
             *reason = arena_printf(table->arena, is_lacking ? "%s needs it" : "%s is meant for it",
-                                   wish->option);
+                                   needed->option);
         }
     }
     *target = (Target){.table = table,
@@ -60,8 +61,8 @@ bool choose_target(const Options *options, const Table *table, Target *target, c
         return fail(err, "unknown EP '%s'; the valid ones are %s", name,
                     join(table->arena, names, ", "));
     }
-    EACH (wish, wishes) {
-        Version since = provider_since(target->provider, wish->capability, wish->dtype);
+    EACH (needed, requirements) {
+        Version since = provider_since(target->provider, needed->capability, needed->dtype);
         if (!options->ort_version && since != NEVER)
             target->version = MAX(target->version, since);
     }

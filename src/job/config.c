@@ -1,18 +1,18 @@
-#include "cli/config.h"
+#include "job/config.h"
 
 #include "base/json.h"
+#include "os/file.h"
 #include "os/path.h"
 
 #include <math.h>
-#include <unistd.h>
 
 static const struct {
     const char *file, *section, *key;
 } places[] = {
-    {"config.json", NULL, "max_position_embeddings"},
-    {"config.json", "text_config", "max_position_embeddings"},
-    {"config.json", NULL, "n_positions"},
-    {"genai_config.json", "model", "context_length"},
+    {.file = "config.json", .key = "max_position_embeddings"},
+    {.file = "config.json", .section = "text_config", .key = "max_position_embeddings"},
+    {.file = "config.json", .key = "n_positions"},
+    {.file = "genai_config.json", .section = "model", .key = "context_length"},
 };
 
 /* Leaves *length at 0 if the key is not there, or sets no limit. */
@@ -40,10 +40,12 @@ bool read_context_length(const char *model_path, int64_t *length, Error *err)
     *length = 0;
     for (size_t i = 0; ok && !*length && i < COUNT(places); i++) {
         const char *path = path_join(&arena, path_folder(&arena, model_path), places[i].file);
-        ok = access(path, F_OK) != 0 ||
-             read_length(path, places[i].section, places[i].key, length, err);
+        FileStatus status;
+        if (os_status(path, &status))
+            ok = read_length(path, places[i].section, places[i].key, length, err);
     }
-    *length = *length ? *length : DEFAULT_CONTEXT;
+    if (!*length)
+        *length = DEFAULT_CONTEXT;
     arena_free(&arena);
     return ok;
 }

@@ -1,8 +1,7 @@
 /* rewrite list eps|features|passes */
-#include "cli/commands.h"
+#include "job/commands.h"
 
 #include "base/text.h"
-#include "cli/console.h"
 #include "passes/passes.h"
 #include "report/phrases.h"
 #include "target/file.h"
@@ -30,7 +29,8 @@ static void print_provider(Buffer *out, Arena *arena, const Provider *provider)
         bool is_limited = false;
         for (Dtype dtype = 0; dtype < DTYPE_COUNT; dtype++) {
             Version since = provider->since[capability][dtype];
-            is_limited |= dtype_is_float(dtype) && since != OLDEST_RUNTIME;
+            if (dtype_is_float(dtype) && since != OLDEST_RUNTIME)
+                is_limited = true;
             if (since != NEVER)
                 PUSH(arena, &types, describe_type(arena, provider, capability, dtype));
         }
@@ -43,49 +43,67 @@ static void print_provider(Buffer *out, Arena *arena, const Provider *provider)
         buffer_printf(out, "  no tensor above %s\n", format_size(arena, provider->largest_tensor));
 }
 
-static void print_passes(Buffer *out, const Table *table, const char *topic, bool as_json)
+/* The providers that have a feature. None for another pass. */
+static Strings providers_with(const Table *table, const Pass *pass)
 {
-    cJSON *document = new_document();
-    cJSON *list = cJSON_AddArrayToObject(document, topic);
-    Strings names = pass_names(table->arena, equals(topic, "features"));
-    EACH (name, names) {
-        const Pass *pass = find_pass(*name);
-        Strings providers = {0};
-        EACH (provider, table->providers)
-            if (pass->is_feature && provider_since(*provider, pass->needs, NO_DTYPE) != NEVER)
-                PUSH(table->arena, &providers, printable(table->arena, (*provider)->name));
-        cJSON *item = add_item(list);
-        cJSON_AddStringToObject(item, "name", pass->name);
-        cJSON_AddStringToObject(item, "summary", pass->summary);
-        cJSON_AddBoolToObject(item, "opt_in", pass->is_feature);
-        if (providers.count)
-            add_texts(item, "eps", providers);
-        if (!as_json)
-            buffer_printf(out, "%-19s%s%s\n", pass->name, pass->summary,
-                          pass->is_feature ? arena_printf(table->arena, " (opt-in; %s)",
-                                                          join(table->arena, providers, ", "))
-                                           : "");
-    }
-    if (as_json)
-        append_json(out, document);
-    else
-        cJSON_Delete(document);
+    Strings names = {0};
+    EACH (provider, table->providers)
+        if (pass->is_feature && provider_since(*provider, pass->needs, NO_DTYPE) != NEVER)
+            PUSH(table->arena, &names, printable(table->arena, (*provider)->name));
+    return names;
 }
 
-Status run_list(const Options *options, const Table *table, Error *err)
+static void print_passes(Buffer *out, const Table *table, Strings names)
 {
-    const char *topic = options->operands.at[0];
-    Buffer out = {0};
-    if (equals(topic, "features") || equals(topic, "passes")) {
-        print_passes(&out, table, topic, options->json);
-    } else if (!equals(topic, "eps")) {
-        error_set(err, "'rewrite list' takes one of eps, features and passes, not '%s'", topic);
-        return TROUBLE;
-    } else if (options->json) {
-        append_json(&out, table_to_json(table));
-    } else {
-        EACH (provider, table->providers)
-            print_provider(&out, table->arena, *provider);
+    EACH (name, names) {
+        const Pass *pass = find_pass(*name);
+        buffer_printf(out, "%-19s%s", pass->name, pass->summary);
+        if (pass->is_feature)
+            buffer_printf(out, " (opt-in; %s)",
+                          join(table->arena, providers_with(table, pass), ", "));
+        buffer_printf(out, "\n");
     }
-    return print_result(&out, err) ? DONE : TROUBLE;
+}
+
+static cJSON *record_passes(const Table *table, const char *key, Strings names)
+{
+    cJSON *document = new_document();
+    cJSON *list = cJSON_AddArrayToObject(document, key);
+    EACH (name, names) {
+        const Pass *pass = find_pass(*name);
+        cJSON *item = add_item(list);
+        add_text(item, "name", pass->name);
+        add_text(item, "summary", pass->summary);
+        cJSON_AddBoolToObject(item, "opt_in", pass->is_feature);
+        Strings providers = providers_with(table, pass);
+        if (providers.count)
+            add_texts(item, "eps", providers);
+    }
+    return document;
+}
+
+rewrite_status run_list(Job *job)
+{
+    const char *topic = job->options.operands.at[0];
+    const Table *table = &job->table;
+    bool lists_providers = equals(topic, "eps");
+    if (!lists_providers && !equals(topic, "features") && !equals(topic, "passes")) {
+        error_set(&job->err, "'rewrite list' takes one of eps, features and passes, not '%s'",
+                  topic);
+        return REWRITE_ERROR;
+    }
+    Strings passes = pass_names(&job->arena, equals(topic, "features"));
+    if (job->options.json) {
+        job_set_json(job,
+                     lists_providers ? table_to_json(table) : record_passes(table, topic, passes));
+        return status_of(job_output_json(job));
+    }
+    Buffer out = {0};
+    if (lists_providers) {
+        EACH (provider, table->providers)
+            print_provider(&out, &job->arena, *provider);
+    } else {
+        print_passes(&out, table, passes);
+    }
+    return status_of(job_output(job, &out));
 }

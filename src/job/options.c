@@ -1,0 +1,393 @@
+/* To add an option: a field in Options, a row in the table here, and a line in help.c.
+ *
+ * The syntax is that of getopt_long(), which keeps its state in globals and so cannot serve two
+ * jobs. Unlike there, a name cannot be abbreviated: a later option could make the abbreviation
+ * ambiguous, and break a script that relied on it. */
+#include "job/options.h"
+
+#include "job/config.h"
+#include "passes/passes.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+
+enum { MOST_THREADS = 1024, SMALLEST_BLOCK_SIZE = 16 };
+
+/* An option as it was given. */
+typedef struct Argument {
+    const char *name, *value;
+    void *field; /* of `options`, as the option's row says */
+    Options *options;
+    Arena *arena;
+} Argument;
+
+typedef bool ReadArgument(const Argument *argument, Error *err);
+
+static bool read_text(const Argument *argument, Error *err)
+{
+    (void)err;
+    *(const char **)argument->field = argument->value;
+    return true;
+}
+
+static bool add_to_list(const Argument *argument, Error *err)
+{
+    (void)err;
+    PUSH(argument->arena, (Strings *)argument->field, argument->value);
+    return true;
+}
+
+static bool read_output(const Argument *argument, Error *err)
+{
+    return *argument->value ? read_text(argument, err) : fail(err, "--output needs a file name");
+}
+
+static bool read_html(const Argument *argument, Error *err)
+{
+    return equals(argument->value, "-") ? fail(err, "--html needs a file name")
+                                        : read_text(argument, err);
+}
+
+static bool add_names(const Argument *argument, const char *kind, Strings valid, Error *err)
+{
+    Strings names = split_words(argument->arena, argument->value, ", ");
+    EACH (name, names) {
+        if (!is_among(valid, *name))
+            return fail(err, "unknown %s '%s'; the valid ones are %s", kind, *name,
+                        join(argument->arena, valid, ", "));
+        PUSH(argument->arena, (Strings *)argument->field, *name);
+    }
+    return true;
+}
+
+static bool add_features(const Argument *argument, Error *err)
+{
+    return add_names(argument, "feature", pass_names(argument->arena, true), err);
+}
+
+static bool add_passes(const Argument *argument, Error *err)
+{
+    /* An empty variable in a script must not turn a gate off. */
+    if (!split_words(argument->arena, argument->value, ", ").count)
+        return fail(err, "a list of passes is empty");
+    return add_names(argument, "pass", pass_names(argument->arena, false), err);
+}
+
+static bool read_count(const Argument *argument, int64_t most, Error *err)
+{
+    char *end;
+    int64_t count = strtoimax(argument->value, &end, 10);
+    *(int64_t *)argument->field = count;
+    return (!*end && count >= 1 && count <= most) ||
+           fail(err, "--%s needs a whole number from 1 to %" PRId64 ", not '%s'", argument->name,
+                most, argument->value);
+}
+
+static bool read_max_seq_len(const Argument *argument, Error *err)
+{
+    return read_count(argument, LONGEST_CONTEXT, err);
+}
+
+static bool read_threads(const Argument *argument, Error *err)
+{
+    return read_count(argument, MOST_THREADS, err);
+}
+
+static bool read_block_size(const Argument *argument, Error *err)
+{
+    const int64_t *size = argument->field;
+    if (read_count(argument, LARGEST_BLOCK, err))
+        for (int64_t valid = SMALLEST_BLOCK_SIZE; valid <= LARGEST_BLOCK; valid *= 2)
+            if (*size == valid)
+                return true;
+    return fail(err, "--block-size is 16, 32, 64, 128 or 256, not '%s'", argument->value);
+}
+
+static bool read_ort_version(const Argument *argument, Error *err)
+{
+    Version *version = argument->field;
+    return (parse_version(argument->value, version) && *version != 0) ||
+           fail(err, "--ort-version needs a version such as 1.24, not '%s'", argument->value);
+}
+
+static bool read_padding(const Argument *argument, Error *err)
+{
+    PaddingOption *padding = argument->field;
+    if (equals(argument->value, "any"))
+        *padding = PADDING_OPTION_ANY;
+    else if (equals(argument->value, "right"))
+        *padding = PADDING_OPTION_RIGHT;
+    else
+        return fail(err, "--padding is 'any' or 'right', not '%s'", argument->value);
+    return true;
+}
+
+static bool read_tolerance(const Argument *argument, Error *err)
+{
+    char *end;
+    double tolerance = strtod(argument->value, &end);
+    *(double *)argument->field = tolerance;
+    return (*argument->value && !*end && tolerance >= 0 && isfinite(tolerance)) ||
+           fail(err, "--tolerance needs a number such as 1e-3, not '%s'", argument->value);
+}
+
+static bool read_dtype(const Argument *argument, Error *err)
+{
+    Dtype dtype = dtype_named(argument->value);
+    *(Dtype *)argument->field = dtype;
+    PUSH(argument->arena, &argument->options->selection.typed, "--dtype");
+    return (dtype_is_float(dtype) && dtype != F64) ||
+           fail(err, "--dtype is f16, bf16 or f32, not '%s'", argument->value);
+}
+
+static bool read_format(const Argument *argument, Error *err)
+{
+    const Format *format = format_named(argument->value);
+    *(const Format **)argument->field = format;
+    PUSH(argument->arena, &argument->options->selection.typed, "--quantize");
+    if (format)
+        return true;
+    Strings names = {0};
+    for (size_t i = 0; i < COUNT(formats); i++)
+        PUSH(argument->arena, &names, formats[i].name);
+    return fail(err, "unknown format '%s'; the valid ones are %s", argument->value,
+                join(argument->arena, names, ", "));
+}
+
+/* Sets of commands. */
+enum {
+    REWRITE = 1 << COMMAND_REWRITE,
+    INSPECT = 1 << COMMAND_INSPECT,
+    DIFF = 1 << COMMAND_DIFF,
+    VERIFY = 1 << COMMAND_VERIFY,
+    LIST = 1 << COMMAND_LIST,
+    ALL = REWRITE | INSPECT | DIFF | VERIFY | LIST,
+};
+
+typedef struct KnownOption {
+    const char *name;
+    char letter;        /* of its short form, if it has one */
+    unsigned commands;  /* that take it */
+    size_t field;       /* an offset into Options */
+    ReadArgument *read; /* NULL if it takes no value: its field is then a bool */
+    Command stands_for; /* if no command takes it, since it is one itself; it then has no field */
+} KnownOption;
+
+#define OPTION(option, takers, member)                                                             \
+    .name = (option), .commands = (takers), .field = offsetof(Options, member)
+
+static const KnownOption known_options[] = {
+    {OPTION("output", REWRITE, output), .read = read_output, .letter = 'o'},
+    {OPTION("features", REWRITE, selection.features), .read = add_features},
+    {OPTION("ep", REWRITE, ep), .read = read_text},
+    {OPTION("ort-version", REWRITE, ort_version), .read = read_ort_version},
+    {OPTION("ep-file", REWRITE | LIST | INSPECT, ep_files), .read = add_to_list},
+    {OPTION("skip", REWRITE, selection.skip), .read = add_passes},
+    {OPTION("only", REWRITE, selection.only), .read = add_passes},
+    {OPTION("padding", REWRITE, padding), .read = read_padding},
+    {OPTION("max-seq-len", REWRITE, max_seq_len), .read = read_max_seq_len},
+    {OPTION("dtype", REWRITE, dtype), .read = read_dtype},
+    {OPTION("keep-io-types", REWRITE, keeps_io_types)},
+    {OPTION("dtype-exclude", REWRITE, dtype_exclude), .read = add_to_list},
+    {OPTION("quantize", REWRITE, format), .read = read_format},
+    {OPTION("block-size", REWRITE, block_size), .read = read_block_size},
+    {OPTION("quantize-exclude", REWRITE, quantize_exclude), .read = add_to_list},
+    {OPTION("kv-cache-scale-file", REWRITE, scale_file), .read = read_text},
+    {OPTION("link-weights", REWRITE, link_weights)},
+    {OPTION("dry-run", REWRITE, dry_run)},
+    {OPTION("explain", REWRITE, explain)},
+    {OPTION("require", REWRITE, selection.require), .read = add_passes},
+    {OPTION("strict", REWRITE, strict)},
+    {OPTION("json", ALL & ~REWRITE, json)},
+    {OPTION("graph", INSPECT, graph)},
+    {OPTION("diff", REWRITE, diff)},
+    {OPTION("html", REWRITE | DIFF, html), .read = read_html},
+    {OPTION("report", REWRITE, report), .read = read_text},
+    {OPTION("verify", REWRITE, verify)},
+    {OPTION("tolerance", REWRITE | VERIFY, tolerance), .read = read_tolerance},
+    {OPTION("ort-lib", REWRITE | VERIFY, ort_library), .read = read_text},
+    {OPTION("ops-lib", REWRITE | VERIFY, ops_library), .read = read_text},
+    {OPTION("threads", ALL, threads), .read = read_threads},
+    {OPTION("quiet", ALL, quiet), .letter = 'q'},
+    {.name = "help", .letter = 'h', .stands_for = COMMAND_HELP},
+    {.name = "version", .stands_for = COMMAND_VERSION},
+};
+
+static const struct {
+    const char *word, *operands;
+    size_t operand_count;
+} commands[] = {
+    [COMMAND_REWRITE] = {.word = "", .operands = "one model", .operand_count = 1},
+    [COMMAND_INSPECT] = {.word = "inspect", .operands = "one model", .operand_count = 1},
+    [COMMAND_DIFF] = {.word = "diff", .operands = "two models", .operand_count = 2},
+    [COMMAND_VERIFY] = {.word = "verify", .operands = "two models", .operand_count = 2},
+    [COMMAND_LIST] = {.word = "list",
+                      .operands = "one of eps, features and passes",
+                      .operand_count = 1},
+};
+
+typedef struct Parser {
+    Strings words;
+    size_t next; /* the index of the first word that is not yet read */
+    bool is_given[COUNT(known_options)];
+    Options *options;
+    Arena *arena;
+    Error *err;
+} Parser;
+
+/* `value` is the one that `word` itself holds, or NULL. */
+static bool take_option(Parser *parser, const KnownOption *known, const char *word,
+                        const char *value)
+{
+    parser->is_given[known - known_options] = true;
+    if (!known->commands) {
+        parser->options->command = known->stands_for;
+        return true;
+    }
+    void *field = (char *)parser->options + known->field;
+    if (!known->read) {
+        *(bool *)field = true;
+        return true;
+    }
+    if (!value && parser->next == parser->words.count)
+        return fail(parser->err, "%s needs a value", word);
+    if (!value)
+        value = parser->words.at[parser->next++];
+    Argument argument = {.name = known->name,
+                         .value = value,
+                         .field = field,
+                         .options = parser->options,
+                         .arena = parser->arena};
+    return known->read(&argument, parser->err);
+}
+
+/* --name, --name VALUE or --name=VALUE */
+static bool take_long_option(Parser *parser, const char *word)
+{
+    const char *name = word + strlen("--");
+    size_t length = strcspn(name, "=");
+    const char *value = name[length] ? name + length + 1 : NULL;
+    for (size_t i = 0; i < COUNT(known_options); i++) {
+        const KnownOption *known = &known_options[i];
+        bool is_named = strlen(known->name) == length && strncmp(known->name, name, length) == 0;
+        if (is_named && (known->read || !value))
+            return take_option(parser, known, word, value);
+    }
+    return fail(parser->err, "unknown option '%s'; see 'rewrite --help'", word);
+}
+
+static const KnownOption *option_with_letter(char letter)
+{
+    for (size_t i = 0; i < COUNT(known_options); i++)
+        if (known_options[i].letter == letter)
+            return &known_options[i];
+    return NULL;
+}
+
+/* -q, -qo VALUE or -qoVALUE */
+static bool take_short_options(Parser *parser, const char *word)
+{
+    for (const char *letter = word + strlen("-"); *letter; letter++) {
+        const KnownOption *known = option_with_letter(*letter);
+        if (!known)
+            return fail(parser->err, "unknown option '-%c'; see 'rewrite --help'", *letter);
+        if (known->read)
+            return take_option(parser, known, word, letter[1] ? letter + 1 : NULL);
+        if (!take_option(parser, known, word, NULL))
+            return false;
+    }
+    return true;
+}
+
+/* Fills the options, and collects the other words as operands. */
+static bool take_words(Parser *parser)
+{
+    *parser->options = (Options){.tolerance = -1};
+    bool options_ended = false, ok = true;
+    while (ok && parser->next < parser->words.count) {
+        const char *word = parser->words.at[parser->next++];
+        if (options_ended || word[0] != '-' || equals(word, "-"))
+            PUSH(parser->arena, &parser->options->operands, word);
+        else if (equals(word, "--"))
+            options_ended = true;
+        else if (word[1] == '-')
+            ok = take_long_option(parser, word);
+        else
+            ok = take_short_options(parser, word);
+    }
+    return ok;
+}
+
+static bool check_combination(const Options *options, Error *err)
+{
+    const Format *format = options->format;
+    if (options->verify && options->dry_run)
+        return fail(err, "--verify needs the files that --dry-run does not write");
+    if (options->command == COMMAND_REWRITE && !options->verify &&
+        (options->tolerance >= 0 || options->ort_library || options->ops_library))
+        return fail(err, "--tolerance, --ort-lib and --ops-lib need --verify");
+    if (!options->dtype && (options->keeps_io_types || options->dtype_exclude.count))
+        return fail(err, "--keep-io-types and --dtype-exclude need --dtype");
+    if (!format && (options->block_size || options->quantize_exclude.count))
+        return fail(err, "--block-size and --quantize-exclude need --quantize");
+    if (format && format->block && options->block_size && options->block_size != format->block)
+        return fail(err, "%s has blocks of %d, so --block-size cannot change them", format->name,
+                    format->block);
+    return !options->scale_file || is_among(options->selection.features, "fp8-kv-cache") ||
+           fail(err, "--kv-cache-scale-file needs --features fp8-kv-cache");
+}
+
+static bool check_command(const Parser *parser)
+{
+    const Options *options = parser->options;
+    Command command = options->command;
+    const char *word = commands[command].word, *space = *word ? " " : "";
+    for (size_t i = 0; i < COUNT(known_options); i++)
+        if (parser->is_given[i] && !(known_options[i].commands & (1U << command)))
+            return fail(parser->err, "'rewrite%s%s' does not take --%s", space, word,
+                        known_options[i].name);
+    if (!check_combination(options, parser->err))
+        return false;
+    return options->operands.count == commands[command].operand_count ||
+           fail(parser->err, "'rewrite%s%s' takes %s; see 'rewrite --help'", space, word,
+                commands[command].operands);
+}
+
+/* If the first operand is a command's word, it is no operand. */
+static void take_command(Options *options)
+{
+    Strings operands = options->operands;
+    for (Command command = COMMAND_REWRITE + 1; command < COUNT(commands); command++) {
+        if (operands.count && equals(operands.at[0], commands[command].word)) {
+            options->command = command;
+            options->operands = (Strings){.at = operands.at + 1, .count = operands.count - 1};
+        }
+    }
+}
+
+bool parse_command_line(Strings words, Arena *arena, Options *options, Error *err)
+{
+    Parser parser = {.words = words, .options = options, .arena = arena, .err = err};
+    if (!take_words(&parser))
+        return false;
+    if (!takes_operands(options->command))
+        return true;
+    take_command(options);
+    options->needs_json = options->json || options->report;
+    return check_command(&parser);
+}
+
+bool parse_options(Command command, Strings operands, Strings words, Arena *arena, Options *options,
+                   Error *err)
+{
+    Parser parser = {.words = words, .options = options, .arena = arena, .err = err};
+    if (!take_words(&parser))
+        return false;
+    if (options->operands.count)
+        return fail(err, "'%s' is not an option; see 'rewrite --help'", options->operands.at[0]);
+    options->command = command;
+    options->operands = operands;
+    options->needs_json = true;
+    return check_command(&parser);
+}

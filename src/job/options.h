@@ -1,0 +1,73 @@
+/* The options of every command, as the command line and the library both spell them. */
+#pragma once
+
+#include "engine/pipeline.h"
+
+typedef enum Command {
+    COMMAND_REWRITE,
+    COMMAND_INSPECT,
+    COMMAND_DIFF,
+    COMMAND_VERIFY,
+    COMMAND_LIST,
+    COMMAND_HELP,
+    COMMAND_VERSION,
+    COMMAND_COUNT,
+} Command;
+
+static inline bool takes_operands(Command command)
+{
+    return command != COMMAND_HELP && command != COMMAND_VERSION;
+}
+
+typedef enum PaddingOption {
+    PADDING_NOT_GIVEN,
+    PADDING_OPTION_ANY,
+    PADDING_OPTION_RIGHT
+} PaddingOption;
+
+/* What was not given is zero, unless its comment says otherwise. */
+typedef struct Options {
+    Command command;
+    Strings operands;
+
+    /* The target. */
+    const char *ep;
+    Version ort_version;
+    Strings ep_files;
+
+    /* The result. */
+    Selection selection;
+    PaddingOption padding;
+    int64_t max_seq_len;
+    Dtype dtype;
+    bool keeps_io_types;
+    Strings dtype_exclude;
+    const Format *format;
+    int64_t block_size;
+    Strings quantize_exclude;
+    const char *scale_file;
+
+    /* Its files. */
+    const char *output;
+    bool link_weights, dry_run;
+
+    /* Checks. */
+    bool strict, verify;
+    double tolerance; /* negative if not given */
+    const char *ort_library, *ops_library;
+
+    /* Reports. */
+    bool quiet, explain, diff, graph, json;
+    const char *report, *html;
+    bool needs_json; /* to be printed, written, or handed to the library's caller */
+
+    int64_t threads;
+} Options;
+
+/* Both are reentrant, and leave pointers to the words in *options. */
+
+/* All that follows the program's name: the command, its operands and its options, in any order. */
+MUST_CHECK bool parse_command_line(Strings words, Arena *arena, Options *options, Error *err);
+/* Only options, for a command whose operands are known. */
+MUST_CHECK bool parse_options(Command command, Strings operands, Strings words, Arena *arena,
+                              Options *options, Error *err);

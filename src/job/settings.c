@@ -1,0 +1,75 @@
+#include "job/settings.h"
+
+#include "job/config.h"
+#include "job/kv_scales.h"
+#include "os/thread.h"
+#include "passes/passes.h"
+
+static void warn_of_idle_options(const Options *options, const Model *model,
+                                 const Settings *settings, Ledger *ledger)
+{
+    bool is_static = settings->cache_layout == CACHE_STATIC;
+    if (settings->target.version < OLDEST_RUNTIME)
+        add_warning(ledger, "nothing is known to work before ONNX Runtime %s, so little is fused",
+                    format_version(&ledger->arena, OLDEST_RUNTIME));
+    if (options->padding == PADDING_OPTION_ANY && is_static)
+        add_warning(ledger, "--padding any is ignored: static-cache needs padding on the right");
+    if (options->max_seq_len && !is_static && !lets_run(&options->selection, "gqa"))
+        add_warning(ledger, "--max-seq-len is ignored: neither gqa nor static-cache runs");
+    if (options->link_weights && model->sources.count <= 1)
+        add_warning(ledger, "--link-weights is ignored: the model has no data file");
+}
+
+/* A faulty config.json is an error only if a pass comes to need the length. */
+static void take_max_seq_len_from_config(const Model *model, Arena *arena, Settings *settings)
+{
+    Error *trouble = NEW(arena, Error, 1);
+    if (!read_context_length(model->path, &settings->max_seq_len, trouble))
+        settings->max_seq_len_trouble = trouble;
+}
+
+bool make_settings(const Options *options, const Model *model, Target target, Ledger *ledger,
+                   Settings *settings, Error *err)
+{
+    const Selection *selection = &options->selection;
+    bool is_static = selects_feature(selection, "static-cache");
+    *settings = (Settings){
+        .target = target,
+        .is_version_given = options->ort_version != 0,
+        .dtype = lets_run(selection, "dtype") ? options->dtype : NO_DTYPE,
+        .keeps_io_types = options->keeps_io_types,
+        .dtype_exclude = options->dtype_exclude,
+        .format = lets_run(selection, "quantize") ? options->format : NULL,
+        .block_size = options->block_size,
+        .quantize_exclude = options->quantize_exclude,
+        .cache_layout = is_static ? CACHE_STATIC : CACHE_AS_EXPORTED,
+        .pads_right = options->padding == PADDING_OPTION_RIGHT || is_static,
+        .max_seq_len = options->max_seq_len,
+        .workers = workers_for(options),
+    };
+    EACH (name, selection->features)
+        if (lets_run(selection, *name))
+            settings->opted_in[find_pass(*name)->needs] = true;
+    if (!options->max_seq_len)
+        take_max_seq_len_from_config(model, &ledger->arena, settings);
+    if (options->scale_file) {
+        settings->kv_scales = read_kv_scales(options->scale_file, &ledger->arena, err);
+        if (!settings->kv_scales)
+            return false;
+    }
+    warn_of_idle_options(options, model, settings, ledger);
+    return true;
+}
+
+Workers workers_for(const Options *options)
+{
+    return (Workers){.threads = options->threads ? (int)options->threads : os_processors()};
+}
+
+VerifyOptions verify_options_for(const Options *options)
+{
+    return (VerifyOptions){.library = options->ort_library,
+                           .ops_library = options->ops_library,
+                           .tolerance = options->tolerance,
+                           .threads = workers_for(options).threads};
+}

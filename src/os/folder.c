@@ -1,0 +1,49 @@
+#include "os/folder.h"
+
+#include "base/text.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/file.h>
+
+static int compare_names(const struct dirent **a, const struct dirent **b)
+{
+    return strcmp((*a)->d_name, (*b)->d_name);
+}
+
+Strings os_list_folder(Arena *arena, const char *folder)
+{
+    Strings names = {0};
+    struct dirent **entries = NULL;
+    int count = scandir(folder, &entries, NULL, compare_names);
+    for (int i = 0; i < count; i++) {
+        const char *name = entries[i]->d_name;
+        if (!equals(name, ".") && !equals(name, ".."))
+            PUSH(arena, &names, arena_printf(arena, "%s", name));
+        free(entries[i]);
+    }
+    free(entries);
+    return names;
+}
+
+Descriptor os_lock_folder(const char *folder, LockKind kind)
+{
+    Descriptor opened = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (opened == NO_DESCRIPTOR)
+        return NO_DESCRIPTOR;
+    /* A signal that the host program handles ends the wait early. */
+    while (flock(opened, kind == SHARED_LOCK ? LOCK_SH : LOCK_EX) != 0 && errno == EINTR)
+        continue;
+    return opened;
+}
+
+void os_unlock_folder(Descriptor folder)
+{
+    if (folder == NO_DESCRIPTOR)
+        return;
+    /* Closing alone would leave the lock with any child that was forked meanwhile. */
+    flock(folder, LOCK_UN);
+    os_close(folder);
+}

@@ -1,0 +1,17 @@
+/* Folders, and advisory locks on them. */
+#pragma once
+
+#include "base/arena.h"
+#include "os/file.h"
+
+/* The names in a folder, sorted bytewise. None if it cannot be read. */
+Strings os_list_folder(Arena *arena, const char *folder);
+
+typedef enum LockKind { SHARED_LOCK, EXCLUSIVE_LOCK } LockKind;
+
+/* Opens a folder and waits for its lock, which other threads contend for as other processes do.
+ * Some network file systems have no locks; the folder is then open and not locked. NO_DESCRIPTOR if
+ * it cannot be opened. */
+Descriptor os_lock_folder(const char *folder, LockKind kind);
+/* Also closes it. Takes NO_DESCRIPTOR. */
+void os_unlock_folder(Descriptor folder);

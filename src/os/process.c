@@ -1,0 +1,38 @@
+#include "os/process.h"
+
+#include "os/path.h"
+
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+long os_process_id(void)
+{
+    return getpid();
+}
+
+bool os_is_terminal(FILE *stream)
+{
+    return isatty(fileno(stream));
+}
+
+double os_seconds(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
+const char *os_ask_python(Arena *arena, const char *program)
+{
+    FILE *answer =
+        popen(arena_printf(arena, "python3 -c \"%s\" </dev/null 2>/dev/null", program), "re");
+    if (!answer)
+        return NULL;
+    char *line = fgets(NEW(arena, char, LONGEST_PATH), LONGEST_PATH, answer);
+    /* The exit status says nothing if the host program reaps its children itself. */
+    pclose(answer);
+    if (line)
+        line[strcspn(line, "\n")] = '\0';
+    return line;
+}

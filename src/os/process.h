@@ -1,0 +1,16 @@
+/* Questions about this process and its surroundings. None of them changes anything. */
+#pragma once
+
+#include "base/arena.h"
+
+#include <stdbool.h>
+#include <stdio.h>
+
+long os_process_id(void);
+bool os_is_terminal(FILE *stream);
+/* From a clock that never goes back. */
+double os_seconds(void);
+
+/* The first line that a Python program prints when the python3 on the PATH runs it, or NULL. The
+ * program must hold no double quote, backquote, dollar sign or backslash. Its stderr is dropped. */
+const char *os_ask_python(Arena *arena, const char *program);
