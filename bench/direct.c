@@ -1,26 +1,28 @@
-/* What direct.py calls. */
+/* The CUDA kernels without ONNX Runtime, for direct.py. Each result is NULL or an error message. */
 #include "cuda/launch.h"
 
-const char *direct_plan(Product *product, const char *format, Plan *plan, Footprint *footprint);
-const char *direct_run(const Product *product, const Plan *plan, void *scratch, void *stream);
+const char *direct_plan(Gemm *gemm, const char *format, Plan *plan, Footprint *footprint);
+const char *direct_run(const Gemm *gemm, const Plan *plan, void *scratch, void *stream);
 
-static Chip chip;
+static Gpu gpu;
 
-/* Sets the product's format, if it has one, and makes a plan unless one is given. */
-const char *direct_plan(Product *product, const char *format, Plan *plan, Footprint *footprint)
+/* Completes `gemm` as a QuantizedMatMul in `format`, or as a RouterMatMul if that is NULL. Makes a
+ * plan if `plan` is all zeros. */
+const char *direct_plan(Gemm *gemm, const char *format, Plan *plan, Footprint *footprint)
 {
-    const char *error = cuda_chip(&chip);
+    const char *error = cuda_query_gpu(&gpu);
     if (error)
         return error;
-    product->format = format ? format_named(format) : NULL;
-    if (!plan->rows)
-        *plan = plan_product(product, chip);
-    *footprint = footprint_of(product, *plan, chip);
-    return footprint->shared_bytes > chip.shared_bytes ? "the plan needs too much shared memory"
-                                                       : NULL;
+    gemm->is_router = format == NULL;
+    gemm->format = gemm->is_router ? NULL : format_named(format);
+    if (plan->tile_m == 0)
+        *plan = plan_gemm(gemm, gpu);
+    *footprint = plan_footprint(gemm, *plan, gpu);
+    return footprint->shared_bytes > gpu.max_shared_bytes ? "the plan needs too much shared memory"
+                                                          : NULL;
 }
 
-const char *direct_run(const Product *product, const Plan *plan, void *scratch, void *stream)
+const char *direct_run(const Gemm *gemm, const Plan *plan, void *scratch, void *stream)
 {
-    return cuda_multiply(product, *plan, chip, scratch, stream);
+    return cuda_launch_gemm(gemm, *plan, gpu, scratch, stream);
 }

@@ -1,25 +1,26 @@
 kernel_includes = include_directories('.', '../src')
 hidden = {'include_directories': kernel_includes, 'gnu_symbol_visibility': 'hidden'}
 
-processors = {'portable': []}
+# The CPU kernel is compiled once for each of these. cpu/tasks.c selects one at run time.
+instruction_sets = {'portable': []}
 kernel_args = []
 if host_machine.cpu_family() == 'x86_64' and not get_option('portable')
-  processors += {'avx2': ['-mavx2', '-mfma'], 'avx512': ['-mavx512f', '-mfma']}
+  instruction_sets += {'avx2': ['-mavx2', '-mfma'], 'avx512': ['-mavx512f', '-mfma']}
   kernel_args += '-DWITH_X86'
 endif
 matmuls = []
-foreach name, flags : processors
-  # Vectors are passed only to functions that are inlined, so their calling convention is moot.
+foreach name, flags : instruction_sets
+  # Vectors are passed only to functions that are inlined, so -Wpsabi does not apply.
   matmuls += static_library(
     'matmul_' + name, 'cpu/matmul.c', kwargs: hidden,
-    c_args: ['-DMULTIPLY=multiply_' + name, '-ffp-contract=fast', '-Wno-psabi', '-g1', flags],
+    c_args: ['-DMATMUL_TASK=matmul_task_' + name, '-ffp-contract=fast', '-Wno-psabi', '-g1', flags],
   )
 endforeach
 
-# All that runs without ONNX Runtime and without CUDA.
+# The CPU kernels and the CUDA planner, which need neither ONNX Runtime nor CUDA.
 host_kernels = declare_dependency(
   link_with: static_library(
-    'host_kernels', 'cpu/cpu.c', 'cpu/router.c', 'cuda/plan.c', '../src/abi/format.c',
+    'host_kernels', 'cpu/tasks.c', 'cpu/router.c', 'cuda/plan.c', '../src/abi/format.c',
     c_args: kernel_args, link_with: matmuls, kwargs: hidden,
   ),
   compile_args: kernel_args,

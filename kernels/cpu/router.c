@@ -1,34 +1,44 @@
-/* RouterMatMul. The three terms add up to the fp32 weight exactly, and sums are in double. */
-#include "base/arena.h"
-#include "cpu/cpu.h"
+/* RouterMatMul on the CPU. It adds the three bf16 terms up again, which gives the f32 weight
+ * exactly, and accumulates in double. A task computes one output for up to TILE_M rows. */
 #include "cpu/elements.h"
+#include "cpu/tasks.h"
+#include "min_max.h"
 
-enum { CHAINS = 8 };
+/* Independent sums for each row, so that the compiler can vectorize along K. */
+enum { ACCUMULATORS = 8 };
 
-/* A task is one output of a few rows. */
-void route(void *argument, size_t index)
+/* Adds output n's weights for the panel that starts at `first_k` to `weights`. */
+static void add_terms(const Gemm *gemm, int64_t n, int64_t first_k, double weights[PANEL])
 {
-    const CpuJob *job = argument;
-    const Product *product = job->product;
-    int64_t output = (int64_t)index % product->n, top = (int64_t)index / product->n * TASK_ROWS;
-    int64_t rows = MIN(TASK_ROWS, product->m - top), pitch = term_pitch(product->k);
-    double sums[TASK_ROWS][CHAINS] = {{0}};
-    for (int64_t first = 0; first < product->k; first += PANEL) {
+    int64_t pitch = term_pitch(gemm->k), count = MIN(PANEL, gemm->k - first_k);
+    for (int64_t term = 0; term < TERMS; term++)
+        for (int64_t i = 0; i < count; i++)
+            weights[i] +=
+                load_float(BF16, gemm->weight, (term * gemm->n + n) * pitch + first_k + i);
+}
+
+void router_task(void *argument, size_t index)
+{
+    const CpuTasks *tasks = argument;
+    const Gemm *gemm = tasks->gemm;
+    int64_t n = (int64_t)index % gemm->n, first_m = (int64_t)index / gemm->n * TILE_M;
+    int64_t rows = MIN(TILE_M, gemm->m - first_m);
+    double sums[TILE_M][ACCUMULATORS] = {{0}};
+    for (int64_t first_k = 0; first_k < gemm->k; first_k += PANEL) {
         double weights[PANEL] = {0};
-        for (int64_t term = 0; term < TERMS; term++)
-            for (int64_t i = 0; i < MIN(PANEL, product->k - first); i++)
-                weights[i] += load_float(BF16, product->weight,
-                                         (term * product->n + output) * pitch + first + i);
-        const float *x = job->x + first * product->m + top * PANEL;
-        for (int64_t row = 0; row < rows; row++, x += PANEL)
-            for (int i = 0; i < PANEL; i += CHAINS)
-                for (int chain = 0; chain < CHAINS; chain++)
-                    sums[row][chain] += x[i + chain] * weights[i + chain];
+        add_terms(gemm, n, first_k, weights);
+        const float *x = tasks->packed_x + first_k * gemm->m + first_m * PANEL;
+        for (int64_t row = 0; row < rows; row++) {
+            for (int i = 0; i < PANEL; i += ACCUMULATORS)
+                for (int j = 0; j < ACCUMULATORS; j++)
+                    sums[row][j] += x[i + j] * weights[i + j];
+            x += PANEL;
+        }
     }
     for (int64_t row = 0; row < rows; row++) {
-        double sum = product->bias ? load_float(F32, product->bias, output) : 0;
-        for (int chain = 0; chain < CHAINS; chain++)
-            sum += sums[row][chain];
-        store_float(F32, product->y, (top + row) * product->n + output, (float)sum);
+        double sum = gemm->bias ? load_float(F32, gemm->bias, n) : 0;
+        for (int j = 0; j < ACCUMULATORS; j++)
+            sum += sums[row][j];
+        store_float(F32, gemm->y, (first_m + row) * gemm->n + n, (float)sum);
     }
 }

@@ -1,12 +1,12 @@
-/* The CUDA kernels, as C sees them. Nothing here allocates or waits, so all of it can be captured
- * in a graph. A result is NULL or CUDA's message. */
+/* The C interface of the CUDA kernels. Nothing here allocates or synchronizes, so all of it can be
+ * captured in a CUDA graph. Each function returns NULL, or an error message. */
 #pragma once
 
 #include "cuda/plan.h"
 
-/* Of the current device. */
-const char *cuda_chip(Chip *chip);
+/* Describes the current device. */
+const char *cuda_query_gpu(Gpu *gpu);
 
-/* `scratch` has the two sizes of the plan's footprint, and is aligned to 16 bytes. */
-const char *cuda_multiply(const Product *product, Plan plan, Chip chip, void *scratch,
-                          void *stream);
+/* `scratch` is device memory, aligned to 16 bytes, for the x_scratch_bytes and then the
+ * partials_bytes of the plan's footprint. */
+const char *cuda_launch_gemm(const Gemm *gemm, Plan plan, Gpu gpu, void *scratch, void *stream);

@@ -5,8 +5,8 @@ nvcc_args = [
   get_option('werror') ? '--Werror=all-warnings' : [],
 ]
 
-# Later chips compile the compute_80 code when they first load it. 'older' is that code assembled
-# for Hopper, where bench/kernels_check.py can run it.
+# GPUs after Hopper JIT-compile the compute_80 PTX when they first load it. 'older' is that PTX
+# assembled for Hopper, where bench/kernels_check.py can run it.
 architectures = {
   'all': ['-gencode=arch=compute_90a,code=sm_90a', '-gencode=arch=compute_80,code=[sm_80,compute_80]'],
   'older': ['-gencode=arch=compute_80,code=sm_90'],
@@ -18,7 +18,7 @@ units = {
   'matmul_bf16': ['matmul.cu', '-DACTIVATION=nv_bfloat16'],
 }
 
-# The runtime is linked in, and opens the driver when it is first called.
+# The CUDA runtime is linked statically, and opens the driver when it is first called.
 toolkit = import('fs').parent(import('fs').parent(nvcc.full_path()))
 cudart = cc.find_library('cudart_static', dirs: [toolkit / 'lib64', toolkit / 'lib'])
 

@@ -1,121 +1,203 @@
+/* The planner tries each tile size and split-K factor, and keeps the one that a cost model expects
+ * to be fastest. */
 #include "cuda/plan.h"
 
-#include "base/arena.h"
+#include "min_max.h"
 
 #include <math.h>
 
-/* The vector engine starts sooner than the matrix unit, and then takes twice the instructions. */
-enum { LARGEST_FOR_VECTORS = 1 << 20 };
+/* At M = 1 the SIMT kernel starts sooner than the tensor core kernel, but then needs twice the
+ * instructions. It wins up to this N * K. */
+enum { MAX_SIMT_WEIGHTS = 1 << 20 };
+
+/* Up to this tile_m, a panel takes so little time that barriers would dominate. */
+enum { SMALL_TILE_M = 32 };
+
+enum { REGISTERS_PER_SM = 65536, RESERVED_SHARED_BYTES = 1024 /* by the driver, for each block */ };
 
 static int64_t round_up(int64_t size, int64_t unit)
 {
     return divide_up(size, unit) * unit;
 }
 
-Footprint footprint_of(const Product *product, Plan plan, Chip chip)
+static int warpgroups_of(const Gemm *gemm, Plan plan)
 {
-    Footprint is = {.row_tiles = divide_up(product->m, plan.rows),
-                    .output_tiles = divide_up(product->n, plan.outputs)};
-    int weight_bytes = product->format ? plan.outputs / STRIP * strips_of(product).size
-                                       : plan.outputs * TERMS * ROW_BYTES;
-    is.threads = THREADS_FOR((product->format ? plan.outputs : plan.rows) / PANEL);
-    is.x_bytes = MAX(plan.rows * ROW_BYTES, SWIZZLE_BYTES);
-    is.stage_bytes =
-        (int)round_up((int64_t)plan.depth * (is.x_bytes + weight_bytes), SWIZZLE_BYTES);
-    int sums_bytes = MAX(plan.rows, 8) * (plan.outputs + SUMS_PADDING) * 4;
-    is.shared_bytes = MAX(plan.stages * is.stage_bytes, sums_bytes) + BARRIER_BYTES;
-    if (product->k % TERM_ALIGNMENT || (uintptr_t)product->x % 16)
-        is.x_scratch = product->m * term_pitch(product->k) * 2;
-    if (plan.splits > 1 && !chip.is_hopper)
-        is.parts_scratch = (int64_t)plan.splits * product->m * product->n * 4;
-    return is;
+    return (gemm->is_router ? plan.tile_m : plan.tile_n) / WARPGROUP_EXTENT;
 }
 
-/* Microseconds on an H100, fitted to what bench/plans.py measures. A column is one of the matrix
- * unit's second operand: a row of x for a quantized weight, and a term of an output for a router.
- */
+Footprint plan_footprint(const Gemm *gemm, Plan plan, Gpu gpu)
+{
+    int padded_tile_m = MAX(plan.tile_m, MIN_TILE_M);
+    int x_panel_bytes = padded_tile_m * ROW_BYTES;
+    int weight_panel_bytes = gemm->is_router ? plan.tile_n * TERMS * ROW_BYTES
+                                             : plan.tile_n / STRIP * gemm_strip_layout(gemm).size;
+    int stage_bytes = (int)round_up(
+        (int64_t)plan.panels_per_stage * (x_panel_bytes + weight_panel_bytes), SWIZZLE_BYTES);
+    /* The epilogue reuses the memory of the stages. */
+    int epilogue_bytes = padded_tile_m * (plan.tile_n + ACCUMULATOR_PADDING) * (int)sizeof(float);
+    Footprint footprint = {
+        .m_tiles = divide_up(gemm->m, plan.tile_m),
+        .n_tiles = divide_up(gemm->n, plan.tile_n),
+        .threads = BLOCK_THREADS(warpgroups_of(gemm, plan)),
+        .x_panel_bytes = x_panel_bytes,
+        .stage_bytes = stage_bytes,
+        .shared_bytes = MAX(plan.stages * stage_bytes, epilogue_bytes) + ALL_BARRIERS_BYTES,
+    };
+    bool is_x_aligned = gemm->k % TERM_ALIGNMENT == 0 && (uintptr_t)gemm->x % CHUNK_BYTES == 0;
+    if (!is_x_aligned)
+        footprint.x_scratch_bytes = gemm->m * padded_row_bytes(gemm->k);
+    if (plan.splits > 1 && !gpu.is_hopper)
+        footprint.partials_bytes = (int64_t)plan.splits * gemm->m * gemm->n * (int)sizeof(float);
+    return footprint;
+}
+
+/* The cost model. Times are microseconds on an H100, fitted to what bench/plans.py measures. A
+ * column is one of the mma's B operand. */
+
+/* Throughput: how long each of these occupies an SM. */
 static const struct {
-    double group_panel, group_column; /* of a multiprocessor's time */
-    double panel, column;             /* of a block's, when nothing else runs */
-    double result, shared_result;     /* for each element of a tile */
+    double panel, panel_column;    /* for each warpgroup */
+    double element, split_element; /* of the tile, in the epilogue; with split-K both apply */
+} THROUGHPUT = {.panel = 0.1, .panel_column = 3.6e-4, .element = 9.2e-5, .split_element = 1.7e-4};
+
+/* Latency: how long each of these takes a block that has its SM to itself. */
+static const struct {
+    double panel, panel_column;
     double wave, split;
     double no_overlap; /* when the next kernel finds no room to start beside this one */
-} COST = {0.1, 3.6e-4, 0.15, 8.6e-4, 9.2e-5, 1.7e-4, 1.1, 0.09, 1.8};
+} LATENCY = {.panel = 0.15, .panel_column = 8.6e-4, .wave = 1.1, .split = 0.09, .no_overlap = 1.8};
 
-/* Clusters of more than two must fit into a group of multiprocessors, which leaves some idle. */
-static const double CLUSTERED_SHARE = 0.86;
+/* The registers of a thread, approximately. */
+static const struct {
+    double base, column, router_output;
+} REGISTERS = {.base = 56, .column = 0.45, .router_output = 0.5};
 
-static double estimate(const Product *product, Plan plan, Chip chip)
+/* A cluster must fit into one GPC. With more than two blocks in each, only this share of the SMs
+ * gets work. */
+static const double CLUSTER_SM_SHARE = 0.86;
+
+static int mma_columns(const Gemm *gemm, Plan plan)
 {
-    Footprint is = footprint_of(product, plan, chip);
-    int columns = product->format ? plan.rows : TERMS * plan.outputs, groups = is.threads / 128;
-    double registers = 56 + 0.45 * columns + (product->format ? 0 : 0.5 * plan.outputs);
-    int64_t room = MAX(1, MIN((chip.shared_bytes + 1024) / (is.shared_bytes + 1024),
-                              (int)(65536 / (is.threads * registers))));
-    double share = chip.is_hopper && plan.splits > 2 ? CLUSTERED_SHARE : 1;
-    int64_t blocks = divide_up(is.row_tiles * is.output_tiles * plan.splits,
-                               MAX(1, (int)(chip.multiprocessors * share)));
-    double panels = (double)divide_up(divide_up(product->k, PANEL), plan.splits);
-
-    double busy =
-        (double)blocks * (panels * groups * (COST.group_panel + COST.group_column * columns) +
-                          MIN(plan.rows, product->m) * plan.outputs *
-                              (COST.result + COST.shared_result * (plan.splits > 1)));
-    double waiting =
-        (double)divide_up(blocks, room) *
-        (panels * (COST.panel + COST.column * columns) + COST.wave + COST.split * plan.splits);
-    return hypot(busy, waiting + COST.no_overlap * (2 * blocks > room));
+    return gemm->is_router ? TERMS * plan.tile_n : plan.tile_m;
 }
 
-/* Narrow tiles spend little time on a panel, so they take several between barriers. */
-static bool fit_ring(const Product *product, Plan *plan, Chip chip)
+/* The occupancy: how many blocks an SM holds at once. */
+static int64_t resident_blocks(const Gemm *gemm, Plan plan, Footprint footprint, Gpu gpu)
 {
-    plan->depth = !product->format ? 1 : plan->rows <= 32 ? 4 : 2;
-    plan->stages = !product->format && plan->outputs == 16 ? MOST_STAGES : plan->depth == 4 ? 3 : 4;
-    while (footprint_of(product, *plan, chip).shared_bytes > chip.shared_bytes) {
-        if (plan->depth > 1)
-            plan->depth /= 2, plan->stages += 2;
-        else if (--plan->stages < FEWEST_STAGES)
+    double registers = REGISTERS.base + REGISTERS.column * mma_columns(gemm, plan);
+    if (gemm->is_router)
+        registers += REGISTERS.router_output * plan.tile_n;
+    int by_registers = (int)(REGISTERS_PER_SM / (footprint.threads * registers));
+    int by_shared_memory = (gpu.max_shared_bytes + RESERVED_SHARED_BYTES) /
+                           (footprint.shared_bytes + RESERVED_SHARED_BYTES);
+    return MAX(1, MIN(by_shared_memory, by_registers));
+}
+
+static double estimate_microseconds(const Gemm *gemm, Plan plan, Gpu gpu)
+{
+    Footprint footprint = plan_footprint(gemm, plan, gpu);
+    double sm_share = gpu.is_hopper && plan.splits > 2 ? CLUSTER_SM_SHARE : 1;
+    int usable_sms = MAX(1, (int)(gpu.sm_count * sm_share));
+    int64_t blocks_per_sm =
+        divide_up(footprint.m_tiles * footprint.n_tiles * plan.splits, usable_sms);
+    double panels = (double)divide_up(divide_up(gemm->k, PANEL), plan.splits);
+    int columns = mma_columns(gemm, plan);
+
+    double main_loop =
+        panels * warpgroups_of(gemm, plan) * (THROUGHPUT.panel + THROUGHPUT.panel_column * columns);
+    double per_element = THROUGHPUT.element;
+    if (plan.splits > 1)
+        per_element += THROUGHPUT.split_element;
+    double epilogue = MIN(plan.tile_m, gemm->m) * plan.tile_n * per_element;
+    double throughput_bound = (double)blocks_per_sm * (main_loop + epilogue);
+
+    int64_t resident = resident_blocks(gemm, plan, footprint, gpu);
+    double per_wave = panels * (LATENCY.panel + LATENCY.panel_column * columns) + LATENCY.wave +
+                      LATENCY.split * plan.splits;
+    double latency_bound = (double)divide_up(blocks_per_sm, resident) * per_wave;
+    if (2 * blocks_per_sm > resident)
+        latency_bound += LATENCY.no_overlap;
+
+    /* A smooth maximum of the two. */
+    return hypot(throughput_bound, latency_bound);
+}
+
+/* Sets the stages for the plan's tile. False if no pipeline fits into shared memory. */
+static bool fit_pipeline(const Gemm *gemm, Plan *plan, Gpu gpu)
+{
+    if (gemm->is_router) {
+        plan->panels_per_stage = 1;
+        plan->stages = plan->tile_n == MIN_ROUTER_TILE_N ? MAX_STAGES : 4;
+    } else if (plan->tile_m <= SMALL_TILE_M) {
+        plan->panels_per_stage = 4;
+        plan->stages = 3;
+    } else {
+        plan->panels_per_stage = 2;
+        plan->stages = 4;
+    }
+    /* If that is too large, try more but shorter stages, and then fewer. */
+    while (plan_footprint(gemm, *plan, gpu).shared_bytes > gpu.max_shared_bytes) {
+        if (plan->panels_per_stage > 1) {
+            plan->panels_per_stage /= 2;
+            plan->stages += 2;
+        } else if (plan->stages > MIN_STAGES) {
+            plan->stages--;
+        } else {
             return false;
+        }
     }
     return true;
 }
 
-typedef struct Choice {
+typedef struct Candidate {
     Plan plan;
-    double time;
-} Choice;
+    double microseconds;
+} Candidate;
 
-static void try_tile(const Product *product, int rows, int outputs, Chip chip, Choice *best)
+/* Replaces `best` if this tile is faster with some split-K factor. */
+static void try_tile(const Gemm *gemm, int tile_m, int tile_n, Gpu gpu, Candidate *best)
 {
-    Plan plan = {.rows = rows, .outputs = outputs, .overlaps = true};
-    if (!fit_ring(product, &plan, chip))
+    static const int split_factors[] = {1, 2, 3, 4, 6, MAX_SPLITS};
+    Plan plan = {.tile_m = tile_m, .tile_n = tile_n, .overlaps = true};
+    if (!fit_pipeline(gemm, &plan, gpu))
         return;
-    int64_t most = MIN(MOST_SPLITS, divide_up(product->k, PANEL));
-    for (plan.splits = 1; plan.splits <= most; plan.splits += plan.splits < 4 ? 1 : 2) {
-        double time = estimate(product, plan, chip);
-        if (time < best->time)
-            *best = (Choice){.plan = plan, .time = time};
+    for (size_t i = 0; i < sizeof split_factors / sizeof *split_factors; i++) {
+        plan.splits = split_factors[i];
+        if (plan.splits > divide_up(gemm->k, PANEL))
+            break;
+        double microseconds = estimate_microseconds(gemm, plan, gpu);
+        if (microseconds < best->microseconds)
+            *best = (Candidate){.plan = plan, .microseconds = microseconds};
     }
 }
 
-Plan plan_product(const Product *product, Chip chip)
+static Plan plan_router(const Gemm *gemm, Gpu gpu)
 {
-    Choice best = {.time = INFINITY};
-    if (!product->format) {
-        for (int rows = PANEL; rows <= PANEL * (product->m > PANEL ? MOST_ROUTER_GROUPS : 1);
-             rows += PANEL)
-            for (int outputs = 16; outputs <= PANEL; outputs *= 2)
-                try_tile(product, rows, outputs, chip, &best);
-        return best.plan;
-    }
-    int tallest = 8;
-    while (tallest < MIN(product->m, 128))
-        tallest *= 2;
-    for (int rows = tallest > 32 ? tallest / 2 : tallest; rows <= tallest; rows *= 2)
-        for (int groups = 1; groups <= MOST_GROUPS(rows); groups++)
-            try_tile(product, rows, groups * PANEL, chip, &best);
-    if (product->m == 1 && (int64_t)product->n * product->k <= LARGEST_FOR_VECTORS)
-        best.plan.rows = 1;
+    Candidate best = {.microseconds = INFINITY};
+    int max_warpgroups = gemm->m > WARPGROUP_EXTENT ? MAX_ROUTER_WARPGROUPS : 1;
+    for (int warpgroups = 1; warpgroups <= max_warpgroups; warpgroups++)
+        for (int tile_n = MIN_ROUTER_TILE_N; tile_n <= MAX_ROUTER_TILE_N; tile_n *= 2)
+            try_tile(gemm, warpgroups * WARPGROUP_EXTENT, tile_n, gpu, &best);
     return best.plan;
+}
+
+/* Tries the smallest tile_m that covers M, or else the largest, and unless it is small its half. */
+static Plan plan_quantized_matmul(const Gemm *gemm, Gpu gpu)
+{
+    Candidate best = {.microseconds = INFINITY};
+    int largest = MIN_TILE_M;
+    while (largest < MIN(gemm->m, MAX_TILE_M))
+        largest *= 2;
+    int smallest = largest > SMALL_TILE_M ? largest / 2 : largest;
+    for (int tile_m = smallest; tile_m <= largest; tile_m *= 2)
+        for (int warpgroups = 1; warpgroups <= MAX_MATMUL_WARPGROUPS(tile_m); warpgroups++)
+            try_tile(gemm, tile_m, warpgroups * WARPGROUP_EXTENT, gpu, &best);
+    if (gemm->m == 1 && (int64_t)gemm->n * gemm->k <= MAX_SIMT_WEIGHTS)
+        best.plan.tile_m = SIMT_TILE_M;
+    return best.plan;
+}
+
+Plan plan_gemm(const Gemm *gemm, Gpu gpu)
+{
+    return gemm->is_router ? plan_router(gemm, gpu) : plan_quantized_matmul(gemm, gpu);
 }

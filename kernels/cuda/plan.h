@@ -1,45 +1,72 @@
-/* Cuts a product into blocks of threads. A plan follows from the sizes and the chip alone, so a
- * product gives the same bits every time. */
+/* Chooses a GEMM's tile size, split-K factor and pipeline depth. A plan follows from the sizes and
+ * the GPU alone, with no autotuning, so the same call gives the same bits every time.
+ *
+ * bench/direct.py mirrors Plan and Footprint, field by field. */
 #pragma once
 
-#include "product.h"
+#include "gemm.h"
 
+/* Threads. A block is some consumer warpgroups, as many as registers allow, and one producer warp.
+ * A warpgroup computes 64 of the tile's N in QuantizedMatMul, and 64 of its M in RouterMatMul. */
+enum { WARP_SIZE = 32, WARPGROUP_THREADS = 4 * WARP_SIZE, WARPGROUP_EXTENT = 64 };
+#define BLOCK_THREADS(warpgroups) (WARPGROUP_THREADS * (warpgroups) + WARP_SIZE)
+#define MAX_MATMUL_WARPGROUPS(tile_m) ((tile_m) > 64 ? 3 : 4)
+enum { MAX_ROUTER_WARPGROUPS = 2 };
+
+/* The plans that there are kernels for. Each range of tile sizes goes by powers of two. */
 enum {
-
-    MOST_ROUTER_GROUPS = 2,
-    MOST_SPLITS = 8, /* the largest cluster that every Hopper card runs */
-    FEWEST_STAGES = 2,
-    MOST_STAGES = 8,
-    BARRIER_BYTES = MOST_STAGES * 16,
-    ROW_BYTES = PANEL * 2, /* of 16-bit operands in shared memory */
-    SWIZZLE_BYTES = 8 * ROW_BYTES,
-    SUMS_PADDING = 4,
+    SIMT_TILE_M = 1, /* QuantizedMatMul without tensor cores */
+    MIN_TILE_M = 8,  /* QuantizedMatMul with them */
+    MAX_TILE_M = 128,
+    MIN_ROUTER_TILE_N = 16,
+    MAX_ROUTER_TILE_N = 64,
+    MAX_SPLITS = 8, /* the largest cluster that every Hopper GPU can run */
+    MIN_STAGES = 2,
+    MAX_STAGES = 8,
 };
 
-/* A group is four warps that compute; one more warp loads. Registers limit how many there are. */
-#define THREADS_FOR(groups) (128 * (groups) + 32)
-#define MOST_GROUPS(rows) ((rows) > 64 ? 3 : 4)
+/* Shared memory. */
+enum {
+    ELEMENT_BYTES = 2,                 /* f16 or bf16 */
+    ROW_BYTES = PANEL * ELEMENT_BYTES, /* one row of a panel of x, or of a router's term */
+    CHUNK_BYTES = 16,                  /* the unit of alignment, cp.async, ldmatrix and swizzle */
+    CHUNKS_PER_ROW = ROW_BYTES / CHUNK_BYTES,
+    SWIZZLE_ROWS = 8, /* after which the swizzle pattern repeats */
+    SWIZZLE_BYTES = SWIZZLE_ROWS * ROW_BYTES,
+    MBARRIER_BYTES = 8,
+    STAGE_BARRIERS_BYTES = 2 * MBARRIER_BYTES,
+    ALL_BARRIERS_BYTES = MAX_STAGES * STAGE_BARRIERS_BYTES,
+    ACCUMULATOR_PADDING = 4, /* floats after each row in the epilogue, against bank conflicts */
+};
 
-typedef struct Chip {
-    int multiprocessors;
-    int shared_bytes; /* that one block may have */
-    bool is_hopper;   /* and the code for it was built */
-} Chip;
+typedef struct Gpu {
+    int sm_count;
+    int max_shared_bytes; /* of one block */
+    bool is_hopper;       /* and runs the code for sm_90a */
+} Gpu;
 
-/* A block makes a tile of y from a slice of K. It streams that through a ring of stages in shared
- * memory, each `depth` panels long. */
+/* A thread block computes one tile of y over one of `splits` slices of K. */
 typedef struct Plan {
-    int rows, outputs; /* of a tile */
-    int splits, stages, depth;
-    bool overlaps; /* with the kernel before it, on Hopper */
+    int tile_m, tile_n;
+    int splits;
+    int stages, panels_per_stage; /* of the pipeline */
+    bool overlaps; /* with the previous kernel, by Hopper's programmatic dependent launch */
 } Plan;
 
-/* What follows from a plan. */
+/* The grid and the memory that a plan needs. */
 typedef struct Footprint {
-    int64_t row_tiles, output_tiles;
-    int threads, x_bytes, stage_bytes, shared_bytes;
-    int64_t x_scratch, parts_scratch; /* bytes of device memory */
+    int64_t m_tiles, n_tiles;
+    int threads;                                  /* of a block */
+    int x_panel_bytes, stage_bytes, shared_bytes; /* in a block's shared memory */
+    int64_t x_scratch_bytes;                      /* global memory for an aligned copy of x, or 0 */
+    int64_t partials_bytes; /* global memory for split-K without clusters, or 0 */
 } Footprint;
 
-Plan plan_product(const Product *product, Chip chip);
-Footprint footprint_of(const Product *product, Plan plan, Chip chip);
+Plan plan_gemm(const Gemm *gemm, Gpu gpu);
+Footprint plan_footprint(const Gemm *gemm, Plan plan, Gpu gpu);
+
+/* Of a row of K elements in global memory, where each row must start on a chunk. */
+static inline int64_t padded_row_bytes(int k)
+{
+    return term_pitch(k) * ELEMENT_BYTES;
+}

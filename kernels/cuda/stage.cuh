@@ -1,17 +1,18 @@
-/* A buffer in shared memory, and the copies that fill it. On Hopper one thread asks the copy
- * engine; elsewhere all threads of a warp copy. */
+/* One stage of the pipeline: a buffer in shared memory, its two mbarriers, and the asynchronous
+ * copies that fill it. On Hopper one elected thread issues TMA copies; elsewhere all threads of the
+ * producer warp issue cp.async. */
 #pragma once
 
-#include "cuda/job.cuh"
+#include "cuda/params.cuh"
 
-/* Opens when enough threads have arrived and all bytes that it expects have landed, and then starts
- * over with the other parity. */
-struct Barrier {
+/* A phase completes when enough threads have arrived and all expected bytes have landed. The
+ * barrier then starts its next phase, which has the other parity. */
+struct Mbarrier {
     uint32_t address;
 
-    DEVICE void start(int threads) const
+    DEVICE void init(int arrivals) const
     {
-        asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(address), "r"(threads) : "memory");
+        asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(address), "r"(arrivals) : "memory");
     }
 
     DEVICE void arrive() const
@@ -21,7 +22,7 @@ struct Barrier {
 
     DEVICE void wait(int parity) const
     {
-        for (uint32_t is_open = 0; !is_open;)
+        for (uint32_t is_complete = 0; !is_complete;)
             asm volatile("{.reg .pred p;"
 #if HOPPER
                          "mbarrier.try_wait.parity.shared.b64 p, [%1], %2;"
@@ -29,20 +30,27 @@ struct Barrier {
                          "mbarrier.test_wait.parity.shared.b64 p, [%1], %2;"
 #endif
                          "selp.u32 %0, 1, 0, p;}"
-                         : "=r"(is_open)
+                         : "=r"(is_complete)
                          : "r"(address), "r"(parity)
                          : "memory");
     }
 };
 
+/* Both variants have these, where `offset` is in bytes from the start of the stage:
+ *
+ *   is_producer()   whether this thread of the producer warp issues copies
+ *   copy_bytes()    copies contiguous bytes, a multiple of 16
+ *   copy_box()      copies the box at (row, column), swizzled, with zeros outside the matrix
+ *   commit()        lets `full` complete once the copies issued so far have landed */
 struct Stage {
     uint32_t address;
-    Barrier full, empty;
+    Mbarrier full;  /* the consumers wait on it */
+    Mbarrier empty; /* the producer waits on it before it refills the stage */
 
 #if HOPPER
-    static constexpr int LOADERS = 1;
+    static constexpr int PRODUCER_THREADS = 1;
 
-    DEVICE static bool is_loader()
+    DEVICE static bool is_producer()
     {
         uint32_t elected;
         asm volatile("{.reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p;}"
@@ -50,69 +58,76 @@ struct Stage {
         return elected;
     }
 
-    DEVICE void expect(int bytes) const
+    DEVICE void expect_bytes(int bytes) const
     {
         asm volatile("mbarrier.expect_tx.shared.b64 [%0], %1;" ::"r"(full.address), "r"(bytes)
                      : "memory");
     }
 
-    DEVICE void load_bytes(int at, const char *from, int bytes) const
+    DEVICE void copy_bytes(int offset, const char *source, int bytes) const
     {
-        expect(bytes);
+        expect_bytes(bytes);
         asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], "
-                     "[%1], %2, [%3];" ::"r"(address + at),
-                     "l"(from), "r"(bytes), "r"(full.address)
+                     "[%1], %2, [%3];" ::"r"(address + offset),
+                     "l"(source), "r"(bytes), "r"(full.address)
                      : "memory");
     }
 
-    /* 64 columns of a box of rows, swizzled. What lies outside the matrix reads as zero. */
-    DEVICE void load_rows(int at, const Matrix &matrix, int row, int column) const
+    DEVICE void copy_box(int offset, const GlobalMatrix &matrix, int row, int column) const
     {
-        expect(matrix.box_rows * ROW_BYTES);
+        expect_bytes(matrix.box_rows * ROW_BYTES);
         asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
-                     " [%0], [%1, {%2, %3}], [%4];" ::"r"(address + at),
-                     "l"(&matrix.map), "r"(column), "r"(row), "r"(full.address)
+                     " [%0], [%1, {%2, %3}], [%4];" ::"r"(address + offset),
+                     "l"(&matrix.tensor_map), "r"(column), "r"(row), "r"(full.address)
                      : "memory");
     }
 
-    DEVICE void close() const
+    DEVICE void commit() const
     {
         full.arrive();
     }
 #else
-    static constexpr int LOADERS = 32;
-    DEVICE static bool is_loader()
+    static constexpr int PRODUCER_THREADS = WARP_SIZE;
+
+    DEVICE static bool is_producer()
     {
         return true;
     }
 
-    DEVICE void load_chunk(int at, const char *from, int bytes) const
+    /* Reads `bytes`, and fills the rest of the chunk with zeros. */
+    DEVICE void copy_chunk(int offset, const char *source, int bytes) const
     {
-        asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address + at), "l"(from),
-                     "r"(bytes)
+        asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address + offset),
+                     "l"(source), "r"(bytes)
                      : "memory");
     }
 
-    DEVICE void load_bytes(int at, const char *from, int bytes) const
+    DEVICE void copy_bytes(int offset, const char *source, int bytes) const
     {
 #pragma unroll 1
-        for (int i = threadIdx.x % 32 * 16; i < bytes; i += 32 * 16)
-            load_chunk(at + i, from + i, 16);
+        for (int i = threadIdx.x % WARP_SIZE * CHUNK_BYTES; i < bytes; i += WARP_SIZE * CHUNK_BYTES)
+            copy_chunk(offset + i, source + i, CHUNK_BYTES);
     }
 
-    DEVICE void load_rows(int at, const Matrix &matrix, int row, int column) const
+    /* Each thread copies one chunk of every fourth row. */
+    DEVICE void copy_box(int offset, const GlobalMatrix &matrix, int row, int column) const
     {
-        int chunk = threadIdx.x % 8, first = column + chunk * 8;
-        int width = min(max(matrix.columns - first, 0), 8) * 2;
+        constexpr int CHUNK_ELEMENTS = CHUNK_BYTES / ELEMENT_BYTES;
+        constexpr int ROWS_AT_ONCE = WARP_SIZE / CHUNKS_PER_ROW;
+        int chunk = threadIdx.x % CHUNKS_PER_ROW, first_column = column + chunk * CHUNK_ELEMENTS;
+        int valid_bytes =
+            min(max(matrix.columns - first_column, 0), CHUNK_ELEMENTS) * ELEMENT_BYTES;
 #pragma unroll 1
-        for (int i = threadIdx.x % 32 / 8; i < matrix.box_rows; i += 4) {
-            int bytes = row + i < matrix.rows ? width : 0;
-            int64_t place = bytes ? (row + i) * matrix.pitch + first * 2LL : 0;
-            load_chunk(at + swizzled(i, chunk), matrix.data + place, bytes);
+        for (int i = threadIdx.x % WARP_SIZE / CHUNKS_PER_ROW; i < matrix.box_rows;
+             i += ROWS_AT_ONCE) {
+            int bytes = row + i < matrix.rows ? valid_bytes : 0;
+            int64_t source =
+                bytes ? (row + i) * matrix.pitch + int64_t{first_column} * ELEMENT_BYTES : 0;
+            copy_chunk(offset + swizzled(i, chunk), matrix.data + source, bytes);
         }
     }
 
-    DEVICE void close() const
+    DEVICE void commit() const
     {
         asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(full.address)
                      : "memory");

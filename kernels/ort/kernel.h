@@ -1,37 +1,46 @@
-/* A node of one of our operators in a session. A result is NULL or the runtime's status. */
+/* The custom operators as ONNX Runtime sees them. Each `void *` result is an OrtStatus: NULL for
+ * success. `info` is an OrtKernelInfo, and `context` an OrtKernelContext. */
 #pragma once
 
 #include "abi/ort_api.h"
 #include "abi/ort_custom_op.h"
-#include "product.h"
+#include "gemm.h"
 
-enum { INPUT_X, INPUT_WEIGHT, INPUT_BIAS, INPUTS };
+enum { INPUT_X, INPUT_WEIGHT, INPUT_BIAS, INPUT_COUNT };
 
-typedef struct Kernel Kernel;
+typedef struct OpKernel OpKernel;
 
-/* `y` is the result's value, which says where memory is. */
-typedef void *Device(const Kernel *kernel, const Product *product, void *context, const void *y);
-Device run_on_cpu, run_on_cuda;
+/* Runs a checked GEMM on one execution provider. `y` is the output's OrtValue, which tells on which
+ * device to allocate. */
+typedef void *ComputeFunction(const OpKernel *kernel, const Gemm *gemm, void *context,
+                              const void *y);
+ComputeFunction compute_on_cpu, compute_on_cuda;
 
-/* One operator for one provider and type of activations. */
+/* One operator, for one execution provider and one type of X. */
 typedef struct Operator {
-    CustomOp op;
+    CustomOp callbacks; /* comes first, so that a pointer to it is a pointer to the Operator */
     const char *name, *provider;
-    Device *run;
-    Dtype inputs[INPUTS]; /* the result has the bias's type */
+    bool is_router;
+    ComputeFunction *compute;
+    Dtype input_types[INPUT_COUNT]; /* the output has the type of the bias */
 } Operator;
 
-struct Kernel {
+/* The state of one node in a session. */
+struct OpKernel {
     Ort ort;
     const Operator *op;
-    Product product; /* as far as the attributes say */
+    Gemm gemm; /* without M and the pointers, which each call fills in */
 };
 
+/* CreateKernelV2 and KernelComputeV2. The kernel is released with free(). */
 void *create_kernel(const CustomOp *op, const void *api, const void *info, void **result);
-void *run_kernel(void *self, void *context);
+void *compute_kernel(void *self, void *context);
 
-void *refuse(const Kernel *kernel, const char *format, ...) __attribute__((format(printf, 2, 3)));
+/* An INVALID_ARGUMENT status, whose message starts with the operator's name. */
+void *error_status(const OpKernel *kernel, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
 
+/* Returns the call's status if it failed. */
 #define TRY(call)                                                                                  \
     do {                                                                                           \
         void *failure = (call);                                                                    \

@@ -1,15 +1,18 @@
-#include "cpu/cpu.h"
+/* Runs a GEMM on the session's intra-op thread pool. */
+#include "cpu/tasks.h"
 #include "ort/kernel.h"
 
 #include <stdlib.h>
 
-void *run_on_cpu(const Kernel *kernel, const Product *product, void *context, const void *y)
+void *compute_on_cpu(const OpKernel *kernel, const Gemm *gemm, void *context, const void *y)
 {
     (void)y;
-    CpuJob job;
-    if (!cpu_prepare(product, &job))
-        return refuse(kernel, "out of memory");
-    void *status = kernel->ort.KernelContext_ParallelFor(context, job.run, job.tasks, 0, &job);
-    free(job.x);
+    CpuTasks tasks;
+    if (!cpu_prepare_tasks(gemm, &tasks))
+        return error_status(kernel, "out of memory");
+    size_t batches = 0; /* no batching: the pool schedules each task by itself */
+    void *status =
+        kernel->ort.KernelContext_ParallelFor(context, tasks.run, tasks.count, batches, &tasks);
+    free(tasks.packed_x);
     return status;
 }

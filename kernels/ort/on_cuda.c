@@ -1,36 +1,39 @@
+/* Runs a GEMM on the CUDA provider's stream. */
 #include "cuda/launch.h"
 #include "ort/kernel.h"
 
-/* Scratch comes from the runtime's arena for this stream. So it can be given back while the kernel
- * still runs, and it keeps its address under a captured graph. */
-void *run_on_cuda(const Kernel *kernel, const Product *product, void *context, const void *y)
+/* Scratch memory comes from ONNX Runtime's arena for this stream. So it can be freed while the
+ * kernel still runs, and it keeps its address when a CUDA graph is replayed. */
+void *compute_on_cuda(const OpKernel *kernel, const Gemm *gemm, void *context, const void *y)
 {
     const Ort *ort = &kernel->ort;
-    if ((uintptr_t)product->weight % 16)
-        return refuse(kernel, "the weight's address must be a multiple of 16");
-    if (product->scale_dtype && product->scale_dtype != product->dtype)
-        return refuse(kernel, "on CUDA the scales must have the type of X");
-    Chip chip;
-    const char *error = cuda_chip(&chip);
+    if ((uintptr_t)gemm->weight % CHUNK_BYTES != 0)
+        return error_status(kernel, "the weight's address must be a multiple of 16");
+    if (gemm->scale_dtype != NO_DTYPE && gemm->scale_dtype != gemm->dtype)
+        return error_status(kernel, "on CUDA the scales must have the type of X");
+    Gpu gpu;
+    const char *error = cuda_query_gpu(&gpu);
     if (error)
-        return refuse(kernel, "CUDA: %s", error);
-    Plan plan = plan_product(product, chip);
-    Footprint footprint = footprint_of(product, plan, chip);
-    size_t size = (size_t)(footprint.x_scratch + footprint.parts_scratch);
+        return error_status(kernel, "CUDA: %s", error);
+    Plan plan = plan_gemm(gemm, gpu);
+    Footprint footprint = plan_footprint(gemm, plan, gpu);
+    size_t scratch_bytes = (size_t)(footprint.x_scratch_bytes + footprint.partials_bytes);
 
     void *stream, *scratch = NULL, *allocator = NULL, *status = NULL;
     TRY(ort->KernelContext_GetGPUComputeStream(context, &stream));
-    if (size) {
-        const void *memory;
-        TRY(ort->GetTensorMemoryInfo(y, &memory));
-        TRY(ort->KernelContext_GetAllocator(context, memory, &allocator));
-        status = ort->KernelContext_GetScratchBuffer(context, memory, size, &scratch);
+    if (scratch_bytes) {
+        const void *memory_info;
+        TRY(ort->GetTensorMemoryInfo(y, &memory_info));
+        TRY(ort->KernelContext_GetAllocator(context, memory_info, &allocator));
+        status = ort->KernelContext_GetScratchBuffer(context, memory_info, scratch_bytes, &scratch);
     }
     if (!status) {
-        error = cuda_multiply(product, plan, chip, scratch, stream);
+        error = cuda_launch_gemm(gemm, plan, gpu, scratch, stream);
         status = scratch ? ort->AllocatorFree(allocator, scratch) : NULL;
     }
     if (allocator)
         ort->ReleaseAllocator(allocator);
-    return status || !error ? status : refuse(kernel, "CUDA: %s", error);
+    if (status)
+        return status;
+    return error ? error_status(kernel, "CUDA: %s", error) : NULL;
 }

@@ -22,18 +22,18 @@ static const char *provider(const CustomOp *op)
 static size_t input_count(const CustomOp *op)
 {
     (void)op;
-    return INPUTS;
+    return INPUT_COUNT;
 }
 
 static int input_type(const CustomOp *op, size_t index)
 {
-    return (int)operator_of(op)->inputs[index];
+    return (int)operator_of(op)->input_types[index];
 }
 
-static int input_need(const CustomOp *op, size_t index)
+static int input_characteristic(const CustomOp *op, size_t index)
 {
     (void)op;
-    return index == INPUT_BIAS ? OPTIONAL_INPUT : 0;
+    return index == INPUT_BIAS ? OPTIONAL_INPUT : REQUIRED_OPERAND;
 }
 
 static size_t output_count(const CustomOp *op)
@@ -48,35 +48,55 @@ static int output_type(const CustomOp *op, size_t index)
     return input_type(op, INPUT_BIAS);
 }
 
-/* A required output; an input in the provider's own memory. */
-static int the_default(const CustomOp *op, size_t index)
+static int output_characteristic(const CustomOp *op, size_t index)
 {
-    (void)op, (void)index;
-    return 0;
+    (void)op;
+    (void)index;
+    return REQUIRED_OPERAND;
+}
+
+static int input_memory_type(const CustomOp *op, size_t index)
+{
+    (void)op;
+    (void)index;
+    return PROVIDER_MEMORY;
 }
 
 /* clang-format off */
 #define CALLBACKS                                                                                  \
-    {ORT_API_LEVEL, .GetName = name, .GetExecutionProviderType = provider,                         \
-     .GetInputTypeCount = input_count, .GetInputType = input_type,                                 \
-     .GetInputCharacteristic = input_need, .GetInputMemoryType = the_default,                      \
-     .GetOutputTypeCount = output_count, .GetOutputType = output_type,                             \
-     .GetOutputCharacteristic = the_default, .CreateKernelV2 = create_kernel,                      \
-     .KernelComputeV2 = run_kernel, .KernelDestroy = free}
-#define CPU "CPUExecutionProvider", run_on_cpu
-#define CUDA "CUDAExecutionProvider", run_on_cuda
+    .callbacks = {.version = ORT_API_LEVEL,                                                        \
+                  .GetName = name,                                                                 \
+                  .GetExecutionProviderType = provider,                                            \
+                  .GetInputTypeCount = input_count,                                                \
+                  .GetInputType = input_type,                                                      \
+                  .GetInputCharacteristic = input_characteristic,                                  \
+                  .GetInputMemoryType = input_memory_type,                                         \
+                  .GetOutputTypeCount = output_count,                                              \
+                  .GetOutputType = output_type,                                                    \
+                  .GetOutputCharacteristic = output_characteristic,                                \
+                  .CreateKernelV2 = create_kernel,                                                 \
+                  .KernelComputeV2 = compute_kernel,                                               \
+                  .KernelDestroy = free}
+#define QUANTIZED_MATMUL(x_type)                                                                   \
+    CALLBACKS, .name = "QuantizedMatMul", .is_router = false,                                      \
+    .input_types = {[INPUT_X] = (x_type), [INPUT_WEIGHT] = U8, [INPUT_BIAS] = (x_type)}
+#define ROUTER_MATMUL(x_type)                                                                      \
+    CALLBACKS, .name = "RouterMatMul", .is_router = true,                                          \
+    .input_types = {[INPUT_X] = (x_type), [INPUT_WEIGHT] = BF16, [INPUT_BIAS] = F32}
+#define ON_CPU .provider = "CPUExecutionProvider", .compute = compute_on_cpu
+#define ON_CUDA .provider = "CUDAExecutionProvider", .compute = compute_on_cuda
 
 static const Operator operators[] = {
-    {CALLBACKS, "QuantizedMatMul", CPU, {F32, U8, F32}},
-    {CALLBACKS, "QuantizedMatMul", CPU, {F16, U8, F16}},
-    {CALLBACKS, "QuantizedMatMul", CPU, {BF16, U8, BF16}},
-    {CALLBACKS, "RouterMatMul", CPU, {F16, BF16, F32}},
-    {CALLBACKS, "RouterMatMul", CPU, {BF16, BF16, F32}},
+    {QUANTIZED_MATMUL(F32), ON_CPU},
+    {QUANTIZED_MATMUL(F16), ON_CPU},
+    {QUANTIZED_MATMUL(BF16), ON_CPU},
+    {ROUTER_MATMUL(F16), ON_CPU},
+    {ROUTER_MATMUL(BF16), ON_CPU},
 #ifdef WITH_CUDA
-    {CALLBACKS, "QuantizedMatMul", CUDA, {F16, U8, F16}},
-    {CALLBACKS, "QuantizedMatMul", CUDA, {BF16, U8, BF16}},
-    {CALLBACKS, "RouterMatMul", CUDA, {F16, BF16, F32}},
-    {CALLBACKS, "RouterMatMul", CUDA, {BF16, BF16, F32}},
+    {QUANTIZED_MATMUL(F16), ON_CUDA},
+    {QUANTIZED_MATMUL(BF16), ON_CUDA},
+    {ROUTER_MATMUL(F16), ON_CUDA},
+    {ROUTER_MATMUL(BF16), ON_CUDA},
 #endif
 };
 /* clang-format on */
@@ -85,11 +105,13 @@ __attribute__((visibility("default"))) void *RegisterCustomOps(void *options,
                                                                const OrtEntry *entry);
 
 /* The domain must outlive every session made from `options`, and nothing says when that is. It is
- * a few hundred bytes, and stays. */
+ * a few hundred bytes, and is never freed. */
 void *RegisterCustomOps(void *options, const OrtEntry *entry)
 {
     const OrtSlot *slots = entry->get_api(ORT_API_LEVEL);
     if (!slots) {
+        /* The runtime is too old. CreateStatus is the first function in every version of the API.
+         */
         void *(*create_status)(int, const char *) =
             (void *(*)(int, const char *))entry->get_api(1)[0];
         return create_status(INVALID_ARGUMENT, "librewrite_ops needs ONNX Runtime 1.18 or later");

@@ -13,35 +13,35 @@ typedef struct DtypeInfo {
 } DtypeInfo;
 
 static const DtypeInfo dtypes[DTYPE_COUNT] = {
-    [NO_DTYPE] = {"unknown", "undefined", 0},
-    [F32] = {"f32", "float", 32},
-    [U8] = {"u8", "uint8", 8},
-    [I8] = {"i8", "int8", 8},
-    [U16] = {"u16", "uint16", 16},
-    [I16] = {"i16", "int16", 16},
-    [I32] = {"i32", "int32", 32},
-    [I64] = {"i64", "int64", 64},
-    [STRING] = {"string", "string", 0},
-    [BOOL] = {"bool", "bool", 8},
-    [F16] = {"f16", "float16", 16},
-    [F64] = {"f64", "double", 64},
-    [U32] = {"u32", "uint32", 32},
-    [U64] = {"u64", "uint64", 64},
-    [C64] = {"c64", "complex64", 64},
-    [C128] = {"c128", "complex128", 128},
-    [BF16] = {"bf16", "bfloat16", 16},
-    [F8E4M3] = {"f8e4m3", "float8e4m3fn", 8},
-    [F8E4M3UZ] = {"f8e4m3uz", "float8e4m3fnuz", 8},
-    [F8E5M2] = {"f8e5m2", "float8e5m2", 8},
-    [F8E5M2UZ] = {"f8e5m2uz", "float8e5m2fnuz", 8},
-    [U4] = {"u4", "uint4", 4},
-    [I4] = {"i4", "int4", 4},
-    [F4E2M1] = {"f4e2m1", "float4e2m1", 4},
-    [F8E8M0] = {"f8e8m0", "float8e8m0", 8},
-    [U2] = {"u2", "uint2", 2},
-    [I2] = {"i2", "int2", 2},
-    [F6E2M3] = {"f6e2m3", "float6e2m3", 6},
-    [F6E3M2] = {"f6e3m2", "float6e3m2", 6},
+    [NO_DTYPE] = {.name = "unknown", .onnx_name = "undefined", .bits = 0},
+    [F32] = {.name = "f32", .onnx_name = "float", .bits = 32},
+    [U8] = {.name = "u8", .onnx_name = "uint8", .bits = 8},
+    [I8] = {.name = "i8", .onnx_name = "int8", .bits = 8},
+    [U16] = {.name = "u16", .onnx_name = "uint16", .bits = 16},
+    [I16] = {.name = "i16", .onnx_name = "int16", .bits = 16},
+    [I32] = {.name = "i32", .onnx_name = "int32", .bits = 32},
+    [I64] = {.name = "i64", .onnx_name = "int64", .bits = 64},
+    [STRING] = {.name = "string", .onnx_name = "string", .bits = 0},
+    [BOOL] = {.name = "bool", .onnx_name = "bool", .bits = 8},
+    [F16] = {.name = "f16", .onnx_name = "float16", .bits = 16},
+    [F64] = {.name = "f64", .onnx_name = "double", .bits = 64},
+    [U32] = {.name = "u32", .onnx_name = "uint32", .bits = 32},
+    [U64] = {.name = "u64", .onnx_name = "uint64", .bits = 64},
+    [C64] = {.name = "c64", .onnx_name = "complex64", .bits = 64},
+    [C128] = {.name = "c128", .onnx_name = "complex128", .bits = 128},
+    [BF16] = {.name = "bf16", .onnx_name = "bfloat16", .bits = 16},
+    [F8E4M3] = {.name = "f8e4m3", .onnx_name = "float8e4m3fn", .bits = 8},
+    [F8E4M3UZ] = {.name = "f8e4m3uz", .onnx_name = "float8e4m3fnuz", .bits = 8},
+    [F8E5M2] = {.name = "f8e5m2", .onnx_name = "float8e5m2", .bits = 8},
+    [F8E5M2UZ] = {.name = "f8e5m2uz", .onnx_name = "float8e5m2fnuz", .bits = 8},
+    [U4] = {.name = "u4", .onnx_name = "uint4", .bits = 4},
+    [I4] = {.name = "i4", .onnx_name = "int4", .bits = 4},
+    [F4E2M1] = {.name = "f4e2m1", .onnx_name = "float4e2m1", .bits = 4},
+    [F8E8M0] = {.name = "f8e8m0", .onnx_name = "float8e8m0", .bits = 8},
+    [U2] = {.name = "u2", .onnx_name = "uint2", .bits = 2},
+    [I2] = {.name = "i2", .onnx_name = "int2", .bits = 2},
+    [F6E2M3] = {.name = "f6e2m3", .onnx_name = "float6e2m3", .bits = 6},
+    [F6E3M2] = {.name = "f6e3m2", .onnx_name = "float6e3m2", .bits = 6},
 };
 
 static const DtypeInfo *info(Dtype dtype)
@@ -74,12 +74,27 @@ Dtype dtype_named(const char *name)
 
 bool dtype_is_number(Dtype dtype)
 {
-    return dtype_is_float(dtype) || (dtype >= U8 && dtype <= I64) || dtype == BOOL || dtype == U32;
+    switch (dtype) {
+    case BOOL:
+    case U8:
+    case I8:
+    case U16:
+    case I16:
+    case U32:
+    case I32:
+    case I64: return true;
+    default: return dtype_is_float(dtype);
+    }
 }
 
 double dtype_epsilon(Dtype dtype)
 {
-    return dtype == BF16 ? 0x1p-7 : dtype == F16 ? 0x1p-10 : dtype == F32 ? 0x1p-23 : 0x1p-52;
+    switch (dtype) {
+    case BF16: return 0x1p-7;
+    case F16: return 0x1p-10;
+    case F32: return 0x1p-23;
+    default: return 0x1p-52;
+    }
 }
 
 Number number_load(Dtype dtype, const void *elements, size_t index)
@@ -107,6 +122,7 @@ void number_store(Dtype dtype, void *elements, size_t index, Number number)
     case F16: ((uint16_t *)elements)[index] = f16_from_float((float)number.f); break;
     case BF16: ((uint16_t *)elements)[index] = bf16_from_float((float)number.f); break;
     default: {
+        /* An f64, or the low bytes of an integer. */
         assert(dtype_is_number(dtype));
         size_t size = dtype_bits(dtype) / 8;
         memcpy((char *)elements + index * size, &number, size);

@@ -1,4 +1,4 @@
-/* Element types, numbered as in the ONNX format, and single elements of them. */
+/* Element types, numbered as ONNX's TensorProto.DataType, and access to single elements. */
 #pragma once
 
 #include <stdbool.h>
@@ -47,12 +47,13 @@ const char *dtype_onnx_name(Dtype dtype);
 /* The type with either name, or NO_DTYPE. */
 Dtype dtype_named(const char *name);
 
+/* The float types that operators compute in, so not FP8, FP6 or FP4. */
 static inline bool dtype_is_float(Dtype dtype)
 {
     return dtype == F32 || dtype == F16 || dtype == BF16 || dtype == F64;
 }
 
-/* Whether a Cast to this type loses nothing that `precision` holds. */
+/* Whether `dtype` is `precision` or a wider float type, so that a Cast to it loses nothing. */
 static inline bool keeps_precision(Dtype dtype, Dtype precision)
 {
     return dtype == precision ||
@@ -75,6 +76,7 @@ typedef union Number {
     double f;
 } Number;
 
+/* Both need dtype_is_number(dtype), and aligned elements. */
 Number number_load(Dtype dtype, const void *elements, size_t index);
 void number_store(Dtype dtype, void *elements, size_t index, Number number);
 /* What storing and loading would give: floats round to nearest even, and integers wrap. */

@@ -1,6 +1,6 @@
 /* The few functions of ONNX Runtime's C API that `verify` and the operator library call. The API is
- * a table of function pointers that only ever grows at its end, so their places in it are all that
- * a build needs to know. tests/unit/ort_api.c holds these against the official header. */
+ * a table of function pointers that only ever grows at its end, so their indices in it are all that
+ * a build needs to know. tests/unit/ort_api.c checks these against the official header. */
 #pragma once
 
 #include <stddef.h>
@@ -8,7 +8,8 @@
 
 enum { ORT_API_LEVEL = 18 };
 
-/* X(name, place, result, parameters...). A non-NULL `void *` result is a status with a message. */
+/* X(name, index in OrtApi, result, parameters...). The API's opaque types are all `void *`. A
+ * result of that type is an OrtStatus, which is NULL for success. */
 /* clang-format off */
 #define ORT_FUNCTIONS(X)                                                                           \
     X(CreateStatus, 0, void *, int code, const char *message)                                      \
@@ -64,22 +65,26 @@ enum { ORT_API_LEVEL = 18 };
       size_t size, void **block)
 /* clang-format on */
 
+/* One entry of the OrtApi table. */
 typedef void (*OrtSlot)(void);
 
-/* What the library's OrtGetApiBase() points at. */
+/* OrtApiBase, which the library's OrtGetApiBase() returns. `get_api` gives NULL if the library is
+ * older than `level`. */
 typedef struct OrtEntry {
     const OrtSlot *(*get_api)(uint32_t level);
     const char *(*get_version)(void);
 } OrtEntry;
 
-#define ORT_MEMBER(name, place, Result, ...) Result (*name)(__VA_ARGS__);
-#define ORT_BIND(name, place, Result, ...) (Result(*)(__VA_ARGS__)) slots[place],
+#define ORT_MEMBER(name, slot, Result, ...) Result (*name)(__VA_ARGS__);
+#define ORT_BIND(name, slot, Result, ...) .name = (Result(*)(__VA_ARGS__))slots[slot],
 
+/* The functions above, with their types. */
 typedef struct Ort {
     ORT_FUNCTIONS(ORT_MEMBER)
 } Ort;
 
+/* `slots` is what get_api(ORT_API_LEVEL) returned. */
 static inline Ort ort_bind(const OrtSlot *slots)
 {
-    return (Ort){.CreateStatus = ORT_FUNCTIONS(ORT_BIND)};
+    return (Ort){ORT_FUNCTIONS(ORT_BIND)};
 }

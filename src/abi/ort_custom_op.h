@@ -1,15 +1,18 @@
-/* How a library describes an operator to ONNX Runtime, as of ORT_API_LEVEL. tests/unit/ort_api.c
- * holds it against the official header. */
+/* OrtCustomOp as of ORT_API_LEVEL: how a library describes an operator to ONNX Runtime.
+ * tests/unit/ort_api.c checks it against the official header. */
 #pragma once
 
 #include <stddef.h>
 #include <stdint.h>
 
-enum { OPTIONAL_INPUT = 1, INVALID_ARGUMENT = 2 };
+enum { REQUIRED_OPERAND = 0, OPTIONAL_INPUT = 1 }; /* OrtCustomOpInputOutputCharacteristic */
+enum { PROVIDER_MEMORY = 0 };                      /* OrtMemTypeDefault */
+enum { INVALID_ARGUMENT = 2 };                     /* OrtErrorCode */
 
 typedef struct CustomOp CustomOp;
 
-/* X(name, result, parameters...). Those without parameters are left NULL. */
+/* X(name, result, parameters...). We leave those that are `void, void` NULL, so their
+ * real types do not matter. */
 /* clang-format off */
 #define CUSTOM_OP_MEMBERS(X)                                                                       \
     X(CreateKernel, void, void)                                                                    \

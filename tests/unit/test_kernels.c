@@ -1,7 +1,7 @@
-/* What the Python tests cannot reach: the plans for CUDA, and the CPU code that this processor
- * would not pick. Buffers have their exact sizes, for the sanitizers. */
+/* What the Python tests cannot reach: the CUDA planner, and the CPU kernels that this processor
+ * would not select. Buffers have their exact sizes, for the sanitizers. */
 #include "base/arena.h"
-#include "cpu/cpu.h"
+#include "cpu/tasks.h"
 #include "cuda/plan.h"
 
 #include <math.h>
@@ -11,148 +11,192 @@
 
 #include <cmocka.h>
 
-static const Chip H100 = {.multiprocessors = 132, .shared_bytes = 227 << 10, .is_hopper = true},
-                  A100 = {.multiprocessors = 108, .shared_bytes = 163 << 10},
-                  SMALL = {.multiprocessors = 16, .shared_bytes = 99 << 10};
+static const Gpu H100 = {.sm_count = 132, .max_shared_bytes = 227 << 10, .is_hopper = true};
+static const Gpu A100 = {.sm_count = 108, .max_shared_bytes = 163 << 10};
+static const Gpu SMALL_GPU = {.sm_count = 16, .max_shared_bytes = 99 << 10};
 
-static Product product_of(const Format *format, int m, int k, int n)
+static Gemm quantized_gemm(const Format *format, int m, int k, int n)
 {
-    return (Product){.format = format,
-                     .m = m,
-                     .n = n,
-                     .k = k,
-                     .block = format && format->block ? format->block : 16,
-                     .factor = 1,
-                     .dtype = F16};
+    return (Gemm){.format = format,
+                  .m = m,
+                  .n = n,
+                  .k = k,
+                  .block_size = format->block ? format->block : 16,
+                  .factor = 1,
+                  .dtype = F16};
 }
 
-static void check_plan(const Product *product, Chip chip)
+static Gemm router_gemm(int m, int k, int n)
 {
-    Plan plan = plan_product(product, chip);
-    Footprint is = footprint_of(product, plan, chip);
-    assert_in_range(plan.splits, 1, MIN(MOST_SPLITS, divide_up(product->k, PANEL)));
-    assert_in_range(plan.stages, FEWEST_STAGES, MOST_STAGES);
-    assert_in_range(is.shared_bytes, 1, chip.shared_bytes);
-    assert_in_range(is.threads, THREADS_FOR(1),
-                    THREADS_FOR(product->format ? MOST_GROUPS(plan.rows) : MOST_ROUTER_GROUPS));
-    assert_int_equal(is.parts_scratch > 0, plan.splits > 1 && !chip.is_hopper);
-    assert_int_equal(is.x_scratch > 0, product->k % 8 != 0);
+    return (Gemm){.is_router = true, .m = m, .n = n, .k = k, .factor = 1, .dtype = F16};
 }
 
-static void plans_stay_within_the_chip(void **state)
+static void check_plan(Gemm gemm, Gpu gpu)
+{
+    Plan plan = plan_gemm(&gemm, gpu);
+    Footprint footprint = plan_footprint(&gemm, plan, gpu);
+    int max_warpgroups =
+        gemm.is_router ? MAX_ROUTER_WARPGROUPS : MAX_MATMUL_WARPGROUPS(plan.tile_m);
+    assert_in_range(plan.splits, 1, MIN(MAX_SPLITS, divide_up(gemm.k, PANEL)));
+    assert_in_range(plan.stages, MIN_STAGES, MAX_STAGES);
+    assert_in_range(footprint.shared_bytes, 1, gpu.max_shared_bytes);
+    assert_in_range(footprint.threads, BLOCK_THREADS(1), BLOCK_THREADS(max_warpgroups));
+    assert_int_equal(footprint.partials_bytes > 0, plan.splits > 1 && !gpu.is_hopper);
+    assert_int_equal(footprint.x_scratch_bytes > 0, gemm.k % 8 != 0);
+}
+
+static void check_plans_of_size(int m, int k, int n)
+{
+    const Gpu gpus[] = {H100, A100, SMALL_GPU};
+    for (size_t gpu = 0; gpu < COUNT(gpus); gpu++) {
+        check_plan(router_gemm(m, k, n), gpus[gpu]);
+        for (size_t format = 0; format < FORMAT_COUNT; format++)
+            check_plan(quantized_gemm(&formats[format], m, k, n), gpus[gpu]);
+    }
+}
+
+static void plans_fit_the_gpu(void **state)
 {
     (void)state;
     const int sizes[] = {1, 2, 17, 33, 64, 65, 257, 1000, 4096, 28672, 151936, LARGEST_SIZE};
-    const size_t count = COUNT(sizes);
-    for (size_t format = 0; format <= COUNT(formats); format++) {
-        for (size_t i = 0; i < count * count * (count - 1); i++) {
-            Product product =
-                product_of(format < COUNT(formats) ? &formats[format] : NULL,
-                           sizes[i / count / count], sizes[i / count % count], sizes[i % count]);
-            check_plan(&product, H100);
-            check_plan(&product, A100);
-            check_plan(&product, SMALL);
-        }
-    }
+    for (size_t m = 0; sizes[m] < LARGEST_SIZE; m++)
+        for (size_t k = 0; k < COUNT(sizes); k++)
+            for (size_t n = 0; n < COUNT(sizes); n++)
+                check_plans_of_size(sizes[m], sizes[k], sizes[n]);
 }
 
-static Plan plan_for(const char *format, int m, int k, int n, Chip chip)
+static Plan int4_plan(int m, int k, int n, Gpu gpu)
 {
-    Product product = product_of(format ? format_named(format) : NULL, m, k, n);
-    return plan_product(&product, chip);
+    Gemm gemm = quantized_gemm(format_named("int4"), m, k, n);
+    return plan_gemm(&gemm, gpu);
 }
 
-static void rows_choose_the_engine(void **state)
+static void tile_m_follows_m(void **state)
 {
     (void)state;
-    const int cases[][2] = {{1, 1}, {2, 8}, {8, 8}, {9, 16}, {16, 16}, {17, 32}, {32, 32}};
+    const struct {
+        int m, tile_m;
+    } cases[] = {
+        {.m = 1, .tile_m = SIMT_TILE_M}, {.m = 2, .tile_m = 8},   {.m = 8, .tile_m = 8},
+        {.m = 9, .tile_m = 16},          {.m = 16, .tile_m = 16}, {.m = 17, .tile_m = 32},
+        {.m = 32, .tile_m = 32},
+    };
     for (size_t i = 0; i < COUNT(cases); i++)
-        assert_int_equal(plan_for("int4", cases[i][0], 1024, 1024, H100).rows, cases[i][1]);
-    assert_int_equal(plan_for("int4", 1, 4096, 4096, H100).rows, 8);
-    assert_int_equal(plan_for("int4", 4096, 4096, 4096, H100).rows, 128);
+        assert_int_equal(int4_plan(cases[i].m, 1024, 1024, H100).tile_m, cases[i].tile_m);
+    assert_int_equal(int4_plan(1, 4096, 4096, H100).tile_m, 8);
+    assert_int_equal(int4_plan(4096, 4096, 4096, H100).tile_m, 128);
 }
 
-static void splits_follow_k_and_the_chip(void **state)
+static void splits_follow_k_and_the_gpu(void **state)
 {
     (void)state;
-    int usual = plan_for("int4", 32, 4096, 1024, H100).splits;
+    int usual = int4_plan(32, 4096, 1024, H100).splits;
     assert_true(usual >= 4);
-    assert_true(plan_for("int4", 32, 128, 1024, H100).splits < usual);
-    assert_true(plan_for("int4", 32, 4096, 1024, SMALL).splits < usual);
-    assert_int_equal(plan_for("int4", 32, 4096, 151936, H100).splits, 1);
+    assert_true(int4_plan(32, 128, 1024, H100).splits < usual);
+    assert_true(int4_plan(32, 4096, 1024, SMALL_GPU).splits < usual);
+    assert_int_equal(int4_plan(32, 4096, 151936, H100).splits, 1);
 }
 
-static void routers_go_from_narrow_and_split_to_wide_and_whole(void **state)
+static Plan router_plan(int m)
+{
+    Gemm gemm = router_gemm(m, 6144, 128);
+    return plan_gemm(&gemm, H100);
+}
+
+static void router_tiles_grow_and_splits_shrink_with_m(void **state)
 {
     (void)state;
-    Plan few = plan_for(NULL, 32, 6144, 128, H100), some = plan_for(NULL, 2047, 6144, 128, H100),
-         many = plan_for(NULL, 1 << 16, 6144, 128, H100);
-    assert_true(few.rows == 64 && few.outputs < 64 && few.splits >= 6);
-    assert_true(some.rows == 128 && some.splits > 1 && some.splits < few.splits);
-    assert_true(many.rows == 128 && many.outputs == 64 && many.splits == 1);
+    Plan few = router_plan(32), some = router_plan(2047), many = router_plan(1 << 16);
+    assert_true(few.tile_m == 64 && few.tile_n < 64 && few.splits >= 6);
+    assert_true(some.tile_m == 128 && some.splits > 1 && some.splits < few.splits);
+    assert_true(many.tile_m == 128 && many.tile_n == 64 && many.splits == 1);
 }
 
-static float *run(Product product, Task *instead)
+/* Returns y. `kernel` is NULL for the one that this processor selects. */
+static float *run_on_cpu(Gemm gemm, TaskFunction *kernel)
 {
-    CpuJob job;
-    product.y = calloc((size_t)product.m * (size_t)product.n, sizeof(float));
-    assert_true(cpu_prepare(&product, &job));
-    for (size_t i = 0; i < job.tasks; i++)
-        (instead ? instead : job.run)(&job, i);
-    free(job.x);
-    return product.y;
+    CpuTasks tasks;
+    gemm.y = calloc((size_t)gemm.m * (size_t)gemm.n, sizeof(float));
+    assert_true(cpu_prepare_tasks(&gemm, &tasks));
+    if (kernel)
+        tasks.run = kernel;
+    for (size_t i = 0; i < tasks.count; i++)
+        tasks.run(&tasks, i);
+    free(tasks.packed_x);
+    return gemm.y;
 }
 
-static void check_against_the_chosen(Task *other)
+/* Arbitrary codes, with scales of a moderate size whether they are f32, E4M3 or E8M0. */
+static uint8_t *make_weight(const Gemm *gemm)
 {
-    for (size_t i = 0; i < 2 * COUNT(formats); i++) {
-        Product product = product_of(&formats[i / 2], i % 2 ? 70 : 1, 100, 70);
-        product.dtype = product.scale_dtype = F32;
-        StripLayout strip = strips_of(&product);
-        size_t size = (size_t)strip.size * 2 * 2 * STRIPS, count = (size_t)product.m * 100;
-        uint8_t *weight = malloc(size);
-        float *x = malloc(count * sizeof *x);
-        for (size_t j = 0; j < size; j++) {
-            size_t place = j % (size_t)strip.size;
-            bool is_exponent =
-                product.format->kind == AFFINE && place >= (size_t)strip.scales && place % 4 == 3;
-            weight[j] = (uint8_t)(place < (size_t)strip.scales ? j * j / 7
-                                  : is_exponent                ? 60
-                                                               : 120 + j % 5);
-        }
-        for (size_t j = 0; j < count; j++)
-            x[j] = sinf((float)j);
-        product.x = x;
-        product.weight = weight;
-        float *chosen = run(product, NULL), *given = run(product, other);
-        double squares = 0, errors = 0;
-        for (int j = 0; j < product.m * product.n; j++) {
-            squares += pow(chosen[j], 2);
-            errors += pow(chosen[j] - given[j], 2);
-        }
-        assert_true(squares > 0 && errors <= 1e-10 * squares);
-        free(chosen), free(given), free(weight), free(x);
+    StripLayout strip = gemm_strip_layout(gemm);
+    size_t size =
+        (size_t)(divide_up(gemm->n, PANEL) * divide_up(gemm->k, PANEL) * STRIPS * strip.size);
+    uint8_t *weight = malloc(size);
+    for (size_t i = 0; i < size; i++) {
+        size_t offset = i % (size_t)strip.size;
+        if (offset < (size_t)strip.scales)
+            weight[i] = (uint8_t)(i * i / 7);
+        else if (gemm->format->kind == AFFINE && offset % sizeof(float) == 3)
+            weight[i] = 60; /* the top byte of an f32 near 0.01 */
+        else
+            weight[i] = (uint8_t)(120 + i % 5);
+    }
+    return weight;
+}
+
+static void compare_with_selected_kernel(TaskFunction *kernel, const Format *format, int m)
+{
+    Gemm gemm = quantized_gemm(format, m, 100, 70);
+    gemm.dtype = F32;
+    gemm.scale_dtype = F32;
+    uint8_t *weight = make_weight(&gemm);
+    float *x = malloc((size_t)gemm.m * (size_t)gemm.k * sizeof *x);
+    for (int i = 0; i < gemm.m * gemm.k; i++)
+        x[i] = sinf((float)i);
+    gemm.x = x;
+    gemm.weight = weight;
+
+    float *expected = run_on_cpu(gemm, NULL), *actual = run_on_cpu(gemm, kernel);
+    double squares = 0, squared_errors = 0;
+    for (int i = 0; i < gemm.m * gemm.n; i++) {
+        squares += pow(expected[i], 2);
+        squared_errors += pow(expected[i] - actual[i], 2);
+    }
+    assert_true(squares > 0 && squared_errors <= 1e-10 * squares);
+    free(expected);
+    free(actual);
+    free(weight);
+    free(x);
+}
+
+/* One row takes the GEMV path, and 70 are two tiles of the other. */
+static void check_kernel(TaskFunction *kernel)
+{
+    for (size_t i = 0; i < FORMAT_COUNT; i++) {
+        compare_with_selected_kernel(kernel, &formats[i], 1);
+        compare_with_selected_kernel(kernel, &formats[i], 70);
     }
 }
 
-static void other_processors_agree(void **state)
+static void instruction_sets_agree(void **state)
 {
     (void)state;
-    check_against_the_chosen(multiply_portable);
+    check_kernel(matmul_task_portable);
 #ifdef WITH_X86
     if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
-        check_against_the_chosen(multiply_avx2);
+        check_kernel(matmul_task_avx2);
 #endif
 }
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(plans_stay_within_the_chip),
-        cmocka_unit_test(rows_choose_the_engine),
-        cmocka_unit_test(splits_follow_k_and_the_chip),
-        cmocka_unit_test(routers_go_from_narrow_and_split_to_wide_and_whole),
-        cmocka_unit_test(other_processors_agree),
+        cmocka_unit_test(plans_fit_the_gpu),
+        cmocka_unit_test(tile_m_follows_m),
+        cmocka_unit_test(splits_follow_k_and_the_gpu),
+        cmocka_unit_test(router_tiles_grow_and_splits_shrink_with_m),
+        cmocka_unit_test(instruction_sets_agree),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
