@@ -344,8 +344,8 @@ static bool check_around_threshold(Masks *masks, int64_t threshold, int64_t wind
         padded_decoding_beyond,
         batch_beyond,
     };
-    /* A probe that cannot be computed is passed over: beyond the end of a stored table, the model
-     * cannot run either. */
+    /* A probe that cannot be computed is passed over. Either it is beyond the end of a stored
+     * table, where the model cannot run either, or it is too large for the evaluator. */
     for (size_t i = 0; i < COUNT(probes); i++)
         if (run_masks(masks, probes[i]) == EVALUATED && !check_queries(masks, window, why))
             return false;

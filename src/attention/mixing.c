@@ -181,8 +181,7 @@ static void merge_operand(Value *value, void *context)
     merged->is_tail = merged->is_tail || taint.is_tail;
 }
 
-/* The result is a tail if any tainted operand is. Its other properties must hold for all of them.
- */
+/* The result is a tail if any tainted operand is. Its other properties must hold for all. */
 static Taint taint_of_operands(const Walk *walk, const Node *node)
 {
     TaintMerge merge = {

@@ -18,8 +18,8 @@ enum {
 };
 
 /* Left padding that differs from row to row, to catch a factor that takes its positions from
- * another row, or that reads attention_mask without counting real tokens. The last token is real.
- */
+ * another row, or that reads attention_mask without counting real tokens. The last slot is always
+ * real. */
 static bool pads_on_the_left(const Probe *probe, int64_t row, int64_t slot)
 {
     return slot < (row + 1) % PADDING_CASES && slot < probe_total(probe) - 1;
@@ -86,7 +86,7 @@ static bool agrees_on_fixed_probes(const RopeFactor *factor)
 {
     enum { SHORT_PAST = 5 };
 
-    /* Catches a factor that mixes up rows or tokens, miscounts padding, or gives the two members of
+    /* Catches a factor that confuses rows or tokens, miscounts padding, or gives the two members of
      * a pair different numbers. */
     ProbeSizes prompt = {.batch = PADDING_CASES, .new_tokens = FEW_TOKENS};
 
@@ -169,8 +169,7 @@ enum {
  * f32 for each, at a frequency of 1. */
 #define ERROR_PER_POSITION 0x1p-22
 
-/* z for `count` positions, [count][pairs]; or NULL if it cannot be computed. The caller frees it.
- */
+/* z for `count` positions, [count][pairs], or NULL on failure. The caller frees it. */
 static double complex *compute_z(const Encoding *encoding, int64_t first, int64_t count)
 {
     size_t size = (size_t)(count * encoding->cos->pairs);

@@ -13,8 +13,7 @@ Probe make_rope_probe(const RopeFactor *factor, ProbeSizes wanted)
     return probe;
 }
 
-/* How many indices from `first` on name consecutive rows of the table; 0 if the first names none.
- */
+/* How many indices from `first` on name consecutive rows of the table; 0 if it is out of range. */
 static int64_t count_consecutive(const Tensor *table, const Array *indices, int64_t first)
 {
     int64_t start = indices->at[first].i, count = 0;

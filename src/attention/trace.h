@@ -62,8 +62,7 @@ typedef struct Trace {
 } Trace;
 
 /* The values from which `value` follows by linear operators, without any other activation: itself,
- * then ever earlier ones. A Cast counts as linear unless it is to a type narrower than `precision`.
- */
+ * then ever earlier ones. A Cast is linear unless it is to a type narrower than `precision`. */
 Values find_linear_sources(const Decoder *decoder, Value *value, Dtype precision, Arena *arena);
 
 /* `source` must be among the linear sources of `result`. Call trace_free() whatever the outcome. */

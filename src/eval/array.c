@@ -79,11 +79,11 @@ bool broadcast_strides(const Array *from, const Array *to, int64_t strides[MAX_R
     int64_t dense[MAX_RANK];
     dense_strides(from, dense);
     for (int axis = 0; axis < to->rank; axis++) {
-        int own = axis - (to->rank - from->rank);
-        bool repeats = own < 0 || from->dims[own] == 1;
-        if (!repeats && from->dims[own] != to->dims[axis])
+        int from_axis = axis - (to->rank - from->rank);
+        bool repeats = from_axis < 0 || from->dims[from_axis] == 1;
+        if (!repeats && from->dims[from_axis] != to->dims[axis])
             return false;
-        strides[axis] = repeats ? 0 : dense[own];
+        strides[axis] = repeats ? 0 : dense[from_axis];
     }
     return from->rank <= to->rank;
 }
@@ -100,10 +100,13 @@ int64_t strided_offset(const Array *shape, const int64_t *strides, int64_t index
 
 void copy_strided(Array *out, const Number *first, const int64_t *strides)
 {
+    /* The inner loop runs along the last axis that is longer than 1. */
     int inner = out->rank - 1;
     while (inner > 0 && out->dims[inner] == 1)
         inner--;
-    int64_t length = inner < 0 ? 1 : out->dims[inner], step = inner < 0 ? 0 : strides[inner];
+    bool is_scalar = inner < 0;
+    int64_t length = is_scalar ? 1 : out->dims[inner];
+    int64_t step = is_scalar ? 0 : strides[inner];
     for (int64_t row = 0; row < out->count; row += length) {
         const Number *from = first + strided_offset(out, strides, row);
         for (int64_t i = 0; i < length; i++)

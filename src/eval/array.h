@@ -13,8 +13,11 @@ typedef struct Array {
     Number *at;
 } Array;
 
-/* INVALID is what a runtime would refuse too, or a form that the evaluator does not cover. */
-typedef enum Outcome { EVALUATED, INVALID, TOO_LARGE } Outcome;
+typedef enum Outcome {
+    EVALUATED,
+    INVALID,   /* a runtime would refuse it too, or the evaluator does not cover the case */
+    TOO_LARGE, /* it has more elements than the caller allows */
+} Outcome;
 
 /* Allocates the elements for the rank and dims that are set, if they are at most `limit`. */
 Outcome array_allocate(Array *array, int64_t limit);
@@ -29,13 +32,13 @@ bool array_of_shape(Array *array, const Type *type, const int64_t sizes[ROLE_COU
 /* The same with the elements that the type tracks. */
 bool array_of_elements(Array *array, const Type *type, const int64_t sizes[ROLE_COUNT]);
 
+/* An element as a double, whatever its type. */
 static inline double array_real(const Array *array, int64_t index)
 {
     return dtype_is_float(array->dtype) ? array->at[index].f : (double)array->at[index].i;
 }
 
-/* The shape without its last two axes, which is what a MatMul broadcasts. The rank is at least 2.
- */
+/* The shape without its last two axes, which a MatMul broadcasts. The rank is at least 2. */
 static inline Array matmul_batch_axes(const Array *array)
 {
     Array batch = *array;

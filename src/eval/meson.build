@@ -1,6 +1,8 @@
 sources += files(
   'arithmetic.c',
   'array.c',
+  'elementwise.c',
   'evaluate.c',
   'movement.c',
+  'scalar.c',
 )

@@ -13,14 +13,17 @@ const Type *operand(Call call, int index)
 
 int tracked_count(const Type *type)
 {
-    return !type || !type->elements ? -1 : type->rank ? (int)type->dims[0].constant : 1;
+    if (!type || !type->elements)
+        return -1;
+    return type->rank == 0 ? 1 : (int)type->dims[0].constant;
 }
 
 bool wrap_axis(int64_t *axis, int rank)
 {
     if (*axis < -rank || *axis >= rank)
         return false;
-    *axis += *axis < 0 ? rank : 0;
+    if (*axis < 0)
+        *axis += rank;
     return true;
 }
 
@@ -57,11 +60,12 @@ bool list_of(Call call, const char *name, int index, Ints *list)
     return list->count >= 0;
 }
 
+/* Wraps the axis and adds it to the set. False if it is out of range, or there already. */
 static bool add_axis(unsigned *axes, int64_t *axis, int rank)
 {
-    if (rank > MAX_RANK || !wrap_axis(axis, rank) || *axes >> *axis & 1)
+    if (rank > MAX_RANK || !wrap_axis(axis, rank) || has_axis(*axes, *axis))
         return false;
-    *axes |= 1U << *axis;
+    *axes |= axis_bit(*axis);
     return true;
 }
 
@@ -83,7 +87,7 @@ bool reduced_axes(Call call, unsigned *axes)
     if (!axes_of(call, 1, rank, axes))
         return false;
     if (!*axes && !attr_int(call.node, "noop_with_empty_axes", 0))
-        *axes = (1U << rank) - 1;
+        *axes = axis_bit(rank) - 1; /* all of them */
     return true;
 }
 
@@ -124,11 +128,14 @@ static Dim clamp_bound(Dim bound, Dim size, Dim low, Dim high)
         bound = dim_add(bound, size);
     else if (!dim_at_most(dim_of(0), bound))
         return dim_unknown();
-    if (dim_at_most(high, bound) || dim_at_most(bound, low))
-        return dim_at_most(high, bound) ? high : low;
+    if (dim_at_most(high, bound))
+        return high;
+    if (dim_at_most(bound, low))
+        return low;
     return dim_at_most(low, bound) && dim_at_most(bound, high) ? bound : dim_unknown();
 }
 
+/* How many elements a positive step takes from a span: ceil(span / step), and at least 0. */
 static Dim steps_within(Dim span, int64_t step)
 {
     if (dim_at_most(span, dim_of(0)))
@@ -149,6 +156,7 @@ static void slice_axis(Slicing *slicing, int64_t axis, Dim size, Dim start, Dim 
     /* A backward start is clamped to the first element, which an empty axis does not have. */
     if (step < 0 && !dim_is(slicing->count[axis], 0) && !dim_at_most(slicing->count[axis], size))
         slicing->count[axis] = dim_is(size, 0) ? size : dim_unknown();
+    /* With one element the step does not matter, and a huge one would overflow a stride. */
     slicing->step[axis] = dim_is(slicing->count[axis], 1) ? 1 : step;
 }
 
@@ -156,11 +164,11 @@ bool slicing_of(Call call, Slicing *slicing)
 {
     const Type *x = operand(call, 0);
     Dim starts[MAX_TRACKED], ends[MAX_TRACKED];
-    int start_count = sizes_of(call, "starts", 1, starts);
-    int end_count = sizes_of(call, "ends", 2, ends);
+    int start_count = sizes_of(call, "starts", SLICE_STARTS, starts);
+    int end_count = sizes_of(call, "ends", SLICE_ENDS, ends);
     Ints axes, steps;
-    if (x->rank == UNKNOWN_RANK || !list_of(call, "axes", 3, &axes) ||
-        !list_of(call, "steps", 4, &steps))
+    if (x->rank == UNKNOWN_RANK || !list_of(call, "axes", SLICE_AXES, &axes) ||
+        !list_of(call, "steps", SLICE_STEPS, &steps))
         return false;
     int count = axes.count ? axes.count : start_count;
     if (count < 0 || (steps.count && steps.count != count))
@@ -172,16 +180,17 @@ bool slicing_of(Call call, Slicing *slicing)
         slicing->step[axis] = 1;
     }
     for (int i = 0; i < count; i++) {
-        int64_t axis = axes.count ? axes.at[i] : i, step = steps.count ? steps.at[i] : 1;
+        int64_t axis = axes.count ? axes.at[i] : i;
+        int64_t step = steps.count ? steps.at[i] : 1;
+        Dim start = start_count == count ? starts[i] : dim_unknown();
+        Dim end = end_count == count ? ends[i] : dim_unknown();
         if (!add_axis(&slicing->axes, &axis, x->rank) || step == 0 || step == INT64_MIN)
             return false;
         /* Going backwards to the largest end takes nothing by the standard, and all on ONNX
          * Runtime. */
-        if (step < 0 && end_count == count &&
-            (dim_is(ends[i], INT32_MAX) || dim_is(ends[i], INT64_MAX)))
+        if (step < 0 && (dim_is(end, INT32_MAX) || dim_is(end, INT64_MAX)))
             return false;
-        slice_axis(slicing, axis, x->dims[axis], start_count == count ? starts[i] : dim_unknown(),
-                   end_count == count ? ends[i] : dim_unknown(), step);
+        slice_axis(slicing, axis, x->dims[axis], start, end, step);
     }
     return true;
 }

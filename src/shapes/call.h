@@ -1,5 +1,6 @@
-/* An operator applied to operands of known types: a node of the graph, or a step of the evaluator.
- * These functions hide where an opset keeps each parameter. */
+/* Reads the parameters of an operator that is applied to operands of known types: a node of the
+ * graph, or a step of the evaluator. These functions hide where an opset keeps each parameter: a
+ * Squeeze's axes, say, are an attribute before opset 13 and an operand from then on. */
 #pragma once
 
 #include "ir/ir.h"
@@ -10,6 +11,7 @@ enum { MAX_TRACKED = 64 };
 /* Positions of operands. */
 enum { SLICE_STARTS = 1, SLICE_ENDS, SLICE_AXES, SLICE_STEPS };
 enum { PAD_PADS = 1, PAD_VALUE, PAD_AXES };
+enum { RANGE_START, RANGE_LIMIT, RANGE_DELTA };
 
 typedef struct Call {
     const Node *node;
@@ -26,6 +28,17 @@ const Type *operand(Call call, int index);
 /* How many elements a type tracks, or -1. */
 int tracked_count(const Type *type);
 
+/* A set of axes is an unsigned, with a bit for each. */
+static inline unsigned axis_bit(int64_t axis)
+{
+    return 1U << axis;
+}
+
+static inline bool has_axis(unsigned axes, int64_t axis)
+{
+    return (axes & axis_bit(axis)) != 0;
+}
+
 /* Wraps a negative axis. False if it is out of range. */
 bool wrap_axis(int64_t *axis, int rank);
 /* The `axis` attribute, wrapped by the rank of operand 0; -1 if that is not possible. */
@@ -34,13 +47,13 @@ int axis_of(Call call, int64_t fallback);
 /* A list that is the attribute `name` in old opsets and operand `index` in new ones. It is empty
  * if absent. False if it is not constant. */
 bool list_of(Call call, const char *name, int index, Ints *list);
-/* A list of distinct axes, as a bit set. */
+/* The same for "axes", as a set. False too if one is repeated, or out of range for `rank`. */
 bool axes_of(Call call, int index, int rank, unsigned *axes);
 /* The axes that a Reduce operator removes. */
 bool reduced_axes(Call call, unsigned *axes);
 /* A Transpose's permutation; by default it reverses all axes. */
 bool perm_of(Call call, int64_t perm[MAX_RANK]);
-/* The range of axes that a Shape reads; empty if the rank is unknown. */
+/* The range of axes that a Shape reads, by its `start` and `end`; empty if the rank is unknown. */
 void measured_axes(Call call, int *first, int *count);
 
 typedef struct Slicing {
@@ -52,5 +65,5 @@ typedef struct Slicing {
 /* What a Slice takes on every axis. */
 bool slicing_of(Call call, Slicing *slicing);
 
-/* The one element of a constant. */
+/* The one element of a constant; false for any other value, and for NULL. */
 bool scalar_of(const Value *value, double *scalar);

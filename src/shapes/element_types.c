@@ -1,38 +1,47 @@
+/* A result's element type is the first of these that applies:
+ *
+ * 1. that of the subgraph's result, for If, Loop and their kin;
+ * 2. the only type that its schema allows, such as bool for Less;
+ * 3. that of an operand with the same type variable, such as the T of Add;
+ * 4. the one that an attribute names, such as a Cast's `to`, or the operator's default;
+ * 5. that of operand 0, for an operator that fills or reads a sequence or an optional. */
 #include "shapes/element_types.h"
 
 #include "base/text.h"
 
+enum { NO_INPUT = -1 };
+
 /* The results that a schema leaves open, where no attribute is there to say: they have the type of
- * this input if it is given, or else the fallback. */
+ * `like_input` if that is given, or else the fallback. */
 static const struct {
     const char *name;
-    int input; /* -1 for none */
+    int like_input;
     Dtype fallback;
 } open_results[] = {
-    {"Bernoulli", 0},
-    {"BlackmanWindow", -1, F32},
-    {"ConstantOfShape", -1, F32},
-    {"DecoderMaskedMultiHeadAttention", 0},
-    {"DequantizeLinear", 1},
-    {"EyeLike", 0},
-    {"GridSample", 0},
-    {"HammingWindow", -1, F32},
-    {"HannWindow", -1, F32},
-    {"LayerNormalization", -1, F32},
-    {"MatMulInteger16", -1, I32},
-    {"MelWeightMatrix", -1, F32},
-    {"MultiHeadAttention", 0},
-    {"Multinomial", -1, I32},
-    {"QGemm", 8, F32},
-    {"QuantizeLinear", 2, U8},
-    {"RandomNormal", -1, F32},
-    {"RandomNormalLike", 0},
-    {"RandomUniform", -1, F32},
-    {"RandomUniformLike", 0},
-    {"SequenceEmpty", -1, F32},
-    {"SimplifiedLayerNormalization", -1, F32},
-    {"SkipLayerNormalization", -1, F32},
-    {"SkipSimplifiedLayerNormalization", -1, F32},
+    {.name = "Bernoulli", .like_input = 0},
+    {.name = "BlackmanWindow", .like_input = NO_INPUT, .fallback = F32},
+    {.name = "ConstantOfShape", .like_input = NO_INPUT, .fallback = F32},
+    {.name = "DecoderMaskedMultiHeadAttention", .like_input = 0},
+    {.name = "DequantizeLinear", .like_input = 1},
+    {.name = "EyeLike", .like_input = 0},
+    {.name = "GridSample", .like_input = 0},
+    {.name = "HammingWindow", .like_input = NO_INPUT, .fallback = F32},
+    {.name = "HannWindow", .like_input = NO_INPUT, .fallback = F32},
+    {.name = "LayerNormalization", .like_input = NO_INPUT, .fallback = F32},
+    {.name = "MatMulInteger16", .like_input = NO_INPUT, .fallback = I32},
+    {.name = "MelWeightMatrix", .like_input = NO_INPUT, .fallback = F32},
+    {.name = "MultiHeadAttention", .like_input = 0},
+    {.name = "Multinomial", .like_input = NO_INPUT, .fallback = I32},
+    {.name = "QGemm", .like_input = 8, .fallback = F32},
+    {.name = "QuantizeLinear", .like_input = 2, .fallback = U8},
+    {.name = "RandomNormal", .like_input = NO_INPUT, .fallback = F32},
+    {.name = "RandomNormalLike", .like_input = 0},
+    {.name = "RandomUniform", .like_input = NO_INPUT, .fallback = F32},
+    {.name = "RandomUniformLike", .like_input = 0},
+    {.name = "SequenceEmpty", .like_input = NO_INPUT, .fallback = F32},
+    {.name = "SimplifiedLayerNormalization", .like_input = NO_INPUT, .fallback = F32},
+    {.name = "SkipLayerNormalization", .like_input = NO_INPUT, .fallback = F32},
+    {.name = "SkipSimplifiedLayerNormalization", .like_input = NO_INPUT, .fallback = F32},
 };
 
 /* The attributes by which operators name the type of a result. */
@@ -44,15 +53,19 @@ static Type element_type_of(const Type *type)
     return type ? (Type){.dtype = type->dtype, .item_dtype = type->item_dtype} : (Type){0};
 }
 
+/* The element type of a tensor, or of the tensors in a container. */
 static Dtype innermost(const Type *type)
 {
-    return !type ? NO_DTYPE : type->dtype ? type->dtype : type->item_dtype;
+    if (!type)
+        return NO_DTYPE;
+    return type->dtype ? type->dtype : type->item_dtype;
 }
 
 static Type body_result(const Node *node, int result)
 {
-    bool is_loop = equals(node->type, "Loop");
-    size_t index = (size_t)result + (is_loop ? 1 : 0); /* a Loop's body gives its condition first */
+    size_t index = (size_t)result;
+    if (equals(node->type, "Loop")) /* its body gives the condition first */
+        index++;
     EACH (attr, node->attrs) {
         if (attr->kind != ATTR_GRAPH || index >= attr->graphs[0]->outputs.count)
             continue;
@@ -69,9 +82,15 @@ static Type body_result(const Node *node, int result)
 Type body_input_type(const Node *owner, int index)
 {
     Call call = {.node = owner};
-    if (equals(owner->type, "Loop"))
-        return index < 2 ? (Type){.dtype = index == 0 ? I64 : BOOL}
-                         : element_type_of(operand(call, index));
+    if (equals(owner->type, "Loop")) {
+        enum { ITERATION, CONDITION };
+        switch (index) {
+        case ITERATION: return (Type){.dtype = I64};
+        case CONDITION: return (Type){.dtype = BOOL};
+        default: return element_type_of(operand(call, index));
+        }
+    }
+    /* Before opset 9, a Scan's first operand was sequence_lens, which its body does not get. */
     bool has_lengths = equals(owner->type, "Scan") && owner->schema && owner->schema->opset < 9;
     if (equals(owner->type, "Scan") || equals(owner->type, "SequenceMap"))
         return (Type){.dtype = innermost(operand(call, has_lengths ? index + 1 : index))};
@@ -87,12 +106,17 @@ const Attr *type_attr_of(const Node *node)
     return NULL;
 }
 
+static bool name_starts_with(const Attr *attr, const char *prefix)
+{
+    return strncmp(attr->name, prefix, strlen(prefix)) == 0;
+}
+
 static Dtype named_by_attr(const Node *node)
 {
     if (type_attr_of(node))
         return (Dtype)type_attr_of(node)->i;
     if (node->op == OP_Constant && node->attrs.count &&
-        strncmp(node->attrs.at->name, "value_string", strlen("value_string")) == 0)
+        name_starts_with(node->attrs.at, "value_string"))
         return STRING;
     const Attr *fill = find_attr(node, "value", ATTR_TENSOR);
     return fill ? fill->tensor->dtype : NO_DTYPE;
@@ -102,13 +126,14 @@ static Dtype named_by_attr(const Node *node)
 static Dtype label_type(const Node *node)
 {
     EACH (attr, node->attrs) {
-        bool lists_labels = strncmp(attr->name, "classlabels_", strlen("classlabels_")) == 0 ||
-                            strncmp(attr->name, "values_", strlen("values_")) == 0;
-        if (lists_labels)
-            return attr->kind == ATTR_INTS     ? I64
-                   : attr->kind == ATTR_FLOATS ? F32
-                   : attr->kind == ATTR_TENSOR ? attr->tensor->dtype
-                                               : STRING;
+        if (!name_starts_with(attr, "classlabels_") && !name_starts_with(attr, "values_"))
+            continue;
+        switch (attr->kind) {
+        case ATTR_INTS: return I64;
+        case ATTR_FLOATS: return F32;
+        case ATTR_TENSOR: return attr->tensor->dtype;
+        default: return STRING;
+        }
     }
     return NO_DTYPE;
 }
@@ -121,7 +146,8 @@ static Dtype open_result(Call call)
     for (size_t i = 0; i < COUNT(open_results); i++) {
         if (!equals(open_results[i].name, node->type))
             continue;
-        const Type *like = open_results[i].input < 0 ? NULL : operand(call, open_results[i].input);
+        int index = open_results[i].like_input;
+        const Type *like = index == NO_INPUT ? NULL : operand(call, index);
         return like ? like->dtype : open_results[i].fallback;
     }
     if (equals(node->domain, "ai.onnx.ml"))
@@ -129,9 +155,10 @@ static Dtype open_result(Call call)
     return NO_DTYPE;
 }
 
+/* NO_DTYPE unless the set has exactly one. */
 static Dtype only_member(Dtypes set)
 {
-    return set && !(set & (set - 1)) ? (Dtype)__builtin_ctz(set) : NO_DTYPE;
+    return __builtin_popcount(set) == 1 ? (Dtype)__builtin_ctz(set) : NO_DTYPE;
 }
 
 Type result_element_type(Call call, int result)
@@ -159,7 +186,7 @@ Type result_element_type(Call call, int result)
             return variable->has_containers ? element_type_of(operand(call, i))
                                             : (Type){.dtype = innermost(operand(call, i))};
     }
-    if (is_bound)
+    if (is_bound) /* but to operands whose types are not known */
         return (Type){0};
 
     /* What is left puts tensors into a container, takes them out, or chooses a type. */

@@ -5,9 +5,12 @@ static Dim element(const Node *node, int index, int i)
 {
     const Type *type = &input(node, index)->type;
     int count = tracked_count(type);
-    return count == 1 ? type->elements[0] : i < count ? type->elements[i] : dim_unknown();
+    if (count == 1)
+        return type->elements[0];
+    return i < count ? type->elements[i] : dim_unknown();
 }
 
+/* The element of operand 0 at an index, which may be negative. */
 static Dim element_at(const Node *node, Dim index)
 {
     const Type *type = &input(node, 0)->type;
@@ -16,9 +19,26 @@ static Dim element_at(const Node *node, Dim index)
                                                                                : dim_unknown();
 }
 
-static Dim verdict(bool surely, bool surely_not)
+/* The result of a comparison, which symbols may leave open. */
+static Dim truth_value(bool is_surely_true, bool is_surely_false)
 {
-    return surely || surely_not ? dim_of(surely) : dim_unknown();
+    if (is_surely_true)
+        return dim_of(1);
+    return is_surely_false ? dim_of(0) : dim_unknown();
+}
+
+static Dim larger_of(Dim a, Dim b)
+{
+    if (dim_at_most(a, b))
+        return b;
+    return dim_at_most(b, a) ? a : dim_unknown();
+}
+
+static Dim smaller_of(Dim a, Dim b)
+{
+    if (dim_at_most(a, b))
+        return a;
+    return dim_at_most(b, a) ? b : dim_unknown();
 }
 
 static bool is_below(Dim a, Dim b)
@@ -26,7 +46,7 @@ static bool is_below(Dim a, Dim b)
     return dim_at_most(dim_add(a, dim_of(1)), b);
 }
 
-static Dim combine(Op op, Dim a, Dim b)
+static Dim apply_binary(Op op, Dim a, Dim b)
 {
     switch (op) {
     case OP_Add: return dim_add(a, b);
@@ -36,15 +56,16 @@ static Dim combine(Op op, Dim a, Dim b)
         return dim_is_number(a) && dim_is_number(b) && b.constant > 0
                    ? dim_of(a.constant / b.constant)
                    : dim_div(a, b);
-    case OP_Max: return dim_at_most(a, b) ? b : dim_at_most(b, a) ? a : dim_unknown();
-    case OP_Min: return dim_at_most(a, b) ? a : dim_at_most(b, a) ? b : dim_unknown();
-    case OP_Equal: return verdict(dim_equal(a, b), is_below(a, b) || is_below(b, a));
-    case OP_Less: return verdict(is_below(a, b), dim_at_most(b, a));
-    case OP_Greater: return verdict(is_below(b, a), dim_at_most(a, b));
+    case OP_Max: return larger_of(a, b);
+    case OP_Min: return smaller_of(a, b);
+    case OP_Equal: return truth_value(dim_equal(a, b), is_below(a, b) || is_below(b, a));
+    case OP_Less: return truth_value(is_below(a, b), dim_at_most(b, a));
+    case OP_Greater: return truth_value(is_below(b, a), dim_at_most(a, b));
     default: return dim_unknown();
     }
 }
 
+/* Element `i` of a Concat of vectors. */
 static Dim concatenated(const Node *node, int i)
 {
     for (int part = 0; part < node->input_count; part++) {
@@ -97,24 +118,25 @@ static Dim result_element(const Node *node, Dtype dtype, int i)
         if (op_is(node->op, RESHAPES))
             return element(node, 0, i);
         return node->input_count == 2 && op_is(node->op, BROADCASTS)
-                   ? combine(node->op, element(node, 0, i), element(node, 1, i))
+                   ? apply_binary(node->op, element(node, 0, i), element(node, 1, i))
                    : dim_unknown();
     }
 }
 
 bool result_elements(const Node *node, Dtype dtype, int count, Dim *elements)
 {
-    if (!op_inputs(node->op))
+    if (node->op == OP_UNKNOWN || node->op == OP_Constant)
         return false;
-    bool any = count == 0;
+    bool is_any_known = count == 0;
     for (int i = 0; i < count; i++) {
         Dim dim = result_element(node, dtype, i);
         if (dim_is_number(dim))
             dim = dim_of(number_fit(dtype, (Number){.i = dim.constant}).i);
-        else if (dtype == BOOL)
+        else if (dtype == BOOL) /* a symbolic size that was cast may be 0 or not */
             dim = dim_unknown();
         elements[i] = dim;
-        any |= !dim_is_unknown(dim);
+        if (!dim_is_unknown(dim))
+            is_any_known = true;
     }
-    return any;
+    return is_any_known;
 }

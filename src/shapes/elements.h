@@ -1,4 +1,6 @@
-/* Shape arithmetic: the elements of short integer vectors, as symbolic sizes. */
+/* Shape arithmetic: the elements of short integer vectors, as symbolic sizes. If x is
+ * [batch, new, 4096], then Concat(Shape(x)[0:2], [32, 128]) has the elements {batch, new, 32, 128},
+ * and that tells the shape of a Reshape that reads it. */
 #pragma once
 
 #include "shapes/call.h"

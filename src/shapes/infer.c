@@ -1,3 +1,6 @@
+/* One walk over the nodes in their order. For each result, rules.c gives the shape, element_types.c
+ * the element type, and elements.c the elements of a short integer vector, which later shapes may
+ * depend on. Subgraphs and the bodies of functions get only the element types of their inputs. */
 #include "shapes/infer.h"
 
 #include "ir/classify.h"
@@ -27,6 +30,8 @@ static const Declaration *declaration_of(const Value *value)
     return value->described;
 }
 
+/* An unknown size becomes a new symbol, and an unknown element type is taken from the value's
+ * declaration. */
 static void set_shape(Value *value, Shape shape)
 {
     Model *model = value->graph->model;
@@ -92,9 +97,9 @@ static void infer_subgraphs(Node *node, bool optimistic, int depth)
             for (int index = 0; index < (int)body->inputs.count; index++) {
                 const Declaration *declared = body->inputs.at[index]->as_input;
                 Type type = {.dtype = declared->dtype, .item_dtype = declared->item_dtype};
-                set_element_type(body->inputs.at[index], type.dtype || type.item_dtype
-                                                             ? type
-                                                             : body_input_type(node, index));
+                if (!type.dtype && !type.item_dtype)
+                    type = body_input_type(node, index);
+                set_element_type(body->inputs.at[index], type);
             }
             infer_graph(body, optimistic, depth);
         }
@@ -105,7 +110,8 @@ static void infer_subgraphs(Node *node, bool optimistic, int depth)
  * element types share one. */
 static const Graph *typed_body(const Node *call, int depth)
 {
-    Model *model = call->graph->model, *library = model->library ? model->library : model;
+    Model *model = call->graph->model;
+    Model *library = model->library ? model->library : model;
     const Function *function = function_called_by(call);
     if (!function || !function->body || has_subgraphs(call) || depth == DEEPEST_CALL)
         return NULL;
@@ -127,6 +133,18 @@ static const Graph *typed_body(const Node *call, int depth)
     return body;
 }
 
+static void infer_elements(Node *node)
+{
+    Value *result = output(node, 0);
+    if (!result || result->tensor)
+        return;
+    int count = trackable_count(&result->type);
+    Dim elements[MAX_TRACKED];
+    if (count >= 0 && result_elements(node, result->type.dtype, count, elements))
+        result->type.elements =
+            arena_copy(&node->graph->model->arena, elements, (size_t)count, sizeof(Dim));
+}
+
 /* `depth` counts the calls of functions that lead here. */
 static void infer_results(Node *node, bool optimistic, int depth)
 {
@@ -135,21 +153,18 @@ static void infer_results(Node *node, bool optimistic, int depth)
     const Graph *body = typed_body(node, depth);
     for (int i = 0; i < node->output_count; i++) {
         Value *value = output(node, i);
+        if (!value)
+            continue;
         const Value *returned =
             body && (size_t)i < body->outputs.count ? body->outputs.at[i]->use.value : NULL;
-        if (value && value->tensor)
+        if (value->tensor)
             infer_constant(value);
-        else if (value && returned)
+        else if (returned)
             set_element_type(value, returned->type);
-        else if (value)
+        else
             set_shape(value, result_shape((Call){.node = node}, i, optimistic));
     }
-    Value *first = output(node, 0);
-    int count = first && !first->tensor ? trackable_count(&first->type) : -1;
-    Dim elements[MAX_TRACKED];
-    if (count >= 0 && result_elements(node, first->type.dtype, count, elements))
-        first->type.elements =
-            arena_copy(&node->graph->model->arena, elements, (size_t)count, sizeof(Dim));
+    infer_elements(node);
 }
 
 void infer_node(Node *node, bool optimistic)

@@ -1,10 +1,19 @@
+/* One function for each kind of operator. In all of them `x` is the shape of operand 0, passed by
+ * value, so a rule may change it and return it. */
 #include "shapes/rules.h"
 
 #include "shapes/element_types.h"
 
+#include <limits.h>
+
 static Shape unknown_shape(void)
 {
     return (Shape){.rank = UNKNOWN_RANK};
+}
+
+static Shape scalar_shape(void)
+{
+    return (Shape){.rank = 0};
 }
 
 static Shape shape_like(const Type *type)
@@ -20,6 +29,7 @@ static Shape vector(Dim length)
     return (Shape){.rank = 1, .dims = {length}};
 }
 
+/* The rank becomes unknown if `count` is, or if there would be too many axes. */
 static void append(Shape *shape, const Dim *dims, int count)
 {
     if (shape->rank == UNKNOWN_RANK || count < 0 || shape->rank + count > MAX_RANK)
@@ -28,8 +38,8 @@ static void append(Shape *shape, const Dim *dims, int count)
         shape->dims[shape->rank++] = dims[i];
 }
 
-/* The shape that a vector operand spells. */
-static Shape spelt_by(const Type *sizes)
+/* The shape whose sizes are the elements of a vector, such as a Reshape's second operand. */
+static Shape shape_from_elements(const Type *sizes)
 {
     if (!sizes || sizes->rank != 1 || !dim_at_most(sizes->dims[0], dim_of(MAX_RANK)) ||
         !dim_is_number(sizes->dims[0]))
@@ -42,13 +52,22 @@ static Shape spelt_by(const Type *sizes)
 
 static Dim broadcast_dims(Dim a, Dim b, bool optimistic)
 {
-    if (dim_is(a, 1) || dim_is(b, 1) || dim_equal(a, b))
-        return dim_is(a, 1) ? b : a;
+    if (dim_is(a, 1))
+        return b;
+    if (dim_is(b, 1) || dim_equal(a, b))
+        return a;
+    /* In a model that runs, the symbol is either 1 or that number. */
     if (dim_is_number(a) != dim_is_number(b))
         return dim_is_number(a) ? a : b;
     if (optimistic && dim_comes_from_inputs(a) != dim_comes_from_inputs(b))
         return dim_comes_from_inputs(a) ? a : b;
     return dim_unknown();
+}
+
+/* The size of an axis, where the last is number 1. Broadcasting puts axes of size 1 in front. */
+static Dim dim_from_the_end(const Shape *shape, int number)
+{
+    return number <= shape->rank ? shape->dims[shape->rank - number] : dim_of(1);
 }
 
 static Shape broadcast(Shape a, Shape b, bool optimistic)
@@ -58,8 +77,7 @@ static Shape broadcast(Shape a, Shape b, bool optimistic)
     Shape shape = {.rank = MAX(a.rank, b.rank)};
     for (int i = 1; i <= shape.rank; i++)
         shape.dims[shape.rank - i] =
-            broadcast_dims(i <= a.rank ? a.dims[a.rank - i] : dim_of(1),
-                           i <= b.rank ? b.dims[b.rank - i] : dim_of(1), optimistic);
+            broadcast_dims(dim_from_the_end(&a, i), dim_from_the_end(&b, i), optimistic);
     return shape;
 }
 
@@ -74,9 +92,9 @@ static Shape elementwise(Call call, Shape x, bool optimistic)
 /* A symbolic size in the target is taken at its word, though a 0 there would copy the input's. */
 static Shape reshape(Call call, Shape x)
 {
-    Shape shape = spelt_by(operand(call, 1));
-    int inferred = -1;
-    Dim given = dim_of(1);
+    Shape shape = shape_from_elements(operand(call, 1));
+    int inferred = -1;     /* the axis whose size is given as -1 */
+    Dim given = dim_of(1); /* the other sizes, multiplied */
     for (int i = 0; i < shape.rank; i++) {
         Dim *dim = &shape.dims[i];
         if (dim_is(*dim, 0) && !attr_int(call.node, "allowzero", 0))
@@ -106,9 +124,12 @@ static Shape flatten(Call call, Shape x)
 static Shape without_axes(Shape x, unsigned axes, bool keep_as_ones)
 {
     Shape shape = {0};
-    for (int i = 0; i < x.rank; i++)
-        if (!(axes >> i & 1) || keep_as_ones)
-            shape.dims[shape.rank++] = axes >> i & 1 ? dim_of(1) : x.dims[i];
+    for (int i = 0; i < x.rank; i++) {
+        if (!has_axis(axes, i))
+            shape.dims[shape.rank++] = x.dims[i];
+        else if (keep_as_ones)
+            shape.dims[shape.rank++] = dim_of(1);
+    }
     return shape;
 }
 
@@ -117,11 +138,14 @@ static Shape squeeze(Call call, Shape x)
     unsigned axes;
     if (!axes_of(call, 1, x.rank, &axes))
         return unknown_shape();
-    bool all_ones = !axes;
-    for (int i = 0; all_ones && i < x.rank; i++) {
+    if (axes)
+        return without_axes(x, axes, false);
+    /* Without a list, every axis of size 1 goes, and a symbolic one might be such. */
+    for (int i = 0; i < x.rank; i++) {
         if (!dim_is_number(x.dims[i]))
             return unknown_shape();
-        axes |= (unsigned)dim_is(x.dims[i], 1) << i;
+        if (dim_is(x.dims[i], 1))
+            axes |= axis_bit(i);
     }
     return without_axes(x, axes, false);
 }
@@ -135,11 +159,11 @@ static Shape unsqueeze(Call call, Shape x)
         return unknown_shape();
     Shape shape = {.rank = x.rank + list.count};
     for (int i = 0, from = 0; i < shape.rank; i++)
-        shape.dims[i] = axes >> i & 1 ? dim_of(1) : x.dims[from++];
+        shape.dims[i] = has_axis(axes, i) ? dim_of(1) : x.dims[from++];
     return shape;
 }
 
-static Shape transposed(Call call, Shape x)
+static Shape transpose(Call call, Shape x)
 {
     int64_t perm[MAX_RANK];
     if (!perm_of(call, perm))
@@ -159,19 +183,30 @@ static Shape slice(Call call, Shape x)
     return x;
 }
 
+/* Of two sizes that must be equal, the one that says more. */
+static Dim better_known(Dim a, Dim b)
+{
+    if (dim_is_number(a))
+        return a;
+    return dim_is_number(b) || !dim_comes_from_inputs(a) ? b : a;
+}
+
 static Shape concat(Call call, Shape x)
 {
     int axis = axis_of(call, 0);
-    for (int i = 1; axis >= 0 && i < call.node->input_count; i++) {
+    if (axis < 0)
+        return unknown_shape();
+    for (int i = 1; i < call.node->input_count; i++) {
         const Type *part = operand(call, i);
-        x.dims[axis] =
-            part->rank == x.rank ? dim_add(x.dims[axis], part->dims[axis]) : dim_unknown();
-        for (int other = 0; part->rank == x.rank && other < x.rank; other++)
-            if (other != axis && !dim_is_number(x.dims[other]) &&
-                (dim_is_number(part->dims[other]) || !dim_comes_from_inputs(x.dims[other])))
-                x.dims[other] = part->dims[other];
+        if (part->rank != x.rank) {
+            x.dims[axis] = dim_unknown();
+            continue;
+        }
+        for (int each = 0; each < x.rank; each++)
+            x.dims[each] = each == axis ? dim_add(x.dims[each], part->dims[each])
+                                        : better_known(x.dims[each], part->dims[each]);
     }
-    return axis < 0 ? unknown_shape() : x;
+    return x;
 }
 
 static Shape split(Call call, Shape x, int result)
@@ -183,10 +218,15 @@ static Shape split(Call call, Shape x, int result)
     Dim *size = &x.dims[axis];
     if (!list_of(call, "split", 1, &sizes) || (sizes.count && sizes.count != parts)) {
         *size = dim_unknown();
-    } else if (sizes.count || !dim_is_number(*size)) {
-        *size = sizes.count ? dim_of(sizes.at[result]) : dim_div(*size, dim_of(parts));
+    } else if (sizes.count) {
+        *size = dim_of(sizes.at[result]);
+    } else if (!dim_is_number(*size)) {
+        *size = dim_div(*size, dim_of(parts));
     } else {
-        int64_t each = size->constant / parts + (size->constant % parts > 0);
+        /* The parts are rounded up, and the last gets what is left. */
+        int64_t each = size->constant / parts;
+        if (size->constant % parts > 0)
+            each++;
         *size = dim_of(MIN(each, size->constant - each * result));
     }
     return x;
@@ -221,7 +261,7 @@ static Shape gather_nd(Call call, Shape x)
 
 static Shape tile(Call call, Shape x)
 {
-    Shape repeats = spelt_by(operand(call, 1));
+    Shape repeats = shape_from_elements(operand(call, 1));
     for (int i = 0; i < x.rank; i++)
         x.dims[i] = repeats.rank == x.rank ? dim_mul(x.dims[i], repeats.dims[i]) : dim_unknown();
     return x;
@@ -230,7 +270,8 @@ static Shape tile(Call call, Shape x)
 static Shape pad(Call call, Shape x)
 {
     Ints pads;
-    bool known = list_of(call, "pads", 1, &pads) && pads.count == 2 * x.rank && !operand(call, 3);
+    bool known = list_of(call, "pads", PAD_PADS, &pads) && pads.count == 2 * x.rank &&
+                 !operand(call, PAD_AXES);
     for (int i = 0; i < x.rank; i++)
         x.dims[i] =
             known ? dim_add(dim_add(x.dims[i], dim_of(pads.at[i])), dim_of(pads.at[x.rank + i]))
@@ -240,14 +281,15 @@ static Shape pad(Call call, Shape x)
 
 static Shape range(Call call)
 {
-    const Dim *start = operand(call, 0)->elements, *limit = operand(call, 1)->elements;
-    const Dim *step = operand(call, 2)->elements;
-    bool known = tracked_count(operand(call, 0)) == 1 && tracked_count(operand(call, 1)) == 1 &&
-                 tracked_count(operand(call, 2)) == 1;
-    Dim count = known ? dim_div(dim_sub(*limit, *start), *step) : dim_unknown();
+    const Type *start = operand(call, RANGE_START), *limit = operand(call, RANGE_LIMIT);
+    const Type *delta = operand(call, RANGE_DELTA);
+    if (tracked_count(start) != 1 || tracked_count(limit) != 1 || tracked_count(delta) != 1)
+        return vector(dim_unknown());
+    Dim count = dim_div(dim_sub(limit->elements[0], start->elements[0]), delta->elements[0]);
     return vector(dim_at_most(dim_of(0), count) ? count : dim_unknown());
 }
 
+/* Swaps the last two axes if the attribute is set. */
 static Shape transposed_if(Shape x, const Node *node, const char *attr)
 {
     Shape shape = x;
@@ -277,62 +319,99 @@ static Shape matmul(Call call, Shape x, bool optimistic)
     return shape;
 }
 
-static Shape with_last(Shape x, Dim size)
+static Shape with_last_dim(Shape x, Dim size)
 {
     if (x.rank > 0)
         x.dims[x.rank - 1] = size;
     return x;
 }
 
-static Shape attention(Call call, Shape x, int result)
+/* The axes of a KV cache, and of queries, keys and values that are split into heads. */
+enum { BATCH_AXIS, HEAD_AXIS, SEQUENCE_AXIS, CHANNEL_AXIS, HEADS_RANK };
+
+/* The outputs of Attention and of GroupQueryAttention. */
+enum { ATTENDED, PRESENT_KEY, PRESENT_VALUE };
+
+/* Its operands are split into heads, or else [batch, sequence, heads * size]. */
+static Shape attention(Call call, Shape query, int result)
 {
-    const Type *v = operand(call, 2);
-    if (result == 0 && v->rank == x.rank && x.rank == 4)
-        return with_last(x, v->dims[3]);
-    if (result == 0 && v->rank == x.rank && x.rank == 3)
-        return with_last(x,
-                         dim_div(dim_mul(v->dims[2], dim_of(attr_int(call.node, "q_num_heads", 0))),
-                                 dim_of(attr_int(call.node, "kv_num_heads", 0))));
-    const Type *past = result == 1 || result == 2 ? operand(call, ATTENTION_MASK + result) : NULL;
-    if (!past || past->rank != 4 || v->rank < 3)
+    const Type *value = operand(call, 2);
+    if (result == ATTENDED && value->rank == query.rank && query.rank == HEADS_RANK)
+        return with_last_dim(query, value->dims[CHANNEL_AXIS]);
+    if (result == ATTENDED && value->rank == query.rank && query.rank == 3) {
+        Dim query_heads = dim_of(attr_int(call.node, "q_num_heads", 0));
+        Dim kv_heads = dim_of(attr_int(call.node, "kv_num_heads", 0));
+        return with_last_dim(query, dim_div(dim_mul(value->dims[2], query_heads), kv_heads));
+    }
+    if (result != PRESENT_KEY && result != PRESENT_VALUE)
         return unknown_shape();
+    const Type *past =
+        operand(call, result == PRESENT_KEY ? ATTENTION_PAST_KEY : ATTENTION_PAST_VALUE);
+    if (!past || past->rank != HEADS_RANK || value->rank < 3)
+        return unknown_shape();
+    Dim new_tokens = value->dims[value->rank - 2];
     Shape present = shape_like(past);
-    present.dims[2] = dim_add(past->dims[2], v->dims[v->rank - 2]);
+    present.dims[SEQUENCE_AXIS] = dim_add(past->dims[SEQUENCE_AXIS], new_tokens);
     return present;
 }
 
-static Shape group_query_attention(Call call, Shape x, int result)
+static Shape group_query_attention(Call call, Shape query, int result)
 {
-    const Type *past = operand(call, GQA_PAST_KEY);
-    if (result > 0) {
-        Shape present = past && result < 3 ? shape_like(past) : unknown_shape();
-        present.dims[2] = dim_unknown();
+    if (result != ATTENDED) {
+        const Type *past = operand(call, GQA_PAST_KEY);
+        if (!past || result > PRESENT_VALUE)
+            return unknown_shape();
+        /* The cache grows, unless past and present share a buffer. */
+        Shape present = shape_like(past);
+        present.dims[SEQUENCE_AXIS] = dim_unknown();
         return present;
     }
-    if (operand(call, GQA_KEY) || x.rank != 3)
-        return x;
-    Dim heads = dim_of(attr_int(call.node, "num_heads", 0));
-    Dim shared = dim_of(attr_int(call.node, "kv_num_heads", 0));
-    return with_last(x,
-                     dim_div(dim_mul(x.dims[2], heads), dim_add(heads, dim_add(shared, shared))));
+    if (operand(call, GQA_KEY) || query.rank != 3)
+        return query;
+    /* Queries, keys and values are packed in one operand, and the result has the queries' share. */
+    Dim query_heads = dim_of(attr_int(call.node, "num_heads", 0));
+    Dim kv_heads = dim_of(attr_int(call.node, "kv_num_heads", 0));
+    Dim all_heads = dim_add(query_heads, dim_add(kv_heads, kv_heads));
+    return with_last_dim(query, dim_div(dim_mul(query.dims[2], query_heads), all_heads));
 }
 
 static Shape top_k(Call call, Shape x)
 {
     int axis = axis_of(call, -1);
-    if (axis >= 0)
-        x.dims[axis] =
-            tracked_count(operand(call, 1)) == 1 ? operand(call, 1)->elements[0] : dim_unknown();
-    return axis < 0 ? unknown_shape() : x;
+    if (axis < 0)
+        return unknown_shape();
+    const Type *k = operand(call, 1);
+    x.dims[axis] = tracked_count(k) == 1 ? k->elements[0] : dim_unknown();
+    return x;
 }
 
-static Shape measure(Call call, Shape x)
+/* Only for rows of a matrix. A table of u8 packs several codes into each element. */
+static Shape gather_block_quantized(Call call, Shape table)
+{
+    if (table.rank != 2 || attr_int(call.node, "gather_axis", 0) != 0)
+        return unknown_shape();
+    int64_t bits = operand(call, 0)->dtype == U8 ? attr_int(call.node, "bits", 4) : CHAR_BIT;
+    Dim codes_per_element = dim_div(dim_of(CHAR_BIT), dim_of(bits));
+    return with_last_dim(gather(table, operand(call, 1), 0),
+                         dim_mul(table.dims[1], codes_per_element));
+}
+
+/* Only the rank and the batch size are kept. */
+static Shape convolution(Shape x)
+{
+    for (int i = 1; i < x.rank; i++)
+        x.dims[i] = dim_unknown();
+    return x;
+}
+
+static Shape shape_operator(Call call, Shape x)
 {
     int first, count;
     measured_axes(call, &first, &count);
     return vector(x.rank == UNKNOWN_RANK ? dim_unknown() : dim_of(count));
 }
 
+/* For operators whose rule covers only their first result. */
 static Shape first_result(Call call, Shape x, bool optimistic)
 {
     const Node *node = call.node;
@@ -347,48 +426,38 @@ static Shape first_result(Call call, Shape x, bool optimistic)
     case OP_Flatten: return flatten(call, x);
     case OP_Squeeze: return squeeze(call, x);
     case OP_Unsqueeze: return unsqueeze(call, x);
-    case OP_Transpose: return transposed(call, x);
+    case OP_Transpose: return transpose(call, x);
     case OP_Slice: return slice(call, x);
     case OP_Concat: return concat(call, x);
-    case OP_Expand: return broadcast(x, spelt_by(operand(call, 1)), optimistic);
+    case OP_Expand: return broadcast(x, shape_from_elements(operand(call, 1)), optimistic);
     case OP_Tile: return tile(call, x);
     case OP_Pad: return pad(call, x);
     case OP_Gather: return gather(x, operand(call, 1), axis_of(call, 0));
     case OP_GatherND: return gather_nd(call, x);
     case OP_Range: return range(call);
-    case OP_Shape: return measure(call, x);
-    case OP_Size: return (Shape){0};
+    case OP_Shape: return shape_operator(call, x);
+    case OP_Size: return scalar_shape();
     case OP_MatMul:
     case OP_MatMulInteger:
     case OP_FusedMatMul:
     case OP_Gemm: return matmul(call, x, optimistic);
     case OP_MatMulNBits:
     case OP_QuantizedMatMul:
-    case OP_RouterMatMul: return with_last(x, dim_of(attr_int(node, "N", -1)));
+    case OP_RouterMatMul: return with_last_dim(x, dim_of(attr_int(node, "N", -1)));
     case OP_MatMulFp4:
     case OP_MatMulFp8:
-        return with_last(x,
-                         operand(call, 1)->rank == 2 ? operand(call, 1)->dims[0] : dim_unknown());
+        return with_last_dim(x, operand(call, 1)->rank == 2 ? operand(call, 1)->dims[0]
+                                                            : dim_unknown());
     case OP_NonZero:
         return (Shape){.rank = 2,
                        .dims = {x.rank > 0 ? dim_of(x.rank) : dim_unknown(), dim_unknown()}};
     case OP_GatherElements: return shape_like(operand(call, 1));
-    case OP_GatherBlockQuantized: {
-        bool is_plain = x.rank == 2 && attr_int(node, "gather_axis", 0) == 0;
-        Shape shape = gather(x, operand(call, 1), is_plain ? 0 : -1);
-        Dim codes = dim_div(dim_of(8),
-                            dim_of(operand(call, 0)->dtype == U8 ? attr_int(node, "bits", 4) : 8));
-        return is_plain ? with_last(shape, dim_mul(x.dims[1], codes)) : shape;
-    }
-    case OP_ConstantOfShape: return spelt_by(operand(call, 0));
+    case OP_GatherBlockQuantized: return gather_block_quantized(call, x);
+    case OP_ConstantOfShape: return shape_from_elements(operand(call, 0));
     case OP_Conv:
     case OP_ConvInteger:
     case OP_ConvTranspose:
-    case OP_QLinearConv:
-        for (int i = 1; i < x.rank; i++)
-            x.dims[i] = dim_unknown();
-        return x;
-    case OP_Einsum: return unknown_shape();
+    case OP_QLinearConv: return convolution(x);
     case OP_CumSum:
     case OP_DequantizeLinear:
     case OP_Dropout:
@@ -414,19 +483,19 @@ static Shape first_result(Call call, Shape x, bool optimistic)
 
 static Shape any_result(Call call, int result, bool optimistic)
 {
-    if (!op_inputs(call.node->op))
+    if (call.node->op == OP_UNKNOWN || call.node->op == OP_Constant)
         return unknown_shape();
     Shape x = shape_like(operand(call, 0));
     switch (call.node->op) {
     case OP_Split: return split(call, x, result);
     case OP_TopK: return top_k(call, x);
-    case OP_DynamicQuantizeLinear: return result == 0 ? x : (Shape){0};
+    case OP_DynamicQuantizeLinear: return result == 0 ? x : scalar_shape();
     case OP_Attention: return attention(call, x, result);
     case OP_GroupQueryAttention: return group_query_attention(call, x, result);
     case OP_SkipLayerNormalization:
     case OP_SkipSimplifiedLayerNormalization:
         return result == 0 || result == SKIP_NORM_SUM ? x : unknown_shape();
-    default: return result ? unknown_shape() : first_result(call, x, optimistic);
+    default: return result == 0 ? first_result(call, x, optimistic) : unknown_shape();
     }
 }
 

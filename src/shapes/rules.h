@@ -5,6 +5,7 @@
 
 #include "shapes/call.h"
 
+/* As a Type, but it holds its dims itself. */
 typedef struct Shape {
     Dtype dtype;
     int rank;
@@ -12,6 +13,7 @@ typedef struct Shape {
     Dtype item_dtype;
 } Shape;
 
-/* When two different symbolic sizes are broadcast together, either might be 1. A `optimistic` rule
- * takes the one that comes from the graph's inputs; the caller must check that on real sizes. */
+/* When two different symbolic sizes are broadcast together, either might be 1, so the result is
+ * unknown. With `optimistic` it is the one that comes from the graph's inputs, and the caller must
+ * check that on real sizes. */
 Shape result_shape(Call call, int result, bool optimistic);
