@@ -1,4 +1,5 @@
-/* The CUDA kernels without ONNX Runtime, for direct.py. Each result is NULL or an error message. */
+/* The CUDA kernels without ONNX Runtime, for tests/support/cuda_kernels.py. Each result is NULL or
+ * an error message. */
 #include "cuda/launch.h"
 
 const char *direct_plan(Gemm *gemm, const char *format, Plan *plan, Footprint *footprint);

@@ -8,7 +8,7 @@
 #include "abi/dtype.h"
 #include "abi/panel.h"
 
-/* bench/direct.py mirrors this struct, field by field. */
+/* tests/support/cuda_kernels.py mirrors this struct, field by field. */
 typedef struct Gemm {
     const Format *format;          /* QuantizedMatMul only */
     const void *x, *weight, *bias; /* the bias may be NULL */

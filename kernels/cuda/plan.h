@@ -1,7 +1,7 @@
 /* Chooses a GEMM's tile size, split-K factor and pipeline depth. A plan follows from the sizes and
  * the GPU alone, with no autotuning, so the same call gives the same bits every time.
  *
- * bench/direct.py mirrors Plan and Footprint, field by field. */
+ * tests/support/cuda_kernels.py mirrors Plan and Footprint, field by field. */
 #pragma once
 
 #include "gemm.h"

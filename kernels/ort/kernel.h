@@ -20,9 +20,9 @@ ComputeFunction compute_on_cpu, compute_on_cuda;
 typedef struct Operator {
     CustomOp callbacks; /* comes first, so that a pointer to it is a pointer to the Operator */
     const char *name, *provider;
-    bool is_router;
     ComputeFunction *compute;
     Dtype input_types[INPUT_COUNT]; /* the output has the type of the bias */
+    bool is_router;
 } Operator;
 
 /* The state of one node in a session. */
