@@ -1,5 +1,6 @@
-/* Initializers with the same type, shape and bits become one. Few bytes are read unless there are
- * such: tensors are told apart by a sample first, and by a digest only if their samples agree. */
+/* share-weights: initializers with the same type, shape and bits become one. Few bytes are read
+ * unless there are such: tensors are told apart by a sample first, and by a digest only if their
+ * samples agree. */
 #include "passes/passes.h"
 
 #include "ir/classify.h"
@@ -30,45 +31,58 @@ static bool may_move_out(const Rewriter *rw, const Value *weight)
     return true;
 }
 
-/* Merges `value` with the one under `key` if they are equal, or else puts it there if that is free.
- */
-static bool share_under(Rewriter *rw, Map *seen, uint64_t key, Value *value, bool *is_settled)
+typedef enum Outcome { SETTLED, DIFFERS, FAILED } Outcome;
+
+/* Merges `value` with the weight under `key` if they are equal. If there is none that it could be
+ * merged with, it goes under the key itself. */
+static Outcome share_under(Rewriter *rw, Map *seen, uint64_t key, Value *value)
 {
     void **slot = map_slot(seen, &key, sizeof key);
     Value *known = *slot;
-    *is_settled = !known || !encloses(known->graph, value->graph) ||
-                  (known->graph != value->graph && !may_move_out(rw, value));
-    if (*is_settled) {
+    if (!known || !encloses(known->graph, value->graph) ||
+        (known->graph != value->graph && !may_move_out(rw, value))) {
         *slot = value;
+        return SETTLED;
+    }
+    bool equal;
+    if (!tensors_equal(known->tensor, value->tensor, &rw->settings->workers, &equal, rw->err))
+        return FAILED;
+    if (!equal)
+        return DIFFERS;
+    replace_value(value, known);
+    count_taken(rw, 1);
+    return SETTLED;
+}
+
+/* The weights seen so far. */
+typedef struct Seen {
+    Map by_sample, by_digest;
+} Seen;
+
+static bool share_weight(Rewriter *rw, Seen *seen, Value *value)
+{
+    const Tensor *tensor = constant_of(value);
+    if (!tensor || dtype_bits(tensor->dtype) == 0 || !is_used(value) || is_graph_output(value) ||
+        is_costly(tensor))
         return true;
-    }
-    if (!tensors_equal(known->tensor, value->tensor, &rw->settings->workers, is_settled, rw->err))
+    uint64_t sample, digest;
+    if (!tensor_fingerprint(tensor, &sample, rw->err))
         return false;
-    if (*is_settled) {
-        replace_value(value, known);
-        rw->tally->taken++;
+    Outcome outcome = share_under(rw, &seen->by_sample, sample, value);
+    if (outcome == DIFFERS) {
+        if (!tensor_digest(tensor, &digest, rw->err))
+            return false;
+        outcome = share_under(rw, &seen->by_digest, sample ^ digest, value);
     }
-    return true;
+    return outcome != FAILED;
 }
 
 bool share_weights(Rewriter *rw)
 {
-    Map by_sample = {.arena = rw->arena}, by_digest = {.arena = rw->arena};
-    EACH_GRAPH (graph, rw->model) {
-        EACH (value, graph->initializers) {
-            const Tensor *tensor = constant_of(*value);
-            if (!tensor || !dtype_bits(tensor->dtype) || !(*value)->uses ||
-                is_graph_output(*value) || is_costly(tensor))
-                continue;
-            uint64_t sample, digest;
-            bool is_settled;
-            if (!tensor_fingerprint(tensor, &sample, rw->err) ||
-                !share_under(rw, &by_sample, sample, *value, &is_settled))
+    Seen seen = {.by_sample = {.arena = rw->arena}, .by_digest = {.arena = rw->arena}};
+    EACH_GRAPH (graph, rw->model)
+        EACH (value, graph->initializers)
+            if (!share_weight(rw, &seen, *value))
                 return false;
-            if (!is_settled && (!tensor_digest(tensor, &digest, rw->err) ||
-                                !share_under(rw, &by_digest, sample ^ digest, *value, &is_settled)))
-                return false;
-        }
-    }
     return true;
 }

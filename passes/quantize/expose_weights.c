@@ -16,7 +16,8 @@ static void unlist_weights(Model *model)
                 (*value)->as_input = NULL;
                 (*value)->type.dtype = NO_DTYPE;
             } else {
-                graph->inputs.at[kept++] = *value;
+                graph->inputs.at[kept] = *value;
+                kept++;
             }
         }
         graph->inputs.count = kept;
@@ -27,7 +28,7 @@ static void unlist_weights(Model *model)
 static bool is_call(const Node *node, void *context)
 {
     (void)context;
-    return function_called_by(node);
+    return function_called_by(node) != NULL;
 }
 
 bool expose_weights(Rewriter *rw)

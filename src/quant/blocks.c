@@ -5,6 +5,25 @@
 
 #include <math.h>
 
+enum { F32_EXPONENT_BIAS = 127, F32_MANTISSA_BITS = 23 };
+
+/* No scale is smaller than these, so that dividing by one stays finite. The first is f16's least.
+ */
+#define SMALLEST_F16_SCALE 0x1p-24F
+#define SMALLEST_SCALE 0x1p-100F
+#define SMALLEST_NVFP4_RANGE 0x1p-90F
+
+#define LARGEST_E2M1 6.0F
+#define LARGEST_E4M3 448.0F
+#define SMALLEST_E4M3_POWER 0x1p-9F
+#define LARGEST_E4M3_POWER 0x1p8F
+/* Above both types' ranges, and small enough to keep the arithmetic on exponents in range. */
+#define SATURATED 0x1p10F
+
+/* The scales that are tried for a block: for the MX formats, powers of two downwards from the one
+ * that clips nothing; for NVFP4, the E4M3 codes around that scale. */
+enum { MX_TRIALS = 2, NVFP4_TRIALS = 8, NVFP4_TRIALS_BELOW = 2 };
+
 Row row_new(Arena *arena, size_t blocks, size_t block)
 {
     return (Row){.blocks = blocks,
@@ -26,9 +45,11 @@ static Sums quantize_affine(int bits, Dtype scale_dtype, const float *x, Row row
     for (size_t first = 0; first < row.blocks; first += blocks.count) {
         blocks.x = x + first * row.block;
         blocks.count = MIN(row.blocks - first, MOST_BLOCKS);
-        sums.squares += choose_grids(&blocks, scale_dtype == F16 ? 0x1p-24F : 0x1p-100F);
+        sums.squares +=
+            choose_grids(&blocks, scale_dtype == F16 ? SMALLEST_F16_SCALE : SMALLEST_SCALE);
         if (!isfinite(sums.squares))
             break;
+        /* The codes must suit the scales as they will be stored. */
         _Alignas(float) char stored[sizeof blocks.scales];
         narrow(stored, scale_dtype, blocks.scales, blocks.count);
         widen(blocks.scales, stored, scale_dtype, blocks.count);
@@ -52,7 +73,7 @@ static const Minifloat E2M1 = {.mantissa_bits = 1, .min_exponent = 0, .top = 0x0
 
 static float power_of_two(int exponent)
 {
-    return float_of_bits((uint32_t)(exponent + 127) << 23);
+    return float_of_bits((uint32_t)(exponent + F32_EXPONENT_BIAS) << F32_MANTISSA_BITS);
 }
 
 static float decode(Minifloat type, int code)
@@ -64,8 +85,9 @@ static float decode(Minifloat type, int code)
 
 static uint8_t encode(Minifloat type, float size)
 {
-    size = MIN(size, 1024);
-    int exponent = MAX((int)(float_bits(size) >> 23) - 127, type.min_exponent);
+    size = MIN(size, SATURATED);
+    int exponent =
+        MAX((int)(float_bits(size) >> F32_MANTISSA_BITS) - F32_EXPONENT_BIAS, type.min_exponent);
     int code = ((exponent - type.min_exponent) << type.mantissa_bits) +
                (int)(size * power_of_two(type.mantissa_bits - exponent) + ROUNDER - ROUNDER);
     return (uint8_t)MIN(code, type.top);
@@ -93,44 +115,55 @@ static void try_scale(Minifloat type, const float *x, size_t count, Candidate ca
 /* The power of two that is at least `size`. */
 static float power_above(float size)
 {
-    return exp2f(ceilf(log2f(MAX(size, 0x1p-100F))));
+    return exp2f(ceilf(log2f(MAX(size, SMALLEST_SCALE))));
 }
 
-/* MXFP4's scales are powers of two. Written as E4M3 they span 2^-9 to 2^8 of this factor, so a
+/* MXFP4's scales are powers of two. Written as E4M3 they span 2^-9 to 2^8 of the global scale, so a
  * block below 2^-17 of the tensor's largest gets a coarser scale than it could have. */
-float tensor_factor(const Format *format, float largest)
+float choose_global_scale(const Format *format, float largest)
 {
-    return format->kind == MXFP4 ? power_above(largest / 6) / 256
-                                 : MAX(largest, 0x1p-90F) / (6 * 448);
+    if (format->kind == MXFP4)
+        return power_above(largest / LARGEST_E2M1) / LARGEST_E4M3_POWER;
+    return MAX(largest, SMALLEST_NVFP4_RANGE) / (LARGEST_E2M1 * LARGEST_E4M3);
 }
 
-static Candidate choose_scale(FormatKind kind, float factor, const float *x, size_t count,
+/* The scale of one trial, for a block whose largest magnitude is `largest`. */
+static Candidate trial_scale(FormatKind kind, float global_scale, float largest, int trial)
+{
+    if (kind == MXFP8)
+        return (Candidate){.scale = ldexpf(power_above(largest / LARGEST_E4M3), -trial)};
+    float unclipped = largest / LARGEST_E2M1;
+    int code;
+    if (kind == MXFP4) {
+        float power = ldexpf(power_above(unclipped) / global_scale, -trial);
+        code = encode(E4M3, MIN(MAX(power, SMALLEST_E4M3_POWER), LARGEST_E4M3_POWER));
+    } else {
+        code = encode(E4M3, unclipped / global_scale) + trial - NVFP4_TRIALS_BELOW;
+    }
+    code = MIN(MAX(code, 1), E4M3.top);
+    return (Candidate){.scale = decode(E4M3, code) * global_scale, .scale_code = (uint8_t)code};
+}
+
+static Candidate choose_scale(FormatKind kind, float global_scale, const float *x, size_t count,
                               float largest)
 {
     Candidate best = {.error = INFINITY};
-    for (int step = 0; step < (kind == NVFP4 ? 8 : 2); step++) {
-        if (kind == MXFP8) {
-            try_scale(E4M3, x, count,
-                      (Candidate){.scale = ldexpf(power_above(largest / 448), -step)}, &best);
-            continue;
-        }
-        float power = ldexpf(power_above(largest / 6) / factor, -step);
-        int code = kind == MXFP4 ? encode(E4M3, MIN(MAX(power, 0x1p-9F), 256))
-                                 : encode(E4M3, largest / 6 / factor) + step - 2;
-        code = MIN(MAX(code, 1), E4M3.top);
-        try_scale(E2M1, x, count,
-                  (Candidate){.scale = decode(E4M3, code) * factor,
-                              .error = 0,
-                              .scale_code = (uint8_t)code},
-                  &best);
+    int trials = kind == NVFP4 ? NVFP4_TRIALS : MX_TRIALS;
+    for (int trial = 0; trial < trials; trial++) {
+        Candidate candidate = trial_scale(kind, global_scale, largest, trial);
+        if (kind == MXFP8) /* a constant type lets the compiler simplify the loop */
+            try_scale(E4M3, x, count, candidate, &best);
+        else
+            try_scale(E2M1, x, count, candidate, &best);
     }
     return best;
 }
 
-static Sums quantize_floats(FormatKind kind, float factor, const float *x, Row row)
+static Sums quantize_floats(FormatKind kind, float global_scale, const float *elements, Row row)
 {
     Sums sums = {0};
-    for (size_t block = 0; block < row.blocks; block++, x += row.block) {
+    for (size_t block = 0; block < row.blocks; block++) {
+        const float *x = elements + block * row.block;
         float largest = 0, squares = 0;
         for (size_t i = 0; i < row.block; i++) {
             largest = MAX(largest, fabsf(x[i]));
@@ -139,7 +172,7 @@ static Sums quantize_floats(FormatKind kind, float factor, const float *x, Row r
         sums.squares += squares;
         if (!isfinite(squares))
             break;
-        Candidate best = choose_scale(kind, factor, x, row.block, largest);
+        Candidate best = choose_scale(kind, global_scale, x, row.block, largest);
         memcpy(row.codes + block * row.block, best.codes, row.block);
         row.scales[block] = best.scale;
         row.bytes[block] = best.scale_code;
@@ -148,9 +181,12 @@ static Sums quantize_floats(FormatKind kind, float factor, const float *x, Row r
     return sums;
 }
 
-double quantize_row(const Format *format, Dtype scale_dtype, float factor, const float *x, Row row)
+double quantize_row(const Format *format, Dtype scale_dtype, float global_scale, const float *x,
+                    Row row)
 {
     Sums sums = format->kind == AFFINE ? quantize_affine(format->bits, scale_dtype, x, row)
-                                       : quantize_floats(format->kind, factor, x, row);
-    return !isfinite(sums.squares) ? NAN : sums.squares > 0 ? sums.errors / sums.squares : 0;
+                                       : quantize_floats(format->kind, global_scale, x, row);
+    if (!isfinite(sums.squares))
+        return NAN;
+    return sums.squares > 0 ? sums.errors / sums.squares : 0;
 }

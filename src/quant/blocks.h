@@ -12,15 +12,16 @@ typedef struct Row {
     uint8_t *codes;
     float *scales; /* AFFINE and MXFP8 */
     /* AFFINE: zero points. The FP4 formats: scales as E4M3, to be multiplied by the tensor's
-     * factor. */
+     * global scale. */
     uint8_t *bytes;
 } Row;
 
 Row row_new(Arena *arena, size_t blocks, size_t block);
 
-/* An FP4 format's factor for a whole tensor, from its largest magnitude. */
-float tensor_factor(const Format *format, float largest);
+/* An FP4 format's global scale for a whole tensor, from its largest magnitude. */
+float choose_global_scale(const Format *format, float largest);
 
 /* `x` fills the row's blocks, and `scale_dtype` is the type in which an affine scale is stored.
  * Returns the squared relative error, or NAN if an element or its square is not finite. */
-double quantize_row(const Format *format, Dtype scale_dtype, float factor, const float *x, Row row);
+double quantize_row(const Format *format, Dtype scale_dtype, float global_scale, const float *x,
+                    Row row);

@@ -1,8 +1,6 @@
 /* Sums are kept in the order in which the vector code keeps them, so both give the same bits. */
 #include "quant/grid.h"
 
-#include "weights/x86.h"
-
 #include <float.h>
 #include <math.h>
 
@@ -14,11 +12,14 @@ static float sum_lanes(const float lanes[X86_LANES])
 
 static float clamp(float x, float low, float high)
 {
-    return x < low ? low : x > high ? high : x;
+    if (x < low)
+        return low;
+    return x > high ? high : x;
 }
 
 static float choose_grid(Blocks *blocks, size_t index, float smallest)
 {
+    static const float extra_steps[GRIDS] = {EXTRA_STEPS};
     const float *x = blocks->x + index * blocks->size;
     float squares[X86_LANES] = {0}, low = 0, high = 0, top = blocks->top, best = -1;
     for (size_t i = 0; i < blocks->size; i++) {
@@ -28,7 +29,7 @@ static float choose_grid(Blocks *blocks, size_t index, float smallest)
     }
     float rms = sqrtf(sum_lanes(squares) / (float)blocks->size);
     for (int i = 0; i < GRIDS; i++) {
-        float extra = (const float[]){EXTRA_STEPS}[i];
+        float extra = extra_steps[i];
         float inverse = (top + extra) / fmaxf(high - low, smallest * top);
         float zero = clamp(-low * inverse - extra / 2, 0, top) + ROUNDER - ROUNDER;
         float xq[2] = {0}, qq[2] = {0};
@@ -39,8 +40,8 @@ static float choose_grid(Blocks *blocks, size_t index, float smallest)
             qq[j % 2] = fmaf(q, weighted, qq[j % 2]);
         }
         /* The best scale for these codes takes scale * xq off the sum of squares. */
-        float scale = (xq[0] + xq[1]) / fmaxf(qq[0] + qq[1], FLT_MIN),
-              gain = scale * (xq[0] + xq[1]);
+        float scale = (xq[0] + xq[1]) / fmaxf(qq[0] + qq[1], FLT_MIN);
+        float gain = scale * (xq[0] + xq[1]);
         if (gain > best) {
             blocks->scales[index] = fmaxf(scale, smallest);
             blocks->zeros[index] = zero;
@@ -71,8 +72,8 @@ float round_to_grids(const Blocks *blocks, uint8_t *codes)
     float squares[X86_LANES] = {0};
     for (size_t i = 0; i < blocks->count * blocks->size; i++) {
         float scale = blocks->scales[i / blocks->size], zero = blocks->zeros[i / blocks->size];
-        float q = rintf(clamp(blocks->x[i] / scale, -zero, blocks->top - zero)),
-              error = blocks->x[i] - q * scale;
+        float q = rintf(clamp(blocks->x[i] / scale, -zero, blocks->top - zero));
+        float error = blocks->x[i] - q * scale;
         codes[i] = (uint8_t)(q + zero);
         squares[i % X86_LANES] += error * error;
     }

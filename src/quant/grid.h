@@ -2,8 +2,7 @@
  * to `top`. */
 #pragma once
 
-#include <stddef.h>
-#include <stdint.h>
+#include "weights/x86.h"
 
 enum { LARGEST_BLOCK = 256, MOST_BLOCKS = 32 };
 
@@ -32,3 +31,7 @@ double choose_grids(Blocks *blocks, float smallest_scale);
 
 /* Writes the nearest codes, one to a byte. Returns the sum of squared errors. */
 float round_to_grids(const Blocks *blocks, uint8_t *codes);
+
+/* Their twins in grid_x86.c, which those two call where they can. */
+double x86_choose_grids(Blocks *blocks, float smallest_scale);
+float x86_round_to_grids(const Blocks *blocks, uint8_t *codes);

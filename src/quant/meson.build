@@ -2,6 +2,7 @@ sources += files(
   'bits.c',
   'blocks.c',
   'grid.c',
+  'grid_x86.c',
   'quantize.c',
   'repack.c',
   'router_terms.c',

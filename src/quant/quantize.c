@@ -1,6 +1,7 @@
 #include "quant/quantize.h"
 
 #include "abi/half.h"
+#include "abi/panel.h"
 #include "quant/bits.h"
 #include "weights/convert.h"
 
@@ -8,6 +9,9 @@
 #include <stdlib.h>
 
 enum { SLAB_BYTES = 8 << 20, CHUNK = 1024 };
+
+/* Errors are summed as integers, so that the order of the threads does not matter. */
+#define ERROR_UNIT 0x1p-32
 
 /* Writes row `index` of each member. */
 static void store_row(const Quantized *quantized, Row row, char *const out[FAMILY_SIZE],
@@ -24,17 +28,37 @@ static void store_row(const Quantized *quantized, Row row, char *const out[FAMIL
     pack_codes(at[CODES], row.codes, sizes[CODES] * 8 / (size_t)bits, bits);
     if (quantized->format->kind == AFFINE)
         pack_codes(at[ZERO_POINTS], row.bytes, row.blocks, bits);
-    if (family->members[SCALES]->dtype != U8)
+    if (family->members[SCALES]->dtype != U8) {
         narrow(at[SCALES], family->members[SCALES]->dtype, row.scales, row.blocks);
-    else
+    } else {
+        /* The FP4 operator's blocks are shorter than MXFP4's, whose scales therefore repeat. */
         for (size_t i = 0; i < sizes[SCALES]; i++)
             at[SCALES][i] = row.bytes[i * FP4_BLOCK / row.block];
+    }
     for (size_t i = 0; at[OFFSETS] && i < row.blocks; i++) {
         float offset = (float)((1 << (bits - 1)) - row.bytes[i]) * row.scales[i];
         number_store(quantized->dtype, at[OFFSETS], i, (Number){.f = offset});
     }
 }
 
+/* `x` is a row of the weight, padded with zeros to whole blocks. */
+static bool quantize_into(Quantized *quantized, const float *x, Row scratch,
+                          char *const out[FAMILY_SIZE], size_t index, bool is_final, Error *err)
+{
+    double error =
+        quantize_row(quantized->format, quantized->dtype, quantized->global_scale, x, scratch);
+    if (isnan(error))
+        return fail(err, "weight '%s' holds a value that is not finite, or too large to quantize",
+                    quantized->name);
+    store_row(quantized, scratch, out, index);
+    if (is_final) {
+        quantized->rows++;
+        quantized->errors += (uint64_t)(error / ERROR_UNIT);
+    }
+    return true;
+}
+
+/* The weight is read in slabs of whole rows. */
 static bool make_rows(const Family *family, int64_t first, int64_t count,
                       char *const out[FAMILY_SIZE], bool is_final, Error *err)
 {
@@ -44,24 +68,18 @@ static bool make_rows(const Family *family, int64_t first, int64_t count,
     int64_t height = MIN(count, MAX(SLAB_BYTES / (int64_t)slab.stride[0], 1));
     char *in = reallocate(NULL, (size_t)height, slab.stride[0]);
     Arena arena = {0};
-    Row blocks = row_new(&arena, (size_t)quantized->blocks, (size_t)quantized->block);
-    float *x = NEW(&arena, float, blocks.blocks *blocks.block);
+    Row scratch = row_new(&arena, (size_t)quantized->blocks, (size_t)quantized->block);
+    size_t padded_length = scratch.blocks * scratch.block;
+    float *x = NEW(&arena, float, padded_length);
     bool ok = true;
-    for (int64_t row = 0; ok && row < count; row++) {
-        slab.start[0] = first + row;
-        slab.extent[0] = MIN(height, count - row);
-        if (row % height == 0 && !(ok = tensor_read(weight, &slab, in, err)))
-            break;
-        widen(x, in + (size_t)(row % height) * slab.stride[0], weight->dtype,
-              (size_t)weight->dims[1]);
-        double error =
-            quantize_row(quantized->format, quantized->dtype, quantized->global_scale, x, blocks);
-        store_row(quantized, blocks, out, (size_t)row);
-        ok = !isnan(error) ||
-             fail(err, "weight '%s' holds a value that is not finite, or too large to quantize",
-                  quantized->name);
-        quantized->rows += is_final;
-        quantized->errors += ok && is_final ? (uint64_t)(error * 0x1p32) : 0;
+    for (int64_t done = 0; ok && done < count; done += height) {
+        slab.start[0] = first + done;
+        slab.extent[0] = MIN(height, count - done);
+        ok = tensor_read(weight, &slab, in, err);
+        for (int64_t row = 0; ok && row < slab.extent[0]; row++) {
+            widen(x, in + (size_t)row * slab.stride[0], weight->dtype, (size_t)weight->dims[1]);
+            ok = quantize_into(quantized, x, scratch, out, (size_t)(done + row), is_final, err);
+        }
     }
     free(in);
     arena_free(&arena);
@@ -85,45 +103,63 @@ static bool find_largest(void *context, const Tile *tile, char *memory, Error *e
         for (size_t i = 0; i < MIN(CHUNK, count - done); i++)
             bits = MAX(bits, float_bits(fabsf(numbers[i])));
     }
-    for (uint_least32_t known = largest->bits;
-         known < bits && !atomic_compare_exchange_weak(&largest->bits, &known, bits);)
+    uint_least32_t known = largest->bits;
+    while (known < bits && !atomic_compare_exchange_weak(&largest->bits, &known, bits))
         continue;
     return true;
+}
+
+static bool find_global_scale(Quantized *quantized, const Workers *workers, Error *err)
+{
+    Largest largest = {0};
+    Tensors weight = {.at = &quantized->weight, .count = 1};
+    if (!each_tile(weight, find_largest, &largest, workers, err))
+        return false;
+    float magnitude = float_of_bits(largest.bits);
+    if (!isfinite(magnitude))
+        return fail(err, "weight '%s' holds a value that is not finite", quantized->name);
+    quantized->global_scale = choose_global_scale(quantized->format, magnitude);
+    return true;
+}
+
+/* CODES, SCALES and ZERO_POINTS, in the shapes that the format's operator takes. */
+static void add_members(Arena *arena, Quantized *quantized)
+{
+    Family *family = &quantized->family;
+    int64_t n = quantized->weight->dims[0], k = quantized->weight->dims[1];
+    int64_t blocks = quantized->blocks, bits = quantized->format->bits;
+    switch (quantized->format->kind) {
+    case AFFINE:
+        family_add(arena, family, U8, 3, (int64_t[]){n, blocks, quantized->block * bits / 8});
+        family_add(arena, family, quantized->dtype, 2, (int64_t[]){n, blocks});
+        family_add(arena, family, U8, 2, (int64_t[]){n, divide_up(blocks * bits, 8)});
+        break;
+    case MXFP8:
+        family_add(arena, family, F8E4M3, 2, (int64_t[]){n, k});
+        family_add(arena, family, F32, 2, (int64_t[]){n, blocks});
+        break;
+    case MXFP4:
+    case NVFP4:
+        family_add(arena, family, U8, 2, (int64_t[]){n, k / 2});
+        family_add(arena, family, U8, 2, (int64_t[]){n, divide_up(k, FP4_BLOCK)});
+        break;
+    }
 }
 
 Quantized *quantize_weight(Arena *arena, const Tensor *weight, const char *name, Dtype dtype,
                            const Format *format, int64_t block, const Workers *workers, Error *err)
 {
-    int64_t rows = weight->dims[0], length = weight->dims[1], blocks = (length + block - 1) / block;
     Quantized *quantized = NEW(arena, Quantized, 1);
     *quantized = (Quantized){.family = {.make_rows = make_rows},
                              .weight = weight,
                              .format = format,
                              .name = name,
                              .block = block,
-                             .blocks = blocks,
+                             .blocks = divide_up(weight->dims[1], block),
                              .dtype = dtype};
-    Family *family = &quantized->family;
-    if (format->kind == AFFINE) {
-        family_add(arena, family, U8, 3, (int64_t[]){rows, blocks, block * format->bits / 8});
-        family_add(arena, family, dtype, 2, (int64_t[]){rows, blocks});
-        family_add(arena, family, U8, 2, (int64_t[]){rows, (blocks * format->bits + 7) / 8});
-    } else if (format->kind == MXFP8) {
-        family_add(arena, family, F8E4M3, 2, weight->dims);
-        family_add(arena, family, F32, 2, (int64_t[]){rows, blocks});
-    } else {
-        family_add(arena, family, U8, 2, (int64_t[]){rows, length / 2});
-        family_add(arena, family, U8, 2, (int64_t[]){rows, (length + FP4_BLOCK - 1) / FP4_BLOCK});
-        Largest largest = {0};
-        if (!each_tile((Tensors){.at = &weight, .count = 1}, find_largest, &largest, workers, err))
-            return NULL;
-        if (!isfinite(float_of_bits(largest.bits))) {
-            error_set(err, "weight '%s' holds a value that is not finite", name);
-            return NULL;
-        }
-        quantized->global_scale = tensor_factor(format, float_of_bits(largest.bits));
-    }
-    return quantized;
+    add_members(arena, quantized);
+    bool is_fp4 = format->kind == MXFP4 || format->kind == NVFP4;
+    return !is_fp4 || find_global_scale(quantized, workers, err) ? quantized : NULL;
 }
 
 const Quantized *quantization_of(const Tensor *codes)
@@ -143,6 +179,6 @@ const Tensor *add_offsets(Arena *arena, Quantized *quantized)
 
 double quantization_error(const Quantized *quantized)
 {
-    return quantized->rows ? sqrt((double)quantized->errors * 0x1p-32 / (double)quantized->rows)
+    return quantized->rows ? sqrt((double)quantized->errors * ERROR_UNIT / (double)quantized->rows)
                            : NAN;
 }

@@ -10,24 +10,25 @@ typedef struct Panels {
     Family family;
     Packed weight;
     const Family *source;             /* that makes all the parts in one go, or NULL */
-    const Tensor *rows[PACKED_PARTS]; /* the parts as bytes [outputs, row size] */
+    const Tensor *rows[PACKED_PARTS]; /* the parts as bytes [N, row size] */
     StripLayout strip;
-    int64_t blocks, columns;
+    int64_t blocks, columns; /* along K; the columns are of panels */
 } Panels;
 
 /* The exponent of a power of two in f32. */
 static uint8_t e8m0_of(const uint8_t *scale)
 {
+    enum { F32_MANTISSA_BITS = 23 };
     uint32_t bits;
     memcpy(&bits, scale, sizeof bits);
-    return (uint8_t)(bits >> 23);
+    return (uint8_t)(bits >> F32_MANTISSA_BITS);
 }
 
 /* One plane of a row's codes in a panel. */
 static inline void place_plane(uint8_t *plane, int output, const uint8_t *codes, int low_bits,
                                int width)
 {
-    uint32_t mask = ((1U << width) - 1) * 0x10001;
+    uint32_t mask = ((1U << width) - 1) * 0x00010001; /* a code in each half of a word */
     for (int lane = output / 2; lane < LANES; lane += STRIP / 2) {
         for (int pair = output % 2; pair < PAIRS; pair += 2) {
             const uint8_t *two = codes + PAIR_INPUT(lane, pair);
@@ -40,7 +41,7 @@ static inline void place_plane(uint8_t *plane, int output, const uint8_t *codes,
     }
 }
 
-/* Constant widths turn the divisions into shifts. */
+/* With constant widths, the divisions become shifts. */
 static void place_codes(uint8_t *strip, int output, const uint8_t *codes, int bits)
 {
     int low = LOW_PLANE(bits);
@@ -63,27 +64,35 @@ typedef struct Unpacked {
     const uint8_t *scales;
 } Unpacked;
 
-static void place_row(const Panels *panels, Unpacked row, uint8_t *strip, int output)
+/* The scales and zero points of a row's codes in the strip that starts at input `first`. */
+static void place_scales(const Panels *panels, Unpacked row, int64_t first, uint8_t *strip,
+                         int output)
 {
     const Packed *weight = &panels->weight;
-    const Format *format = weight->format;
+    FormatKind kind = weight->format->kind;
     StripLayout layout = panels->strip;
-    size_t scale_size = dtype_bits(weight->parts[SCALES]->dtype) / 8;
-    for (int64_t first = 0; first < weight->k;
-         first += PANEL, strip += (ptrdiff_t)STRIPS * layout.size) {
-        place_codes(strip, output, row.codes + first, format->bits);
-        size_t index = (size_t)output;
-        for (int64_t input = first; input < MIN(first + PANEL, weight->k);
-             input += layout.block, index += STRIP) {
-            size_t block = (size_t)(input / weight->block_size);
-            const uint8_t *scale = row.scales + block * scale_size;
-            if (format->kind == AFFINE) {
-                memcpy(strip + layout.scales + index * scale_size, scale, scale_size);
-                (strip + layout.zeros)[index] = row.zeros[block];
-            } else {
-                (strip + layout.scales)[index] = format->kind == MXFP8 ? e8m0_of(scale) : *scale;
-            }
+    size_t scale_size = dtype_bits(weight->parts[SCALES]->dtype) / 8, index = (size_t)output;
+    uint8_t *scales = strip + layout.scales, *zeros = strip + layout.zeros;
+    for (int64_t input = first; input < MIN(first + PANEL, weight->k); input += layout.block) {
+        size_t block = (size_t)(input / weight->block_size);
+        const uint8_t *scale = row.scales + block * scale_size;
+        if (kind == AFFINE) {
+            memcpy(scales + index * scale_size, scale, scale_size);
+            zeros[index] = row.zeros[block];
+        } else {
+            scales[index] = kind == MXFP8 ? e8m0_of(scale) : *scale;
         }
+        index += STRIP;
+    }
+}
+
+/* `strip` is the row's strip in the first panel, and `output` its place within that. */
+static void place_row(const Panels *panels, Unpacked row, uint8_t *strip, int output)
+{
+    for (int64_t first = 0; first < panels->weight.k; first += PANEL) {
+        place_codes(strip, output, row.codes + first, panels->weight.format->bits);
+        place_scales(panels, row, first, strip, output);
+        strip += (ptrdiff_t)STRIPS * panels->strip.size;
     }
 }
 
@@ -125,7 +134,8 @@ static bool make_panels(const Family *family, int64_t first, int64_t count,
     bool ok = read_parts(panels, first * PANEL, rows, is_final, in, &arena, err);
     Unpacked row = {.codes = NEW(&arena, uint8_t, (size_t)panels->columns * PANEL),
                     .zeros = NEW(&arena, uint8_t, (size_t)panels->blocks)};
-    memset(row.zeros, 1 << (weight->bits - 1), (size_t)panels->blocks);
+    int default_zero_point = 1 << (weight->bits - 1);
+    memset(row.zeros, default_zero_point, (size_t)panels->blocks);
     for (int64_t i = 0; ok && i < rows; i++) {
         unpack_codes(row.codes, row_of(panels, in, CODES, i), (size_t)weight->k, weight->bits);
         if (in[ZERO_POINTS])
@@ -140,6 +150,15 @@ static bool make_panels(const Family *family, int64_t first, int64_t count,
     return ok;
 }
 
+static Dtype scale_dtype(const Packed *weight)
+{
+    switch (weight->format->kind) {
+    case AFFINE: return weight->dtype;
+    case MXFP8: return F32;
+    default: return U8;
+    }
+}
+
 const Tensor *tensor_panels(Arena *arena, const Packed *weight)
 {
     FormatKind kind = weight->format->kind;
@@ -151,14 +170,12 @@ const Tensor *tensor_panels(Arena *arena, const Packed *weight)
                                              (int)dtype_bits(weight->dtype) / 8),
                        .blocks = blocks,
                        .columns = divide_up(weight->k, PANEL)};
-    const Dtype dtypes[] = {kind == MXFP8 ? F8E4M3 : U8,
-                            kind == AFFINE  ? weight->dtype
-                            : kind == MXFP8 ? F32
-                                            : U8,
-                            U8};
-    const int64_t row_bits[] = {(kind == AFFINE ? blocks * weight->block_size : weight->k) *
-                                    weight->bits,
-                                blocks * dtype_bits(dtypes[SCALES]), blocks * weight->bits};
+    const Dtype dtypes[PACKED_PARTS] = {
+        [CODES] = kind == MXFP8 ? F8E4M3 : U8, [SCALES] = scale_dtype(weight), [ZERO_POINTS] = U8};
+    int64_t row_codes = kind == AFFINE ? blocks * weight->block_size : weight->k;
+    const int64_t row_bits[PACKED_PARTS] = {[CODES] = row_codes * weight->bits,
+                                            [SCALES] = blocks * dtype_bits(dtypes[SCALES]),
+                                            [ZERO_POINTS] = blocks * weight->bits};
     const Tensor *codes = weight->parts[CODES];
     panels->source = codes->recipe == RECIPE_MEMBER ? codes->member.family : NULL;
     for (int i = 0; i < PACKED_PARTS; i++) {

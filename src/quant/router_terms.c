@@ -12,13 +12,15 @@ static uint16_t nearest_term(float value)
     return isinf(bf16_to_float(term)) ? (uint16_t)(float_bits(value) >> 16) : term;
 }
 
+/* Each term is the nearest to what those before it leave over. */
 static uint16_t term_of(float value, int64_t term)
 {
-    for (; term; term--)
+    for (int64_t i = 0; i < term; i++)
         value = isfinite(value) ? value - bf16_to_float(nearest_term(value)) : 0;
     return nearest_term(value);
 }
 
+/* The box is of [term, N, K], where K is padded with zeros. */
 static bool read_terms(const Tensor *tensor, const Box *box, char *out, Error *err)
 {
     const Tensor *weight = tensor->context;
@@ -32,11 +34,10 @@ static bool read_terms(const Tensor *tensor, const Box *box, char *out, Error *e
     for (int64_t term = 0; ok && term < box->extent[0]; term++) {
         for (int64_t row = 0; row < box->extent[1]; row++) {
             char *to = out + (size_t)term * box->stride[0] + (size_t)row * box->stride[1];
-            for (int64_t i = 0; i < box->extent[2]; i++)
-                memcpy(
-                    to + 2 * i,
-                    &(uint16_t){i < width ? term_of(in[row * width + i], box->start[0] + term) : 0},
-                    2);
+            for (int64_t i = 0; i < box->extent[2]; i++) {
+                uint16_t bits = i < width ? term_of(in[row * width + i], box->start[0] + term) : 0;
+                memcpy(to + (size_t)i * sizeof bits, &bits, sizeof bits);
+            }
         }
     }
     free(in);

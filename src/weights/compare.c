@@ -19,7 +19,7 @@ bool tensor_fingerprint(const Tensor *tensor, uint64_t *fingerprint, Error *err)
             box.start[axis] = (box.extent[axis] - extent) * sample / (SAMPLES - 1);
             box.extent[axis] = extent;
         }
-        uint64_t elements[SAMPLE_ELEMENTS * LARGEST_ITEM / 8];
+        uint64_t elements[SAMPLE_ELEMENTS * LARGEST_ITEM / sizeof(uint64_t)];
         size_t size = box_make_dense(&box);
         if (!tensor_read(tensor, &box, elements, err))
             return false;
@@ -29,14 +29,18 @@ bool tensor_fingerprint(const Tensor *tensor, uint64_t *fingerprint, Error *err)
     return true;
 }
 
+/* A multiply and a shift spread an offset over all 64 bits. */
+#define MIX_FACTOR 0x9e3779b97f4a7c15
+enum { MIX_SHIFT = 29 };
+
 /* A sum over bytes, each weighted by its offset, so that the tiling does not matter. */
 static bool digest_run(const void *context, uint64_t offset, char *memory, size_t size, Error *err)
 {
     (void)err;
     uint64_t *digest = *(uint64_t *const *)context;
     for (size_t i = 0; i < size; i++) {
-        uint64_t mixed = (offset + i + 1) * 0x9e3779b97f4a7c15;
-        *digest += (mixed ^ mixed >> 29) * (uint8_t)memory[i];
+        uint64_t mixed = (offset + i + 1) * MIX_FACTOR;
+        *digest += (mixed ^ (mixed >> MIX_SHIFT)) * (uint8_t)memory[i];
     }
     return true;
 }
@@ -80,7 +84,7 @@ static bool compare_tile(void *context, const Tile *tile, char *memory, Error *e
         ok = tensor_read(comparison->other, &slab, theirs, err);
         if (ok && memcmp(theirs, memory + (size_t)at * stride, size) != 0) {
             comparison->differs = true;
-            ok = fail(err, "the tensors differ");
+            ok = fail(err, "the tensors differ"); /* which stops the other threads */
         }
     }
     free(theirs);

@@ -10,55 +10,94 @@ enum { CHUNK = 1024, SLAB_BYTES = 4 << 20 };
 
 void widen(float *out, const void *in, Dtype dtype, size_t count)
 {
+    if (dtype == F32) {
+        memcpy(out, in, count * sizeof *out);
+        return;
+    }
     const uint16_t *halves = in;
     size_t done = 0;
 #if HAVE_X86
-    if (dtype == F16 && x86_has_avx2())
-        x86_widen_f16(out, halves, done = count - count % X86_LANES);
+    if (dtype == F16 && x86_has_avx2()) {
+        done = count - count % X86_LANES;
+        x86_widen_f16(out, halves, done);
+    }
 #endif
-    if (dtype == F32)
-        memcpy(out, in, count * sizeof *out);
-    for (size_t i = done; dtype != F32 && i < count; i++)
+    for (size_t i = done; i < count; i++)
         out[i] = dtype == F16 ? f16_to_float(halves[i]) : bf16_to_float(halves[i]);
 }
 
 void narrow(void *out, Dtype dtype, const float *in, size_t count)
 {
+    if (dtype == F32) {
+        memcpy(out, in, count * sizeof *in);
+        return;
+    }
     uint16_t *halves = out;
     size_t done = 0;
 #if HAVE_X86
-    if (dtype == F16 && x86_has_avx2())
-        x86_narrow_f16(halves, in, done = count - count % X86_LANES);
+    if (dtype == F16 && x86_has_avx2()) {
+        done = count - count % X86_LANES;
+        x86_narrow_f16(halves, in, done);
+    }
 #endif
-    if (dtype == F32)
-        memcpy(out, in, count * sizeof *in);
-    for (size_t i = done; dtype != F32 && i < count; i++)
+    for (size_t i = done; i < count; i++)
         halves[i] = dtype == F16 ? f16_from_float(in[i]) : bf16_from_float(in[i]);
 }
 
 double largest_float(Dtype dtype)
 {
-    return dtype == F16 ? 65504 : dtype == BF16 ? 0x1.fep127 : dtype == F32 ? FLT_MAX : DBL_MAX;
+    switch (dtype) {
+    case F16: return 0x1.ffcp15;
+    case BF16: return 0x1.fep127;
+    case F32: return FLT_MAX;
+    default: return DBL_MAX;
+    }
+}
+
+/* The least magnitude that rounds to infinity: half a step beyond the largest value. */
+static float overflow_threshold(Dtype dtype)
+{
+    switch (dtype) {
+    case F16: return 0x1.ffep15F;
+    case BF16: return 0x1.ffp127F;
+    default: return INFINITY;
+    }
+}
+
+static void saturate(float *numbers, size_t count, float limit)
+{
+    for (size_t i = 0; i < count; i++)
+        if (fabsf(numbers[i]) > limit && isfinite(numbers[i]))
+            numbers[i] = copysignf(limit, numbers[i]);
 }
 
 static bool convert_run(const Tensor *tensor, char *out, const char *in, size_t count, Error *err)
 {
     Dtype from = tensor->convert.of->dtype, to = tensor->dtype;
-    /* Half a step beyond the largest value rounds to infinity. */
-    float limit = to == F16 ? 65520 : to == BF16 ? 0x1.ffp127F : INFINITY, numbers[CHUNK];
-    for (size_t done = 0, size; done < count; done += size) {
-        size = MIN(CHUNK, count - done);
+    float threshold = overflow_threshold(to), numbers[CHUNK];
+    for (size_t done = 0; done < count; done += CHUNK) {
+        size_t size = MIN(CHUNK, count - done);
         widen(numbers, in + done * dtype_bits(from) / 8, from, size);
-        for (size_t i = 0; i < size && isfinite(tensor->convert.limit); i++)
-            if (fabsf(numbers[i]) > tensor->convert.limit && isfinite(numbers[i]))
-                numbers[i] = copysignf(tensor->convert.limit, numbers[i]);
+        if (isfinite(tensor->convert.limit))
+            saturate(numbers, size, tensor->convert.limit);
         for (size_t i = 0; i < size; i++)
-            if (fabsf(numbers[i]) >= limit && isfinite(numbers[i]))
+            if (fabsf(numbers[i]) >= threshold && isfinite(numbers[i]))
                 return fail(err, "weight '%s' holds %g, which overflows %s; try --dtype-exclude",
                             tensor->convert.name, numbers[i], dtype_name(to));
         narrow(out + done * dtype_bits(to) / 8, to, numbers, size);
     }
     return true;
+}
+
+/* Where a box's row goes in memory. Rows run along the last axis. */
+static size_t row_offset(const Box *box, size_t row)
+{
+    size_t offset = 0;
+    for (int axis = box->rank - 2; axis >= 0; axis--) {
+        offset += row % (size_t)box->extent[axis] * box->stride[axis];
+        row /= (size_t)box->extent[axis];
+    }
+    return offset;
 }
 
 static bool convert_slab(const Tensor *tensor, const Box *box, char *out, Error *err)
@@ -68,12 +107,9 @@ static bool convert_slab(const Tensor *tensor, const Box *box, char *out, Error 
     size_t size = box_make_dense(&from), length = (size_t)box->extent[box->rank - 1];
     char *in = reallocate(NULL, size, 1);
     bool ok = tensor_read(tensor->convert.of, &from, in, err);
-    for (size_t row = 0; ok && row * length * from.item < size; row++) {
-        size_t offset = 0, rest = row;
-        for (int axis = box->rank - 2; axis >= 0; rest /= (size_t)box->extent[axis--])
-            offset += rest % (size_t)box->extent[axis] * box->stride[axis];
-        ok = convert_run(tensor, out + offset, in + row * length * from.item, length, err);
-    }
+    size_t row_size = length * from.item;
+    for (size_t row = 0; ok && row * row_size < size; row++)
+        ok = convert_run(tensor, out + row_offset(box, row), in + row * row_size, length, err);
     free(in);
     return ok;
 }
@@ -85,7 +121,8 @@ static bool read_converted(const Tensor *tensor, const Box *box, char *out, Erro
         return convert_slab(tensor, box, out, err);
     int axis = 0;
     for (int other = 1; other < box->rank; other++)
-        axis = box->extent[other] > box->extent[axis] ? other : axis;
+        if (box->extent[other] > box->extent[axis])
+            axis = other;
     Box first = *box, second = *box;
     first.extent[axis] /= 2;
     second.start[axis] += first.extent[axis];

@@ -3,13 +3,16 @@
 #include <stdlib.h>
 #include <string.h>
 
+enum { ALIGNMENT = 8 }; /* of each member's rows, in bytes */
+
 bool family_rows(const Family *family, int64_t first, int64_t count, bool is_final,
                  char *rows[FAMILY_SIZE], Error *err)
 {
     size_t starts[FAMILY_SIZE + 1] = {0};
-    for (int i = 0; i < family->count; i++)
-        starts[i + 1] =
-            (starts[i] + (size_t)count * tensor_box(family->members[i]).stride[0] + 7) / 8 * 8;
+    for (int i = 0; i < family->count; i++) {
+        size_t end = starts[i] + (size_t)count * tensor_box(family->members[i]).stride[0];
+        starts[i + 1] = (end + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
+    }
     rows[0] = reallocate(NULL, starts[family->count], 1);
     for (int i = 1; i < family->count; i++)
         rows[i] = rows[0] + starts[i];
@@ -47,5 +50,6 @@ void family_add(Arena *arena, Family *family, Dtype dtype, int rank, const int64
     tensor->recipe = RECIPE_MEMBER;
     tensor->member.family = family;
     tensor->member.index = family->count;
-    family->members[family->count++] = tensor;
+    family->members[family->count] = tensor;
+    family->count++;
 }

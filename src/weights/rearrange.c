@@ -6,8 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* A panel is what a recipe reads of its operand at a time. It should stay in the L2 cache. */
-enum { PANEL_BYTES = 512 << 10, PANEL_ROWS = 64 };
+/* A slab is what a recipe reads of its operand at a time. It should stay in the L2 cache. */
+enum { SLAB_BYTES = 512 << 10, SLAB_ROWS = 64 };
 
 /* The `index`th plane of a box: one element on every axis but `a` and `b`. Adds its place in
  * memory to *memory. */
@@ -31,20 +31,20 @@ static bool read_transposed_plane(const Tensor *of, const Box *plane, int rows, 
                                   char *scratch, Error *err)
 {
     int last = plane->rank - 1;
-    int64_t width = PANEL_BYTES / PANEL_ROWS / (int64_t)plane->item;
+    int64_t width = SLAB_BYTES / SLAB_ROWS / (int64_t)plane->item;
     for (int64_t column = 0; column < plane->extent[last]; column += width) {
-        for (int64_t row = 0; row < plane->extent[rows]; row += PANEL_ROWS) {
-            Box panel = *plane;
-            panel.start[rows] += row;
-            panel.start[last] += column;
-            panel.extent[rows] = MIN(PANEL_ROWS, plane->extent[rows] - row);
-            panel.extent[last] = MIN(width, plane->extent[last] - column);
-            box_make_dense(&panel);
-            if (!tensor_read(of, &panel, scratch, err))
+        for (int64_t row = 0; row < plane->extent[rows]; row += SLAB_ROWS) {
+            Box slab = *plane;
+            slab.start[rows] += row;
+            slab.start[last] += column;
+            slab.extent[rows] = MIN(SLAB_ROWS, plane->extent[rows] - row);
+            slab.extent[last] = MIN(width, plane->extent[last] - column);
+            box_make_dense(&slab);
+            if (!tensor_read(of, &slab, scratch, err))
                 return false;
             transpose(out + (size_t)column * plane->stride[last] + (size_t)row * plane->item,
-                      plane->stride[last], scratch, panel.stride[rows], (size_t)panel.extent[rows],
-                      (size_t)panel.extent[last], plane->item);
+                      plane->stride[last], scratch, slab.stride[rows], (size_t)slab.extent[rows],
+                      (size_t)slab.extent[last], plane->item);
         }
     }
     return true;
@@ -63,7 +63,7 @@ static bool read_transpose(const Tensor *tensor, const Box *box, char *out, Erro
     if (rows == last)
         return tensor_read(tensor->transpose.of, &from, out, err);
 
-    char *scratch = reallocate(NULL, PANEL_BYTES, 1);
+    char *scratch = reallocate(NULL, SLAB_BYTES, 1);
     int64_t planes = count_elements(from.rank, from.extent) / from.extent[rows] / from.extent[last];
     bool ok = true;
     for (int64_t i = 0; ok && i < planes; i++) {
@@ -84,7 +84,7 @@ const Tensor *tensor_transpose(Arena *arena, const Tensor *tensor, const int64_t
     for (int axis = 0; axis < tensor->rank; axis++) {
         dims[axis] = tensor->dims[perm[axis]];
         composed[axis] = nested ? tensor->transpose.perm[perm[axis]] : perm[axis];
-        moves |= composed[axis] != axis;
+        moves = moves || composed[axis] != axis;
         if (tensor->recipe == RECIPE_CONCAT && perm[axis] == tensor->concat.axis)
             concat_axis = axis;
     }
@@ -107,9 +107,11 @@ const Tensor *tensor_transpose(Arena *arena, const Tensor *tensor, const int64_t
 
 const Tensor *tensor_matrix_transpose(Arena *arena, const Tensor *tensor)
 {
-    int64_t perm[MAX_RANK] = {0, 1, 2, 3, 4, 5, 6, 7};
-    perm[tensor->rank - 2]++;
-    perm[tensor->rank - 1]--;
+    int64_t perm[MAX_RANK];
+    for (int axis = 0; axis < MAX_RANK; axis++)
+        perm[axis] = axis;
+    perm[tensor->rank - 2] = tensor->rank - 1;
+    perm[tensor->rank - 1] = tensor->rank - 2;
     return tensor_transpose(arena, tensor, perm);
 }
 
@@ -154,7 +156,7 @@ const Tensor *tensor_concat(Arena *arena, Tensors parts, int axis)
         dims[axis] += part->dims[axis];
         if (count_elements(first->rank, dims) < 0)
             return NULL;
-        one_range &= follows_in_file(parts.at[i - 1], part);
+        one_range = one_range && follows_in_file(parts.at[i - 1], part);
     }
     if (parts.count == 1)
         return first;
@@ -174,14 +176,17 @@ static bool read_select(const Tensor *tensor, const Box *box, char *out, Error *
 {
     int axis = tensor->select.axis;
     const int64_t *indices = tensor->select.indices + box->start[axis];
-    for (int64_t done = 0, run; done < box->extent[axis]; done += run) {
-        for (run = 1; done + run < box->extent[axis] && indices[done + run] == indices[done] + run;)
+    int64_t done = 0;
+    while (done < box->extent[axis]) {
+        int64_t run = 1; /* of consecutive indices, which take one read */
+        while (done + run < box->extent[axis] && indices[done + run] == indices[done] + run)
             run++;
         Box share = *box;
         share.start[axis] = indices[done];
         share.extent[axis] = run;
         if (!tensor_read(tensor->select.of, &share, out + (size_t)done * box->stride[axis], err))
             return false;
+        done += run;
     }
     return true;
 }
@@ -192,7 +197,7 @@ const Tensor *tensor_select(Arena *arena, const Tensor *tensor, int axis, const 
     assert(tensor_has_axes(tensor));
     bool moves = count != tensor->dims[axis];
     for (int64_t i = 0; i < count; i++)
-        moves |= indices[i] != i;
+        moves = moves || indices[i] != i;
     if (!moves)
         return tensor;
     int64_t dims[MAX_RANK];
@@ -218,19 +223,19 @@ const Tensor *tensor_rows(Arena *arena, const Tensor *tensor, int64_t first, int
     assert(tensor_has_axes(tensor));
     if (count == tensor->dims[0])
         return tensor;
-    int64_t dims[MAX_RANK], start = 0;
+    int64_t dims[MAX_RANK];
     memcpy(dims, tensor->dims, (size_t)tensor->rank * sizeof *dims);
     dims[0] = count;
     if (tensor->recipe == RECIPE_FILE)
         return tensor_in_file(arena, tensor->dtype, tensor->rank, dims, tensor->file.source,
                               tensor->file.offset + (uint64_t)first * tensor_box(tensor).stride[0]);
-    for (size_t i = 0; tensor->recipe == RECIPE_CONCAT && tensor->concat.axis == 0 &&
-                       i < tensor->concat.parts.count;
-         i++) {
-        const Tensor *part = tensor->concat.parts.at[i];
-        if (first >= start && first + count <= start + part->dims[0])
-            return tensor_rows(arena, part, first - start, count);
-        start += part->dims[0];
+    if (tensor->recipe == RECIPE_CONCAT && tensor->concat.axis == 0) {
+        int64_t start = 0;
+        EACH (part, tensor->concat.parts) {
+            if (first >= start && first + count <= start + (*part)->dims[0])
+                return tensor_rows(arena, *part, first - start, count);
+            start += (*part)->dims[0];
+        }
     }
     Tensor *result = tensor_computed(arena, tensor->dtype, tensor->rank, dims, read_rows, NULL);
     result->recipe = RECIPE_ROWS;

@@ -15,11 +15,13 @@ static int skip_unit_axes(int rank, const int64_t *dims, int axis)
 static bool differs_by_unit_axes(const Tensor *tensor, int rank, const int64_t *dims)
 {
     int own = 0, other = 0;
-    for (; own < tensor->rank && other < rank; own++, other++) {
+    while (own < tensor->rank && other < rank) {
         own = skip_unit_axes(tensor->rank, tensor->dims, own);
         other = skip_unit_axes(rank, dims, other);
         if (tensor->dims[own] != dims[other])
             return false;
+        own++;
+        other++;
     }
     return own == tensor->rank && other == rank;
 }
@@ -28,12 +30,14 @@ static bool read_without_unit_axes(const Tensor *tensor, const Box *box, char *o
 {
     const Tensor *of = tensor->context;
     Box inner = tensor_box(of);
-    for (int own = 0, other = 0; own < of->rank; own++, other++) {
+    int other = 0;
+    for (int own = 0; own < of->rank; own++) {
         own = skip_unit_axes(of->rank, of->dims, own);
         other = skip_unit_axes(tensor->rank, tensor->dims, other);
         inner.start[own] = box->start[other];
         inner.extent[own] = box->extent[other];
         inner.stride[own] = box->stride[other];
+        other++;
     }
     return tensor_read(of, &inner, out, err);
 }

@@ -6,6 +6,7 @@
 
 /* Up to this many bytes, a row costs less to copy than a system call for a part of it. */
 enum { SHORT_ROW = 1024 };
+enum { SHORT_ROWS_BYTES = 64 << 10 }; /* read at a time */
 
 int64_t count_elements(int rank, const int64_t *dims)
 {
@@ -14,7 +15,8 @@ int64_t count_elements(int rank, const int64_t *dims)
     for (int i = 0; i < rank; i++) {
         if (dims[i] < 0 || dims[i] > MAX_ELEMENTS / nonzero)
             return -1;
-        empty |= dims[i] == 0;
+        if (dims[i] == 0)
+            empty = true;
         nonzero *= MAX(dims[i], 1);
     }
     return empty ? 0 : nonzero;
@@ -54,7 +56,7 @@ static bool read_stored(const Tensor *tensor, const Box *box, char *out, Error *
 /* Reads whole rows, many at a time, and keeps the box's columns. */
 static bool read_short_rows(const Tensor *tensor, const Box *box, char *out, Error *err)
 {
-    char rows[64 * SHORT_ROW];
+    char rows[SHORT_ROWS_BYTES];
     size_t pitch = tensor_box(tensor).stride[0];
     for (int64_t done = 0; done < box->extent[0];) {
         size_t count = MIN(sizeof rows / pitch, (size_t)(box->extent[0] - done));
