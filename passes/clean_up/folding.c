@@ -1,4 +1,4 @@
-/* Values that are known before the model runs, outright or from the sizes of its inputs. */
+/* Constant folding, and shape arithmetic that follows from the sizes of the model's inputs. */
 #include "passes/clean_up/rules.h"
 
 #include "eval/evaluate.h"
@@ -8,13 +8,16 @@
 
 /* In elements. A result may be as large as its operands together, or else small. */
 enum { LARGEST_OPERANDS = 1 << 15, SMALL_RESULT = 1 << 10 };
+/* The most Transposes and Concats that are looked through, between a weight and its MatMul. */
+enum { LAYOUT_DEPTH = 3 };
 
 static bool rearranges(const Node *node)
 {
     return node && (node->op == OP_Transpose || node->op == OP_Concat);
 }
 
-/* The layout of a projection's weight is for later passes to decide. */
+/* Whether a node only arranges the weight of a MatMul. That layout is for later passes to decide.
+ */
 static bool lays_out_weight(const Node *node, int depth)
 {
     if (!rearranges(node) || depth == 0)
@@ -25,22 +28,27 @@ static bool lays_out_weight(const Node *node, int depth)
     return false;
 }
 
-/* The number of elements in all operands, or -1 if they are not all small constants. */
-static int64_t operand_count(const Node *node)
+/* Whether all inputs are small constants; sets *total to their number of elements. One that is not
+ * very small must have no other reader, or the model would grow. */
+static bool has_small_operands(const Node *node, int64_t *total)
 {
-    int64_t count = 0;
+    *total = 0;
     for (int i = 0; i < node->input_count; i++) {
-        const Tensor *tensor = constant_of(input(node, i));
         if (!input(node, i))
             continue;
-        if (!tensor || !dtype_is_number(tensor->dtype) || tensor->rank > MAX_RANK ||
-            (count += tensor_count(tensor)) > LARGEST_OPERANDS ||
+        const Tensor *tensor = constant_of(input(node, i));
+        if (!tensor || !dtype_is_number(tensor->dtype) || tensor->rank > MAX_RANK)
+            return false;
+        *total += tensor_count(tensor);
+        if (*total > LARGEST_OPERANDS ||
             (tensor_count(tensor) > SMALL_RESULT && !sole_reader(input(node, i))))
-            return -1;
+            return false;
     }
-    return count;
+    return true;
 }
 
+/* The result of a node whose inputs are constants. NULL if it has more than `limit` elements, or
+ * cannot be computed; an input that cannot be read is left for the writer to report. */
 static const Tensor *evaluated(Rewriter *rw, const Node *node, int64_t limit)
 {
     Arena arena = {0};
@@ -65,42 +73,55 @@ static const Tensor *evaluated(Rewriter *rw, const Node *node, int64_t limit)
     return tensor;
 }
 
+/* The result as shape inference has tracked it, if all its elements are numbers; else NULL. */
+static const Tensor *inferred_result(Rewriter *rw, const Type *type)
+{
+    if (!type->elements)
+        return NULL;
+    for (int i = 0; i < tracked_count(type); i++)
+        if (!dim_is_number(type->elements[i]))
+            return NULL;
+    const int64_t no_sizes[ROLE_COUNT] = {0};
+    Array array;
+    if (!array_of_elements(&array, type, no_sizes))
+        return NULL;
+    const Tensor *tensor = array_to_tensor(&rw->model->arena, &array);
+    array_free(&array);
+    return tensor;
+}
+
 static const Tensor *known_result(Rewriter *rw, const Node *node)
 {
     const Type *type = &output(node, 0)->type;
-    bool is_known = type->elements;
-    for (int i = 0; i < tracked_count(type); i++)
-        is_known &= dim_is_number(type->elements[i]);
-    Array array;
-    if (is_known && array_of_elements(&array, type, (const int64_t[ROLE_COUNT]){0})) {
-        const Tensor *tensor = array_to_tensor(&rw->model->arena, &array);
-        array_free(&array);
-        return tensor;
-    }
-    /* A second shape for quantized codes that two operators share. */
+    const Tensor *inferred = inferred_result(rw, type);
+    if (inferred)
+        return inferred;
+    /* Two operators may share a quantized weight in two shapes. Folding would store it twice. */
     if (node->op == OP_Reshape && type->dtype == U8 && !sole_reader(input(node, 0)))
         return NULL;
-    int64_t count = can_evaluate(node->op) ? operand_count(node) : -1;
-    return count < 0 || lays_out_weight(node, 3) ? NULL
-                                                 : evaluated(rw, node, MAX(count, SMALL_RESULT));
+    int64_t elements;
+    if (!can_evaluate(node->op) || !has_small_operands(node, &elements) ||
+        lays_out_weight(node, LAYOUT_DEPTH))
+        return NULL;
+    return evaluated(rw, node, MAX(elements, SMALL_RESULT));
 }
 
 bool fold_constant(Rewriter *rw)
 {
     Value *result = output(rw->root, 0);
-    if (!op_inputs(rw->root->op) || rw->root->output_count != 1 || is_graph_output(result))
+    if (!is_computation(rw->root) || rw->root->output_count != 1 || is_graph_output(result))
         return false;
     const Tensor *tensor = known_result(rw, rw->root);
     return tensor && replace(result, shared_constant(rw, emit_weight(rw, "folded", tensor)));
 }
 
-/* Sizes are taken from the graph's inputs, in one spelling. So they are computed once for all
- * layers, and no activation is kept for the sake of its shape. */
+/* Shape arithmetic is rebuilt from the shapes of the graph's inputs, always in the same way. So it
+ * is computed once for all layers, and no activation is kept alive for the sake of its shape. */
 bool rebuild_sizes(Rewriter *rw)
 {
     const Node *node = rw->root;
     Value *result = output(node, 0);
-    if (!op_inputs(node->op) || !result || result->type.dtype != I64 || !result->type.elements ||
+    if (!is_computation(node) || !result || result->type.dtype != I64 || !result->type.elements ||
         is_graph_output(result) || (node->op == OP_Shape && input(node, 0)->as_input))
         return false;
     Dims dims = {.at = (Dim *)result->type.elements, .count = (size_t)tracked_count(&result->type)};

@@ -224,7 +224,7 @@ bool convert_dtype(Rewriter *rw)
     if (!retype_model(rw, choice.retyping, &retyped_nodes))
         return false;
     report_kept_weights(rw, &choice, node_count);
-    rw->tally->taken += retyped_nodes;
+    count_taken(rw, retyped_nodes);
     if (retyped_nodes == 0)
         already_done(rw);
     return true;

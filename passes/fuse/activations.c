@@ -2,12 +2,13 @@
 #include "passes/passes.h"
 
 #include "engine/build.h"
+#include "engine/opset.h"
 #include "engine/pattern.h"
 
 #include <math.h>
 #include <string.h>
 
-/* A constant with an axis would give a scalar one. */
+/* A constant of shape [1] broadcasts a scalar x to a vector, which the fused operator would not. */
 static bool keeps_rank(Rewriter *rw, const Value *x)
 {
     return x->type.rank != 0 || output(rw->root, 0)->type.rank == 0;
@@ -33,7 +34,8 @@ static bool fuse_gelu(Rewriter *rw)
     Dtype dtype = x->value->type.dtype;
     Value *result = output(rw->root, 0);
     bool uses_tanh = !exact->value;
-    bool is_standard = opset_of(rw) >= 20 && target_gains(&rw->settings->target, CAN_GELU, dtype);
+    bool is_standard =
+        opset_of(rw) >= OPSET_WITH_GELU && target_gains(&rw->settings->target, CAN_GELU, dtype);
     Capability capability = is_standard ? CAN_GELU : CAN_MS_GELU;
     if (!gains_from(rw, capability, dtype) ||
         !supports_all(rw, gelu_needs(capability, uses_tanh, x->value)))

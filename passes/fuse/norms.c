@@ -1,10 +1,10 @@
 /* The rms-norm and layer-norm passes. A layer norm is an RMS norm of x - mean(x). */
 #include "passes/passes.h"
 
-#include "shapes/infer.h"
-
 #include "engine/build.h"
+#include "engine/opset.h"
 #include "engine/pattern.h"
+#include "shapes/infer.h"
 
 /* x / sqrt(mean + epsilon) */
 #define OVER_ROOT(x, variance, root)                                                               \
@@ -49,8 +49,8 @@ static bool emit_norm(Rewriter *rw, Op op, Value *x, Value *scale, double epsilo
     Dtype dtype = x->type.dtype;
     if (!gains_from(rw, op == OP_RMSNormalization ? CAN_RMS_NORM : CAN_LAYER_NORM, dtype))
         return false;
-    if (op == OP_RMSNormalization && opset_of(rw) < 23)
-        op = OP_SimplifiedLayerNormalization;
+    if (op == OP_RMSNormalization)
+        op = rms_norm_op(rw);
     if (!supports_all(rw, norm_needs(op, x)))
         return false;
     scale = emit_cast(rw, scale, dtype);
@@ -80,7 +80,7 @@ static Value *norm_input(Rewriter *rw, Value *x, Value *centred)
 }
 
 /* d / sqrt(mean(d^2) + epsilon) * scale, with d = x - mean(x)  =>  LayerNormalization(x, scale) */
-static bool fuse_spelt_layer_norm(Rewriter *rw)
+static bool fuse_decomposed_layer_norm(Rewriter *rw)
 {
     Pat *x = VARYING(), *scale = ANY(), *epsilon = SCALAR();
     Pat *centre = OP(ReduceMean, x), *d = OP(Sub, x, centre);
@@ -93,6 +93,7 @@ static bool fuse_spelt_layer_norm(Rewriter *rw)
                      epsilon->number);
 }
 
+/* Over the last axis alone, with f32 statistics that it does not give out. */
 static bool is_plain_norm(const Node *norm)
 {
     return norm->output_count == 1 && attr_int(norm, "stash_type", F32) == F32 &&
@@ -115,24 +116,30 @@ static bool fuse_layer_norm(Rewriter *rw)
 {
     if (rw->root->op == OP_LayerNormalization || rw->root->op == OP_SkipLayerNormalization)
         return already_done(rw);
-    return fuse_spelt_layer_norm(rw) || fuse_centred_rms_norm(rw);
+    return fuse_decomposed_layer_norm(rw) || fuse_centred_rms_norm(rw);
 }
 
 /* LayerNormalization(x, scale) + bias  =>  LayerNormalization(x, scale, bias) */
-static bool absorb_bias(Rewriter *rw)
+static bool absorb_bias(Rewriter *rw, const Value *normed, Value *bias)
 {
-    for (int i = 0; rw->root->op == OP_Add && i < 2; i++) {
-        Node *norm = made_by(input(rw->root, i), OP_LayerNormalization);
-        Value *bias = input(rw->root, 1 - i);
-        if (norm && !input(norm, 2) && is_plain_norm(norm) &&
-            sole_reader(output(norm, 0)) == rw->root && constant_of(bias) &&
-            spans_last_axis(bias, input(norm, 0)))
-            replace(output(rw->root, 0),
-                    emit(rw, norm->op, IN(input(norm, 0), input(norm, 1), bias), norm->attrs));
-        if (rw->root->erased)
-            break;
+    const Node *norm = made_by(normed, OP_LayerNormalization);
+    if (!norm || input(norm, 2) || !is_plain_norm(norm) || sole_reader(normed) != rw->root ||
+        !constant_of(bias) || !spans_last_axis(bias, input(norm, 0)))
+        return false;
+    return replace(output(rw->root, 0),
+                   emit(rw, norm->op, IN(input(norm, 0), input(norm, 1), bias), norm->attrs));
+}
+
+/* This is no Rule, since it only completes norms that are counted already. */
+static void absorb_biases(Rewriter *rw)
+{
+    EACH_GRAPH (graph, rw->model) {
+        EACH_NODE (node, graph) {
+            rw->root = node;
+            if (node->op == OP_Add && !absorb_bias(rw, input(node, 0), input(node, 1)))
+                absorb_bias(rw, input(node, 1), input(node, 0));
+        }
     }
-    return false; /* it completes a norm that is counted already */
 }
 
 bool fuse_rms_norms(Rewriter *rw)
@@ -144,6 +151,6 @@ bool fuse_rms_norms(Rewriter *rw)
 bool fuse_layer_norms(Rewriter *rw)
 {
     apply_rule(rw, fuse_layer_norm);
-    apply_rule(rw, absorb_bias);
+    absorb_biases(rw);
     return true;
 }

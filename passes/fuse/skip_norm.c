@@ -1,3 +1,5 @@
+/* The skip-norm pass: the Add of a residual connection, and the norm that reads it, become one
+ * SkipLayerNormalization or SkipSimplifiedLayerNormalization. */
 #include "passes/passes.h"
 
 #include "engine/build.h"
@@ -9,13 +11,15 @@ static bool is_weight_over(const Value *vector, const Value *x)
            dim_equal(last_dim(vector), last_dim(x));
 }
 
-/* Some kernels give NaN for a mean far above the spread. A skip-norm with that fault is made only
- * where the plain norm has it too, or on demand, as the runtime's own optimizer does always. */
+/* Some kernels give NaN where the mean is far larger than the deviation. A skip-norm with that
+ * fault is made only where the plain norm has it too, or with --require. ONNX Runtime's own
+ * optimizer always makes it. */
 static bool keeps_large_means(Rewriter *rw, Dtype dtype)
 {
-    return rely_on(rw, CAN_SKIP_NORM_LARGE_MEAN, dtype) || rw->is_required ||
-           !target_can(&rw->settings->target, CAN_NORM_LARGE_MEAN, dtype) ||
-           supports(rw, CAN_SKIP_NORM_LARGE_MEAN, dtype);
+    if (rely_on(rw, CAN_SKIP_NORM_LARGE_MEAN, dtype) || rw->is_required ||
+        !target_can(&rw->settings->target, CAN_NORM_LARGE_MEAN, dtype))
+        return true;
+    return supports(rw, CAN_SKIP_NORM_LARGE_MEAN, dtype); /* declines, with the reason */
 }
 
 /* sum = x + skip; norm(sum, scale)  =>  y, sum = SkipNorm(x, skip, scale) */
@@ -24,7 +28,7 @@ static bool fuse_skip_norm(Rewriter *rw)
     Node *norm = rw->root;
     if (!op_is(norm->op, NORMALIZES))
         return false;
-    if (*op_domain(norm->op))
+    if (norm->op == OP_SkipLayerNormalization || norm->op == OP_SkipSimplifiedLayerNormalization)
         return already_done(rw);
     Value *sum = input(norm, 0), *scale = input(norm, 1), *bias = input(norm, 2);
     Node *add = made_by(sum, OP_Add);
@@ -50,14 +54,18 @@ static bool fuse_skip_norm(Rewriter *rw)
         (norm->op == OP_LayerNormalization && !keeps_large_means(rw, dtype)))
         return false;
 
-    bool keeps_sum = sum->uses->next;
+    bool sum_has_other_readers = sum->uses->next != NULL;
+    unsigned outputs = 1U << 0;
+    if (sum_has_other_readers)
+        outputs |= 1U << SKIP_NORM_SUM;
     Op op = norm->op == OP_LayerNormalization ? OP_SkipLayerNormalization
                                               : OP_SkipSimplifiedLayerNormalization;
     Node *fused = emit_node(rw, op, IN(x, skip, scale, bias),
-                            ATTRS(FLOAT(epsilon, attr_float(norm, "epsilon", 1e-5F))),
-                            1 | (unsigned)keeps_sum << SKIP_NORM_SUM);
+                            ATTRS(FLOAT(epsilon, attr_float(norm, "epsilon", 1e-5F))), outputs);
     replace(output(norm, 0), output(fused, 0));
-    return !keeps_sum || replace(sum, output(fused, SKIP_NORM_SUM));
+    if (sum_has_other_readers)
+        replace(sum, output(fused, SKIP_NORM_SUM));
+    return true;
 }
 
 bool fuse_skip_norms(Rewriter *rw)

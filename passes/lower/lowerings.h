@@ -21,5 +21,5 @@ int64_t opset_for_lowering(const Target *target, const Node *node);
 /* An RMS norm over the last axis, as the opset spells it. */
 Value *emit_rms_norm(Rewriter *rw, Value *x, Value *scale, float epsilon);
 
-/* The cache with `fresh` written along `axis`, at `slots` of shape [batch or 1, new]. */
-Value *emit_scatter(Rewriter *rw, Value *cache, Value *fresh, Value *slots, int axis);
+/* The cache with `update` written along `axis`, at the indices `slots`: [batch or 1, new]. */
+Value *emit_scatter(Rewriter *rw, Value *cache, Value *update, Value *slots, int axis);

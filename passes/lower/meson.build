@@ -1,11 +1,14 @@
 sources += files(
+  'activations.c',
   'attention.c',
-  'core.c',
+  'fused_matmul.c',
   'gqa.c',
   'lower.c',
+  'ms_quantizers.c',
+  'norms.c',
   'quantized.c',
   'rope.c',
   'scatter.c',
-  'simple.c',
+  'sdpa.c',
   'unread_inputs.c',
 )

@@ -1,9 +1,12 @@
-/* For a provider that mixes up its inputs if one of them is not read. */
+/* Some providers, such as OpenVINO, mix up the model's inputs if one of them has no reader. For
+ * those, an output is made to depend on each such input, in a way that changes no result. */
 #include "passes/passes.h"
 
 #include "engine/build.h"
+#include "engine/opset.h"
 
-/* Its first element, or 0 if it has none. A later clean-up could take a size from another input. */
+/* The input's first element, or 0 if it has none. Reading only its shape would not do: a later
+ * clean-up could take that size from another input. */
 static Value *emit_first_element(Rewriter *rw, Value *input)
 {
     Value *first = emit_slice(rw, APPLY(Reshape, input, emit_ints(rw, INTS(-1))), 0, 0, 1);
@@ -27,7 +30,6 @@ static void tie_to_output(Rewriter *rw, Values unread, Value *y)
 
 bool keep_inputs_read(Rewriter *rw)
 {
-    enum { SLICE_OPSET = 10 };
     const Graph *graph = rw->model->graph;
     if (provider_since(rw->settings->target.provider, CAN_UNREAD_INPUTS, NO_DTYPE) != NEVER)
         return true;
@@ -39,9 +41,9 @@ bool keep_inputs_read(Rewriter *rw)
         return true;
     EACH (out, graph->outputs) {
         Value *y = (*out)->use.value;
-        if (y->producer && y->type.dtype && opset_of(rw) >= SLICE_OPSET) {
+        if (y->producer && y->type.dtype && opset_of(rw) >= OPSET_WITH_SLICE_INPUTS) {
             tie_to_output(rw, unread, y);
-            rw->tally->taken++;
+            count_taken(rw, 1);
             return true;
         }
     }

@@ -359,6 +359,6 @@ bool apply_retyping(Rewriter *rw, Retyping retyping)
     size_t retyped_nodes;
     if (!retype_model(rw, retyping, &retyped_nodes))
         return false;
-    rw->tally->taken += retyped_nodes;
+    count_taken(rw, retyped_nodes);
     return true;
 }
