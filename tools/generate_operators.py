@@ -38,6 +38,7 @@ Row = tuple[str, str, int, str]  # domain, name, opset, and the rest as C
 
 
 def facts_of_wheel(package: str, cache: Path) -> Facts:
+    """The schemas and kernels that runtime_facts.py reads from a wheel, cached as JSON."""
     saved = cache / f"{package}.json"
     if not saved.exists():
         with tempfile.TemporaryDirectory() as folder:
@@ -65,6 +66,7 @@ def facts_of(release: str, cache: Path) -> Facts:
 
 
 def tensor_types(names: Iterable[str]) -> int:
+    """The element types of those names that are tensors, as a bit set."""
     matches = (re.fullmatch(r"tensor\((\w+)\)", name) for name in names)
     return sum({1 << ELEMENT_TYPES[match[1]] for match in matches if match})
 
@@ -127,7 +129,10 @@ def schema_rows(schemas: Iterable[dict[str, Any]]) -> set[Row]:
 
 
 def merged(choices: set[tuple[int, ...]]) -> set[tuple[int, ...]]:
-    """Joins the choices of types that differ in only one constraint."""
+    """Joins the kernels that differ in the types of only one constraint.
+
+    A choice is one kernel's sets of types, with a bit set for each constraint.
+    """
     for index in range(len(next(iter(choices)))):
         unions: dict[tuple[int, ...], int] = defaultdict(int)
         for choice in choices:
@@ -161,9 +166,9 @@ def c_table(macro: str, by_release: list[set[Row]], unreleased: set[Row]) -> Ite
     runs = []
     for row in set.union(*columns):
         presence = "".join("+" if row in column else "-" for column in columns)
-        runs += [
-            (*row[:3], run.start(), run.end() - 1, row[3]) for run in re.finditer(r"\++", presence)
-        ]
+        domain, name, opset, rest = row
+        for run in re.finditer(r"\++", presence):
+            runs.append((domain, name, opset, run.start(), run.end() - 1, rest))
     for domain, name, opset, first, last, rest in sorted(runs):
         yield f'{macro}("{domain}", "{name}", {names[first]}, {names[last]}, {opset}, {rest})\n'
 

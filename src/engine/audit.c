@@ -2,7 +2,8 @@
 
 #include "base/text.h"
 
-/* From the history of IR versions in onnx.proto, which no schema shows. */
+/* The first IR version that has an element type. From the history of IR versions in onnx.proto,
+ * which no schema shows. */
 static const int64_t ir_version_of[DTYPE_COUNT] = {
     [BF16] = 4, [F8E4M3] = 9,  [F8E4M3UZ] = 9, [F8E5M2] = 9,  [F8E5M2UZ] = 9,
     [U4] = 10,  [I4] = 10,     [F4E2M1] = 11,  [F8E8M0] = 12, [U2] = 13,
@@ -31,18 +32,20 @@ static void add_dtype(const Value *value, void *context)
         *(Dtypes *)context |= DTYPE_BIT(value->type.dtype);
 }
 
+/* Both are known, and are not the same. */
 static bool differ(Dtype a, Dtype b)
 {
     return a && b && a != b;
 }
 
 /* The type that an If, a Loop or a Scan wants of an output of its subgraph, or NO_DTYPE. */
-static Dtype handed_on_as(const Output *out)
+static Dtype type_wanted_by_owner(const Output *out)
 {
     const Graph *body = out->graph;
     int index = out->index;
     if (body->owner->op == OP_If)
         return output(body->owner, index) ? output(body->owner, index)->type.dtype : NO_DTYPE;
+    /* A Loop's body takes the iteration number first, and then what its outputs carry. */
     bool is_carried = equals(body->owner->type, "Loop") && (size_t)index + 1 < body->inputs.count;
     return is_carried ? body->inputs.at[index + 1]->type.dtype : NO_DTYPE;
 }
@@ -55,12 +58,16 @@ static Dtype misdeclared_as(const Value *value)
         return value->described->dtype;
     if (value->tensor && differ(value->tensor->dtype, own))
         return value->tensor->dtype;
-    for (const Use *use = is_graph_output(value) ? value->uses : NULL; use; use = use->next) {
-        const Output *out = use->node ? NULL : output_of(use);
-        if (out && differ(out->declared->dtype, own))
+    if (!is_graph_output(value))
+        return NO_DTYPE;
+    EACH_USE (use, value) {
+        if (use->node)
+            continue;
+        const Output *out = output_of(use);
+        if (differ(out->declared->dtype, own))
             return out->declared->dtype;
-        if (out && out->graph->owner && differ(handed_on_as(out), own))
-            return handed_on_as(out);
+        if (out->graph->owner && differ(type_wanted_by_owner(out), own))
+            return type_wanted_by_owner(out);
     }
     return NO_DTYPE;
 }
@@ -122,11 +129,12 @@ static void find_misdeclared(const Value *value, void *context)
 {
     Search *search = context;
     const Baseline *baseline = search->baseline;
-    bool was_so = value->id < baseline->value_count && baseline->is_misdeclared[value->id];
-    if (!search->found && !was_so && misdeclared_as(value))
+    bool was_misdeclared = value->id < baseline->value_count && baseline->is_misdeclared[value->id];
+    if (!search->found && !was_misdeclared && misdeclared_as(value))
         search->found = value;
 }
 
+/* Whether the input could not run either: for this node, or for another of the same type. */
 static bool is_inherited(const Baseline *baseline, const Node *node, Verdict verdict)
 {
     return (node->id < baseline->node_count && baseline->is_faulty[node->id]) ||
@@ -161,7 +169,9 @@ static void note_hardware(const Model *model, const Target *target, Ledger *ledg
 {
     EACH_GRAPH (graph, model) {
         EACH_NODE (node, graph) {
-            GqaForm form = named_op(node) == OP_GroupQueryAttention ? gqa_form(node) : (GqaForm){0};
+            if (named_op(node) != OP_GroupQueryAttention)
+                continue;
+            GqaForm form = gqa_form(node);
             if ((form.has_sinks || form.has_fp8_cache) &&
                 provider_since(target->provider, CAN_GQA_ANY_GPU, form.dtype) == NEVER)
                 add_assumption(ledger, "compute-capability",
@@ -171,7 +181,8 @@ static void note_hardware(const Model *model, const Target *target, Ledger *ledg
     }
 }
 
-/* A static cache is there for graph capture, which a node on the CPU prevents. */
+/* A static KV cache is there for CUDA graph capture, which a node that falls back on the CPU
+ * prevents. */
 static void require_own_kernels(const Settings *settings, Ledger *ledger, Support *support)
 {
     const Target *target = &settings->target;

@@ -13,7 +13,7 @@ typedef struct Baseline {
     bool *is_faulty;          /* by node id */
     bool *is_misdeclared;     /* by value id */
     Dtypes dtypes;            /* of all values */
-    Dtypes unrunnable_dtypes; /* in which some node has no kernel */
+    Dtypes unrunnable_dtypes; /* those in which some node has no kernel */
 } Baseline;
 
 /* The model must be typed. */

@@ -10,17 +10,18 @@
 
 int64_t ir_version_for(int64_t opset)
 {
-    static const struct {
-        int64_t first_opset, ir_version;
-    } releases[] = {{28, 14}, {25, 13}, {24, 12}, {23, 11}, {21, 10}, {19, 9},
-                    {15, 8},  {12, 7},  {11, 6},  {10, 5},  {9, 4}};
-    for (size_t i = 0; i < COUNT(releases); i++)
-        if (opset >= releases[i].first_opset)
-            return releases[i].ir_version;
-    return 3;
+    enum { OLDEST_IR_VERSION = 3 };
+    static const int64_t first_opset_of[] = {
+        [4] = 9,   [5] = 10,  [6] = 11,  [7] = 12,  [8] = 15,  [9] = 19,
+        [10] = 21, [11] = 23, [12] = 24, [13] = 25, [14] = 28,
+    };
+    int64_t ir_version = (int64_t)COUNT(first_opset_of) - 1;
+    while (ir_version > OLDEST_IR_VERSION && opset < first_opset_of[ir_version])
+        ir_version--;
+    return ir_version;
 }
 
-/* A function that has an operator's name is there for the runtimes that lack the operator. */
+/* A local function that has an operator's name is there for the runtimes that lack the operator. */
 static bool needs_its_function(const Node *node, void *context)
 {
     Rewriter *rw = context;
@@ -41,8 +42,9 @@ static bool inline_functions(Rewriter *rw)
     return true;
 }
 
-/* The last check lets pass whatever the standard allows, if that is the target. But a result is
- * still to run on ONNX Runtime, unless it was asked for in a type that the CPU lacks. */
+/* For the target onnx-standard, the audit passes whatever the standard allows. But raising the
+ * opset must not take a model off ONNX Runtime, unless it was asked for in a type that the CPU
+ * lacks. */
 static bool loses_its_kernel(const Rewriter *rw, Judge *judge, const Node *node, int64_t from)
 {
     const Format *format = rw->settings->format;
@@ -50,6 +52,18 @@ static bool loses_its_kernel(const Rewriter *rw, Judge *judge, const Node *node,
         rw->settings->dtype == BF16 || (format && capability_for(format) == CAN_MATMUL_FP4);
     return !is_for_others && !node->erased && judge_node(judge, node).is_only_standard &&
            !judge_types_at(judge, node, from).is_only_standard;
+}
+
+/* Upgrades rw->root. Returns NULL, or why it cannot. */
+static const char *upgrade_root(Rewriter *rw, Judge *judge, int64_t from)
+{
+    const Node *node = rw->root;
+    if (function_called_by(node))
+        return "its local function cannot be inlined";
+    const char *obstacle = is_onnx_domain(node->domain) ? upgrade_node(rw, from) : NULL;
+    if (!obstacle && loses_its_kernel(rw, judge, node, from))
+        return "ONNX Runtime has no kernel for it there";
+    return obstacle;
 }
 
 bool raise_opset(Rewriter *rw, int64_t opset)
@@ -72,16 +86,12 @@ bool raise_opset(Rewriter *rw, int64_t opset)
     EACH_GRAPH (graph, model) {
         EACH_NODE (node, graph) {
             rw->root = node;
-            const char *obstacle = function_called_by(node) ? "its local function cannot be inlined"
-                                   : is_onnx_domain(node->domain) ? upgrade_node(rw, from)
-                                                                  : NULL;
-            if (!obstacle && loses_its_kernel(rw, &judge, node, from))
-                obstacle = "ONNX Runtime has no kernel for it there";
+            const char *obstacle = upgrade_root(rw, &judge, from);
             if (obstacle)
                 return fail(rw->err,
                             "%s: %s needs opset %" PRId64
                             ", to which %s '%s' cannot be upgraded: %s; export at that opset",
-                            model->path, rw->tally->pass, opset, node->type, node_label(node),
+                            model->path, model->editor, opset, node->type, node_label(node),
                             obstacle);
             node->function = NULL;
         }

@@ -1,6 +1,7 @@
-/* An opset that only adds types, or attributes and inputs whose default is the old behaviour, needs
- * no row. Where ONNX left the old behaviour open, ONNX Runtime's is kept. Nodes are told by their
- * type, as opaque ones must be upgraded too. */
+/* The table at the end of this file has a row for each change of an operator that a node must be
+ * rewritten for. An opset that only adds types, or attributes and inputs whose default is the old
+ * behaviour, needs no row. Where ONNX left the old behaviour open, ONNX Runtime's is kept. Rows go
+ * by the operator's name and not by its Op, since opaque nodes must be upgraded too. */
 #include "engine/upgrades.h"
 
 #include "base/text.h"
@@ -15,6 +16,8 @@ typedef const char *Upgrade(Rewriter *rw);
 
 static const char UNTYPED[] = "its element type is not known";
 static const char REMOVED[] = "it was experimental, and is gone from opset 10";
+
+enum { OPSET_WITH_OPTIONAL_ROI = 13, OPSET_WITH_ALLOWZERO = 14 };
 
 static Dtype data_type(const Node *node)
 {
@@ -67,7 +70,7 @@ static void run_on_matrix(Rewriter *rw, int64_t axis)
     Node *copy = emit_copy(rw);
     set_input(copy, 0, matrix);
     output(copy, 0)->type = matrix->type;
-    Attrs attrs = opset_of(rw) >= 14 ? ATTRS(INT(allowzero, 1)) : NO_ATTRS;
+    Attrs attrs = opset_of(rw) >= OPSET_WITH_ALLOWZERO ? ATTRS(INT(allowzero, 1)) : NO_ATTRS;
     replace(output(rw->root, 0), emit(rw, OP_Reshape, IN(output(copy, 0), APPLY(Shape, x)), attrs));
     rw->root = copy;
 }
@@ -200,7 +203,7 @@ static const char *keep_hamming_coefficients(Rewriter *rw)
 }
 
 /* The default is the same, but ONNX's full check fails unless it is stated. */
-static const char *state_default_axes(Rewriter *rw)
+static const char *set_default_axes(Rewriter *rw)
 {
     if (!find_attr(rw->root, "axes", ATTR_INTS))
         set_attr(rw->root, (Attr)LIST(axes, INTS(0, 2, 3)));
@@ -236,9 +239,10 @@ static void resize_asymmetrically(Node *node, Value *no_roi, Value *scales, cons
     set_attr(node, (Attr)TEXT(nearest_mode, rounding));
 }
 
+/* What stands for "no region of interest": an empty tensor, or else an omitted input. */
 static Value *emit_no_roi(Rewriter *rw)
 {
-    return opset_of(rw) < 13 ? emit_floats(rw, &(float){0}, 0) : NULL;
+    return opset_of(rw) < OPSET_WITH_OPTIONAL_ROI ? emit_floats(rw, &(float){0}, 0) : NULL;
 }
 
 static const char *upsample_to_resize(Rewriter *rw)
@@ -271,7 +275,7 @@ static Directions directions_of(const Value *scales)
 
 /* "nearest" rounded up on the axes that shrink, and down on those that grow. A node now rounds one
  * way, so doing both takes two. */
-static const char *state_resize_rounding(Rewriter *rw)
+static const char *set_resize_rounding(Rewriter *rw)
 {
     Node *node = rw->root;
     Value *scales = input(node, 1), *no_roi = emit_no_roi(rw);
@@ -311,9 +315,11 @@ static const char *replace_tf_half_pixel(Rewriter *rw)
     if (!equals(attr_string(node, "coordinate_transformation_mode", ""), "tf_half_pixel_for_nn"))
         return NULL;
     const char *old = attr_string(node, "nearest_mode", "round_prefer_floor");
-    const char *rounding = equals(old, "floor")                ? "round_prefer_ceil"
-                           : equals(old, "round_prefer_floor") ? "ceil"
-                                                               : NULL;
+    const char *rounding = NULL;
+    if (equals(old, "floor"))
+        rounding = "round_prefer_ceil";
+    else if (equals(old, "round_prefer_floor"))
+        rounding = "ceil";
     if (!rounding || !equals(attr_string(node, "mode", "nearest"), "nearest"))
         return "no later mode samples where its tf_half_pixel_for_nn does";
     set_attr(node, (Attr)TEXT(coordinate_transformation_mode, "half_pixel"));
@@ -323,17 +329,29 @@ static const char *replace_tf_half_pixel(Rewriter *rw)
 
 /* Meanings that changed. */
 
-/* Softmax and its kin acted on all axes from `axis` on, as one. */
+static bool has_only_ones_after(const Type *type, int64_t axis)
+{
+    for (int64_t i = axis + 1; i < type->rank; i++)
+        if (!dim_is(type->dims[i], 1))
+            return false;
+    return true;
+}
+
+/* Softmax, LogSoftmax and Hardmax acted on all axes from `axis` on, as if they were one. Now they
+ * act on `axis` alone. */
 static const char *normalize_one_axis(Rewriter *rw)
 {
     const Type *type = &input(rw->root, 0)->type;
-    int64_t axis = attr_int(rw->root, "axis", 1), first = axis;
-    bool is_one_axis = axis == -1 || wrap_axis(&first, type->rank);
-    for (int64_t i = first + 1; axis != -1 && i < type->rank; i++)
-        is_one_axis = is_one_axis && dim_is(type->dims[i], 1);
-    if (!is_one_axis)
-        run_on_matrix(rw, axis);
-    set_attr(rw->root, (Attr)INT(axis, is_one_axis && first < type->rank - 1 ? axis : -1));
+    int64_t axis = attr_int(rw->root, "axis", 1), wrapped = axis;
+    if (axis != -1) {
+        if (!wrap_axis(&wrapped, type->rank) || !has_only_ones_after(type, wrapped)) {
+            run_on_matrix(rw, axis);
+            axis = -1;
+        } else if (wrapped == type->rank - 1) {
+            axis = -1;
+        }
+    }
+    set_attr(rw->root, (Attr)INT(axis, axis));
     return NULL;
 }
 
@@ -363,7 +381,7 @@ static const char *flatten_non_spatial(Rewriter *rw)
 }
 
 /* Further outputs used to mean training. Of those, the running statistics remain. */
-static const char *state_training_mode(Rewriter *rw)
+static const char *set_training_mode(Rewriter *rw)
 {
     enum { RUNNING_MEAN = 1, RUNNING_VARIANCE, SAVED_MEAN, SAVED_VARIANCE };
     Node *node = rw->root;
@@ -380,14 +398,15 @@ static const char *state_training_mode(Rewriter *rw)
 /* Scale and bias had an element for each group, and now have one for each channel. */
 static const char *repeat_for_channels(Rewriter *rw)
 {
+    enum { SCALE = 1, BIAS };
     Node *node = rw->root;
     int64_t groups = attr_int(node, "num_groups", 0);
-    if (groups < 1 || !input(node, 1) || !input(node, 2))
+    if (groups < 1 || !input(node, SCALE) || !input(node, BIAS))
         return "it lacks its groups, its scale or its bias";
     Value *shape = APPLY(Shape, input(node, 0));
     Value *channels = APPLY(Gather, shape, emit_ints(rw, INTS(1)));
     Value *group_size = APPLY(Div, channels, emit_ints(rw, INTS(groups)));
-    for (int i = 1; i <= 2; i++) {
+    for (int i = SCALE; i <= BIAS; i++) {
         Value *column = emit_on_axes(rw, OP_Unsqueeze, input(node, i), INTS(1), NO_ATTRS);
         set_input(node, i, emit_reshape(rw, APPLY(Expand, column, group_size), DIMS(dim_of(-1))));
     }
@@ -412,7 +431,7 @@ static const char *refuse_integers(Rewriter *rw)
 
 /* Experimental operators, which ONNX Runtime keeps for the opsets that had them. */
 
-static const char *state_normalized_axes(Rewriter *rw)
+static const char *set_normalized_axes(Rewriter *rw)
 {
     Node *node = rw->root;
     if (!attr_int(node, "normalize_variance", 1))
@@ -431,7 +450,7 @@ static const char *rename_dynamic_slice(Rewriter *rw)
 }
 
 /* x * scale + bias, with a bias for each channel of [N, C, H, W] */
-static const char *spell_out_image_scaler(Rewriter *rw)
+static const char *decompose_image_scaler(Rewriter *rw)
 {
     const Node *node = rw->root;
     if (!dtype_is_float(data_type(node)))
@@ -446,79 +465,94 @@ static const char *spell_out_image_scaler(Rewriter *rw)
     return NULL;
 }
 
-/* In the order of their opsets. A node that is renamed meets the later rows of its new type. */
-static const struct {
+typedef struct OpsetChange {
     const char *type;
-    int64_t opset;
+    int64_t opset; /* the first that has the change */
     Upgrade *upgrade;
     const char *obstacle; /* if there is no upgrade */
-} upgrades[] = {
-    {"BatchNormalization", 9, flatten_non_spatial},
-    {"MeanVarianceNormalization", 9, state_normalized_axes},
-    {"Scan", 9, .obstacle = "it no longer has a batch axis or sequence lengths"},
-    {"Upsample", 9, move_scales},
-    {"Affine", 10, .obstacle = REMOVED},
-    {"Crop", 10, .obstacle = REMOVED},
-    {"DynamicSlice", 10, rename_dynamic_slice},
-    {"GRUUnit", 10, .obstacle = REMOVED},
-    {"GivenTensorFill", 10, .obstacle = REMOVED},
-    {"ImageScaler", 10, spell_out_image_scaler},
-    {"ParametricSoftplus", 10, .obstacle = REMOVED},
-    {"Scale", 10, .obstacle = REMOVED},
-    {"ScaledTanh", 10, .obstacle = REMOVED},
-    {"Slice", 10, move_slice_bounds},
-    {"TopK", 10, move_k},
-    {"Clip", 11, move_clip_bounds},
-    {"Pad", 11, move_pads},
-    {"Resize", 11, state_resize_rounding},
-    {"Scatter", 11, rename_scatter},
-    {"Upsample", 11, upsample_to_resize}, /* it ended in 10, but no raise stops there */
-    {"Dropout", 12, omit_dropout_mask},
-    {"Dropout", 12, move_ratio},
-    {"Erf", 13, refuse_integers},
-    {"Hardmax", 13, normalize_one_axis},
-    {"LogSoftmax", 13, normalize_one_axis},
-    {"ReduceSum", 13, move_optional_axes},
-    {"Resize", 13, omit_empty_resize_inputs},
-    {"Resize", 13, replace_tf_half_pixel},
-    {"Softmax", 13, normalize_one_axis},
-    {"Split", 13, move_split_sizes},
-    {"Squeeze", 13, move_optional_axes},
-    {"Unsqueeze", 13, move_axes},
-    {"BatchNormalization", 14, state_training_mode},
-    {"RoiAlign", 16, keep_roi_coordinates},
-    {"MeanVarianceNormalization", 18, state_default_axes},
-    {"ReduceL1", 18, move_optional_axes},
-    {"ReduceL2", 18, move_optional_axes},
-    {"ReduceLogSum", 18, move_optional_axes},
-    {"ReduceLogSumExp", 18, move_optional_axes},
-    {"ReduceMax", 18, move_optional_axes},
-    {"ReduceMean", 18, move_optional_axes},
-    {"ReduceMin", 18, move_optional_axes},
-    {"ReduceProd", 18, move_optional_axes},
-    {"ReduceSumSquare", 18, move_optional_axes},
-    {"Split", 18, count_split_outputs},
-    {"QuantizeLinear", 19, quantize_from_floats},
-    {"DFT", 20, move_dft_axis},
-    {"GridSample", 20, rename_sampling_mode},
-    {"GroupNormalization", 21, repeat_for_channels},
-    {"ReduceLogSum", 28, refuse_integers},
-    {"ReduceLogSumExp", 28, refuse_integers},
-    {"HammingWindow", 29, keep_hamming_coefficients},
+} OpsetChange;
+
+/* clang-format off */
+#define UPGRADE(name, since, function) {.type = (name), .opset = (since), .upgrade = (function)}
+#define REFUSE(name, since, why) {.type = (name), .opset = (since), .obstacle = (why)}
+/* clang-format on */
+
+/* In the order of their opsets. A node that is renamed meets the later rows of its new type. */
+static const OpsetChange changes[] = {
+    UPGRADE("BatchNormalization", 9, flatten_non_spatial),
+    UPGRADE("MeanVarianceNormalization", 9, set_normalized_axes),
+    REFUSE("Scan", 9, "it no longer has a batch axis or sequence lengths"),
+    UPGRADE("Upsample", 9, move_scales),
+    REFUSE("Affine", 10, REMOVED),
+    REFUSE("Crop", 10, REMOVED),
+    UPGRADE("DynamicSlice", 10, rename_dynamic_slice),
+    REFUSE("GRUUnit", 10, REMOVED),
+    REFUSE("GivenTensorFill", 10, REMOVED),
+    UPGRADE("ImageScaler", 10, decompose_image_scaler),
+    REFUSE("ParametricSoftplus", 10, REMOVED),
+    REFUSE("Scale", 10, REMOVED),
+    REFUSE("ScaledTanh", 10, REMOVED),
+    UPGRADE("Slice", 10, move_slice_bounds),
+    UPGRADE("TopK", 10, move_k),
+    UPGRADE("Clip", 11, move_clip_bounds),
+    UPGRADE("Pad", 11, move_pads),
+    UPGRADE("Resize", 11, set_resize_rounding),
+    UPGRADE("Scatter", 11, rename_scatter),
+    UPGRADE("Upsample", 11, upsample_to_resize), /* it ended in 10, but no raise stops there */
+    UPGRADE("Dropout", 12, omit_dropout_mask),
+    UPGRADE("Dropout", 12, move_ratio),
+    UPGRADE("Erf", 13, refuse_integers),
+    UPGRADE("Hardmax", 13, normalize_one_axis),
+    UPGRADE("LogSoftmax", 13, normalize_one_axis),
+    UPGRADE("ReduceSum", 13, move_optional_axes),
+    UPGRADE("Resize", 13, omit_empty_resize_inputs),
+    UPGRADE("Resize", 13, replace_tf_half_pixel),
+    UPGRADE("Softmax", 13, normalize_one_axis),
+    UPGRADE("Split", 13, move_split_sizes),
+    UPGRADE("Squeeze", 13, move_optional_axes),
+    UPGRADE("Unsqueeze", 13, move_axes),
+    UPGRADE("BatchNormalization", 14, set_training_mode),
+    UPGRADE("RoiAlign", 16, keep_roi_coordinates),
+    UPGRADE("MeanVarianceNormalization", 18, set_default_axes),
+    UPGRADE("ReduceL1", 18, move_optional_axes),
+    UPGRADE("ReduceL2", 18, move_optional_axes),
+    UPGRADE("ReduceLogSum", 18, move_optional_axes),
+    UPGRADE("ReduceLogSumExp", 18, move_optional_axes),
+    UPGRADE("ReduceMax", 18, move_optional_axes),
+    UPGRADE("ReduceMean", 18, move_optional_axes),
+    UPGRADE("ReduceMin", 18, move_optional_axes),
+    UPGRADE("ReduceProd", 18, move_optional_axes),
+    UPGRADE("ReduceSumSquare", 18, move_optional_axes),
+    UPGRADE("Split", 18, count_split_outputs),
+    UPGRADE("QuantizeLinear", 19, quantize_from_floats),
+    UPGRADE("DFT", 20, move_dft_axis),
+    UPGRADE("GridSample", 20, rename_sampling_mode),
+    UPGRADE("GroupNormalization", 21, repeat_for_channels),
+    UPGRADE("ReduceLogSum", 28, refuse_integers),
+    UPGRADE("ReduceLogSumExp", 28, refuse_integers),
+    UPGRADE("HammingWindow", 29, keep_hamming_coefficients),
 };
+
+static const char *apply_change(Rewriter *rw, const OpsetChange *change)
+{
+    if (!change->upgrade)
+        return change->obstacle;
+    if (!input(rw->root, 0) || !output(rw->root, 0))
+        return "its first input or output is omitted";
+    return change->upgrade(rw);
+}
 
 const char *upgrade_node(Rewriter *rw, int64_t from)
 {
     if (from < OLDEST_UPGRADED_FROM)
         return "opsets before 7 are not upgraded";
-    const char *obstacle = NULL;
-    for (size_t i = 0; !obstacle && i < COUNT(upgrades); i++) {
-        const Node *node = rw->root;
-        if (upgrades[i].opset > from && upgrades[i].opset <= opset_of(rw) &&
-            equals(upgrades[i].type, node->type))
-            obstacle = !upgrades[i].upgrade                ? upgrades[i].obstacle
-                       : input(node, 0) && output(node, 0) ? upgrades[i].upgrade(rw)
-                                                           : "its first input or output is omitted";
+    for (const OpsetChange *change = changes; change < changes + COUNT(changes); change++) {
+        if (change->opset <= from || change->opset > opset_of(rw) ||
+            !equals(change->type, rw->root->type))
+            continue;
+        const char *obstacle = apply_change(rw, change);
+        if (obstacle)
+            return obstacle;
     }
-    return obstacle;
+    return NULL;
 }

@@ -3,10 +3,12 @@
 #include <ctype.h>
 #include <stdlib.h>
 
-#define RELEASE(...) {__VA_ARGS__},
+#define RELEASE(release, opset, ir_version)                                                        \
+    {.version = (release), .newest_opset = (opset), .newest_ir_version = (ir_version)},
 static const Release releases[] = {
 #include "schema/releases.inc"
 };
+/* The last row is UNRELEASED. */
 enum { RELEASED = COUNT(releases) - 1 };
 
 Releases known_releases(void)
@@ -26,17 +28,22 @@ int64_t newest_opset(void)
 
 bool parse_version(const char *text, Version *version)
 {
-    long parts[3], count = 0;
-    for (char *end; count < 3 && isdigit((unsigned char)*text);
-         text = end + (*end == '.' && end[1]))
+    enum { MAJOR, MINOR, PATCH, PARTS };
+    long parts[PARTS];
+    int count = 0;
+    while (count < PARTS && isdigit((unsigned char)*text)) {
+        char *end;
         parts[count++] = strtol(text, &end, 10);
-    if (*text || count < 2 || parts[0] >= 1000 || parts[1] >= 1000)
+        bool continues = end[0] == '.' && end[1] != '\0';
+        text = continues ? end + 1 : end;
+    }
+    if (*text || count <= MINOR || parts[MAJOR] >= VERSION_RADIX || parts[MINOR] >= VERSION_RADIX)
         return false;
-    *version = VERSION((int)parts[0], (int)parts[1]);
+    *version = VERSION((int)parts[MAJOR], (int)parts[MINOR]);
     return true;
 }
 
 const char *format_version(Arena *arena, Version version)
 {
-    return arena_printf(arena, "%d.%d", version / 1000, version % 1000);
+    return arena_printf(arena, "%d.%d", version / VERSION_RADIX, version % VERSION_RADIX);
 }

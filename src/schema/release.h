@@ -8,11 +8,12 @@
 
 /* A release, such that later ones compare greater. */
 typedef int Version;
-#define VERSION(major, minor) ((major)*1000 + (minor))
+enum { VERSION_RADIX = 1000 }; /* both parts are below it */
+#define VERSION(major, minor) ((major)*VERSION_RADIX + (minor))
 enum {
     OLDEST_RUNTIME = VERSION(1, 24),
-    UNRELEASED = VERSION(999, 0), /* stands for the newest ONNX standard, which is ahead of them */
-    NEVER = VERSION(1000, 0),
+    UNRELEASED = VERSION(VERSION_RADIX - 1, 0), /* the newest ONNX standard, ahead of them all */
+    NEVER = VERSION(VERSION_RADIX, 0),
 };
 
 typedef struct Release {

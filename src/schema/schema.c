@@ -3,10 +3,13 @@
 #include "base/text.h"
 #include "schema/search.h"
 
+/* The macros of schemas.inc. */
+/* clang-format off */
+#define SCHEMA(op_domain, op_name, from_release, to_release, since_opset, ...)                     \
+    {.domain = (op_domain), .name = (op_name), .first_release = (from_release),                    \
+     .last_release = (to_release), .opset = (since_opset), __VA_ARGS__},
 #define ITEMS(Type, ...)                                                                           \
-    {                                                                                              \
-        (const Type[]){__VA_ARGS__}, sizeof((const Type[]){__VA_ARGS__}) / sizeof(Type)            \
-    }
+    {.at = (const Type[]){__VA_ARGS__}, .count = sizeof((const Type[]){__VA_ARGS__}) / sizeof(Type)}
 #define INPUTS(...) .inputs = ITEMS(Parameter, __VA_ARGS__)
 #define OUTPUTS(...) .outputs = ITEMS(Parameter, __VA_ARGS__)
 #define ATTRIBUTES(...) .attrs = ITEMS(AttrSchema, __VA_ARGS__)
@@ -14,26 +17,35 @@
 #define REQUIRED .is_required = true
 #define NUMBER(number) .has_default = true, .default_number = (number)
 #define TEXT(text) .has_default = true, .default_text = text
-#define SCHEMA(...) {__VA_ARGS__},
 
+/* For the rows by hand. */
+#define ATTRIBUTE(key, attr_kind) {.name = #key, .kind = (attr_kind)}
 #define HALVES (DTYPE_BIT(F16) | DTYPE_BIT(BF16))
 
-/* Sorted by domain, name and opset. Our own operators are described in docs/kernels.md. */
-/* clang-format off */
+/* Sorted by domain, name and opset. An input or output is {name, index of its variable, arity}. A
+ * generated attribute is {name, kind} and a variable {name, types}, with more only where needed. */
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wmissing-field-initializers"
 static const Schema schemas[] = {
 #include "schema/schemas.inc"
-    {OWN_DOMAIN, "QuantizedMatMul", OLDEST_RUNTIME, UNRELEASED, 1,
-     INPUTS({"x", 0, SINGLE}, {"weight", 1, SINGLE}, {"bias", 0, OPTIONAL}),
-     OUTPUTS({"y", 0, SINGLE}),
-     ATTRIBUTES({"K", ATTR_INT}, {"N", ATTR_INT}, {"block_size", ATTR_INT}, {"factor", ATTR_FLOAT},
-                {"format", ATTR_STRING}, {"layout", ATTR_INT}, {"scale_type", ATTR_INT}),
-     VARIABLES({"T", HALVES | DTYPE_BIT(F32)}, {"", DTYPE_BIT(U8)})},
-    {OWN_DOMAIN, "RouterMatMul", OLDEST_RUNTIME, UNRELEASED, 1,
-     INPUTS({"x", 0, SINGLE}, {"weight", 1, SINGLE}, {"bias", 2, OPTIONAL}),
-     OUTPUTS({"y", 2, SINGLE}),
-     ATTRIBUTES({"K", ATTR_INT}, {"N", ATTR_INT}, {"layout", ATTR_INT}),
-     VARIABLES({"T", HALVES}, {"", DTYPE_BIT(BF16)}, {"", DTYPE_BIT(F32)})},
+
+    /* Our own operators, which docs/kernels.md describes. */
+    SCHEMA(OWN_DOMAIN, "QuantizedMatMul", OLDEST_RUNTIME, UNRELEASED, 1,
+           INPUTS({"x", 0, SINGLE}, {"weight", 1, SINGLE}, {"bias", 0, OPTIONAL}),
+           OUTPUTS({"y", 0, SINGLE}),
+           ATTRIBUTES(ATTRIBUTE(K, ATTR_INT), ATTRIBUTE(N, ATTR_INT),
+                      ATTRIBUTE(block_size, ATTR_INT), ATTRIBUTE(factor, ATTR_FLOAT),
+                      ATTRIBUTE(format, ATTR_STRING), ATTRIBUTE(layout, ATTR_INT),
+                      ATTRIBUTE(scale_type, ATTR_INT)),
+           VARIABLES({.name = "T", .tensors = HALVES | DTYPE_BIT(F32)}, {.tensors = DTYPE_BIT(U8)}))
+    SCHEMA(OWN_DOMAIN, "RouterMatMul", OLDEST_RUNTIME, UNRELEASED, 1,
+           INPUTS({"x", 0, SINGLE}, {"weight", 1, SINGLE}, {"bias", 2, OPTIONAL}),
+           OUTPUTS({"y", 2, SINGLE}),
+           ATTRIBUTES(ATTRIBUTE(K, ATTR_INT), ATTRIBUTE(N, ATTR_INT), ATTRIBUTE(layout, ATTR_INT)),
+           VARIABLES({.name = "T", .tensors = HALVES}, {.tensors = DTYPE_BIT(BF16)},
+                     {.tensors = DTYPE_BIT(F32)}))
 };
+#pragma GCC diagnostic pop
 /* clang-format on */
 
 bool is_onnx_domain(const char *domain)

@@ -48,7 +48,7 @@ typedef enum Arity {
 
 typedef struct Parameter {
     char name[40];
-    int variable;
+    int variable; /* an index into its schema's `variables` */
     Arity arity;
 } Parameter;
 typedef VEC(const Parameter) Parameters;
@@ -70,7 +70,7 @@ typedef struct Schema {
     Parameters inputs, outputs;
     VEC(const AttrSchema) attrs;
     VEC(const TypeVariable) variables;
-    bool has_body;   /* ONNX defines it by other operators, which a runtime can fall back on */
+    bool has_body;   /* ONNX gives it a function body, which a runtime can fall back on */
     bool is_removed; /* the operator is no longer allowed, from this opset on */
 } Schema;
 typedef VEC(const Schema) Schemas;

@@ -6,100 +6,104 @@
 #include "target/rows.h"
 
 static const Provider providers[] = {
-    {"cpu", CPU_KERNELS},
-    {"cuda", CUDA_KERNELS},
-    {"dml"},
-    {"webgpu", .largest_tensor = 256 << 20},
-    {"trt-rtx"},
-    {"mlx"},
-    {"openvino"},
-    {"qnn"},
-    {"onnx-standard", CPU_KERNELS, .is_any_runtime = true},
+    {.name = "cpu", .registry = CPU_KERNELS},
+    {.name = "cuda", .registry = CUDA_KERNELS},
+    {.name = "dml"},
+    {.name = "webgpu", .largest_tensor = 256 << 20},
+    {.name = "trt-rtx"},
+    {.name = "mlx"},
+    {.name = "openvino"},
+    {.name = "qnn"},
+    {.name = "onnx-standard", .registry = CPU_KERNELS, .is_any_runtime = true},
 };
+
+enum { ANY_OPSET = 0 };
 
 /* The capabilities that are one operator, whose kernels tell the types and the releases. */
 static const struct {
     Capability capability;
     const char *domain, *name;
-    const char *variable; /* that stands for the capability's type */
-    int64_t opset;
+    const char *variable; /* the type variable that the capability's type is bound to */
+    int64_t opset;        /* the first whose kernels count */
 } operators[] = {
-    {CAN_GQA, MS_DOMAIN, "GroupQueryAttention", "T"},
+    {CAN_GQA, MS_DOMAIN, "GroupQueryAttention", "T", ANY_OPSET},
     {CAN_LAYER_NORM, "", "LayerNormalization", "T", 17},
-    {CAN_RMS_NORM, "", "RMSNormalization", "T"},
-    {CAN_EARLY_NORMS, "", "SimplifiedLayerNormalization", "T"},
-    {CAN_SKIP_NORM, MS_DOMAIN, "SkipSimplifiedLayerNormalization", "T"},
-    {CAN_GELU, "", "Gelu", "T"},
-    {CAN_MS_GELU, MS_DOMAIN, "QuickGelu", "T"},
-    {CAN_MATMUL, "", "MatMul", "T"},
-    {CAN_ATTENTION, "", "Attention", "T1"},
-    {CAN_ROTARY, "", "RotaryEmbedding", "T"},
-    {CAN_TENSOR_SCATTER, "", "TensorScatter", "T"},
-    {CAN_FUSED_MATMUL, MS_DOMAIN, "FusedMatMul", "T"},
-    {CAN_MATMUL_NBITS, MS_DOMAIN, "MatMulNBits", "T1"},
-    {CAN_MATMUL_FP4, MS_DOMAIN, "MatMulBlockQuantizedFp4Weight", "T"},
-    {CAN_MATMUL_FP8, MS_DOMAIN, "MatMulBlockQuantizedFp8Weight", "T"},
-    {CAN_GATHER_QUANTIZED, MS_DOMAIN, "GatherBlockQuantized", "T2"},
+    {CAN_RMS_NORM, "", "RMSNormalization", "T", ANY_OPSET},
+    {CAN_EARLY_NORMS, "", "SimplifiedLayerNormalization", "T", ANY_OPSET},
+    {CAN_SKIP_NORM, MS_DOMAIN, "SkipSimplifiedLayerNormalization", "T", ANY_OPSET},
+    {CAN_GELU, "", "Gelu", "T", ANY_OPSET},
+    {CAN_MS_GELU, MS_DOMAIN, "QuickGelu", "T", ANY_OPSET},
+    {CAN_MATMUL, "", "MatMul", "T", ANY_OPSET},
+    {CAN_ATTENTION, "", "Attention", "T1", ANY_OPSET},
+    {CAN_ROTARY, "", "RotaryEmbedding", "T", ANY_OPSET},
+    {CAN_TENSOR_SCATTER, "", "TensorScatter", "T", ANY_OPSET},
+    {CAN_FUSED_MATMUL, MS_DOMAIN, "FusedMatMul", "T", ANY_OPSET},
+    {CAN_MATMUL_NBITS, MS_DOMAIN, "MatMulNBits", "T1", ANY_OPSET},
+    {CAN_MATMUL_FP4, MS_DOMAIN, "MatMulBlockQuantizedFp4Weight", "T", ANY_OPSET},
+    {CAN_MATMUL_FP8, MS_DOMAIN, "MatMulBlockQuantizedFp8Weight", "T", ANY_OPSET},
+    {CAN_GATHER_QUANTIZED, MS_DOMAIN, "GatherBlockQuantized", "T2", ANY_OPSET},
 };
 
 /* What a provider has from a release on, where no registry shows it. */
 static const Row grants[] = {
     /* Ran on cpu, cuda, webgpu and openvino. For the others: read in what the mobius exporter and
      * onnxruntime-genai's builder emit for them. */
-    {"webgpu", CAN_GQA, T32 | T16},
-    {"trt-rtx", CAN_GQA, T16 | TB16},
-    {"dml", CAN_GQA, T16},
-    {"mlx", CAN_GQA, FLOATS},
-    {"cpu webgpu", CAN_GQA_PACKED, T32 | T16},
-    {"cuda trt-rtx", CAN_GQA_PACKED, FLOATS},
-    {"cpu cuda webgpu trt-rtx mlx", CAN_GQA_ROTARY, FLOATS},
+    {"webgpu", CAN_GQA, IN_F32 | IN_F16, ALWAYS},
+    {"trt-rtx", CAN_GQA, IN_F16 | IN_BF16, ALWAYS},
+    {"dml", CAN_GQA, IN_F16, ALWAYS},
+    {"mlx", CAN_GQA, FLOATS, ALWAYS},
+    {"cpu webgpu", CAN_GQA_PACKED, IN_F32 | IN_F16, ALWAYS},
+    {"cuda trt-rtx", CAN_GQA_PACKED, FLOATS, ALWAYS},
+    {"cpu cuda webgpu trt-rtx mlx", CAN_GQA_ROTARY, FLOATS, ALWAYS},
     /* These need a source of their own, since webgpu ignores the softcap in silence. For trt-rtx it
      * is onnxruntime-genai's pull request 1523. */
-    {"cpu cuda webgpu trt-rtx", CAN_GQA_WINDOW, FLOATS},
-    {"cpu cuda", CAN_GQA_SOFTCAP, FLOATS},
-    {"cpu cuda webgpu", CAN_GQA_SINK, FLOATS},
+    {"cpu cuda webgpu trt-rtx", CAN_GQA_WINDOW, FLOATS, ALWAYS},
+    {"cpu cuda", CAN_GQA_SOFTCAP, FLOATS, ALWAYS},
+    {"cpu cuda webgpu", CAN_GQA_SINK, FLOATS, ALWAYS},
     {"cuda", CAN_GQA_NORMS, FLOATS, VERSION(1, 30)},
     {"webgpu", CAN_GQA_NORMS, FLOATS, VERSION(1, 28)},
-    {"cuda", CAN_FP8_CACHE, T16 | TB16, VERSION(1, 30)},
-    {"cpu webgpu", CAN_GQA_COMPUTED_TOTAL, T32 | T16},
-    {"cuda", CAN_TRANSPOSED_MATMUL, ALL_FLOATS},
-    {"dml webgpu openvino qnn", CAN_LAYER_NORM, T32 | T16},
-    {"dml webgpu qnn", CAN_RMS_NORM, T32 | T16}, /* on openvino a decoder with it does not load */
-    {"dml webgpu openvino", CAN_EARLY_NORMS, T32 | T16},
-    {"dml webgpu", CAN_SKIP_NORM, T32 | T16},
-    {"mlx", CAN_SKIP_NORM, FLOATS},
-    {"dml webgpu openvino qnn", CAN_GELU, T32 | T16},
-    {"dml webgpu", CAN_MS_GELU, T32 | T16},
-    {"dml webgpu openvino qnn", CAN_MATMUL, T32 | T16},
-    {"dml", CAN_ATTENTION, T32 | T16}, /* webgpu leaves it to the CPU, and openvino refuses it */
-    {"dml webgpu", CAN_ROTARY, T32 | T16},
-    {"dml", CAN_FUSED_MATMUL, T32 | T16},
-    {"dml webgpu openvino", CAN_MATMUL_NBITS, T32 | T16},
-    {"trt-rtx mlx", CAN_MATMUL_NBITS, FLOATS},
-    {"cpu", CAN_NBITS_INT8, T32 | T16},
-    {"webgpu", CAN_GATHER_QUANTIZED, T32 | T16},
+    {"cuda", CAN_FP8_CACHE, IN_F16 | IN_BF16, VERSION(1, 30)},
+    {"cpu webgpu", CAN_GQA_COMPUTED_TOTAL, IN_F32 | IN_F16, ALWAYS},
+    {"cuda", CAN_TRANSPOSED_MATMUL, ALL_FLOATS, ALWAYS},
+    {"dml webgpu openvino qnn", CAN_LAYER_NORM, IN_F32 | IN_F16, ALWAYS},
+    {"dml webgpu qnn", CAN_RMS_NORM, IN_F32 | IN_F16,
+     ALWAYS}, /* on openvino a decoder with it does not load */
+    {"dml webgpu openvino", CAN_EARLY_NORMS, IN_F32 | IN_F16, ALWAYS},
+    {"dml webgpu", CAN_SKIP_NORM, IN_F32 | IN_F16, ALWAYS},
+    {"mlx", CAN_SKIP_NORM, FLOATS, ALWAYS},
+    {"dml webgpu openvino qnn", CAN_GELU, IN_F32 | IN_F16, ALWAYS},
+    {"dml webgpu", CAN_MS_GELU, IN_F32 | IN_F16, ALWAYS},
+    {"dml webgpu openvino qnn", CAN_MATMUL, IN_F32 | IN_F16, ALWAYS},
+    {"dml", CAN_ATTENTION, IN_F32 | IN_F16,
+     ALWAYS}, /* webgpu leaves it to the CPU, and openvino refuses it */
+    {"dml webgpu", CAN_ROTARY, IN_F32 | IN_F16, ALWAYS},
+    {"dml", CAN_FUSED_MATMUL, IN_F32 | IN_F16, ALWAYS},
+    {"dml webgpu openvino", CAN_MATMUL_NBITS, IN_F32 | IN_F16, ALWAYS},
+    {"trt-rtx mlx", CAN_MATMUL_NBITS, FLOATS, ALWAYS},
+    {"cpu", CAN_NBITS_INT8, IN_F32 | IN_F16, ALWAYS},
+    {"webgpu", CAN_GATHER_QUANTIZED, IN_F32 | IN_F16, ALWAYS},
     {"cpu cuda dml webgpu trt-rtx mlx openvino qnn onnx-standard", CAN_DEQUANTIZE,
-     DTYPE_BIT(U4) | DTYPE_BIT(U8)},
-    {"cpu onnx-standard", CAN_DEQUANTIZE, DTYPE_BIT(F8E4M3)},
-    {"cpu cuda dml webgpu openvino qnn", CAN_MS_QUANTIZERS, T32 | T16},
-    {"dml webgpu", CAN_MS_OTHER, T32 | T16},
-    {"cpu cuda", CAN_MS_OTHER, ALL_FLOATS}, /* their registries say which */
+     DTYPE_BIT(U4) | DTYPE_BIT(U8), ALWAYS},
+    {"cpu onnx-standard", CAN_DEQUANTIZE, DTYPE_BIT(F8E4M3), ALWAYS},
+    {"cpu cuda dml webgpu openvino qnn", CAN_MS_QUANTIZERS, IN_F32 | IN_F16, ALWAYS},
+    {"dml webgpu", CAN_MS_OTHER, IN_F32 | IN_F16, ALWAYS},
+    {"cpu cuda", CAN_MS_OTHER, ALL_FLOATS, ALWAYS}, /* their registries say which */
 
     /* The ONNX standard, which the compiling providers follow. */
-    {"trt-rtx mlx onnx-standard", CAN_LAYER_NORM, ALL_FLOATS},
-    {"trt-rtx mlx onnx-standard", CAN_RMS_NORM, ALL_FLOATS},
-    {"trt-rtx mlx onnx-standard", CAN_GELU, ALL_FLOATS},
-    {"trt-rtx mlx onnx-standard", CAN_MATMUL, FLOATS},
-    {"trt-rtx mlx onnx-standard", CAN_ATTENTION, FLOATS},
-    {"trt-rtx mlx onnx-standard", CAN_ROTARY, FLOATS},
-    {"trt-rtx mlx", CAN_TENSOR_SCATTER, FLOATS},
+    {"trt-rtx mlx onnx-standard", CAN_LAYER_NORM, ALL_FLOATS, ALWAYS},
+    {"trt-rtx mlx onnx-standard", CAN_RMS_NORM, ALL_FLOATS, ALWAYS},
+    {"trt-rtx mlx onnx-standard", CAN_GELU, ALL_FLOATS, ALWAYS},
+    {"trt-rtx mlx onnx-standard", CAN_MATMUL, FLOATS, ALWAYS},
+    {"trt-rtx mlx onnx-standard", CAN_ATTENTION, FLOATS, ALWAYS},
+    {"trt-rtx mlx onnx-standard", CAN_ROTARY, FLOATS, ALWAYS},
+    {"trt-rtx mlx", CAN_TENSOR_SCATTER, FLOATS, ALWAYS},
     {"onnx-standard", CAN_TENSOR_SCATTER, FLOATS, VERSION(1, 25)}, /* the CPU's first kernel */
-    {"onnx-standard", CAN_DEQUANTIZE, DTYPE_BIT(F4E2M1)},
+    {"onnx-standard", CAN_DEQUANTIZE, DTYPE_BIT(F4E2M1), ALWAYS},
 
     /* Our operator library. */
-    {"cpu", CAN_SPLIT_K, FLOATS},
-    {"cuda", CAN_SPLIT_K, T16 | TB16},
-    {"cpu cuda", CAN_ROUTER, T16 | TB16},
+    {"cpu", CAN_SPLIT_K, FLOATS, ALWAYS},
+    {"cuda", CAN_SPLIT_K, IN_F16 | IN_BF16, ALWAYS},
+    {"cpu cuda", CAN_ROUTER, IN_F16 | IN_BF16, ALWAYS},
 };
 
 /* What a provider refuses or gets wrong before a release, though it has the kernel. */
@@ -115,7 +119,7 @@ static const Row limits[] = {
     {"dml trt-rtx mlx qnn", CAN_NORM_LARGE_MEAN, ALL_FLOATS, NEVER},
     {"dml mlx", CAN_SKIP_NORM_LARGE_MEAN, ALL_FLOATS, NEVER},
     /* Read (issue 29034): the kernel sums squares in f16. */
-    {"cuda", CAN_SKIP_NORM, T16, VERSION(1, 30)},
+    {"cuda", CAN_SKIP_NORM, IN_F16, VERSION(1, 30)},
     /* Read in what mobius lowers for it. */
     {"qnn", CAN_RMS_NORM_OF_HEADS, ALL_FLOATS, NEVER},
 
@@ -123,7 +127,7 @@ static const Row limits[] = {
      * points are not at hand then. Around an f16 node the runtime itself may cast the scales. */
     {"cpu", CAN_NBITS_COMPUTED_SCALES, ALL_FLOATS, NEVER},
     {"cpu", CAN_NBITS_OUTER_SCALES, ALL_FLOATS, VERSION(1, 29)},
-    {"cpu", CAN_NBITS_ACCURACY, T16, NEVER},
+    {"cpu", CAN_NBITS_ACCURACY, IN_F16, NEVER},
     /* Ran: it throws. */
     {"cuda", CAN_NBITS_LARGE_BLOCKS, ALL_FLOATS, NEVER},
     /* Read: the weight is taken to have no padding. */
@@ -139,9 +143,9 @@ static const Row limits[] = {
     {"cuda", CAN_GATHER_QUANTIZED, ALL_FLOATS, VERSION(1, 30)},
 
     /* Ran: garbage, an error and garbage; and with a window, which has no kernel, a crash. */
-    {"cpu onnx-standard", CAN_ATTENTION_FLAT_GROUPS, T16, VERSION(1, 25)},
-    {"cpu onnx-standard", CAN_ATTENTION_RAW_SCORES, T16, VERSION(1, 27)},
-    {"cuda", CAN_ATTENTION_ODD_HEADS, T16 | TB16, NEVER},
+    {"cpu onnx-standard", CAN_ATTENTION_FLAT_GROUPS, IN_F16, VERSION(1, 25)},
+    {"cpu onnx-standard", CAN_ATTENTION_RAW_SCORES, IN_F16, VERSION(1, 27)},
+    {"cuda", CAN_ATTENTION_ODD_HEADS, IN_F16 | IN_BF16, NEVER},
     {"cuda", CAN_ATTENTION_WINDOW, ALL_FLOATS, NEVER},
 
     /* Ran: keys of no tokens are refused. For cuda, this is the first release that was run. */
@@ -159,15 +163,15 @@ static const Row limits[] = {
     {"dml", CAN_GQA_GROWING_CACHE, ALL_FLOATS, NEVER},
 
     /* Ran: it is refused in the first call. */
-    {"webgpu", CAN_MS_GELU, T16, VERSION(1, 27)},
+    {"webgpu", CAN_MS_GELU, IN_F16, VERSION(1, 27)},
     /* Ran: the kernel takes elements in pairs, and leaves the last of an odd number. */
-    {"cuda", CAN_TANH_GELU_ODD_WIDTH, T16, NEVER},
+    {"cuda", CAN_TANH_GELU_ODD_WIDTH, IN_F16, NEVER},
     /* Ran: the CPU's kernel throws, and the others fall back on it. */
-    {"cpu dml webgpu openvino qnn onnx-standard", CAN_SCATTER_REDUCE, T16 | TB16, NEVER},
+    {"cpu dml webgpu openvino qnn onnx-standard", CAN_SCATTER_REDUCE, IN_F16 | IN_BF16, NEVER},
     /* Ran: wrong sums on 1.27, and right ones on 1.32. */
-    {"cuda", CAN_SCATTER_REDUCE, TB16, VERSION(1, 32)},
+    {"cuda", CAN_SCATTER_REDUCE, IN_BF16, VERSION(1, 32)},
     /* Ran: it throws. */
-    {"cuda", CAN_SCATTER_ND_REDUCE, TB16, NEVER},
+    {"cuda", CAN_SCATTER_ND_REDUCE, IN_BF16, NEVER},
     {"openvino", CAN_SCATTER_ND_REDUCE, ALL_FLOATS, NEVER},
     /* Ran on 1.27: a buffer with views on two streams is reused too early (pull request 32466). */
     {"cuda", CAN_SHAPE_VIEWS, ALL_FLOATS, NEVER},
@@ -178,14 +182,14 @@ static const Row limits[] = {
 /* What runs, but is not worth making from a release on. docs/benchmarks.md has the measurements. */
 static const Row costs[] = {
     /* Ran: the runtime expands these again, or casts around them. */
-    {"cpu", CAN_GELU, T16},
-    {"cpu", CAN_MS_GELU, T16},
+    {"cpu", CAN_GELU, IN_F16, ALWAYS},
+    {"cpu", CAN_MS_GELU, IN_F16, ALWAYS},
     /* Ran: slower than the Add and the norm. */
     {"cpu", CAN_SKIP_NORM, ALL_FLOATS, VERSION(1, 30)},
     /* Read: mobius does not make them. */
-    {"dml qnn", CAN_GELU, FLOATS},
-    {"qnn", CAN_LAYER_NORM, FLOATS},
-    {"qnn", CAN_RMS_NORM, FLOATS},
+    {"dml qnn", CAN_GELU, FLOATS, ALWAYS},
+    {"qnn", CAN_LAYER_NORM, FLOATS, ALWAYS},
+    {"qnn", CAN_RMS_NORM, FLOATS, ALWAYS},
 };
 
 static void add_kernels(Provider *provider)

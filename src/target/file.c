@@ -4,6 +4,8 @@
 #include "target/legacy.h"
 
 enum { FORMAT_VERSION = 1, MOST_PROVIDERS = 256 };
+/* Any larger limit would not be sure to convert from a JSON number to an integer. */
+#define LARGEST_TENSOR_LIMIT 0x1p62
 
 static cJSON *add_row(cJSON *rows, Capability capability)
 {
@@ -33,7 +35,8 @@ static void add_rows(cJSON *rows, Arena *arena, const Provider *provider, Capabi
         if (slow[first] != NEVER)
             cJSON_AddStringToObject(row, "slow_from", format_version(arena, slow[first]));
     }
-    /* Without a row, a copy of the provider would have it. */
+    /* A provider that is read from a file has the usual capabilities unless a row says otherwise.
+     */
     if (!done && capability >= FIRST_USUAL_CAPABILITY)
         cJSON_AddStringToObject(add_row(rows, capability), "since",
                                 format_version(arena, OLDEST_RUNTIME));
@@ -67,16 +70,19 @@ static bool read_capability(Reader *reader, const cJSON *row, Capability *capabi
 {
     const cJSON *item = json_get(row, "capability");
     Strings names = {0};
-    for (*capability = 0; *capability < CAPABILITY_COUNT; ++*capability) {
-        if (cJSON_IsString(item) && equals(item->valuestring, capability_name(*capability)))
+    for (Capability each = 0; each < CAPABILITY_COUNT; each++) {
+        if (cJSON_IsString(item) && equals(item->valuestring, capability_name(each))) {
+            *capability = each;
             return true;
-        PUSH(reader->table->arena, &names, capability_name(*capability));
+        }
+        PUSH(reader->table->arena, &names, capability_name(each));
     }
     return json_fail(&reader->json, item ? item : row, reader->err, "%s one of: %s",
                      item ? "must be" : "needs a 'capability',",
                      join(reader->table->arena, names, ", "));
 }
 
+/* Leaves *version as it is if the item is missing. */
 static bool read_version(Reader *reader, const cJSON *item, Version *version)
 {
     return !item || (cJSON_IsString(item) && parse_version(item->valuestring, version)) ||
@@ -84,11 +90,23 @@ static bool read_version(Reader *reader, const cJSON *item, Version *version)
                      "must be a version in quotes, such as \"1.30\"");
 }
 
+/* The file's first row for a capability discards what was known of it. Later rows add to that. */
+static void begin_override(Provider *provider, Capability capability)
+{
+    if (provider->is_overridden[capability])
+        return;
+    provider->is_overridden[capability] = true;
+    for (Dtype dtype = 0; dtype < DTYPE_COUNT; dtype++) {
+        provider->since[capability][dtype] = NEVER;
+        provider->slow_from[capability][dtype] = NEVER;
+    }
+}
+
 static bool read_row(Reader *reader, const cJSON *row, Provider *provider)
 {
     const Json *json = &reader->json;
     const cJSON *types = json_get(row, "types");
-    Capability capability;
+    Capability capability = 0;
     Version version = OLDEST_RUNTIME, slow_from = NEVER;
     if (!json_check_keys(json, row, "capability, types, since, slow_from", reader->err) ||
         !read_capability(reader, row, &capability) ||
@@ -98,9 +116,7 @@ static bool read_row(Reader *reader, const cJSON *row, Provider *provider)
     if (!cJSON_IsArray(types))
         return json_fail(json, types ? types : row, reader->err,
                          "needs 'types', a list such as [\"f16\"]");
-    for (Dtype dtype = 0; dtype < DTYPE_COUNT && !provider->is_overridden[capability]; dtype++)
-        provider->since[capability][dtype] = provider->slow_from[capability][dtype] = NEVER;
-    provider->is_overridden[capability] = true;
+    begin_override(provider, capability);
     for (const cJSON *type = types->child; type; type = type->next) {
         Dtype dtype = cJSON_IsString(type) ? dtype_named(type->valuestring) : NO_DTYPE;
         if (!dtype)
@@ -120,23 +136,24 @@ static bool is_provider_name(const char *name)
 
 /* The provider of release 0.1 that these rows were saved from, or NULL. Its listings always had a
  * row for `dequantize`; later ones also have one for each usual capability. */
-static const Provider *legacy_source_of(const Reader *reader, const char *name,
-                                        const Provider *given)
+static const Provider *legacy_origin_of(const Reader *reader, const char *name,
+                                        const Provider *from_file)
 {
     bool is_saved =
-        given->is_overridden[CAN_DEQUANTIZE] && !given->is_overridden[CAN_UNREAD_INPUTS];
+        from_file->is_overridden[CAN_DEQUANTIZE] && !from_file->is_overridden[CAN_UNREAD_INPUTS];
     return is_saved ? find_provider(&reader->legacy, name) : NULL;
 }
 
-static void override_rows(Provider *provider, const Provider *given, const Provider *source)
+/* Rows that are still as `legacy` had them were not edited by the user, and override nothing. */
+static void override_rows(Provider *provider, const Provider *from_file, const Provider *legacy)
 {
     for (Capability each = 0; each < CAPABILITY_COUNT; each++) {
-        size_t size = sizeof given->since[each];
-        bool is_unedited = source && memcmp(source->since[each], given->since[each], size) == 0;
-        if (!given->is_overridden[each] || is_unedited)
+        size_t size = sizeof from_file->since[each];
+        bool is_unedited = legacy && memcmp(legacy->since[each], from_file->since[each], size) == 0;
+        if (!from_file->is_overridden[each] || is_unedited)
             continue;
-        memcpy(provider->since[each], given->since[each], size);
-        memcpy(provider->slow_from[each], given->slow_from[each], size);
+        memcpy(provider->since[each], from_file->since[each], size);
+        memcpy(provider->slow_from[each], from_file->slow_from[each], size);
         provider->is_overridden[each] = true;
     }
 }
@@ -154,20 +171,20 @@ static bool read_provider(Reader *reader, const cJSON *item)
                          name ? "may have only" : "needs a 'name' of");
     if (rows && !cJSON_IsArray(rows))
         return json_fail(json, rows, reader->err, "must be a list");
-    if (limit && !(cJSON_IsNumber(limit) && limit->valuedouble >= 0 && limit->valuedouble < 0x1p62))
+    if (limit && !(cJSON_IsNumber(limit) && limit->valuedouble >= 0 &&
+                   limit->valuedouble < LARGEST_TENSOR_LIMIT))
         return json_fail(json, limit, reader->err, "must be a number of bytes, or 0 for no limit");
     if (reader->table->providers.count == MOST_PROVIDERS)
         return json_fail(json, item, reader->err, "has more than %d providers", MOST_PROVIDERS);
 
-    Provider *provider = find_provider(reader->table, name->valuestring);
-    provider = provider ? provider : add_provider(reader->table, name->valuestring);
+    Provider *provider = find_or_add_provider(reader->table, name->valuestring);
     if (limit)
         provider->largest_tensor = (uint64_t)limit->valuedouble;
-    Provider given = {0};
+    Provider from_file = {0};
     for (const cJSON *row = rows ? rows->child : NULL; row; row = row->next)
-        if (!read_row(reader, row, &given))
+        if (!read_row(reader, row, &from_file))
             return false;
-    override_rows(provider, &given, legacy_source_of(reader, provider->name, &given));
+    override_rows(provider, &from_file, legacy_origin_of(reader, provider->name, &from_file));
     return true;
 }
 

@@ -19,11 +19,16 @@ typedef struct Kernel {
 } Kernel;
 typedef VEC(const Kernel) Kernels;
 
-#define KERNEL(...) {__VA_ARGS__},
-#define CONSTRAINTS(...)                                                                           \
-    {                                                                                              \
-        __VA_ARGS__                                                                                \
-    }
+/* The registry may be followed by CONSTRAINTS(). */
+/* clang-format off */
+#define KERNEL(op_domain, op_name, from_release, to_release, from_opset, to_opset, ...)            \
+    {.domain = op_domain, .name = op_name,                                                         \
+     .first_release = (from_release), .last_release = (to_release),                                \
+     .first_opset = (from_opset), .last_opset = (to_opset),                                        \
+     .registry = __VA_ARGS__},
+#define CONSTRAINTS(...) .constraints = {__VA_ARGS__}
+/* clang-format on */
+
 /* Sorted by domain and name. */
 static const Kernel kernels[] = {
 #include "target/kernels.inc"
@@ -43,6 +48,7 @@ static Kernels kernels_of(const Schema *schema)
     return (Kernels){.at = kernels + range.first, .count = range.count};
 }
 
+/* The index of the type variable of that name, or of the input of that name; else -1. */
 static int variable_named(const Schema *schema, const char *name)
 {
     EACH (variable, schema->variables)
@@ -54,7 +60,7 @@ static int variable_named(const Schema *schema, const char *name)
     return -1;
 }
 
-static bool takes(const Kernel *kernel, const Schema *schema, const Binding *binding)
+static bool accepts_types(const Kernel *kernel, const Schema *schema, const Binding *binding)
 {
     for (int i = 0; i < MOST_CONSTRAINTS && *kernel->constraints[i].name; i++) {
         int variable = variable_named(schema, kernel->constraints[i].name);
@@ -65,7 +71,7 @@ static bool takes(const Kernel *kernel, const Schema *schema, const Binding *bin
     return true;
 }
 
-/* The CPU runs an f16 node in f32 where it must, but sees only by its inputs that it is one. */
+/* The CPU provider runs an f16 node in f32 where it must, but only if an input is f16. */
 static bool reads_f16(const Schema *schema, const Binding *binding)
 {
     EACH (parameter, schema->inputs)
@@ -77,16 +83,16 @@ static bool reads_f16(const Schema *schema, const Binding *binding)
 bool has_kernel(Registry registry, const Schema *schema, const Binding *binding, Version release)
 {
     Binding widened = *binding;
-    bool widens = registry == CPU_KERNELS && reads_f16(schema, binding);
-    for (int i = 0; widens && i < MOST_TYPE_VARIABLES; i++)
-        if (widened.types[i] == F16)
-            widened.types[i] = F32;
+    if (registry == CPU_KERNELS && reads_f16(schema, binding))
+        for (int i = 0; i < MOST_TYPE_VARIABLES; i++)
+            if (widened.types[i] == F16)
+                widened.types[i] = F32;
     Kernels candidates = kernels_of(schema);
     EACH (kernel, candidates)
         if (kernel->registry == registry && kernel->first_release <= release &&
             release <= kernel->last_release && kernel->first_opset <= schema->opset &&
             schema->opset <= kernel->last_opset &&
-            (takes(kernel, schema, binding) || takes(kernel, schema, &widened)))
+            (accepts_types(kernel, schema, binding) || accepts_types(kernel, schema, &widened)))
             return true;
     return false;
 }
@@ -113,8 +119,10 @@ Version kernel_since(Registry registry, Schemas history, int64_t opset, const ch
 {
     Releases releases = known_releases();
     Version since = NEVER;
-    for (size_t i = releases.count; i--; since = releases.at[i].version)
+    for (size_t i = releases.count; i--;) {
         if (!has_any_kernel(registry, history, opset, variable, dtype, releases.at[i].version))
             break;
+        since = releases.at[i].version;
+    }
     return since;
 }

@@ -2,23 +2,26 @@
 
 #include "base/text.h"
 
-static void apply_row(Table *table, const Row *row, RowKind kind)
+static void apply_to_provider(Provider *provider, const Row *row, RowKind kind)
 {
-    Version release = row->release ? row->release : OLDEST_RUNTIME;
-    char *names = arena_printf(table->arena, "%s", row->providers);
-    for (const char *name; (name = strsep(&names, " "));) {
-        Provider *provider = find_provider(table, name);
-        provider = provider ? provider : add_provider(table, name);
-        for (Dtype dtype = 0; dtype < DTYPE_COUNT; dtype++) {
-            Version *since = &provider->since[row->capability][dtype];
-            if (!has_dtype(row->dtypes, dtype))
-                continue;
-            if (kind == COST)
-                provider->slow_from[row->capability][dtype] = release;
-            else
-                *since = kind == GRANT ? release : MAX(*since, release);
+    Version *since = provider->since[row->capability];
+    Version *slow_from = provider->slow_from[row->capability];
+    for (Dtype dtype = 0; dtype < DTYPE_COUNT; dtype++) {
+        if (!has_dtype(row->dtypes, dtype))
+            continue;
+        switch (kind) {
+        case GRANT: since[dtype] = row->release; break;
+        case LIMIT: since[dtype] = MAX(since[dtype], row->release); break;
+        case COST: slow_from[dtype] = row->release; break;
         }
     }
+}
+
+static void apply_row(Table *table, const Row *row, RowKind kind)
+{
+    char *names = arena_printf(table->arena, "%s", row->providers);
+    while (names)
+        apply_to_provider(find_or_add_provider(table, strsep(&names, " ")), row, kind);
 }
 
 void apply_rows(Table *table, const Row *rows, size_t count, RowKind kind)

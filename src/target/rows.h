@@ -3,23 +3,30 @@
 
 #include "target/table.h"
 
+/* Sets of element types. */
 enum {
-    T32 = DTYPE_BIT(F32),
-    T16 = DTYPE_BIT(F16),
-    TB16 = DTYPE_BIT(BF16),
-    FLOATS = T32 | T16 | TB16,
+    IN_F32 = DTYPE_BIT(F32),
+    IN_F16 = DTYPE_BIT(F16),
+    IN_BF16 = DTYPE_BIT(BF16),
+    FLOATS = IN_F32 | IN_F16 | IN_BF16,
     ALL_FLOATS = FLOATS | DTYPE_BIT(F64),
 };
+
+/* As a row's release: in every release that is supported. */
+enum { ALWAYS = OLDEST_RUNTIME };
 
 typedef struct Row {
     const char *providers; /* separated by spaces */
     Capability capability;
     Dtypes dtypes;
-    Version release; /* 0 for OLDEST_RUNTIME */
+    Version release; /* see RowKind */
 } Row;
 
-/* A provider has it from the release on; lacks it before; or gains nothing by it from then on. */
-typedef enum RowKind { GRANT, LIMIT, COST } RowKind;
+typedef enum RowKind {
+    GRANT, /* the providers have the capability from the release on */
+    LIMIT, /* they lack it before the release, whatever was granted */
+    COST,  /* from the release on, a fusion that makes it gains nothing */
+} RowKind;
 
 /* A provider that the table lacks is added. */
 void apply_rows(Table *table, const Row *rows, size_t count, RowKind kind);

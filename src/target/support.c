@@ -9,10 +9,16 @@
 typedef struct Question {
     const Node *node;
     int64_t opset;
-    bool checks_form;
+    bool checks_form; /* its attributes and its numbers of inputs too, and not only its types */
 } Question;
 
-typedef enum Placement { INVALID, NOWHERE, STAND_IN, NATIVE } Placement;
+/* What one release does with a node. */
+typedef enum Placement {
+    INVALID,    /* the schema refuses it */
+    NOWHERE,    /* nothing can run it */
+    FALLS_BACK, /* on the CPU, or on a function body */
+    NATIVE,     /* the provider has a kernel */
+} Placement;
 
 static const char *describe_types(Arena *arena, const Binding *binding)
 {
@@ -23,7 +29,7 @@ static const char *describe_types(Arena *arena, const Binding *binding)
     return join(arena, names, ", ");
 }
 
-/* A user's row for the operator says more than the registry. */
+/* A row of --ep-file for the operator overrules the kernel registry. */
 static bool asks_registry(const Provider *provider, const Node *node)
 {
     Needs needs = node_needs(node);
@@ -31,15 +37,26 @@ static bool asks_registry(const Provider *provider, const Node *node)
            !(needs.count && provider->is_overridden[needs.capabilities[0]]);
 }
 
-/* The runtime expands an operator's definition where it has no kernel. Bodies are made of operators
- * that every release runs in the usual types, except for Bernoulli's. */
+/* ONNX Runtime expands an operator's function body where it has no kernel. Most bodies are made of
+ * operators that every release runs in the usual types. These hold one that lacks some types. */
+static const struct {
+    const char *name;
+    const char *body_needs; /* in the type of the operator's first type variable */
+} limited_bodies[] = {
+    {.name = "Bernoulli", .body_needs = "RandomUniformLike"},
+};
+
 static bool has_working_body(const Schema *schema, const Binding *binding, int64_t opset,
                              Version release)
 {
-    if (!equals(schema->name, "Bernoulli"))
-        return schema->has_body;
-    const Schema *noise = schema_in_force(schemas_of("", "RandomUniformLike"), opset, release);
-    return has_kernel(CPU_KERNELS, noise, &(Binding){.types = {binding->types[0]}}, release);
+    for (size_t i = 0; i < COUNT(limited_bodies); i++) {
+        if (!equals(schema->name, limited_bodies[i].name))
+            continue;
+        const Schema *needed =
+            schema_in_force(schemas_of("", limited_bodies[i].body_needs), opset, release);
+        return has_kernel(CPU_KERNELS, needed, &(Binding){.types = {binding->types[0]}}, release);
+    }
+    return schema->has_body;
 }
 
 static bool fits_schema(Question question, const Schema *schema, Binding *binding, Error *why)
@@ -58,7 +75,7 @@ static Placement place(const Judge *judge, Question question, Schemas history, V
     Error fault;
     if (!schema) {
         error_set(why, "lacks %s", node->type);
-        return node->function ? STAND_IN : NOWHERE;
+        return node->function ? FALLS_BACK : NOWHERE;
     }
     if (!fits_schema(question, schema, &binding, &fault)) {
         error_set(why, "refuses this %s (%s)", node->type, fault.message);
@@ -70,12 +87,12 @@ static Placement place(const Judge *judge, Question question, Schemas history, V
         return NATIVE;
     if (has_working_body(schema, &binding, question.opset, release) ||
         has_kernel(CPU_KERNELS, schema, &binding, release))
-        return STAND_IN;
+        return FALLS_BACK;
     error_set(why, "lacks %s for %s", node->type, describe_types(judge->findings.arena, &binding));
     return NOWHERE;
 }
 
-/* Going back from the newest release, until one fails. */
+/* By the schemas and the kernels. Goes back from the newest release, until one fails. */
 static Verdict ask_releases(const Judge *judge, Question question)
 {
     const Node *node = question.node;
@@ -86,8 +103,8 @@ static Verdict ask_releases(const Judge *judge, Question question)
         (!history.count && !is_onnx_domain(node->domain) && !equals(node->domain, MS_DOMAIN)))
         return verdict;
     Releases releases = known_releases();
-    Version later = NEVER;
-    for (size_t i = releases.count; i--; later = releases.at[i].version) {
+    for (size_t i = releases.count; i--;) {
+        Version later = i + 1 < releases.count ? releases.at[i + 1].version : NEVER;
         Error why;
         Placement placement = place(judge, question, history, releases.at[i].version, &why);
         if (placement != NATIVE && !verdict.native_since)
@@ -106,9 +123,10 @@ static Verdict ask_releases(const Judge *judge, Question question)
 static void append_question_key(Buffer *key, Question question)
 {
     const Node *node = question.node;
-    const int64_t numbers[] = {question.opset, question.checks_form, node->input_count,
-                               node->output_count, node->function != NULL};
+    const int64_t numbers[] = {question.opset, node->input_count, node->output_count};
+    const bool flags[] = {question.checks_form, node->function != NULL};
     APPEND(key, numbers);
+    APPEND(key, flags);
     buffer_printf(key, "%s\n%s\n", node->domain, node->type);
     append_types_key(key, node);
     for (int i = 0; i < node->output_count; i++) {
@@ -135,40 +153,50 @@ static Verdict remembered(Judge *judge, Question question)
     return *verdict;
 }
 
-static Verdict ask(Judge *judge, Question question)
+static bool is_in_standard(Question question)
+{
+    const Node *node = question.node;
+    const Schema *schema =
+        schema_in_force(schemas_of(node->domain, node->type), question.opset, UNRELEASED);
+    Error ignored;
+    return schema && fits_schema(question, schema, &(Binding){0}, &ignored);
+}
+
+/* Holds a verdict back to the release from which on the provider has a capability. */
+static void require_capability(const Judge *judge, Capability capability, Verdict *verdict)
 {
     const Provider *provider = judge->provider;
-    Verdict verdict = remembered(judge, question);
-    /* The standard holds more than ONNX Runtime implements. */
-    if (provider->is_any_runtime && verdict.since == NEVER) {
-        Error why;
-        const Schema *schema = schema_in_force(
-            schemas_of(question.node->domain, question.node->type), question.opset, UNRELEASED);
-        if (schema && fits_schema(question, schema, &(Binding){0}, &why))
-            verdict = (Verdict){.lacking = NO_CAPABILITY, .is_only_standard = true};
-    }
-    if (provider->is_any_runtime)
-        verdict.native_since = verdict.since;
+    Dtype dtype = verdict->dtype;
+    /* An --ep-file need not say that its provider has MatMul. */
+    if (capability == CAN_MATMUL && provider_since(provider, CAN_MATMUL, NO_DTYPE) == NEVER)
+        return;
+    Version since = provider_since(provider, capability, dtype);
+    /* On a tie, the first capability names the cause better than the kernels or a later one. */
+    if (since < verdict->since || (since == verdict->since && verdict->lacking != NO_CAPABILITY))
+        return;
+    if (since > verdict->since)
+        verdict->is_invalid = false;
+    verdict->since = since;
+    verdict->lacking = capability;
+    if (since > OLDEST_RUNTIME)
+        verdict->obstacle =
+            arena_printf(judge->findings.arena, "lacks %s%s%s", capability_meaning(capability),
+                         dtype ? " for " : "", dtype ? dtype_name(dtype) : "");
+}
 
+static Verdict ask(Judge *judge, Question question)
+{
+    Verdict verdict = remembered(judge, question);
+    if (judge->provider->is_any_runtime) {
+        /* The standard holds more than ONNX Runtime implements. */
+        if (verdict.since == NEVER && is_in_standard(question))
+            verdict = (Verdict){.lacking = NO_CAPABILITY, .is_only_standard = true};
+        verdict.native_since = verdict.since;
+    }
     Needs needs = node_needs(question.node);
     verdict.dtype = needs.dtype;
-    for (int i = 0; i < needs.count; i++) {
-        Version since = provider_since(provider, needs.capabilities[i], needs.dtype);
-        /* An --ep-file need not say that its provider multiplies. */
-        if (needs.capabilities[i] == CAN_MATMUL &&
-            provider_since(provider, CAN_MATMUL, NO_DTYPE) == NEVER)
-            continue;
-        /* Where both hold it back, the capability names the cause better. */
-        if (since < verdict.since || (since == verdict.since && verdict.lacking != NO_CAPABILITY))
-            continue;
-        verdict.is_invalid &= since == verdict.since;
-        verdict.since = since;
-        verdict.lacking = needs.capabilities[i];
-        if (since > OLDEST_RUNTIME)
-            verdict.obstacle = arena_printf(
-                judge->findings.arena, "lacks %s%s%s", capability_meaning(verdict.lacking),
-                needs.dtype ? " for " : "", needs.dtype ? dtype_name(needs.dtype) : "");
-    }
+    for (int i = 0; i < needs.count; i++)
+        require_capability(judge, needs.capabilities[i], &verdict);
     verdict.native_since = MAX(verdict.native_since, verdict.since);
     return verdict;
 }
@@ -191,19 +219,18 @@ static void require_release(Support *support, Version since, const char *limiter
     }
 }
 
-static void check_format(const Model *model, const Judge *judge, Support *support)
+static void check_opset_and_ir_version(const Model *model, const Judge *judge, Support *support)
 {
     Arena *arena = judge->findings.arena;
     int64_t opset = model_opset(model, "");
     Releases releases = known_releases();
     EACH (release, releases) {
-        const char *limiter =
-            opset > release->newest_opset ? arena_printf(arena, "lacks opset %" PRId64, opset)
-            : model->ir_version > release->newest_ir_version
-                ? arena_printf(arena, "lacks IR version %" PRId64, model->ir_version)
-                : NULL;
-        if (limiter)
-            require_release(support, release->version + 1, limiter);
+        Version next = release->version + 1;
+        if (opset > release->newest_opset)
+            require_release(support, next, arena_printf(arena, "lacks opset %" PRId64, opset));
+        else if (model->ir_version > release->newest_ir_version)
+            require_release(support, next,
+                            arena_printf(arena, "lacks IR version %" PRId64, model->ir_version));
     }
     if (support->since > newest_release() && !judge->provider->is_any_runtime)
         support->obstacle = support->limiter;
@@ -214,7 +241,7 @@ Support support_for(const Model *model, Judge *judge)
     Arena *arena = judge->findings.arena;
     uint64_t largest = judge->provider->largest_tensor;
     Support support = {.since = OLDEST_RUNTIME};
-    check_format(model, judge, &support);
+    check_opset_and_ir_version(model, judge, &support);
     support.loads_since = support.since;
     EACH_GRAPH (graph, model) {
         EACH_NODE (node, graph) {

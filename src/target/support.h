@@ -4,7 +4,7 @@
 
 #include "target/needs.h"
 
-/* Remembers its findings, since most nodes are like many others. */
+/* Answers for one provider. It remembers its findings, since most nodes are like many others. */
 typedef struct Judge {
     const Provider *provider;
     Map findings;
@@ -16,10 +16,10 @@ static inline Judge judge_for(const Provider *provider, Arena *arena)
 }
 
 typedef struct Verdict {
-    /* The release from which on it runs: 0 for any, or NEVER. The CPU or the operator's definition
-     * may stand in for a kernel that the provider lacks. */
+    /* The release from which on it runs: 0 for any, or NEVER. Where the provider has no kernel,
+     * the runtime may fall back on the CPU, or expand the operator's function body. */
     Version since;
-    Version native_since; /* the same where nothing may stand in */
+    Version native_since; /* the same without such fallbacks */
     /* What holds `since` back, as in "cpu lacks ...": a capability, or else the schema or the
      * kernels. */
     const char *obstacle;
@@ -35,14 +35,15 @@ Verdict judge_node(Judge *judge, const Node *node);
  */
 Verdict judge_types_at(Judge *judge, const Node *node, int64_t opset);
 
+/* The same for a whole model. */
 typedef struct Support {
-    Version since;       /* the oldest runtime that has all that the provider ever has of it */
-    Version loads_since; /* the same, without the capability table's say */
+    Version since;       /* the oldest release that runs all nodes which any release runs */
+    Version loads_since; /* the same by the schemas and kernels alone */
     const char *limiter; /* what an earlier one lacks, or NULL */
     /* As in "cpu lacks MatMul for bf16"; NULL if the provider can run the model. */
     const char *obstacle;
     const Node *node;     /* the first that it cannot run, if that is the obstacle */
-    Version native_since; /* from which on all nodes that ever get a kernel of its own have it */
+    Version native_since; /* the same as `since`, without fallbacks */
 } Support;
 
 Support support_for(const Model *model, Judge *judge);

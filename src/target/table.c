@@ -2,7 +2,7 @@
 
 #include "base/text.h"
 
-#define DESCRIPTION(enumerator, name, meaning) {name, meaning},
+#define DESCRIPTION(enumerator, name, meaning) [CAN_##enumerator] = {name, meaning},
 static const struct {
     const char *name, *meaning;
 } capabilities[] = {CAPABILITIES(DESCRIPTION) USUAL_CAPABILITIES(DESCRIPTION)};
@@ -38,6 +38,12 @@ Provider *add_provider(Table *table, const char *name)
     }
     PUSH(table->arena, &table->providers, provider);
     return provider;
+}
+
+Provider *find_or_add_provider(Table *table, const char *name)
+{
+    Provider *provider = find_provider(table, name);
+    return provider ? provider : add_provider(table, name);
 }
 
 Version provider_since(const Provider *provider, Capability capability, Dtype dtype)

@@ -5,7 +5,8 @@
 #include "base/error.h"
 #include "target/kernels.h"
 
-/* X(enumerator, name, meaning). A provider has none of these unless the table says so. */
+/* X(enumerator, name in --ep-file, words in messages). Operators and their features: a provider has
+ * none of these unless the table says so. */
 /* clang-format off */
 #define CAPABILITIES(X)                                                                            \
     X(GQA, "gqa", "GroupQueryAttention")                                                           \
@@ -40,7 +41,8 @@
     X(SPLIT_K, "split-k", "our QuantizedMatMul")                                                   \
     X(ROUTER, "bf16x3-router", "our RouterMatMul")
 
-/* Forms of those operators that every provider takes, unless the table says that it does not. */
+/* Special cases of operators, in which some kernel is known to fail. Every provider has these
+ * unless the table says that it does not. */
 #define USUAL_CAPABILITIES(X)                                                                      \
     X(GQA_GROWING_CACHE, "gqa-growing-cache", "a growing cache in GroupQueryAttention")            \
     X(GQA_PADDING, "gqa-padding", "padded rows in GroupQueryAttention")                            \
@@ -83,8 +85,10 @@ const char *capability_meaning(Capability capability);
 typedef struct Provider {
     const char *name;
     Registry registry;
-    /* The first release that has it, and the first where it does not pay; or NEVER. */
-    Version since[CAPABILITY_COUNT][DTYPE_COUNT], slow_from[CAPABILITY_COUNT][DTYPE_COUNT];
+    /* The first release that has a capability for a type, or NEVER. */
+    Version since[CAPABILITY_COUNT][DTYPE_COUNT];
+    /* The first release in which a fusion that makes it gains nothing, or NEVER. */
+    Version slow_from[CAPABILITY_COUNT][DTYPE_COUNT];
     bool is_overridden[CAPABILITY_COUNT]; /* by --ep-file */
     bool is_any_runtime;     /* it stands for the standard; its registry only dates what it has */
     uint64_t largest_tensor; /* in bytes; 0 for no limit */
@@ -99,6 +103,7 @@ Table builtin_table(Arena *arena);
 Provider *find_provider(const Table *table, const char *name);
 /* A new provider has only the usual capabilities. */
 Provider *add_provider(Table *table, const char *name);
+Provider *find_or_add_provider(Table *table, const char *name);
 
 /* The first release with the capability for a type, or for any type if that is NO_DTYPE. */
 Version provider_since(const Provider *provider, Capability capability, Dtype dtype);
@@ -106,6 +111,7 @@ Version provider_since(const Provider *provider, Capability capability, Dtype dt
 const char *provider_types(Arena *arena, const Provider *provider, Capability capability,
                            Version version);
 
+/* What the result is to run on: one provider, in one release of ONNX Runtime. */
 typedef struct Target {
     const Table *table;
     const Provider *provider;
