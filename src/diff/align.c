@@ -2,91 +2,21 @@
 
 #include "abi/half.h"
 #include "base/text.h"
-#include "ir/print.h"
-#include "shapes/call.h"
 #include "shapes/infer.h"
 
-#include <inttypes.h>
-
-enum { LARGEST_LITERAL = 8, MOST_READERS = 64 };
-
-bool is_weight(const Value *value)
-{
-    return value && value->tensor &&
-           (!is_printable(value->tensor) ||
-            tensor_count(value->tensor) >
-                (dtype_is_float(value->tensor->dtype) ? 1 : LARGEST_LITERAL) ||
-            value->as_input);
-}
-
-Values weights_of(const Model *model, Arena *arena)
-{
-    Values weights = {0};
-    EACH_GRAPH (graph, model) {
-        EACH (value, graph->initializers)
-            if (is_weight(*value))
-                PUSH(arena, &weights, *value);
-        EACH_NODE (node, graph)
-            if (is_weight(output(node, 0)))
-                PUSH(arena, &weights, output(node, 0));
-    }
-    return weights;
-}
-
-bool is_sizes(const Value *value)
-{
-    if (!value || value->tensor || !value->type.elements)
-        return false;
-    for (int i = 0; i < tracked_count(&value->type); i++)
-        if (!dim_comes_from_inputs(value->type.elements[i]))
-            return false;
-    return true;
-}
-
-static void print_size(Buffer *out, Dim dim, bool with_names)
-{
-    for (int i = 0; dim.terms && i < dim.terms->count; i++) {
-        const Term *term = &dim.terms->at[i];
-        buffer_printf(out, "%s",
-                      term->coefficient == -1      ? "-"
-                      : i && term->coefficient > 0 ? "+"
-                                                   : "");
-        if (term->coefficient != 1 && term->coefficient != -1)
-            buffer_printf(out, "%" PRId64 "*", term->coefficient);
-        for (int j = 0; j < MAX_FACTORS && term->factors[j]; j++) {
-            const Symbol *symbol = term->factors[j];
-            const char *name = symbol->input->as_input->dims[symbol->axis].name;
-            buffer_printf(out, "%s", j ? "*" : "");
-            print_name(out, !with_names ? "size" : name ? name : symbol->input->name);
-            if (with_names && !name)
-                buffer_printf(out, ".shape[%d]", symbol->axis);
-        }
-    }
-    if (dim.constant || !dim.terms)
-        buffer_printf(out, dim.terms ? "%+" PRId64 : "%" PRId64, dim.constant);
-}
-
-const char *sizes_text(const Value *value, bool with_names, Arena *arena)
-{
-    Buffer out = {0};
-    buffer_printf(&out, "%s", value->type.rank ? "[" : "");
-    for (int i = 0; i < tracked_count(&value->type); i++) {
-        buffer_printf(&out, "%s", i ? "," : "");
-        print_size(&out, value->type.elements[i], with_names);
-    }
-    buffer_printf(&out, "%s", value->type.rank ? "]" : "");
-    return buffer_finish(&out, arena);
-}
+/* Readers are compared each with each, so a value with more pairs none of them. */
+enum { MOST_READERS = 64 };
 
 bool same_constants(Alignment *alignment, const Value *before, const Value *after)
 {
-    static char verdicts[2];
     const Tensor *key[] = {before->tensor, after->tensor};
-    void *verdict = map_get(&alignment->verdicts, key, sizeof key);
-    if (!verdict)
-        verdict = *map_slot(&alignment->verdicts, key, sizeof key) =
-            &verdicts[same_tensors(alignment->models, key[0], key[1])];
-    return verdict == &verdicts[true];
+    bool *same = map_get(&alignment->compared, key, sizeof key);
+    if (!same) {
+        same = NEW(alignment->arena, bool, 1);
+        *same = same_tensors(alignment->models, before->tensor, after->tensor);
+        *map_slot(&alignment->compared, key, sizeof key) = same;
+    }
+    return *same;
 }
 
 static bool same_sizes(const Alignment *alignment, const Value *before, const Value *after)
@@ -96,31 +26,32 @@ static bool same_sizes(const Alignment *alignment, const Value *before, const Va
            before->type.dtype == after->type.dtype;
 }
 
-/* Pairs spread from a queue: backwards to producers, and forwards to readers. */
-typedef struct Spread {
+/* Each new pair of values leads to more: backwards to their producers, and forwards to their
+ * readers. */
+typedef struct Matcher {
     Alignment *alignment;
-    Values queue; /* values before, newly paired */
-} Spread;
+    Values queue; /* the first model's values, in the order in which they were paired */
+} Matcher;
 
-static void pair_values(Spread *spread, Value *before, Value *after)
+static void pair_values(Matcher *matcher, Value *before, Value *after)
 {
-    Value **const *values = spread->alignment->values;
+    Value **const *values = matcher->alignment->values;
     if (!before || !after || values[BEFORE][before->id] || values[AFTER][after->id])
         return;
     values[BEFORE][before->id] = after;
     values[AFTER][after->id] = before;
-    PUSH(spread->alignment->arena, &spread->queue, before);
+    PUSH(matcher->alignment->arena, &matcher->queue, before);
 }
 
-static void pair_graphs(Spread *spread, const Graph *before, const Graph *after)
+static void pair_graphs(Matcher *matcher, const Graph *before, const Graph *after)
 {
     for (size_t i = 0; i < MIN(before->inputs.count, after->inputs.count); i++)
-        pair_values(spread, before->inputs.at[i], after->inputs.at[i]);
+        pair_values(matcher, before->inputs.at[i], after->inputs.at[i]);
     for (size_t i = 0; i < MIN(before->outputs.count, after->outputs.count); i++)
-        pair_values(spread, before->outputs.at[i]->use.value, after->outputs.at[i]->use.value);
+        pair_values(matcher, before->outputs.at[i]->use.value, after->outputs.at[i]->use.value);
 }
 
-static const Attr *counterpart(const Node *node, const Attr *attr)
+static const Attr *matching_attr(const Node *node, const Attr *attr)
 {
     const Attr *other = find_attr(node, attr->name, attr->kind);
     return other && other->count == attr->count ? other : NULL;
@@ -133,33 +64,51 @@ static size_t graph_count(const Attr *attr)
 
 static bool may_pair(const Alignment *alignment, const Node *before, const Node *after)
 {
-    return before && after && !alignment->nodes[BEFORE][before->id] &&
-           !alignment->nodes[AFTER][after->id] && before->op == after->op &&
-           !(before->op == OP_Constant && output(before, 0)->tensor) &&
-           (before->op ||
-            (equals(before->type, after->type) && equals(before->domain, after->domain)));
+    if (!before || !after || before->op != after->op || alignment->nodes[BEFORE][before->id] ||
+        alignment->nodes[AFTER][after->id])
+        return false;
+    if (before->op == OP_UNKNOWN)
+        return equals(before->type, after->type) && equals(before->domain, after->domain);
+    /* A Constant node is compared as the initializer that it might as well be. */
+    return !(before->op == OP_Constant && output(before, 0)->tensor);
 }
 
 static bool have_like_producers(const Alignment *alignment, const Value *before, const Value *after)
 {
-    return before && after &&
-           (before->tensor ? is_weight(before) && is_weight(after) && same_shape(before, after)
-                           : may_pair(alignment, before->producer, after->producer));
+    if (!before || !after)
+        return false;
+    if (before->tensor)
+        return is_weight(before) && is_weight(after) && same_shape(before, after);
+    return may_pair(alignment, before->producer, after->producer);
 }
 
-static void pair_nodes(Spread *spread, Node *before, Node *after)
+static void pair_nodes(Matcher *matcher, Node *before, Node *after)
 {
-    Alignment *alignment = spread->alignment;
+    Alignment *alignment = matcher->alignment;
     alignment->nodes[BEFORE][before->id] = after;
     alignment->nodes[AFTER][after->id] = before;
     for (int i = 0; i < before->output_count; i++)
-        pair_values(spread, output(before, i), output(after, i));
+        pair_values(matcher, output(before, i), output(after, i));
     for (int i = 0; i < before->input_count; i++)
         if (have_like_producers(alignment, input(before, i), input(after, i)))
-            pair_values(spread, input(before, i), input(after, i));
+            pair_values(matcher, input(before, i), input(after, i));
     EACH (attr, before->attrs)
-        for (size_t i = 0; counterpart(after, attr) && i < graph_count(attr); i++)
-            pair_graphs(spread, attr->graphs[i], counterpart(after, attr)->graphs[i]);
+        for (size_t i = 0; matching_attr(after, attr) && i < graph_count(attr); i++)
+            pair_graphs(matcher, attr->graphs[i], matching_attr(after, attr)->graphs[i]);
+}
+
+/* Whether what is known so far shows that two operands are not the same. */
+static bool operands_conflict(Alignment *alignment, const Value *before, const Value *after)
+{
+    if (!before)
+        return false;
+    if (is_sizes(before))
+        return is_sizes(after) && !same_sizes(alignment, before, after);
+    if (is_weight(before)) {
+        const Value *paired = alignment->values[BEFORE][before->id];
+        return paired && paired != after;
+    }
+    return before->tensor && !(after && after->tensor && same_constants(alignment, before, after));
 }
 
 /* Whether two readers of a value agree in everything else that is known of their operands. */
@@ -167,131 +116,145 @@ static bool read_alike(Alignment *alignment, const Use *before, const Use *after
 {
     if (!may_pair(alignment, before->node, after->node) || use_index(before) != use_index(after))
         return false;
-    for (int i = 0; i < before->node->input_count; i++) {
-        const Value *left = input(before->node, i), *right = input(after->node, i);
-        const Value *known = left ? alignment->values[BEFORE][left->id] : NULL;
-        if (left && right && is_sizes(left) && is_sizes(right) &&
-            !same_sizes(alignment, left, right))
+    for (int i = 0; i < before->node->input_count; i++)
+        if (operands_conflict(alignment, input(before->node, i), input(after->node, i)))
             return false;
-        if (left && left->tensor && !is_weight(left)
-                ? !right || !right->tensor || !same_constants(alignment, left, right)
-                : known && is_weight(left) && known != right)
-            return false;
-    }
     return true;
 }
 
+/* Whether more than one reader of `before` could be paired with this reader. */
 static bool has_rivals(Alignment *alignment, const Value *before, const Use *after)
 {
     int rivals = 0;
     EACH_USE (use, before)
-        rivals += read_alike(alignment, use, after);
+        if (read_alike(alignment, use, after))
+            rivals++;
     return rivals > 1;
 }
 
-/* Pairs readers that are unambiguous, or else, if `guessing`, takes them in order. */
-static void pair_readers(Spread *spread, const Value *before, const Value *after, bool guessing)
+typedef struct Reader {
+    const Use *use;
+    bool has_rivals; /* remembered, since the other value may have any number of readers */
+} Reader;
+
+/* Pairs the readers that are unambiguous, or else, if `guessing`, takes them in order. */
+static void pair_readers(Matcher *matcher, const Value *before, const Value *after, bool guessing)
 {
-    Alignment *alignment = spread->alignment;
-    struct Reader {
-        const Use *use;
-        bool is_contested; /* remembered, since `before` may have any number of readers */
-    } readers[MOST_READERS];
+    Alignment *alignment = matcher->alignment;
+    Reader readers[MOST_READERS];
     int count = 0;
     EACH_USE (use, after) {
         if (count == MOST_READERS)
             return;
-        readers[count++] = (struct Reader){use};
+        readers[count++] = (Reader){.use = use};
     }
     EACH_USE (use, before) {
-        struct Reader *found = NULL;
-        int choices = 0;
-        for (int i = 0; i < count; i++)
-            if (read_alike(alignment, use, readers[i].use) && !choices++)
-                found = &readers[i];
-        if (!guessing && choices == 1 && !found->is_contested)
-            found->is_contested = has_rivals(alignment, before, found->use);
-        if (found && (guessing || (choices == 1 && !found->is_contested)))
-            pair_nodes(spread, use->node, found->use->node);
+        Reader *first = NULL;
+        bool has_several = false;
+        for (int i = 0; i < count; i++) {
+            if (!read_alike(alignment, use, readers[i].use))
+                continue;
+            if (first)
+                has_several = true;
+            else
+                first = &readers[i];
+        }
+        if (!first)
+            continue;
+        if (!guessing && !has_several && !first->has_rivals)
+            first->has_rivals = has_rivals(alignment, before, first->use);
+        if (guessing || (!has_several && !first->has_rivals))
+            pair_nodes(matcher, use->node, first->use->node);
     }
 }
 
-/* Going backwards is never ambiguous, so it always gets ahead of going forwards. */
-static void spread_pairs(Spread *spread)
+/* Three cursors run along the queue, and the surest one that has work goes next. Going backwards is
+ * never ambiguous. Then come the readers that are unambiguous, and guesses last. */
+static void propagate_pairs(Matcher *matcher)
 {
-    Alignment *alignment = spread->alignment;
-    for (size_t back = 0, forth = 0, guess = 0; guess < spread->queue.count;) {
-        bool goes_back = back < spread->queue.count,
-             guessing = !goes_back && forth == spread->queue.count;
-        Value *before = spread->queue.at[goes_back ? back++ : guessing ? guess++ : forth++];
-        Value *after = alignment->values[BEFORE][before->id];
-        if (!goes_back)
-            pair_readers(spread, before, after, guessing);
-        else if (may_pair(alignment, before->producer, after->producer))
-            pair_nodes(spread, before->producer, after->producer);
+    Alignment *alignment = matcher->alignment;
+    const Values *queue = &matcher->queue;
+    Value *const *paired = alignment->values[BEFORE];
+    size_t backwards = 0, forwards = 0, guesses = 0;
+    while (guesses < queue->count) {
+        if (backwards < queue->count) {
+            const Value *before = queue->at[backwards++], *after = paired[before->id];
+            if (may_pair(alignment, before->producer, after->producer))
+                pair_nodes(matcher, before->producer, after->producer);
+        } else if (forwards < queue->count) {
+            const Value *before = queue->at[forwards++];
+            pair_readers(matcher, before, paired[before->id], false);
+        } else {
+            const Value *before = queue->at[guesses++];
+            pair_readers(matcher, before, paired[before->id], true);
+        }
     }
 }
 
 /* Weights whose fingerprint is unique in both models tie the graphs together, layer by layer. */
-static void pair_weights(Spread *spread)
+static void pair_weights(Matcher *matcher)
 {
-    Alignment *alignment = spread->alignment;
-    typedef struct Twins {
+    Alignment *alignment = matcher->alignment;
+    typedef struct Candidates {
         Value *value[SIDES];
         int count[SIDES];
-    } Twins;
-    Map by_sample = {.arena = alignment->arena};
-    VEC(Twins *) all = {0};
+    } Candidates;
+    Map by_fingerprint = {.arena = alignment->arena};
+    VEC(Candidates *) all = {0};
     for (int side = BEFORE; side < SIDES; side++) {
         Values weights = weights_of(alignment->model[side], alignment->arena);
         EACH (weight, weights) {
-            uint64_t sample = sample_of(alignment->models, (*weight)->tensor);
-            void **slot = map_slot(&by_sample, &sample, sizeof sample);
-            if (!*slot)
-                PUSH(alignment->arena, &all, *slot = NEW(alignment->arena, Twins, 1));
-            Twins *twins = *slot;
-            twins->value[side] = *weight;
-            twins->count[side]++;
+            uint64_t fingerprint = fingerprint_of(alignment->models, (*weight)->tensor);
+            void **slot = map_slot(&by_fingerprint, &fingerprint, sizeof fingerprint);
+            if (!*slot) {
+                *slot = NEW(alignment->arena, Candidates, 1);
+                PUSH(alignment->arena, &all, *slot);
+            }
+            Candidates *candidates = *slot;
+            candidates->value[side] = *weight;
+            candidates->count[side]++;
         }
     }
-    EACH (twins, all)
-        if ((*twins)->count[BEFORE] == 1 && (*twins)->count[AFTER] == 1)
-            pair_values(spread, (*twins)->value[BEFORE], (*twins)->value[AFTER]);
+    EACH (candidates, all)
+        if ((*candidates)->count[BEFORE] == 1 && (*candidates)->count[AFTER] == 1)
+            pair_values(matcher, (*candidates)->value[BEFORE], (*candidates)->value[AFTER]);
 }
 
-static void pair_interface(Spread *spread, const Graph *before, const Graph *after)
+/* By name, and those that are left by position. */
+static void pair_ports(Matcher *matcher, const Graph *before, const Graph *after)
 {
-    Map by_name = {.arena = spread->alignment->arena};
+    Map by_name = {.arena = matcher->alignment->arena};
     EACH (value, after->inputs)
         *map_name_slot(&by_name, (*value)->name) = *value;
     EACH (out, after->outputs)
         *map_name_slot(&by_name, (*out)->use.value->name) = (*out)->use.value;
     EACH (value, before->inputs)
-        pair_values(spread, *value, map_get_name(&by_name, (*value)->name));
+        pair_values(matcher, *value, map_get_name(&by_name, (*value)->name));
     EACH (out, before->outputs)
-        pair_values(spread, (*out)->use.value, map_get_name(&by_name, (*out)->use.value->name));
-    pair_graphs(spread, before, after);
+        pair_values(matcher, (*out)->use.value, map_get_name(&by_name, (*out)->use.value->name));
+    pair_graphs(matcher, before, after);
 }
 
 /* Where paired nodes read results of unpaired ones, those results stand for each other. */
-static void pair_boundaries(Spread *spread)
+static void pair_boundaries(Matcher *matcher)
 {
-    Alignment *alignment = spread->alignment;
+    Alignment *alignment = matcher->alignment;
     EACH_GRAPH (graph, alignment->model[AFTER]) {
         EACH_NODE (node, graph) {
             const Node *before = alignment->nodes[AFTER][node->id];
             for (int i = 0; before && i < node->input_count; i++)
                 if (input(before, i) && input(before, i)->producer && input(node, i) &&
                     input(node, i)->producer && !input(node, i)->tensor)
-                    pair_values(spread, input(before, i), input(node, i));
+                    pair_values(matcher, input(before, i), input(node, i));
         }
     }
-    spread_pairs(spread);
+    propagate_pairs(matcher);
 }
 
-static void pair_names(Spread *spread)
+/* The last resort: results that have the same name. */
+static void pair_names(Matcher *matcher)
 {
-    Alignment *alignment = spread->alignment;
+    Alignment *alignment = matcher->alignment;
     Map by_name = {.arena = alignment->arena};
     EACH_GRAPH (graph, alignment->model[AFTER])
         EACH_NODE (node, graph)
@@ -302,27 +265,39 @@ static void pair_names(Spread *spread)
         EACH_NODE (node, graph)
             for (int i = 0; i < node->output_count; i++)
                 if (output(node, i) && !output(node, i)->tensor)
-                    pair_values(spread, output(node, i),
+                    pair_values(matcher, output(node, i),
                                 map_get_name(&by_name, output(node, i)->name));
-    spread_pairs(spread);
+    propagate_pairs(matcher);
 }
 
 /* Nothing leads back to a node that is never read, so any operand in common will do. */
-static void pair_unread(Spread *spread, Node *before)
+static void pair_unread(Matcher *matcher, Node *before)
 {
-    Alignment *alignment = spread->alignment;
-    for (int i = 0; i < before->input_count && !is_used(output(before, 0)); i++) {
+    Alignment *alignment = matcher->alignment;
+    if (is_used(output(before, 0)))
+        return;
+    for (int i = 0; i < before->input_count; i++) {
         const Value *after =
             input(before, i) ? alignment->values[BEFORE][input(before, i)->id] : NULL;
-        int readers = 0;
-        for (const Use *use = after ? after->uses : NULL; use && readers++ < MOST_READERS;
-             use = use->next)
+        if (!after)
+            continue;
+        int visited = 0;
+        EACH_USE (use, after) {
+            if (visited == MOST_READERS)
+                break;
+            visited++;
             if (may_pair(alignment, before, use->node) && !is_used(output(use->node, 0)))
-                pair_nodes(spread, before, use->node);
+                pair_nodes(matcher, before, use->node);
+        }
     }
 }
 
-static bool is_explained(const Alignment *alignment, int side, const Value *value)
+static bool is_sparse_initializer(const Value *value)
+{
+    return !value->producer && !value->as_input && !value->tensor;
+}
+
+static bool comes_from_unpaired(const Alignment *alignment, int side, const Value *value)
 {
     return value->producer && !value->tensor && !alignment->nodes[side][value->producer->id];
 }
@@ -338,12 +313,11 @@ bool same_operand(Alignment *alignment, const Value *before, const Value *after)
     if (before->tensor && after->tensor &&
         !(is_weight(before) && alignment->values[BEFORE][before->id] == after))
         return same_constants(alignment, before, after);
-    bool are_sparse = !before->producer && !before->as_input && !after->producer &&
-                      !after->as_input && !before->tensor && !after->tensor;
+    bool are_sparse = is_sparse_initializer(before) && is_sparse_initializer(after);
     return alignment->values[BEFORE][before->id] == after ||
            (are_sparse && equals(before->name, after->name)) ||
-           (is_explained(alignment, BEFORE, before) && !is_weight(after)) ||
-           (is_explained(alignment, AFTER, after) && !is_weight(before));
+           (comes_from_unpaired(alignment, BEFORE, before) && !is_weight(after)) ||
+           (comes_from_unpaired(alignment, AFTER, after) && !is_weight(before));
 }
 
 static bool same_attr(Alignment *alignment, const Attr *a, const Attr *b)
@@ -360,6 +334,7 @@ static bool same_attr(Alignment *alignment, const Attr *a, const Attr *b)
     case ATTR_OTHER: return same_messages(alignment->models, a->origin, b->origin);
     default: break;
     }
+    /* Subgraphs. Their nodes are compared in their own right. */
     for (size_t i = 0; i < a->count; i++) {
         const Graph *left = a->graphs[i], *right = b->graphs[i];
         bool same = left->inputs.count == right->inputs.count &&
@@ -374,19 +349,29 @@ static bool same_attr(Alignment *alignment, const Attr *a, const Attr *b)
     return true;
 }
 
+static bool same_result(const Alignment *alignment, const Value *before, const Value *after)
+{
+    if (!before || !after)
+        return !before && !after;
+    return !is_used(before) || !is_used(after) || alignment->values[BEFORE][before->id] == after;
+}
+
 static bool same_node(Alignment *alignment, const Node *before, const Node *after)
 {
-    bool same = before->attrs.count == after->attrs.count;
-    EACH (attr, before->attrs)
-        same = same && counterpart(after, attr) &&
-               same_attr(alignment, attr, counterpart(after, attr));
-    for (int i = 0; same && i < MAX(before->input_count, after->input_count); i++)
-        same = same_operand(alignment, input(before, i), input(after, i));
-    for (int i = 0; same && i < MAX(before->output_count, after->output_count); i++)
-        same = is_used(output(before, i)) && is_used(output(after, i))
-                   ? alignment->values[BEFORE][output(before, i)->id] == output(after, i)
-                   : !output(before, i) == !output(after, i);
-    return same;
+    if (before->attrs.count != after->attrs.count)
+        return false;
+    EACH (attr, before->attrs) {
+        const Attr *other = matching_attr(after, attr);
+        if (!other || !same_attr(alignment, attr, other))
+            return false;
+    }
+    for (int i = 0; i < MAX(before->input_count, after->input_count); i++)
+        if (!same_operand(alignment, input(before, i), input(after, i)))
+            return false;
+    for (int i = 0; i < MAX(before->output_count, after->output_count); i++)
+        if (!same_result(alignment, output(before, i), output(after, i)))
+            return false;
+    return true;
 }
 
 void align_models(Alignment *alignment)
@@ -401,22 +386,25 @@ void align_models(Alignment *alignment)
                 alignment->differs[side][node->id] =
                     node->op != OP_Constant || !output(node, 0)->tensor;
     }
-    Spread spread = {.alignment = alignment};
-    pair_interface(&spread, alignment->model[BEFORE]->graph, alignment->model[AFTER]->graph);
-    pair_weights(&spread);
-    spread_pairs(&spread);
-    pair_boundaries(&spread);
-    pair_names(&spread);
-    pair_boundaries(&spread);
+    /* From the surest evidence to the weakest. */
+    Matcher matcher = {.alignment = alignment};
+    pair_ports(&matcher, alignment->model[BEFORE]->graph, alignment->model[AFTER]->graph);
+    pair_weights(&matcher);
+    propagate_pairs(&matcher);
+    pair_boundaries(&matcher);
+    pair_names(&matcher);
+    pair_boundaries(&matcher);
     EACH_GRAPH (graph, alignment->model[BEFORE])
         EACH_NODE (node, graph)
-            pair_unread(&spread, node);
-    spread_pairs(&spread);
+            pair_unread(&matcher, node);
+    propagate_pairs(&matcher);
     EACH_GRAPH (graph, alignment->model[BEFORE]) {
         EACH_NODE (node, graph) {
             const Node *after = alignment->nodes[BEFORE][node->id];
-            if (after && same_node(alignment, node, after))
-                alignment->differs[BEFORE][node->id] = alignment->differs[AFTER][after->id] = false;
+            if (after && same_node(alignment, node, after)) {
+                alignment->differs[BEFORE][node->id] = false;
+                alignment->differs[AFTER][after->id] = false;
+            }
         }
     }
 }

@@ -2,28 +2,31 @@
 
 #include "weights/rearrange.h"
 
-enum { MOST_PARTS = 16, MOST_UNDIGESTED = 4 };
+enum {
+    MOST_PARTS = 16,     /* of a packed weight */
+    MOST_UNDIGESTED = 4, /* entries with one fingerprint that are compared one by one */
+};
 
-/* A weight, as it is or turned. */
+/* A weight, as it is or transposed. */
 typedef struct Entry {
     Value *weight;
     const Tensor *tensor;
-    size_t order;
+    size_t order; /* in which it was added */
 } Entry;
 
 /* The entries under one hash. */
-typedef struct Shelf {
+typedef struct Bucket {
     VEC(Entry) entries;
     size_t kept;      /* so many at the front are accounted for */
     bool is_digested; /* they are in `by_digest` too */
-} Shelf;
+} Bucket;
 
 typedef VEC(int64_t) Heights;
 
 struct Catalog {
     Alignment *alignment;
     const bool *is_kept;
-    Map heights_by_first_row, by_sample, by_digest;
+    Map heights_by_first_row, by_fingerprint, by_digest;
     size_t count;
 };
 
@@ -47,8 +50,8 @@ static const Tensor *transposed(const Catalog *catalog, const Tensor *tensor)
                : NULL;
 }
 
-/* What is under a hash; zeroes at first. */
-static void *under(Map *map, uint64_t hash, size_t size)
+/* The item under a hash, of `size` bytes. A new one is all zeros. */
+static void *get_or_create(Map *map, uint64_t hash, size_t size)
 {
     void **slot = map_slot(map, &hash, sizeof hash);
     if (!*slot)
@@ -56,24 +59,26 @@ static void *under(Map *map, uint64_t hash, size_t size)
     return *slot;
 }
 
-static void shelve(Map *map, uint64_t hash, Entry entry)
+static void add_to_bucket(Map *map, uint64_t hash, Entry entry)
 {
-    Shelf *shelf = under(map, hash, sizeof *shelf);
-    PUSH(map->arena, &shelf->entries, entry);
+    Bucket *bucket = get_or_create(map, hash, sizeof *bucket);
+    PUSH(map->arena, &bucket->entries, entry);
 }
 
 /* The heights of the entries that may begin with a row of a tensor. */
 static Heights *heights_at(Catalog *catalog, const Tensor *tensor, int64_t row)
 {
-    return under(&catalog->heights_by_first_row,
-                 sample_of(catalog->alignment->models, rows_of(catalog, tensor, row, 1)),
-                 sizeof(Heights));
+    return get_or_create(
+        &catalog->heights_by_first_row,
+        fingerprint_of(catalog->alignment->models, rows_of(catalog, tensor, row, 1)),
+        sizeof(Heights));
 }
 
 static void add_entry(Catalog *catalog, Value *weight, const Tensor *tensor)
 {
-    shelve(&catalog->by_sample, sample_of(catalog->alignment->models, tensor),
-           (Entry){.weight = weight, .tensor = tensor, .order = catalog->count++});
+    add_to_bucket(&catalog->by_fingerprint, fingerprint_of(catalog->alignment->models, tensor),
+                  (Entry){.weight = weight, .tensor = tensor, .order = catalog->count});
+    catalog->count++;
     Heights *heights = heights_at(catalog, tensor, 0);
     EACH (height, *heights)
         if (*height == height_of(tensor))
@@ -88,7 +93,7 @@ Catalog *catalog_of(Alignment *alignment, Values weights, const bool *is_kept)
     *catalog = (Catalog){.alignment = alignment,
                          .is_kept = is_kept,
                          .heights_by_first_row = {.arena = arena},
-                         .by_sample = {.arena = arena},
+                         .by_fingerprint = {.arena = arena},
                          .by_digest = {.arena = arena}};
     EACH (weight, weights) {
         add_entry(catalog, *weight, (*weight)->tensor);
@@ -99,19 +104,22 @@ Catalog *catalog_of(Alignment *alignment, Values weights, const bool *is_kept)
     return catalog;
 }
 
-/* A digest reads the whole tensor, so it is taken only where samples tell too little apart. */
-static Shelf *shelf_for(Catalog *catalog, const Tensor *tensor)
+/* A fingerprint samples a tensor. A digest reads all of it, so it is taken only where too many
+ * entries share a fingerprint. */
+static Bucket *bucket_for(Catalog *catalog, const Tensor *tensor)
 {
     ModelPair *models = catalog->alignment->models;
-    uint64_t sample = sample_of(models, tensor);
-    Shelf *shelf = under(&catalog->by_sample, sample, sizeof *shelf);
-    if (shelf->entries.count <= MOST_UNDIGESTED)
-        return shelf;
-    if (!shelf->is_digested)
-        EACH (entry, shelf->entries)
-            shelve(&catalog->by_digest, sample ^ digest_of(models, entry->tensor), *entry);
-    shelf->is_digested = true;
-    return under(&catalog->by_digest, sample ^ digest_of(models, tensor), sizeof *shelf);
+    uint64_t fingerprint = fingerprint_of(models, tensor);
+    Bucket *bucket = get_or_create(&catalog->by_fingerprint, fingerprint, sizeof *bucket);
+    if (bucket->entries.count <= MOST_UNDIGESTED)
+        return bucket;
+    if (!bucket->is_digested)
+        EACH (entry, bucket->entries)
+            add_to_bucket(&catalog->by_digest, fingerprint ^ digest_of(models, entry->tensor),
+                          *entry);
+    bucket->is_digested = true;
+    return get_or_create(&catalog->by_digest, fingerprint ^ digest_of(models, tensor),
+                         sizeof *bucket);
 }
 
 static bool is_kept(const Catalog *catalog, const Entry *entry)
@@ -119,20 +127,26 @@ static bool is_kept(const Catalog *catalog, const Entry *entry)
     return catalog->is_kept[entry->weight->id];
 }
 
-static const Entry *find_entry(Catalog *catalog, const Tensor *tensor)
+static const Entry *find_in_bucket(const Catalog *catalog, const Bucket *bucket,
+                                   const Tensor *tensor, bool among_kept)
 {
-    Shelf *shelf = shelf_for(catalog, tensor);
-    while (shelf->kept < shelf->entries.count && is_kept(catalog, &shelf->entries.at[shelf->kept]))
-        shelf->kept++;
-    for (int wants_kept = 0; wants_kept < 2; wants_kept++) {
-        for (size_t i = wants_kept ? 0 : shelf->kept; i < shelf->entries.count; i++) {
-            const Entry *entry = &shelf->entries.at[i];
-            if (is_kept(catalog, entry) == wants_kept &&
-                same_tensors(catalog->alignment->models, entry->tensor, tensor))
-                return entry;
-        }
+    for (size_t i = among_kept ? 0 : bucket->kept; i < bucket->entries.count; i++) {
+        const Entry *entry = &bucket->entries.at[i];
+        if (is_kept(catalog, entry) == among_kept &&
+            same_tensors(catalog->alignment->models, entry->tensor, tensor))
+            return entry;
     }
     return NULL;
+}
+
+static const Entry *find_entry(Catalog *catalog, const Tensor *tensor)
+{
+    Bucket *bucket = bucket_for(catalog, tensor);
+    while (bucket->kept < bucket->entries.count &&
+           is_kept(catalog, &bucket->entries.at[bucket->kept]))
+        bucket->kept++;
+    const Entry *entry = find_in_bucket(catalog, bucket, tensor, false);
+    return entry ? entry : find_in_bucket(catalog, bucket, tensor, true);
 }
 
 Value *find_whole(Catalog *catalog, const Tensor *tensor)
@@ -161,6 +175,7 @@ static const Entry *find_part(Catalog *catalog, const Tensor *tensor, int64_t ro
     return best;
 }
 
+/* The weights that a tensor is a concatenation of, along its first axis; or none. */
 static Values find_stack(Catalog *catalog, const Tensor *tensor, bool *is_transposed)
 {
     Values parts = {0};

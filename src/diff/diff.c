@@ -1,10 +1,12 @@
+/* The stages of a diff, and the first of them: what differs outside the nodes and weights. */
 #include "diff/diff.h"
 
 #include "base/text.h"
 #include "diff/align.h"
-#include "diff/interface.h"
+#include "diff/describe.h"
 #include "ir/print.h"
 
+/* For a difference that the lines of describe_model() do not show. */
 static void add_to_both(Arena *arena, Diff *diff, const char *what)
 {
     PUSH(arena, &diff->sides[BEFORE].interface, arena_printf(arena, "%s, as before", what));
@@ -22,8 +24,9 @@ static Strings port_names(const Graph *graph, Arena *arena)
 }
 
 /* A line spells out only a tensor's type, not a sequence's, a map's or an optional's. */
-static void diff_other_type(Alignment *alignment, Diff *diff, const char *port, const Value *value,
-                            const Declaration *before, const Declaration *after)
+static void diff_container_type(Alignment *alignment, Diff *diff, const char *port,
+                                const Value *value, const Declaration *before,
+                                const Declaration *after)
 {
     Arena *arena = alignment->arena;
     if (before->dtype == NO_DTYPE && before->origin && after->origin &&
@@ -61,7 +64,9 @@ static void diff_subgraph_types(const Alignment *alignment, const Node *before, 
             continue;
         const char *types[SIDES] = {graph_type(attr->graphs[0], arena),
                                     graph_type(other->graphs[0], arena)};
-        for (int side = BEFORE; side < SIDES && !equals(types[BEFORE], types[AFTER]); side++)
+        if (equals(types[BEFORE], types[AFTER]))
+            continue;
+        for (int side = BEFORE; side < SIDES; side++)
             PUSH(arena, &diff->sides[side].interface,
                  printable(arena,
                            arena_printf(arena, "%s of '%s': %s", attr->name,
@@ -69,82 +74,99 @@ static void diff_subgraph_types(const Alignment *alignment, const Node *before, 
     }
 }
 
-/* What the lines of the interface do not show. */
-static void diff_insides(Alignment *alignment, Diff *diff)
+/* For two graphs whose ports are described alike. */
+static void diff_like_ports(Alignment *alignment, const Graph *a, const Graph *b, Diff *diff)
+{
+    Arena *arena = alignment->arena;
+    if (!equals(join(arena, port_names(a, arena), "\n"), join(arena, port_names(b, arena), "\n")))
+        add_to_both(arena, diff, "the order of inputs and outputs");
+    for (size_t i = 0; i < MIN(a->outputs.count, b->outputs.count); i++) {
+        const Output *before = a->outputs.at[i], *after = b->outputs.at[i];
+        const Value *value = before->use.value;
+        if (!equals(value->name, after->use.value->name))
+            continue;
+        if (!same_operand(alignment, value, after->use.value))
+            add_to_both(
+                arena, diff,
+                arena_printf(arena, "the value of output %s", printable(arena, value->name)));
+        diff_container_type(alignment, diff, "output", value, before->declared, after->declared);
+    }
+    for (size_t i = 0; i < MIN(a->inputs.count, b->inputs.count); i++) {
+        const Value *before = a->inputs.at[i], *after = b->inputs.at[i];
+        if (equals(before->name, after->name))
+            diff_container_type(alignment, diff, "input", before, before->as_input,
+                                after->as_input);
+    }
+}
+
+static const char *qualified_name(Arena *arena, const Function *function)
+{
+    return arena_printf(arena, "%s.%s", function->domain, function->name);
+}
+
+static void diff_function_bodies(Alignment *alignment, Diff *diff)
 {
     Arena *arena = alignment->arena;
     const Model *a = alignment->model[BEFORE], *b = alignment->model[AFTER];
-    bool has_same_lines =
-        !diff->sides[BEFORE].interface.count && !diff->sides[AFTER].interface.count;
-    if (has_same_lines && !equals(join(arena, port_names(a->graph, arena), "\n"),
-                                  join(arena, port_names(b->graph, arena), "\n")))
-        add_to_both(arena, diff, "the order of inputs and outputs");
-    for (size_t i = 0; has_same_lines && i < MIN(a->graph->outputs.count, b->graph->outputs.count);
-         i++) {
-        const Value *before = a->graph->outputs.at[i]->use.value,
-                    *after = b->graph->outputs.at[i]->use.value;
-        if (equals(before->name, after->name) && !same_operand(alignment, before, after))
-            add_to_both(
-                arena, diff,
-                arena_printf(arena, "the value of output %s", printable(arena, before->name)));
-        if (equals(before->name, after->name))
-            diff_other_type(alignment, diff, "output", before, a->graph->outputs.at[i]->declared,
-                            b->graph->outputs.at[i]->declared);
-    }
-    for (size_t i = 0; has_same_lines && i < MIN(a->graph->inputs.count, b->graph->inputs.count);
-         i++) {
-        const Value *before = a->graph->inputs.at[i], *after = b->graph->inputs.at[i];
-        if (equals(before->name, after->name))
-            diff_other_type(alignment, diff, "input", before, before->as_input, after->as_input);
-    }
-    EACH_GRAPH (graph, a)
-        EACH_NODE (node, graph)
-            diff_subgraph_types(alignment, node, diff);
-    Map functions = {.arena = arena};
+    Map by_name = {.arena = arena};
     EACH (function, a->functions)
-        *map_name_slot(&functions, arena_printf(arena, "%s.%s", function->domain, function->name)) =
-            function;
-    EACH (function, b->functions) {
-        const char *name = arena_printf(arena, "%s.%s", function->domain, function->name);
-        size_t index = (size_t)(function - b->functions.at);
-        const Function *old = map_get_name(&functions, name);
+        *map_name_slot(&by_name, qualified_name(arena, function)) = function;
+    for (size_t i = 0; i < b->functions.count; i++) {
+        const Function *after = &b->functions.at[i];
+        const char *name = qualified_name(arena, after);
+        const Function *before = map_get_name(&by_name, name);
+        if (!before)
+            continue;
         /* Overloads share a name, and are taken in order. */
-        if (old && index < a->functions.count &&
-            equals(a->functions.at[index].name, function->name))
-            old = &a->functions.at[index];
-        if (old && !same_messages(alignment->models, old->origin, function->origin))
+        if (i < a->functions.count && equals(a->functions.at[i].name, after->name))
+            before = &a->functions.at[i];
+        if (!same_messages(alignment->models, before->origin, after->origin))
             add_to_both(arena, diff,
                         arena_printf(arena, "the body of function %s", printable(arena, name)));
     }
-    if (!same_sparse_initializers(alignment->models, a->graph, b->graph))
-        add_to_both(arena, diff, "the sparse initializers");
 }
 
-static void diff_interface(Alignment *alignment, Diff *diff)
+/* Gives each side the lines of its description that the other's lacks. */
+static void diff_descriptions(const Alignment *alignment, Diff *diff)
 {
     Arena *arena = alignment->arena;
     Strings lines[SIDES];
-    Map sets[SIDES] = {{arena}, {arena}};
+    Map sets[SIDES];
     for (int side = BEFORE; side < SIDES; side++) {
-        lines[side] = interface_lines(alignment->model[side], arena);
+        lines[side] = describe_model(alignment->model[side], arena);
+        sets[side] = (Map){.arena = arena};
         EACH (line, lines[side])
             *map_name_slot(&sets[side], *line) = line;
     }
     for (int side = BEFORE; side < SIDES; side++)
         EACH (line, lines[side])
-            if (!map_get_name(&sets[!side], *line))
+            if (!map_get_name(&sets[other_side(side)], *line))
                 PUSH(arena, &diff->sides[side].interface, *line);
-    diff_insides(alignment, diff);
+}
+
+static void diff_interface(Alignment *alignment, Diff *diff)
+{
+    const Model *a = alignment->model[BEFORE], *b = alignment->model[AFTER];
+    diff_descriptions(alignment, diff);
+    if (!diff->sides[BEFORE].interface.count && !diff->sides[AFTER].interface.count)
+        diff_like_ports(alignment, a->graph, b->graph, diff);
+    EACH_GRAPH (graph, a)
+        EACH_NODE (node, graph)
+            diff_subgraph_types(alignment, node, diff);
+    diff_function_bodies(alignment, diff);
+    if (!same_sparse_initializers(alignment->models, a->graph, b->graph))
+        add_to_both(alignment->arena, diff, "the sparse initializers");
 }
 
 bool diff_models(ModelPair *models, bool is_rewrite, Arena *arena, Diff *diff)
 {
-    *diff =
-        (Diff){.sides = {{printable(arena, models->a->path)}, {printable(arena, models->b->path)}}};
+    *diff = (Diff){0};
+    diff->sides[BEFORE].path = printable(arena, models->a->path);
+    diff->sides[AFTER].path = printable(arena, models->b->path);
     Alignment alignment = {.models = models,
                            .arena = arena,
-                           .model = {models->a, models->b},
-                           .verdicts = {.arena = arena}};
+                           .model = {[BEFORE] = models->a, [AFTER] = models->b},
+                           .compared = {.arena = arena}};
     align_models(&alignment);
     diff_interface(&alignment, diff);
     diff_weights(&alignment, diff);

@@ -5,6 +5,11 @@
 
 enum { BEFORE, AFTER, SIDES };
 
+static inline int other_side(int side)
+{
+    return side == BEFORE ? AFTER : BEFORE;
+}
+
 typedef VEC(int) Numbers;
 
 /* A node of a change. Values are named within the change, so that layers read alike. */
@@ -23,7 +28,16 @@ typedef struct Change {
     Strings passes; /* if known */
 } Change;
 
-typedef enum Fate { CHANGED, TRANSPOSED, PACKED, UNPACKED, SHARED, ADDED, REMOVED } Fate;
+/* What became of a weight. */
+typedef enum Fate {
+    CHANGED,    /* it has other elements */
+    TRANSPOSED, /* it has the same elements in the other layout */
+    PACKED,     /* several became one, as for packed QKV */
+    UNPACKED,   /* one became several */
+    SHARED,     /* it is gone, and an equal one stays */
+    ADDED,
+    REMOVED,
+} Fate;
 
 /* Weights of the same types with the same fate. */
 typedef struct WeightChange {
@@ -34,7 +48,7 @@ typedef struct WeightChange {
 
 typedef struct Side {
     const char *path;
-    Strings interface; /* the lines that only this model has */
+    Strings interface; /* the lines of describe_model() that only this model has */
     size_t nodes, weights;
     size_t size_nodes; /* shape arithmetic that only this model has; changes show its results */
     uint64_t weight_bytes;

@@ -2,8 +2,10 @@ sources += files(
   'align.c',
   'catalog.c',
   'changes.c',
+  'describe.c',
   'diff.c',
-  'interface.c',
+  'lines.c',
+  'operands.c',
   'unmodelled.c',
   'weights.c',
 )

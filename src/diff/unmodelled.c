@@ -10,8 +10,10 @@
 static Buffer packed_elements(const Onnx__TensorProto *proto)
 {
     Onnx__TensorProto elements = *proto;
-    elements.name = elements.doc_string = NULL;
-    elements.n_metadata_props = elements.n_external_data = 0;
+    elements.name = NULL;
+    elements.doc_string = NULL;
+    elements.n_metadata_props = 0;
+    elements.n_external_data = 0;
     elements.has_data_location = false;
     Buffer packed = {0};
     append_message(&packed, &elements.base);
@@ -35,11 +37,11 @@ bool same_tensors(ModelPair *models, const Tensor *a, const Tensor *b)
     return same && (!is_opaque(a) || !is_opaque(b) || same_opaque_elements(a, b));
 }
 
-uint64_t sample_of(ModelPair *models, const Tensor *tensor)
+uint64_t fingerprint_of(ModelPair *models, const Tensor *tensor)
 {
-    uint64_t sample = 0;
-    models->failed |= !tensor_fingerprint(tensor, &sample, models->err);
-    return sample;
+    uint64_t fingerprint = 0;
+    models->failed |= !tensor_fingerprint(tensor, &fingerprint, models->err);
+    return fingerprint;
 }
 
 uint64_t digest_of(ModelPair *models, const Tensor *tensor)
@@ -49,6 +51,13 @@ uint64_t digest_of(ModelPair *models, const Tensor *tensor)
     return digest;
 }
 
+static bool same_bytes(PackedField a, PackedField b)
+{
+    size_t size = (size_t)(a.end - a.start);
+    return size == (size_t)(b.end - b.start) && memcmp(a.start, b.start, size) == 0;
+}
+
+/* Field by field. A tensor in a message is only a stub that refers to the stored one. */
 static bool same_packed(ModelPair *models, const ProtobufCMessageDescriptor *schema, PackedField a,
                         PackedField b)
 {
@@ -60,11 +69,10 @@ static bool same_packed(ModelPair *models, const ProtobufCMessageDescriptor *sch
         PackedField left = take_field(&at_a, a.end), right = take_field(&at_b, b.end);
         const ProtobufCMessageDescriptor *inner =
             message_in(protobuf_c_message_descriptor_get_field(schema, left.number));
-        size_t size = (size_t)(left.end - left.start);
-        if (left.number != right.number ||
-            !(inner ? same_packed(models, inner, left, right)
-                    : size == (size_t)(right.end - right.start) &&
-                          memcmp(left.start, right.start, size) == 0))
+        if (left.number != right.number)
+            return false;
+        bool same = inner ? same_packed(models, inner, left, right) : same_bytes(left, right);
+        if (!same)
             return false;
     }
     return at_a == a.end && at_b == b.end;

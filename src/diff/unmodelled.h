@@ -1,4 +1,5 @@
-/* Compares the parts of two models that are carried through without being modelled. */
+/* Compares tensors by content, and the parts of two models that the IR does not model: those are
+ * carried along as the protobuf messages that they were read from. */
 #pragma once
 
 #include "ir/ir.h"
@@ -14,7 +15,7 @@ typedef struct ModelPair {
 /* By content, strings included. */
 bool same_tensors(ModelPair *models, const Tensor *a, const Tensor *b);
 /* tensor_fingerprint() and tensor_digest(), with a failure noted in the pair. */
-uint64_t sample_of(ModelPair *models, const Tensor *tensor);
+uint64_t fingerprint_of(ModelPair *models, const Tensor *tensor);
 uint64_t digest_of(ModelPair *models, const Tensor *tensor);
 /* Two `origin` messages of one kind. Their tensors are compared by content. */
 bool same_messages(ModelPair *models, const void *a, const void *b);

@@ -8,14 +8,23 @@
 typedef struct Fates {
     Alignment *alignment;
     bool *is_kept[SIDES]; /* by value id: it is accounted for */
-    Map groups;
+    Map groups;           /* the WeightChange for each fate and types */
     Diff *diff;
 } Fates;
 
 const char *fate_name(Fate fate)
 {
-    return (const char *[]){"changed", "transposed", "packed", "unpacked",
-                            "shared",  "added",      "removed"}[fate];
+    static const char *const names[] = {
+        [CHANGED] = "changed",   [TRANSPOSED] = "transposed", [PACKED] = "packed",
+        [UNPACKED] = "unpacked", [SHARED] = "shared",         [ADDED] = "added",
+        [REMOVED] = "removed",
+    };
+    return names[fate];
+}
+
+static Values just(Value **value)
+{
+    return (Values){.at = value, .count = 1};
 }
 
 static const char *types_of(Arena *arena, Values weights)
@@ -32,55 +41,62 @@ static void record(Fates *fates, Fate fate, Values before, Values after)
 {
     Alignment *alignment = fates->alignment;
     Arena *arena = alignment->arena;
-    WeightChange change = {
-        .fate = fate,
-        .types = {types_of(arena, before), types_of(arena, after)},
-        .name = printable(arena, (after.count && fate != SHARED ? after : before).at[0]->name)};
+    Values named = after.count && fate != SHARED ? after : before;
+    WeightChange change = {.fate = fate,
+                           .types = {types_of(arena, before), types_of(arena, after)},
+                           .name = printable(arena, named.at[0]->name)};
     void **slot =
         map_name_slot(&fates->groups, arena_printf(arena, "%d %s %s", fate, change.types[BEFORE],
                                                    change.types[AFTER]));
-    if (!*slot)
-        PUSH(arena, &fates->diff->weights, *slot = arena_copy(arena, &change, 1, sizeof change));
-    ((WeightChange *)*slot)->count++;
+    if (!*slot) {
+        *slot = arena_copy(arena, &change, 1, sizeof change);
+        PUSH(arena, &fates->diff->weights, *slot);
+    }
+    WeightChange *group = *slot;
+    group->count++;
     if (fate == SHARED || fate == REMOVED)
         return;
     EACH (old, before) {
         fates->is_kept[BEFORE][(*old)->id] = true;
         EACH (weight, after) {
             fates->is_kept[AFTER][(*weight)->id] = true;
-            PUSH(arena, &alignment->descents, (Descent){.before = *old, .after = *weight});
+            PUSH(arena, &alignment->derivations, (Derivation){.before = *old, .after = *weight});
         }
     }
 }
 
-/* False if nothing is found that it came from. */
+/* Records where a weight of the second model came from. False if nothing is found. */
 static bool trace_new_weight(Fates *fates, Value *weight, Catalog *before)
 {
     bool is_transposed = false;
     Values parts = find_parts(before, weight->tensor, &is_transposed);
-    Value *old = fates->alignment->values[AFTER][weight->id];
-    if (parts.count == 1 && !is_transposed && (!old || old == parts.at[0]))
-        fates->is_kept[BEFORE][parts.at[0]->id] = true;
-    else if (old && old->tensor && (parts.count != 1 || parts.at[0] != old))
-        record(fates, CHANGED, (Values){.at = &old, .count = 1},
-               (Values){.at = &weight, .count = 1});
-    else if (parts.count)
-        record(fates, parts.count > 1 ? PACKED : TRANSPOSED, parts,
-               (Values){.at = &weight, .count = 1});
-    return parts.count || (old && old->tensor);
+    Value *source = parts.count == 1 ? parts.at[0] : NULL;
+    Value *paired = fates->alignment->values[AFTER][weight->id];
+    if (source && !is_transposed && (!paired || paired == source))
+        fates->is_kept[BEFORE][source->id] = true;
+    else if (paired && paired->tensor && paired != source)
+        record(fates, CHANGED, just(&paired), just(&weight));
+    else if (parts.count > 0)
+        record(fates, source ? TRANSPOSED : PACKED, parts, just(&weight));
+    else
+        return false;
+    return true;
 }
 
 /* An old weight is not lost if it was cut up, or if it is, perhaps transposed, one that stays. */
 static void trace_old_weight(Fates *fates, Value *weight, Catalog *added, Catalog *staying)
 {
     bool is_transposed;
-    Values parts = find_parts(added, weight->tensor, &is_transposed),
-           old = {.at = &weight, .count = 1};
-    Value *twin = parts.count ? NULL : find_whole(staying, weight->tensor);
-    if (twin)
-        record(fates, SHARED, old, (Values){.at = &twin, .count = 1});
+    Values parts = find_parts(added, weight->tensor, &is_transposed);
+    if (parts.count > 0) {
+        record(fates, UNPACKED, just(&weight), parts);
+        return;
+    }
+    Value *duplicate = find_whole(staying, weight->tensor);
+    if (duplicate)
+        record(fates, SHARED, just(&weight), just(&duplicate));
     else
-        record(fates, parts.count ? UNPACKED : REMOVED, old, parts);
+        record(fates, REMOVED, just(&weight), (Values){0});
 }
 
 static void trace_old_weights(Fates *fates, Values weights, Values added)
@@ -127,5 +143,5 @@ void diff_weights(Alignment *alignment, Diff *diff)
     trace_old_weights(&fates, weights[BEFORE], added);
     EACH (weight, added)
         if (!fates.is_kept[AFTER][(*weight)->id])
-            record(&fates, ADDED, (Values){0}, (Values){.at = weight, .count = 1});
+            record(&fates, ADDED, (Values){0}, just(weight));
 }

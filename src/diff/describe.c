@@ -1,4 +1,4 @@
-#include "diff/interface.h"
+#include "diff/describe.h"
 
 #include "base/text.h"
 #include "diff/unmodelled.h"
@@ -6,6 +6,9 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+
+/* Before this IR version, every initializer was listed as an input too. */
+enum { IR_WITH_UNLISTED_INITIALIZERS = 4 };
 
 typedef struct Run {
     const char *name, *type;
@@ -17,7 +20,7 @@ typedef struct Run {
 typedef struct Runs {
     Arena *arena;
     VEC(Run *) runs;
-    Map open; /* by all of the name but its number, and the type */
+    Map open; /* the latest Run for each type and name, less the name's number */
 } Runs;
 
 static void add_port(Runs *runs, const char *name, const Declaration *declared)
@@ -38,13 +41,15 @@ static void add_port(Runs *runs, const char *name, const Declaration *declared)
     void **slot = map_name_slot(
         &runs->open, arena_printf(arena, "%.*s\n%s\n%s", prefix, name, suffix, run.type));
     Run *open = *slot;
-    if (open && number > 0 && open->last == number - 1)
+    if (open && number > 0 && open->last == number - 1) {
         open->last = number;
-    else
-        PUSH(arena, &runs->runs, *slot = arena_copy(arena, &run, 1, sizeof run));
+        return;
+    }
+    *slot = arena_copy(arena, &run, 1, sizeof run);
+    PUSH(arena, &runs->runs, *slot);
 }
 
-static Ports finish(const Runs *runs)
+static Ports ports_of(const Runs *runs)
 {
     Ports ports = {0};
     EACH (each, runs->runs) {
@@ -62,9 +67,9 @@ Ports input_ports(const Model *model, Arena *arena)
 {
     Runs runs = {.arena = arena, .open = {.arena = arena}};
     EACH (value, model->graph->inputs)
-        if (!(*value)->tensor || model->ir_version >= 4)
+        if (!(*value)->tensor || model->ir_version >= IR_WITH_UNLISTED_INITIALIZERS)
             add_port(&runs, (*value)->name, (*value)->as_input);
-    return finish(&runs);
+    return ports_of(&runs);
 }
 
 Ports output_ports(const Model *model, Arena *arena)
@@ -72,10 +77,10 @@ Ports output_ports(const Model *model, Arena *arena)
     Runs runs = {.arena = arena, .open = {.arena = arena}};
     EACH (out, model->graph->outputs)
         add_port(&runs, (*out)->use.value->name, (*out)->declared);
-    return finish(&runs);
+    return ports_of(&runs);
 }
 
-Strings interface_lines(const Model *model, Arena *arena)
+Strings describe_model(const Model *model, Arena *arena)
 {
     Strings lines = {0}, labels = model_labels(model, arena);
     Ports inputs = input_ports(model, arena), outputs = output_ports(model, arena);
