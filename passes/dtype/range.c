@@ -24,7 +24,8 @@ static Magnitude magnitude_of(const Study *study, const Value *value)
     return study->magnitudes[value->id].scale != 0 ? study->magnitudes[value->id] : usual;
 }
 
-/* bf16 has all but the very end of f32's range, so only a count's digits matter there. */
+/* bf16 has all but the very end of f32's range. But it holds few integers exactly, so a count is
+ * held to the narrow limits in both types. */
 static bool is_out_of_range(const Study *study, Magnitude magnitude)
 {
     if (study->dtype != F16 && !magnitude.is_count)
@@ -198,7 +199,7 @@ static Magnitude elementwise_magnitude(const Study *study, const Node *node, Ope
         .scale = multiplies ? in.product : in.largest,
         .is_unbounded = (in.has_unbounded && !in.has_usual_activation) ||
                         (in.has_spoilt_constant && !multiplies),
-        /* Times an activation, a count keeps its size and has no exact digits left to lose. */
+        /* Times an activation, a count keeps its magnitude and has no exact digits left to lose. */
         .is_count = in.has_count && !(multiplies && in.has_usual_activation),
     };
     double exponent;

@@ -66,16 +66,16 @@ static const Row grants[] = {
     {"cpu webgpu", CAN_GQA_COMPUTED_TOTAL, IN_F32 | IN_F16, ALWAYS},
     {"cuda", CAN_TRANSPOSED_MATMUL, ALL_FLOATS, ALWAYS},
     {"dml webgpu openvino qnn", CAN_LAYER_NORM, IN_F32 | IN_F16, ALWAYS},
-    {"dml webgpu qnn", CAN_RMS_NORM, IN_F32 | IN_F16,
-     ALWAYS}, /* on openvino a decoder with it does not load */
+    /* On openvino, a decoder with it does not load. */
+    {"dml webgpu qnn", CAN_RMS_NORM, IN_F32 | IN_F16, ALWAYS},
     {"dml webgpu openvino", CAN_EARLY_NORMS, IN_F32 | IN_F16, ALWAYS},
     {"dml webgpu", CAN_SKIP_NORM, IN_F32 | IN_F16, ALWAYS},
     {"mlx", CAN_SKIP_NORM, FLOATS, ALWAYS},
     {"dml webgpu openvino qnn", CAN_GELU, IN_F32 | IN_F16, ALWAYS},
     {"dml webgpu", CAN_MS_GELU, IN_F32 | IN_F16, ALWAYS},
     {"dml webgpu openvino qnn", CAN_MATMUL, IN_F32 | IN_F16, ALWAYS},
-    {"dml", CAN_ATTENTION, IN_F32 | IN_F16,
-     ALWAYS}, /* webgpu leaves it to the CPU, and openvino refuses it */
+    /* webgpu leaves it to the CPU, and openvino refuses it. */
+    {"dml", CAN_ATTENTION, IN_F32 | IN_F16, ALWAYS},
     {"dml webgpu", CAN_ROTARY, IN_F32 | IN_F16, ALWAYS},
     {"dml", CAN_FUSED_MATMUL, IN_F32 | IN_F16, ALWAYS},
     {"dml webgpu openvino", CAN_MATMUL_NBITS, IN_F32 | IN_F16, ALWAYS},
