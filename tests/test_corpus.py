@@ -5,11 +5,10 @@ import pytest
 from compare_decoders import SCENARIOS
 from support.checks import NO_MID_ROW_PADDING, VERIFY, assert_same_generation, assert_settled
 from support.cli import GQA, TRANSPOSED, rewrite
-from support.corpus import exports
+from support.corpus import exports, needs_exports
 
 EXPORTS = exports("corpus")
-if not EXPORTS:
-    pytest.skip("REWRITE_CORPUS does not name the corpus", allow_module_level=True)
+pytestmark = needs_exports("corpus")
 
 
 def test_archive_is_whole():

@@ -17,7 +17,7 @@ from support.checks import (
     assert_settled,
 )
 from support.cli import GQA, TRANSPOSED, refuse, rewrite, run, save
-from support.corpus import exports
+from support.corpus import exports, needs_exports
 from support.decoder import Decoder, causal, tiny, window
 from support.graph import Graph
 
@@ -100,6 +100,7 @@ def assert_export_travels(name, ep):
     assert_round_trip(fused, ep, scenarios)
 
 
+@needs_exports("corpus")
 @pytest.mark.parametrize(
     ("name", "ep"), [(name, EPS[i % len(EPS)]) for i, name in enumerate(sorted(exports("corpus")))]
 )

@@ -12,7 +12,7 @@ import onnxruntime
 import pytest
 from onnx import numpy_helper
 from support.cli import TRANSPOSED, refuse, rewrite, run, save, snapshot
-from support.corpus import exports
+from support.corpus import exports, needs_exports
 from support.decoder import Decoder, causal, tiny, window
 from support.graph import Graph
 
@@ -252,6 +252,7 @@ def test_verification_does_not_change_the_result():
     assert snapshot(checked.path.parent) == snapshot(plain.path.parent)
 
 
+@needs_exports("corpus")
 @pytest.mark.parametrize("name", sorted(exports("corpus")))
 def test_corpus_passes(name):
     Path("model.onnx").write_bytes(exports("corpus")[name])

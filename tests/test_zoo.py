@@ -4,12 +4,11 @@ from itertools import groupby
 
 import pytest
 from support.cli import BINARY
-from support.corpus import exports
+from support.corpus import exports, needs_exports
 from sweep_exports import MODES, failures
 
 EXPORTS = exports("zoo")
-if not EXPORTS:
-    pytest.skip("REWRITE_CORPUS does not name the zoo", allow_module_level=True)
+pytestmark = needs_exports("zoo")
 
 
 def exporter(name):
