@@ -51,7 +51,7 @@ static bool multiplies_rows(const Node *node)
     WeightView weight = view_weight(node);
     /* A MatMulInteger may have a zero point for each row. */
     return is_single_matrix(&weight) && !attr_int(node, "transA", 0) &&
-           node->op != OP_MatMulInteger && node->op != OP_MatMulFp4 && node->op != OP_MatMulFp8;
+           node->op != OP_MatMulInteger;
 }
 
 /* The axes of operand 0 along which a node moves or mixes elements. */
