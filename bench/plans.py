@@ -72,7 +72,7 @@ def main() -> None:
             except ValueError:
                 continue
             size = call.footprint
-            threads = size.row_tiles * size.output_tiles * call.plan.splits * size.threads
+            threads = size.m_tiles * size.n_tiles * call.plan.splits * size.threads
             if call.plan.splits == 1 or threads <= MOST_THREADS:
                 times.append((round(microseconds(call, weights, 2), 2), plan))
         chosen = microseconds(Call(library, layout, x, y), weights)

@@ -22,18 +22,23 @@ def fields(kind: Any, names: str) -> list[tuple[str, Any]]:
     return [(name, kind) for name in names.split()]
 
 
-class MatMul(c.Structure):
+class Gemm(c.Structure):
+    """This and the next two mirror the structs of the same names in kernels/."""
+
     _fields_ = [
         *fields(c.c_void_p, "format x weight bias y"),
-        *fields(c.c_int, "m n k block"),
+        *fields(c.c_int, "m n k block_size"),
         ("factor", c.c_float),
         *fields(c.c_int, "dtype scale_dtype"),
-        ("is_weight_constant", c.c_bool),
+        *fields(c.c_bool, "is_weight_constant is_router"),
     ]
 
 
 class Plan(c.Structure):
-    _fields_ = [*fields(c.c_int, "rows outputs splits stages depth"), ("overlaps", c.c_bool)]
+    _fields_ = [
+        *fields(c.c_int, "tile_m tile_n splits stages panels_per_stage"),
+        ("overlaps", c.c_bool),
+    ]
 
     def numbers(self) -> list[int]:
         return [getattr(self, field[0]) for field in self._fields_]
@@ -41,9 +46,9 @@ class Plan(c.Structure):
 
 class Footprint(c.Structure):
     _fields_ = [
-        *fields(c.c_int64, "row_tiles output_tiles"),
-        *fields(c.c_int, "threads x_bytes stage_bytes shared_bytes"),
-        *fields(c.c_int64, "x_scratch parts_scratch"),
+        *fields(c.c_int64, "m_tiles n_tiles"),
+        *fields(c.c_int, "threads x_panel_bytes stage_bytes shared_bytes"),
+        *fields(c.c_int64, "x_scratch_bytes partials_bytes"),
     ]
 
 
@@ -75,7 +80,7 @@ class Call:
     def __post_init__(self) -> None:
         layout, self.plan, self.footprint = self.layout, self.plan or Plan(), Footprint()
         bias = None if self.bias is None else self.bias.data_ptr()
-        self.matmul = MatMul(
+        self.gemm = Gemm(
             *(None, self.x.data_ptr(), None, bias, self.y.data_ptr()),
             *(*self.y.shape, self.x.shape[1]),
             *((layout.block, layout.factor if "fp4" in layout.format else 1) if layout else (0, 1)),
@@ -83,10 +88,10 @@ class Call:
             True,
         )
         name = layout.format.encode() if layout else None
-        places = c.byref(self.matmul), name, c.byref(self.plan), c.byref(self.footprint)
+        places = c.byref(self.gemm), name, c.byref(self.plan), c.byref(self.footprint)
         if error := self.library.direct_plan(*places):
             raise ValueError(error.decode())
-        size = self.footprint.x_scratch + self.footprint.parts_scratch
+        size = self.footprint.x_scratch_bytes + self.footprint.partials_bytes
         self.scratch = torch.empty(size, dtype=torch.uint8, device="cuda")
         self.rest = [
             c.c_void_p(self.scratch.data_ptr()),
@@ -94,8 +99,8 @@ class Call:
         ]
 
     def __call__(self, weight: Any) -> None:
-        self.matmul.weight = weight.data_ptr()
-        if error := self.library.direct_run(c.byref(self.matmul), c.byref(self.plan), *self.rest):
+        self.gemm.weight = weight.data_ptr()
+        if error := self.library.direct_run(c.byref(self.gemm), c.byref(self.plan), *self.rest):
             raise RuntimeError(error.decode())
 
 
