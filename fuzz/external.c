@@ -37,7 +37,8 @@ static void write_model(const char *path, char *text)
     Onnx__StringStringEntryProto entries[MOST_ITEMS], *listed[MOST_ITEMS];
     Onnx__TensorProto tensor = ONNX__TENSOR_PROTO__INIT, *tensors[] = {&tensor};
     tensor.name = "w";
-    tensor.has_data_type = tensor.has_data_location = true;
+    tensor.has_data_type = true;
+    tensor.has_data_location = true;
     tensor.data_location = ONNX__TENSOR_PROTO__DATA_LOCATION__EXTERNAL;
     tensor.dims = dims;
     tensor.external_data = listed;

@@ -4,10 +4,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+enum { SPARE_ROOM = 128 };
+
 void *buffer_extend(Buffer *buffer, size_t size)
 {
     if (!buffer->bytes || buffer->size + size >= buffer->capacity) {
-        buffer->capacity = MAX(2 * buffer->capacity, buffer->size + size + 128);
+        buffer->capacity = MAX(2 * buffer->capacity, buffer->size + size + SPARE_ROOM);
         buffer->bytes = reallocate(buffer->bytes, buffer->capacity, 1);
     }
     buffer->size += size;

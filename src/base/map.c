@@ -1,9 +1,12 @@
 #include "base/map.h"
 
+#include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
 #define XXH_INLINE_ALL
 #include <xxhash.h>
+
+enum { FIRST_CAPACITY = 16 };
 
 typedef struct MapEntry {
     const void *key; /* NULL in a free entry */
@@ -24,7 +27,7 @@ static MapEntry *find(const Map *map, const void *key, size_t size, uint32_t has
 static void grow(Map *map)
 {
     Map old = *map;
-    map->capacity = MAX(2 * old.capacity, 16);
+    map->capacity = MAX(2 * old.capacity, FIRST_CAPACITY);
     map->entries = NEW(map->arena, MapEntry, map->capacity);
     for (size_t i = 0; i < old.capacity; i++) {
         const MapEntry *entry = &old.entries[i];
@@ -40,15 +43,14 @@ void *map_get(const Map *map, const void *key, size_t size)
 
 void **map_slot(Map *map, const void *key, size_t size)
 {
-    if (4 * map->count >= 3 * map->capacity)
+    bool is_three_quarters_full = 4 * map->count >= 3 * map->capacity;
+    if (is_three_quarters_full)
         grow(map);
     uint32_t hash = (uint32_t)XXH3_64bits(key, size);
     MapEntry *entry = find(map, key, size, hash);
     if (!entry->key) {
-        *entry = (MapEntry){.key = arena_copy(map->arena, key, size, 1),
-                            .size = (uint32_t)size,
-                            .hash = hash,
-                            .value = NULL};
+        *entry = (MapEntry){
+            .key = arena_copy(map->arena, key, size, 1), .size = (uint32_t)size, .hash = hash};
         map->count++;
     }
     return &entry->value;

@@ -1,5 +1,5 @@
 /* A hash table from byte strings to pointers, in an arena. It cannot be iterated, so nothing that
- * the program writes depends on a hash or an address. Start with `Map map = {arena}`. */
+ * the program writes depends on a hash or an address. Start with `Map map = {.arena = arena}`. */
 #pragma once
 
 #include "base/arena.h"

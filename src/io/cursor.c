@@ -46,24 +46,23 @@ static bool no_field_at(uint64_t start, Error *err)
 /* Like cursor_field(), but the two ends of a group count as fields without content. */
 static bool take_item(Cursor *cursor, uint64_t end, Field *field, Error *err)
 {
-    uint64_t start = cursor->position, tag, size = 0, ignored;
+    uint64_t start = cursor->position, tag, ignored;
     if (!cursor_varint(cursor, end, &tag, err))
         return false;
-    unsigned type = tag & 7;
-    if (type > WIRE_FIXED32 || tag >> 3 == 0 || tag >> 3 > MAX_FIELD_NUMBER)
+    unsigned type = tag & WIRE_TYPE_MASK;
+    uint64_t number = tag >> WIRE_TYPE_BITS, size = fixed_size(type);
+    if (type > WIRE_FIXED32 || number == 0 || number > MAX_FIELD_NUMBER)
         return no_field_at(start, err);
     if (type == WIRE_BYTES && !cursor_varint(cursor, end, &size, err))
         return false;
-    *field = (Field){.number = (uint32_t)(tag >> 3),
-                     .wire_type = type,
-                     .start = start,
-                     .content = cursor->position};
+    *field = (Field){
+        .number = (uint32_t)number, .wire_type = type, .start = start, .content = cursor->position};
     if (type == WIRE_VARINT && !cursor_varint(cursor, end, &ignored, err))
         return false;
-    size += type == WIRE_FIXED64 ? 8 : type == WIRE_FIXED32 ? 4 : 0;
     if (size > end - cursor->position)
         return overrun(cursor, start, end, err);
-    field->end = cursor->position += size;
+    cursor->position += size;
+    field->end = cursor->position;
     return true;
 }
 
@@ -93,19 +92,23 @@ bool cursor_field(Cursor *cursor, uint64_t end, Field *field, Error *err)
     return field->wire_type != WIRE_GROUP || skip_group(cursor, end, field, 1, err);
 }
 
-bool fits_wire_type(const ProtobufCFieldDescriptor *known, Field field)
+static unsigned wire_type_of(ProtobufCType type)
 {
-    switch (known->type) {
+    switch (type) {
     case PROTOBUF_C_TYPE_STRING:
     case PROTOBUF_C_TYPE_BYTES:
-    case PROTOBUF_C_TYPE_MESSAGE: return field.wire_type == WIRE_BYTES;
-    default: break;
+    case PROTOBUF_C_TYPE_MESSAGE: return WIRE_BYTES;
+    case PROTOBUF_C_TYPE_FLOAT: return WIRE_FIXED32;
+    case PROTOBUF_C_TYPE_DOUBLE: return WIRE_FIXED64;
+    default: return WIRE_VARINT;
     }
-    if (field.wire_type == WIRE_BYTES)
-        return known->label == PROTOBUF_C_LABEL_REPEATED;
-    return field.wire_type == (known->type == PROTOBUF_C_TYPE_FLOAT    ? WIRE_FIXED32
-                               : known->type == PROTOBUF_C_TYPE_DOUBLE ? WIRE_FIXED64
-                                                                       : WIRE_VARINT);
+}
+
+bool fits_wire_type(const ProtobufCFieldDescriptor *known, Field field)
+{
+    bool is_packed_list =
+        field.wire_type == WIRE_BYTES && known->label == PROTOBUF_C_LABEL_REPEATED;
+    return is_packed_list || field.wire_type == wire_type_of(known->type);
 }
 
 bool cursor_copy(Cursor *cursor, uint64_t start, uint64_t end, Buffer *out, Error *err)
@@ -116,5 +119,5 @@ bool cursor_copy(Cursor *cursor, uint64_t start, uint64_t end, Buffer *out, Erro
     const uint8_t *bytes = view(cursor, start, size, err);
     if (bytes)
         buffer_append(out, bytes, size);
-    return bytes;
+    return bytes != NULL;
 }

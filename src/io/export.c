@@ -40,11 +40,13 @@ static Onnx__TypeProto *edited_type(Exporter *exporter, const Onnx__TypeProto *o
     if (!old || old->value_case != ONNX__TYPE_PROTO__VALUE_TENSOR_TYPE)
         return (Onnx__TypeProto *)old;
     Onnx__TypeProto *type = COPY(old);
-    Onnx__TypeProto__Tensor *tensor = type->tensor_type = COPY(old->tensor_type);
+    Onnx__TypeProto__Tensor *tensor = COPY(old->tensor_type);
+    type->tensor_type = tensor;
     tensor->elem_type = (int32_t)declared->dtype;
     if (!tensor->shape)
         return type;
-    Onnx__TensorShapeProto *shape = tensor->shape = COPY(tensor->shape);
+    Onnx__TensorShapeProto *shape = COPY(tensor->shape);
+    tensor->shape = shape;
     shape->dim = arena_copy(&exporter->messages, shape->dim, shape->n_dim, sizeof(void *));
     for (size_t i = 0; i < shape->n_dim; i++) {
         if (declared->dims[i].size >= 0) {
@@ -61,12 +63,14 @@ static Onnx__TypeProto *new_type(Exporter *exporter, const Declaration *declared
 {
     Onnx__TypeProto *type = message_like(exporter, NULL, &onnx__type_proto__descriptor);
     type->value_case = ONNX__TYPE_PROTO__VALUE_TENSOR_TYPE;
-    Onnx__TypeProto__Tensor *tensor = type->tensor_type =
+    Onnx__TypeProto__Tensor *tensor =
         message_like(exporter, NULL, &onnx__type_proto__tensor__descriptor);
+    type->tensor_type = tensor;
     tensor->has_elem_type = true;
     tensor->elem_type = (int32_t)declared->dtype;
-    Onnx__TensorShapeProto *shape = tensor->shape =
+    Onnx__TensorShapeProto *shape =
         message_like(exporter, NULL, &onnx__tensor_shape_proto__descriptor);
+    tensor->shape = shape;
     shape->n_dim = (size_t)declared->rank;
     shape->dim = arena_alloc(&exporter->messages, shape->n_dim, sizeof(void *));
     for (size_t i = 0; i < shape->n_dim; i++)
@@ -110,7 +114,7 @@ static Onnx__AttributeProto *export_attr(Exporter *exporter, const Attr *attr)
     case ATTR_STRING:
         proto->type = ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__STRING;
         proto->has_s = true;
-        proto->s = (ProtobufCBinaryData){attr->count, (uint8_t *)attr->s};
+        proto->s = (ProtobufCBinaryData){.len = attr->count, .data = (uint8_t *)attr->s};
         break;
     case ATTR_INTS:
         proto->type = ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__INTS;

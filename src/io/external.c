@@ -75,8 +75,11 @@ static bool locate(Model *model, DataFiles *files, const Onnx__TensorProto *prot
         return fail(err, "strings cannot be external data");
     if (!read_number(proto, "offset", &offset, err) || !read_number(proto, "length", &length, err))
         return false;
-    if (!dtype_bits(tensor->dtype) && !(tensor->size = length))
-        return fail(err, "has an unknown element type and no external data length");
+    if (!dtype_bits(tensor->dtype)) {
+        if (!length)
+            return fail(err, "has an unknown element type and no external data length");
+        tensor->size = length;
+    }
     if (length && length != tensor->size)
         return fail(err,
                     "its type and shape need %" PRIu64 " bytes, but its external data length"

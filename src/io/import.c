@@ -4,6 +4,8 @@
 #include "ir/classify.h"
 #include "ir/edit.h"
 
+enum { FIRST_IR_VERSION_WITH_OPSETS = 3 };
+
 typedef struct Scope {
     Graph *graph;
     Map values;
@@ -42,12 +44,16 @@ static Value *define(Scope *scope, const char *name)
 {
     Model *model = scope->graph->model;
     void **slot = map_name_slot(&scope->values, name);
-    if (*slot || !*name) {
-        error_set(scope->err, *name ? "the name '%s' is defined twice" : "a value has no name%s",
-                  name);
+    if (!*name) {
+        error_set(scope->err, "a value has no name");
         return NULL;
     }
-    Value *value = *slot = add_value(scope->graph, name);
+    if (*slot) {
+        error_set(scope->err, "the name '%s' is defined twice", name);
+        return NULL;
+    }
+    Value *value = add_value(scope->graph, name);
+    *slot = value;
     reserve_name(model, name);
     if (look_up(scope->outer, name))
         PUSH(&model->arena, scope->shadowing, value);
@@ -97,9 +103,11 @@ static bool import_subgraphs(Node *node, Attr *attr, Onnx__GraphProto *const *pr
 {
     Model *model = node->graph->model;
     attr->graphs = NEW(&model->arena, Graph *, attr->count);
-    for (size_t i = 0; i < attr->count; i++)
-        if (!import_graph(attr->graphs[i] = add_graph(model, node), protos[i], scope))
+    for (size_t i = 0; i < attr->count; i++) {
+        attr->graphs[i] = add_graph(model, node);
+        if (!import_graph(attr->graphs[i], protos[i], scope))
             return false;
+    }
     return true;
 }
 
@@ -125,32 +133,29 @@ static bool import_attr(Node *node, const Onnx__AttributeProto *proto, const Sco
     case ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__STRING: {
         Buffer text = {0};
         buffer_append(&text, proto->s.data, proto->s.len);
-        attr = (Attr){.name = NULL,
-                      .kind = ATTR_STRING,
-                      .count = proto->s.len,
-                      .s = buffer_finish(&text, &model->arena)};
+        attr = (Attr){
+            .kind = ATTR_STRING, .count = proto->s.len, .s = buffer_finish(&text, &model->arena)};
         break;
     }
     case ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__INTS:
-        attr = (Attr){.name = NULL, .kind = ATTR_INTS, .count = proto->n_ints, .ints = proto->ints};
+        attr = (Attr){.kind = ATTR_INTS, .count = proto->n_ints, .ints = proto->ints};
         break;
     case ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__FLOATS:
-        attr = (Attr){
-            .name = NULL, .kind = ATTR_FLOATS, .count = proto->n_floats, .floats = proto->floats};
+        attr = (Attr){.kind = ATTR_FLOATS, .count = proto->n_floats, .floats = proto->floats};
         break;
     case ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__TENSOR:
         if (proto->t)
             attr = (Attr){.kind = ATTR_TENSOR, .tensor = stub_tensor(model, proto->t)};
         break;
     case ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__GRAPH:
-        attr = (Attr){.name = NULL, .kind = ATTR_GRAPH, .count = 1};
+        attr = (Attr){.kind = ATTR_GRAPH, .count = 1};
         if (!proto->g)
             return fail(scope->err, "attribute '%s' has no graph", text_of(proto->name));
         if (!import_subgraphs(node, &attr, &proto->g, scope))
             return false;
         break;
     case ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__GRAPHS:
-        attr = (Attr){.name = NULL, .kind = ATTR_GRAPHS, .count = proto->n_graphs};
+        attr = (Attr){.kind = ATTR_GRAPHS, .count = proto->n_graphs};
         if (!import_subgraphs(node, &attr, proto->graphs, scope))
             return false;
         break;
@@ -196,9 +201,10 @@ static bool create_node(Scope *scope, const Onnx__NodeProto *proto)
  * of a binary one being the only other. */
 static bool check_operands(const Node *node, Error *err)
 {
-    bool all_needed = op_is(node->op, BROADCASTS) || node->op == OP_Concat;
-    for (int i = 0; i < (all_needed ? MAX(node->input_count, 1) : 0) || i < op_inputs(node->op);
-         i++)
+    int needed = op_inputs(node->op);
+    if (op_is(node->op, BROADCASTS) || node->op == OP_Concat)
+        needed = MAX(needed, MAX(node->input_count, 1));
+    for (int i = 0; i < needed; i++)
         if (!input(node, i))
             return fail(err, "%s lacks input %d", node->type, i);
     if (op_is(node->op, BROADCASTS) && op_inputs(node->op) > 1 &&
@@ -241,7 +247,10 @@ static bool define_values(Scope *scope, const Onnx__GraphProto *proto)
     for (size_t i = 0; i < proto->n_initializer; i++) {
         const Tensor *tensor = stub_tensor(model, proto->initializer[i]);
         Value *value = map_get_name(&scope->values, tensor_name(tensor));
-        if ((!value || value->tensor) && !(value = define(scope, tensor_name(tensor))))
+        /* An initializer may share its name with a graph input, whose default it then is. */
+        if (!value || value->tensor)
+            value = define(scope, tensor_name(tensor));
+        if (!value)
             return false;
         add_initializer(value, tensor);
     }
@@ -249,7 +258,8 @@ static bool define_values(Scope *scope, const Onnx__GraphProto *proto)
         const Onnx__TensorProto *stub = proto->sparse_initializer[i]->values;
         const char *name = stub ? tensor_name(stub_tensor(model, stub)) : "";
         if (!map_get_name(&scope->values, name)) {
-            Value *value = *map_name_slot(&scope->values, name) = add_value(scope->graph, name);
+            Value *value = add_value(scope->graph, name);
+            *map_name_slot(&scope->values, name) = value;
             value->type.dtype = stub ? stub_tensor(model, stub)->dtype : NO_DTYPE;
         }
         reserve_name(model, name);
@@ -304,7 +314,8 @@ static Function function_of(const Onnx__FunctionProto *proto)
         .domain = text_of(proto->domain), .name = text_of(proto->name), .origin = proto};
     for (size_t i = 0; i < proto->n_node; i++) {
         Op op = op_named(text_of(proto->node[i]->domain), text_of(proto->node[i]->op_type));
-        function.attends |= op == OP_Softmax || op_is(op, IS_ATTENTION);
+        if (op == OP_Softmax || op_is(op, IS_ATTENTION))
+            function.attends = true;
     }
     return function;
 }
@@ -336,7 +347,8 @@ static Onnx__ValueInfoProto **untyped_values(Arena *arena, char **names, size_t 
 {
     Onnx__ValueInfoProto **values = NEW(arena, Onnx__ValueInfoProto *, count);
     for (size_t i = 0; i < count; i++) {
-        onnx__value_info_proto__init(values[i] = NEW(arena, Onnx__ValueInfoProto, 1));
+        values[i] = NEW(arena, Onnx__ValueInfoProto, 1);
+        onnx__value_info_proto__init(values[i]);
         values[i]->name = names[i];
     }
     return values;
@@ -379,7 +391,8 @@ static void import_functions(Model *model, const Onnx__ModelProto *proto, Map *b
         *map_name_slot(by_key, function_key(by_key->arena, origin->domain, origin->name,
                                             origin->overload)) = function;
     }
-    Model *library = model->library = model_new();
+    Model *library = model_new();
+    model->library = library;
     library->stored = model->stored;
     EACH (opset, model->opsets)
         import_opset(library, opset->domain, opset->version);
@@ -399,7 +412,7 @@ bool import_model(Model *model, const Onnx__ModelProto *proto, Error *err)
         PUSH(&model->arena, &model->opsets,
              (Opset){.domain = text_of(opset->domain), .version = opset->version, .origin = opset});
     }
-    if (!model->opsets.count && model->ir_version >= 3)
+    if (!model->opsets.count && model->ir_version >= FIRST_IR_VERSION_WITH_OPSETS)
         return fail(err, "is truncated or incomplete: it imports no opset");
     Map functions = {.arena = &model->arena};
     import_functions(model, proto, &functions);

@@ -5,41 +5,51 @@
 
 #include <string.h>
 
-#define MAGIC(bytes) bytes, sizeof(bytes) - 1
-#define LFS_MAGIC MAGIC("version https://git-lfs")
+typedef struct Magic {
+    size_t offset;
+    const char *bytes;
+    size_t size;
+} Magic;
+
+#define MAGIC(at, text)                                                                            \
+    {                                                                                              \
+        .offset = (at), .bytes = (text), .size = sizeof(text) - 1                                  \
+    }
+#define LFS_MAGIC MAGIC(0, "version https://git-lfs")
 
 static const char web_page[] = "is a web page, not the model; download the raw file";
 
 static const struct {
-    size_t offset;
-    const char *magic;
-    size_t size;
+    Magic magic;
     const char *advice;
 } lookalikes[] = {
-    {0, LFS_MAGIC, "is a Git LFS pointer, not the model; run 'git lfs pull'"},
-    {0, MAGIC("GGUF"), "is a GGUF file, not an ONNX model"},
-    {4, MAGIC("ORTM"), "is in ONNX Runtime's .ort format; use the .onnx file it was made from"},
+    {.magic = LFS_MAGIC, .advice = "is a Git LFS pointer, not the model; run 'git lfs pull'"},
+    {.magic = MAGIC(0, "GGUF"), .advice = "is a GGUF file, not an ONNX model"},
+    {.magic = MAGIC(4, "ORTM"),
+     .advice = "is in ONNX Runtime's .ort format; use the .onnx file it was made from"},
     /* The high half of the header's length, and the header's first byte. */
-    {4, MAGIC("\0\0\0\0{"), "is a safetensors file; export the model to ONNX first"},
-    {0, MAGIC("PK\3\4"), "is a zip archive or a PyTorch checkpoint, not an ONNX model"},
-    {0, MAGIC("\x1f\x8b\x08"), "is compressed with gzip; unpack it first"},
-    {0, MAGIC("<!DOCTYPE"), web_page},
-    {0, MAGIC("<!doctype"), web_page},
-    {0, MAGIC("<html"), web_page},
+    {.magic = MAGIC(4, "\0\0\0\0{"),
+     .advice = "is a safetensors file; export the model to ONNX first"},
+    {.magic = MAGIC(0, "PK\3\4"),
+     .advice = "is a zip archive or a PyTorch checkpoint, not an ONNX model"},
+    {.magic = MAGIC(0, "\x1f\x8b\x08"), .advice = "is compressed with gzip; unpack it first"},
+    {.magic = MAGIC(0, "<!DOCTYPE"), .advice = web_page},
+    {.magic = MAGIC(0, "<!doctype"), .advice = web_page},
+    {.magic = MAGIC(0, "<html"), .advice = web_page},
 };
 
-static bool has_magic(const Source *source, size_t offset, const char *magic, size_t size)
+static bool has_magic(const Source *source, Magic magic)
 {
     char bytes[32];
-    return size <= sizeof bytes &&
-           source_read(source, bytes, size, offset, &(Error){.message = ""}) &&
-           memcmp(bytes, magic, size) == 0;
+    return magic.size <= sizeof bytes &&
+           source_read(source, bytes, magic.size, magic.offset, &(Error){.message = ""}) &&
+           memcmp(bytes, magic.bytes, magic.size) == 0;
 }
 
 const char *describe_lookalike(const Source *source)
 {
     for (size_t i = 0; i < COUNT(lookalikes); i++)
-        if (has_magic(source, lookalikes[i].offset, lookalikes[i].magic, lookalikes[i].size))
+        if (has_magic(source, lookalikes[i].magic))
             return lookalikes[i].advice;
     /* Raw weights have no mark but their name. */
     return glob_matches("*[._]data", path_name(source->path))
@@ -50,5 +60,5 @@ const char *describe_lookalike(const Source *source)
 bool is_lfs_pointer(const Source *source)
 {
     enum { LARGEST_POINTER = 1024 };
-    return source->status.size < LARGEST_POINTER && has_magic(source, 0, LFS_MAGIC);
+    return source->status.size < LARGEST_POINTER && has_magic(source, (Magic)LFS_MAGIC);
 }

@@ -140,6 +140,28 @@ static Tensor *left_in_file(Model *model, Tensor *form, Field payload, Error *er
     return tensor;
 }
 
+typedef struct TypedEntries {
+    const void *entries;
+    size_t count, size;
+} TypedEntries;
+
+#define ENTRIES(proto, field)                                                                      \
+    (TypedEntries)                                                                                 \
+    {                                                                                              \
+        .entries = (proto)->field, .count = (proto)->n_##field, .size = sizeof *(proto)->field     \
+    }
+
+static TypedEntries typed_entries(const Onnx__TensorProto *proto, uint32_t field)
+{
+    switch (field) {
+    case FLOAT_DATA: return ENTRIES(proto, float_data);
+    case INT64_DATA: return ENTRIES(proto, int64_data);
+    case DOUBLE_DATA: return ENTRIES(proto, double_data);
+    case UINT64_DATA: return ENTRIES(proto, uint64_data);
+    default: return ENTRIES(proto, int32_data);
+    }
+}
+
 static Tensor *unpacked(Arena *arena, Tensor *tensor, const Onnx__TensorProto *proto, Error *err)
 {
     if (!dtype_bits(tensor->dtype))
@@ -148,24 +170,13 @@ static Tensor *unpacked(Arena *arena, Tensor *tensor, const Onnx__TensorProto *p
         tensor->bytes = proto->raw_data.data;
         return check_size(tensor, proto->raw_data.len, err) ? tensor : NULL;
     }
-    const struct {
-        size_t count, size;
-        const void *entries;
-    } fields[] =
-        {
-            [FLOAT_DATA] = {proto->n_float_data, sizeof(float), proto->float_data},
-            [INT32_DATA] = {proto->n_int32_data, sizeof(int32_t), proto->int32_data},
-            [INT64_DATA] = {proto->n_int64_data, sizeof(int64_t), proto->int64_data},
-            [DOUBLE_DATA] = {proto->n_double_data, sizeof(double), proto->double_data},
-            [UINT64_DATA] = {proto->n_uint64_data, sizeof(uint64_t), proto->uint64_data},
-        },
-      *field = &fields[typed_field(tensor->dtype)];
-    if (!check_entries(tensor, field->count, err))
+    TypedEntries field = typed_entries(proto, typed_field(tensor->dtype));
+    if (!check_entries(tensor, field.count, err))
         return NULL;
     RawRange all = {.bytes = arena_alloc(arena, tensor->size, 1), .size = tensor->size};
-    for (size_t i = 0; i < field->count; i++) {
+    for (size_t i = 0; i < field.count; i++) {
         uint64_t entry = 0;
-        memcpy(&entry, (const char *)field->entries + i * field->size, field->size);
+        memcpy(&entry, (const char *)field.entries + i * field.size, field.size);
         put_entry(all, i, entry_bits(tensor->dtype), entry);
     }
     tensor->bytes = all.bytes;
@@ -209,7 +220,8 @@ const Tensor *import_tensor(Model *model, DataFiles *files, const Onnx__TensorPr
         tensor = left_in_file(model, tensor, payload, err);
     else
         tensor = unpacked(arena, tensor, proto, err);
-    if ((tensor = loaded_if_small(arena, tensor, err)))
+    tensor = loaded_if_small(arena, tensor, err);
+    if (tensor)
         tensor->origin = proto;
     return tensor;
 }

@@ -51,8 +51,9 @@ static bool scan_nested(Scanner *scanner, const Message *outer, const Field *par
     if (!scan_message(scanner, &inner, out))
         return false;
     for (size_t i = 0; i < LENGTH_SIZE; i++) {
-        size_t digit = (out->size - start) >> (7 * i) & 0x7f;
-        out->bytes[start - LENGTH_SIZE + i] = (char)(digit | (i + 1 < LENGTH_SIZE ? 0x80 : 0));
+        size_t digit = (out->size - start) >> (VARINT_BITS * i) & VARINT_DIGIT;
+        out->bytes[start - LENGTH_SIZE + i] =
+            (char)(digit | (i + 1 < LENGTH_SIZE ? VARINT_CONTINUES : 0));
     }
     return true;
 }
@@ -235,7 +236,7 @@ static bool scan_message(Scanner *scanner, Message *message, Buffer *out)
         return fail(scanner->err,
                     "is nested too deeply: more than %d messages, or about %d "
                     "subgraphs, at byte %" PRIu64,
-                    MAX_NESTING, MAX_NESTING / 3, message->parts[0].start);
+                    MAX_NESTING, MAX_NESTING / LEVELS_PER_SUBGRAPH, message->parts[0].start);
     if (message->schema == &onnx__tensor_proto__descriptor)
         return lift_tensor(scanner, message, out);
     return scan_fields(scanner, message, out);

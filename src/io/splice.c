@@ -5,7 +5,8 @@
 #include <inttypes.h>
 #include <string.h>
 
-enum { PAGE_SIZE = 4096 };
+/* Tensors in a data file start on a page, so that a runtime can map them. */
+enum { DATA_ALIGNMENT = 4096 };
 
 /* A stretch of the model file: bytes, or else a tensor. */
 typedef struct Piece {
@@ -30,7 +31,7 @@ static uint64_t splice_fields(Splicer *splicer, const ProtobufCMessageDescriptor
 static Piece piece_of(Splicer *splicer, Buffer *buffer)
 {
     size_t size = buffer->size;
-    return (Piece){.bytes = buffer_finish(buffer, splicer->arena), .tensor = NULL, .size = size};
+    return (Piece){.bytes = buffer_finish(buffer, splicer->arena), .size = size};
 }
 
 static uint64_t add_piece(Splicer *splicer, Piece piece)
@@ -54,7 +55,8 @@ static const char *place(Splicer *splicer, Stub stub, uint64_t *offset)
     if (link) {
         void **seen = map_name_slot(&splicer->linked, link);
         if (!*seen)
-            PUSH(splicer->arena, &splicer->layout.linked, *seen = (void *)link);
+            PUSH(splicer->arena, &splicer->layout.linked, link);
+        *seen = (void *)link;
         splicer->layout.linked_size += tensor->size;
         *offset = tensor->file.offset;
         return link;
@@ -64,7 +66,7 @@ static const char *place(Splicer *splicer, Stub stub, uint64_t *offset)
     if (!splicer->storage.data_name || tensor->size < SMALL_TENSOR || !may_leave)
         return NULL;
     FileLayout *data = &splicer->layout.data;
-    *offset = (data->size + PAGE_SIZE - 1) / PAGE_SIZE * PAGE_SIZE;
+    *offset = (data->size + DATA_ALIGNMENT - 1) / DATA_ALIGNMENT * DATA_ALIGNMENT;
     data->size = *offset + tensor->size;
     PUSH(splicer->arena, &data->placements, (Placement){.tensor = tensor, .offset = *offset});
     return splicer->storage.data_name;
@@ -85,9 +87,14 @@ static Onnx__TensorProto head_of(Stub stub)
     proto.dims = (int64_t *)tensor->dims;
     proto.has_data_type = true;
     proto.data_type = (int32_t)tensor->dtype;
-    proto.n_float_data = proto.n_int32_data = proto.n_int64_data = 0;
-    proto.n_double_data = proto.n_uint64_data = proto.n_external_data = 0;
-    proto.has_raw_data = proto.has_data_location = false;
+    proto.n_float_data = 0;
+    proto.n_int32_data = 0;
+    proto.n_int64_data = 0;
+    proto.n_double_data = 0;
+    proto.n_uint64_data = 0;
+    proto.n_external_data = 0;
+    proto.has_raw_data = false;
+    proto.has_data_location = false;
     return proto;
 }
 
@@ -100,7 +107,8 @@ static void append_external(Buffer *out, Onnx__TensorProto proto, const char *lo
                               {"length", arena_printf(&arena, "%" PRIu64, size)}};
     Onnx__StringStringEntryProto entries[COUNT(pairs)], *list[COUNT(pairs)];
     for (size_t i = 0; i < COUNT(pairs); i++) {
-        onnx__string_string_entry_proto__init(list[i] = &entries[i]);
+        list[i] = &entries[i];
+        onnx__string_string_entry_proto__init(list[i]);
         entries[i].key = (char *)pairs[i][0];
         entries[i].value = (char *)pairs[i][1];
     }
@@ -134,10 +142,9 @@ static uint64_t splice_tensor(Splicer *splicer, Stub stub)
     append_tag(&head, TENSOR_RAW_DATA, WIRE_BYTES);
     append_varint(&head, tensor->size);
     size += add_piece(splicer, piece_of(splicer, &head));
-    bool in_memory = tensor->recipe == RECIPE_MEMORY;
-    return size + add_piece(splicer, (Piece){.bytes = in_memory ? tensor->bytes : NULL,
-                                             .tensor = in_memory ? NULL : tensor,
-                                             .size = tensor->size});
+    if (tensor->recipe == RECIPE_MEMORY)
+        return size + add_piece(splicer, (Piece){.bytes = tensor->bytes, .size = tensor->size});
+    return size + add_piece(splicer, (Piece){.tensor = tensor, .size = tensor->size});
 }
 
 static uint64_t splice_message(Splicer *splicer, const ProtobufCMessageDescriptor *schema,

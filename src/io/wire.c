@@ -5,10 +5,10 @@
 bool take_varint(const uint8_t **at, const uint8_t *end, uint64_t *value)
 {
     *value = 0;
-    for (int shift = 0; shift < 7 * MAX_VARINT_SIZE && *at < end; shift += 7) {
+    for (int shift = 0; shift < VARINT_BITS * MAX_VARINT_SIZE && *at < end; shift += VARINT_BITS) {
         uint8_t byte = *(*at)++;
-        *value |= (uint64_t)(byte & 0x7f) << shift;
-        if (byte < 0x80)
+        *value |= (uint64_t)(byte & VARINT_DIGIT) << shift;
+        if (byte < VARINT_CONTINUES)
             return true;
     }
     return false;
@@ -18,8 +18,8 @@ void append_varint(Buffer *out, uint64_t value)
 {
     uint8_t bytes[MAX_VARINT_SIZE];
     size_t size = 0;
-    for (; value >= 0x80; value >>= 7)
-        bytes[size++] = (uint8_t)(value | 0x80);
+    for (; value >= VARINT_CONTINUES; value >>= VARINT_BITS)
+        bytes[size++] = (uint8_t)(value | VARINT_CONTINUES);
     bytes[size++] = (uint8_t)value;
     buffer_append(out, bytes, size);
 }
@@ -35,18 +35,25 @@ static uint64_t packed_varint(const uint8_t **at, const uint8_t *end)
 PackedField whole_message(const Buffer *bytes)
 {
     const uint8_t *start = (const uint8_t *)bytes->bytes;
-    return (PackedField){.number = 0, .start = start, .content = start, .end = start + bytes->size};
+    return (PackedField){.start = start, .content = start, .end = start + bytes->size};
 }
 
 PackedField take_field(const uint8_t **at, const uint8_t *end)
 {
     const uint8_t *start = *at;
-    uint64_t tag = packed_varint(at, end), type = tag & 7;
-    uint64_t size = type == WIRE_FIXED64 ? 8 : type == WIRE_FIXED32 ? 4 : packed_varint(at, end);
+    uint64_t tag = packed_varint(at, end);
+    unsigned type = tag & WIRE_TYPE_MASK;
+    uint64_t size = fixed_size(type);
+    if (type == WIRE_BYTES)
+        size = packed_varint(at, end);
+    else if (type == WIRE_VARINT)
+        packed_varint(at, end);
     const uint8_t *content = *at;
-    *at += type == WIRE_VARINT ? 0 : size;
-    return (PackedField){
-        .number = (uint32_t)(tag >> 3), .start = start, .content = content, .end = *at};
+    *at += size;
+    return (PackedField){.number = (uint32_t)(tag >> WIRE_TYPE_BITS),
+                         .start = start,
+                         .content = content,
+                         .end = *at};
 }
 
 size_t stub_index(PackedField stub)
@@ -72,7 +79,7 @@ static void keep(void *arena, void *block)
 
 void *unpack_message(Arena *arena, const ProtobufCMessageDescriptor *schema, const Buffer *bytes)
 {
-    ProtobufCAllocator allocator = {allocate, keep, arena};
+    ProtobufCAllocator allocator = {.alloc = allocate, .free = keep, .allocator_data = arena};
     return protobuf_c_message_unpack(schema, &allocator, bytes->size,
                                      (const uint8_t *)bytes->bytes);
 }

@@ -38,8 +38,7 @@ static size_t size_of(const Twin *twin)
 
 static Twin stored(Arena *arena, Dtype dtype, const int64_t dims[RANK])
 {
-    Twin twin = {
-        .recipe = NULL, .dims = {dims[0], dims[1], dims[2]}, .item = dtype_bits(dtype) / 8};
+    Twin twin = {.dims = {dims[0], dims[1], dims[2]}, .item = dtype_bits(dtype) / 8};
     twin.bytes = noise(arena, size_of(&twin));
     twin.recipe = tensor_in_memory(arena, dtype, RANK, dims, twin.bytes);
     return twin;
@@ -140,10 +139,10 @@ static void joins_selections_and_transposes_compose(void **state)
             Twin x = stored(*state, dtypes[d], (int64_t[]){4, 7, 9});
             Twin both = joined(*state, x, selected(*state, x, axis), axis);
             for (size_t i = 0; i < COUNT(perms); i++) {
-                Twin turned = transposed(*state, both, perms[i]);
-                check_twin(*state, turned);
-                check_twin(*state, selected(*state, turned, axis));
-                check_twin(*state, joined(*state, turned, turned, axis));
+                Twin permuted = transposed(*state, both, perms[i]);
+                check_twin(*state, permuted);
+                check_twin(*state, selected(*state, permuted, axis));
+                check_twin(*state, joined(*state, permuted, permuted, axis));
             }
         }
     }

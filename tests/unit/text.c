@@ -64,7 +64,8 @@ static char peek(Parser *p)
 static bool take(Parser *p, const char *token)
 {
     bool found = peek(p) && strncmp(p->at, token, strlen(token)) == 0;
-    p->at += found ? strlen(token) : 0;
+    if (found)
+        p->at += strlen(token);
     return found;
 }
 
