@@ -96,7 +96,7 @@ if not get_option('wheel')
   # The linker takes from the archive only what the API needs, and exports nothing of it.
   librewrite = shared_library(
     'rewrite', objects: core_library.extract_objects(api_source), dependencies: core,
-    link_args: '-Wl,--exclude-libs,ALL', version: meson.project_version(), soversion: '0',
+    link_args: '-Wl,--exclude-libs,ALL', soversion: '0',
     build_rpath: '$ORIGIN/kernels', install: true, install_rpath: '$ORIGIN',
   )
   install_headers('include/rewrite.h')

@@ -45,4 +45,16 @@ grep -q 'quantize\\-exclude' "$prefix/share/man/man1/rewrite.1"
 source "$prefix/share/bash-completion/completions/rewrite"
 _rewrite "$prefix/bin/rewrite" static-cache,spl --features
 [[ ${COMPREPLY[*]} == static-cache,split-k ]]
-echo "The wheel, the git URL and meson install all work."
+
+# The header serves C and C++, and a program finds all it needs through pkg-config.
+pc_file=$(find "$prefix" -name rewrite.pc)
+read -ra flags < <(pkg-config --define-variable=prefix="$prefix" --cflags --libs "$pc_file")
+libdir=$(pkg-config --define-variable=prefix="$prefix" --variable=libdir "$pc_file")
+for language in c:c99 c++:c++11; do
+    clang -x "${language%:*}" -std="${language#*:}" -Wall -Wextra -Wpedantic -Werror \
+        examples/library/quantize.c "${flags[@]}" -o "$work/quantize"
+    LD_LIBRARY_PATH=$libdir "$work/quantize" examples/tiny.onnx "$work/int4.onnx" >"$work/report.json"
+    "$prefix/bin/rewrite" examples/tiny.onnx -o "$work/int4.onnx" --quantize int4 --report - |
+        cmp - "$work/report.json"
+done
+echo "The wheel, the git URL, meson install and the C library all work."

@@ -4,11 +4,17 @@ harness = declare_dependency(
 )
 
 foreach module : [
-  'arena', 'dim', 'edit', 'half', 'map', 'pattern', 'read', 'rearrange', 'text', 'transpose',
+  'arena', 'dim', 'edit', 'half', 'json', 'map', 'onnx_text', 'pattern', 'read', 'rearrange', 'text',
+  'transpose',
 ]
   name = 'test_' + module
   test(module, executable(name, 'unit' / name + '.c', dependencies: harness), suite: 'unit')
 endforeach
+
+test(
+  'api', executable('test_api', 'unit/test_api.c', dependencies: harness),
+  args: files('../examples/tiny.onnx'), suite: 'unit',
+)
 
 test(
   'kernels', executable('test_kernels', 'unit/test_kernels.c', dependencies: [host_kernels, cmocka]),
