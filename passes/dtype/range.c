@@ -316,7 +316,7 @@ void propagate_ranges(Study *study, Nodes nodes)
                 study->magnitudes[output(node, i)->id] = result;
         /* A skip-norm also gives its sum, which it has not normalized. */
         const Value *sum = op_is(node->op, NORMALIZES) ? output(node, SKIP_NORM_SUM) : NULL;
-        if (is_float(sum))
+        if (sum && is_convertible(sum->type.dtype))
             study->magnitudes[sum->id].scale = operands_of(study, node).largest;
     }
 }
