@@ -19,7 +19,7 @@ bool tensor_fingerprint(const Tensor *tensor, uint64_t *fingerprint, Error *err)
             box.start[axis] = (box.extent[axis] - extent) * sample / (SAMPLES - 1);
             box.extent[axis] = extent;
         }
-        uint64_t elements[SAMPLE_ELEMENTS * LARGEST_ITEM / sizeof(uint64_t)];
+        _Alignas(uint64_t) char elements[SAMPLE_ELEMENTS * LARGEST_ITEM];
         size_t size = box_make_dense(&box);
         if (!tensor_read(tensor, &box, elements, err))
             return false;
