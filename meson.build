@@ -14,7 +14,6 @@ add_project_arguments(
   '-ffp-contract=off',
   cc.get_supported_arguments(
     '-Wconversion', '-Wshadow', '-Wformat=2', '-Wmissing-prototypes', '-Wstrict-prototypes', '-Wvla',
-    '-Wno-missing-field-initializers',
   ),
   get_option('portable') ? ['-DPORTABLE'] : [],
   language: 'c',

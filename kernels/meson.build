@@ -8,12 +8,14 @@ if host_machine.cpu_family() == 'x86_64' and not get_option('portable')
   instruction_sets += {'avx2': ['-mavx2', '-mfma'], 'avx512': ['-mavx512f', '-mfma']}
   kernel_args += '-DWITH_X86'
 endif
+# With sanitizers, optimizing the unrolled loops takes thirty times as long as not.
+sanitized = get_option('b_sanitize') == 'none' ? [] : ['-O0']
 matmuls = []
 foreach name, flags : instruction_sets
   # Vectors are passed only to functions that are inlined, so -Wpsabi does not apply.
   matmuls += static_library(
     'matmul_' + name, 'cpu/matmul.c', kwargs: hidden,
-    c_args: ['-DMATMUL_TASK=matmul_task_' + name, '-ffp-contract=fast', '-Wno-psabi', '-g1', flags],
+    c_args: ['-DMATMUL_TASK=matmul_task_' + name, '-ffp-contract=fast', '-Wno-psabi', '-g1', flags, sanitized],
   )
 endforeach
 

@@ -1,4 +1,4 @@
-/* The passes, and the order in which they run. */
+/* The passes. pipeline.c says in which order they run, and why. */
 #pragma once
 
 #include "engine/pipeline.h"
@@ -8,9 +8,30 @@ const Pass *find_pass(const char *name);
 /* In the order of their first stages. */
 Strings pass_names(Arena *arena, bool features_only);
 
-PassFunction clean_up, unflatten_gemms, fuse_layer_norms, fuse_rms_norms, fuse_gelus, fuse_silus,
-    fuse_gqa, support_left_padding, fuse_skip_norms, retry_skip_norms, fuse_qk_norms, pack_qkv,
-    transpose_matmuls, transpose_folded_matmuls, fold_initializers, share_weights, expose_weights,
-    prepare_dtype, convert_dtype, keep_inputs_read, mark_excluded_weights, quantize_weights,
-    make_cache_static, quantize_kv_cache, keep_last_token_logits, use_split_k, respell_routers,
-    use_bf16x3_router, prepare_lowering, lower, declare_gqa_value_ranks;
+/* clean_up/ */
+PassFunction clean_up;
+
+/* dtype/ */
+PassFunction prepare_dtype, convert_dtype;
+
+/* fuse/: a few neighbouring nodes become one */
+PassFunction unflatten_gemms, fuse_layer_norms, fuse_rms_norms, fuse_gelus, fuse_silus,
+    fuse_skip_norms;
+
+/* attention/: GroupQueryAttention, and what it absorbs */
+PassFunction fuse_gqa, support_left_padding, declare_gqa_value_ranks, fuse_qk_norms, pack_qkv;
+
+/* deploy/: features that change the model's inputs and outputs */
+PassFunction make_cache_static, quantize_kv_cache, keep_last_token_logits;
+
+/* quantize/ */
+PassFunction mark_excluded_weights, quantize_weights;
+
+/* own_ops/: the operators of librewrite_ops.so */
+PassFunction use_split_k, respell_routers, use_bf16x3_router;
+
+/* lower/: what the target lacks is spelt out in what it has */
+PassFunction prepare_lowering, lower, keep_inputs_read;
+
+/* layout/: how weights are stored */
+PassFunction transpose_matmuls, share_weights, fold_initializers;

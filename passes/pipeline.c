@@ -1,64 +1,182 @@
+/* Every pass, and the order of their stages. A new pass needs a definition in the first table and a
+ * row in the second, under a comment that says why it stands there. */
 #include "passes/passes.h"
 
 #include "base/text.h"
-
-/* A pass that runs in one place. See Pass for the rest of its row. */
-#define ONCE(function, ...)                                                                        \
-    {                                                                                              \
-        &(const Pass){__VA_ARGS__}, function                                                       \
-    }
+#include "engine/expose.h"
+#include "survey/interface.h"
 
 /* clang-format off */
-static const Pass
-    CLEAN_UP = {"clean-up", "changes", "removes no-ops, dead and repeated nodes; folds constants and shape arithmetic", 7},
-    GQA = {"gqa", "layers", "fuses attention, its cache and its rotation into GroupQueryAttention", 12},
-    SKIP_NORM = {"skip-norm", "norms", "fuses a residual Add with the norm after it", 7},
-    DTYPE = {"dtype", "nodes", "converts weights, activations and the cache (--dtype)", 6, .option = "--dtype"},
-    QUANTIZE = {"quantize", "weights", "quantizes the projections' weights in blocks (--quantize)", 7, .option = "--quantize"},
-    ROUTER = {"bf16x3-router", "routers", "runs f32 expert routers on the bf16 matrix units, as accurately", 11, true, CAN_ROUTER},
-    LOWER = {"lower", "nodes", "spells out the operators that the target lacks", 7},
-    TRANSPOSED_MATMUL = {"transposed-matmul", "products", "keeps weights as [out, in], under FusedMatMul", 7, true, CAN_TRANSPOSED_MATMUL},
-    SHARE_WEIGHTS = {"share-weights", "weights", "stores equal weights once", 1};
+static const Pass CLEAN_UP = {
+    .name = "clean-up", .unit = "changes", .min_opset = 7,
+    .summary = "removes no-ops, dead and repeated nodes; folds constants and shape arithmetic"};
+static const Pass DTYPE = {
+    .name = "dtype", .unit = "nodes", .min_opset = 6, .option = "--dtype",
+    .summary = "converts weights, activations and the cache (--dtype)"};
+static const Pass QUANTIZE = {
+    .name = "quantize", .unit = "weights", .min_opset = 7, .option = "--quantize",
+    .summary = "quantizes the projections' weights in blocks (--quantize)"};
+static const Pass UNFLATTEN_GEMM = {
+    .name = "unflatten-gemm", .unit = "products", .min_opset = 7,
+    .summary = "turns a decoder's Reshape, Gemm, Reshape into MatMul"};
+static const Pass LAYER_NORM = {
+    .name = "layer-norm", .unit = "norms", .min_opset = 7,
+    .summary = "fuses layer normalization"};
+static const Pass RMS_NORM = {
+    .name = "rms-norm", .unit = "norms", .min_opset = 7,
+    .summary = "fuses RMS normalization"};
+static const Pass GELU = {
+    .name = "gelu", .unit = "activations", .min_opset = 7,
+    .summary = "fuses Gelu, exact or with tanh"};
+static const Pass SILU = {
+    .name = "silu", .unit = "activations", .min_opset = 7,
+    .summary = "fuses x * sigmoid(a * x)"};
+static const Pass GQA = {
+    .name = "gqa", .unit = "layers", .min_opset = 12,
+    .summary = "fuses attention, its cache and its rotation into GroupQueryAttention"};
+static const Pass SKIP_NORM = {
+    .name = "skip-norm", .unit = "norms", .min_opset = 7,
+    .summary = "fuses a residual Add with the norm after it"};
+static const Pass QK_NORM = {
+    .name = "qk-norm", .unit = "layers", .min_opset = 7,
+    .summary = "moves query and key norms into GroupQueryAttention"};
+static const Pass PACK_QKV = {
+    .name = "pack-qkv", .unit = "layers", .min_opset = 11,
+    .summary = "makes one projection of those for queries, keys and values"};
+static const Pass STATIC_CACHE = {
+    .name = "static-cache", .unit = "layers", .min_opset = 12,
+    .is_feature = true, .needs = CAN_MATMUL, .builds_on = &GQA,
+    .summary = "gives the cache a fixed length, to be updated in place"};
+static const Pass FP8_KV_CACHE = {
+    .name = "fp8-kv-cache", .unit = "layers", .min_opset = 12,
+    .is_feature = true, .needs = CAN_FP8_CACHE,
+    .summary = "stores the cache as fp8"};
+static const Pass LAST_TOKEN_LOGITS = {
+    .name = "last-token-logits", .unit = "heads", .min_opset = 12,
+    .is_feature = true, .needs = CAN_MATMUL,
+    .summary = "runs the head on each row's last real token only"};
+static const Pass SPLIT_K = {
+    .name = "split-k", .unit = "products", .min_opset = 11,
+    .is_feature = true, .needs = CAN_SPLIT_K,
+    .summary = "sends quantized projections to our own kernels"};
+static const Pass ROUTER = {
+    .name = "bf16x3-router", .unit = "routers", .min_opset = 11,
+    .is_feature = true, .needs = CAN_ROUTER,
+    .summary = "runs f32 expert routers on the bf16 matrix units, as accurately"};
+static const Pass LOWER = {
+    .name = "lower", .unit = "nodes", .min_opset = 7,
+    .summary = "spells out the operators that the target lacks"};
+static const Pass TRANSPOSED_MATMUL = {
+    .name = "transposed-matmul", .unit = "products", .min_opset = 7,
+    .is_feature = true, .needs = CAN_TRANSPOSED_MATMUL,
+    .summary = "keeps weights as [out, in], under FusedMatMul"};
+static const Pass SHARE_WEIGHTS = {
+    .name = "share-weights", .unit = "weights", .min_opset = 1,
+    .summary = "stores equal weights once"};
+static const Pass FOLD_INITIALIZERS = {
+    .name = "fold-initializers", .unit = "nodes", .min_opset = 4,
+    .summary = "folds Transpose and Concat of weights"};
+/* clang-format on */
+
+static bool settle_interface(Rewriter *rw)
+{
+    find_interface(rw->model);
+    return true;
+}
 
 static const Stage stages[] = {
-    {&DTYPE, prepare_dtype},
-    {&QUANTIZE, expose_weights},
-    {&CLEAN_UP, clean_up},
-    {&QUANTIZE, mark_excluded_weights},
-    {&ROUTER, respell_routers},
-    {&DTYPE, convert_dtype},
-    {&CLEAN_UP, clean_up},
-    {&LOWER, prepare_lowering},
-    ONCE(unflatten_gemms, "unflatten-gemm", "products", "turns a decoder's Reshape, Gemm, Reshape into MatMul", 7),
-    ONCE(fuse_layer_norms, "layer-norm", "norms", "fuses layer normalization", 7),
-    ONCE(fuse_rms_norms, "rms-norm", "norms", "fuses RMS normalization", 7),
-    ONCE(fuse_gelus, "gelu", "activations", "fuses Gelu, exact or with tanh", 7),
-    ONCE(fuse_silus, "silu", "activations", "fuses x * sigmoid(a * x)", 7),
-    {&GQA, fuse_gqa},
-    {&CLEAN_UP, clean_up},
-    {&SKIP_NORM, fuse_skip_norms},
-    ONCE(fuse_qk_norms, "qk-norm", "layers", "moves query and key norms into GroupQueryAttention", 7),
-    ONCE(pack_qkv, "pack-qkv", "layers", "makes one projection of those for queries, keys and values", 11),
-    {&GQA, support_left_padding},
-    {&SKIP_NORM, retry_skip_norms},
-    ONCE(make_cache_static, "static-cache", "layers", "gives the cache a fixed length, to be updated in place", 12, true, CAN_MATMUL),
-    ONCE(quantize_kv_cache, "fp8-kv-cache", "layers", "stores the cache as fp8", 12, true, CAN_FP8_CACHE),
-    ONCE(keep_last_token_logits, "last-token-logits", "heads", "runs the head on each row's last real token only", 12, true, CAN_MATMUL),
-    {&QUANTIZE, quantize_weights},
-    ONCE(use_split_k, "split-k", "products", "sends quantized projections to our own kernels", 11, true, CAN_SPLIT_K),
-    {&ROUTER, use_bf16x3_router},
-    {&LOWER, lower},
-    {&TRANSPOSED_MATMUL, transpose_matmuls},
-    {&SHARE_WEIGHTS, share_weights},
-    {&CLEAN_UP, clean_up},
-    ONCE(fold_initializers, "fold-initializers", "nodes", "folds Transpose and Concat of weights", 4),
-    {&TRANSPOSED_MATMUL, transpose_folded_matmuls},
-    {&LOWER, keep_inputs_read},
-    {&CLEAN_UP, clean_up},
-    {&SHARE_WEIGHTS, share_weights},
-    {&GQA, declare_gqa_value_ranks},
+    /* ---- 1. Prepare: one spelling, and the types and opset that the result will have ---- */
+
+    /* --dtype-exclude names nodes of the input, so it is resolved before any is renamed. */
+    {.pass = &DTYPE, .run = prepare_dtype},
+    /* Weights inside local functions must be in the open before anything looks for them. */
+    {.pass = &QUANTIZE, .run = expose_weights},
+    /* Every later stage expects constants folded and no-ops gone. */
+    {.pass = &CLEAN_UP, .run = clean_up},
+    /* No-ops may have hidden an input's role, or a KV cache. */
+    {.run = settle_interface},
+    /* Weights are now next to their MatMuls, and have not been packed or renamed yet. */
+    {.pass = &QUANTIZE, .run = mark_excluded_weights},
+    /* A router becomes a plain f32 MatMul, which dtype then recognises and leaves in f32. */
+    {.pass = &ROUTER, .run = respell_routers},
+    /* Whether a fusion is allowed depends on the type, so types change before all fusions. */
+    {.pass = &DTYPE, .run = convert_dtype},
+    /* Removes the Casts that now do nothing. */
+    {.pass = &CLEAN_UP, .run = clean_up},
+    /* Lowering may raise the opset, and the opset decides which fused operators exist. */
+    {.pass = &LOWER, .run = prepare_lowering},
+    /* So may the Casts and function calls that have just gone. From here on
+     * the Interface is not looked for again: a pass that changes it says so. */
+    {.run = settle_interface},
+
+    /* ---- 2. Fuse ---- */
+
+    /* The other fusions need activations of shape [batch, new, width]. */
+    {.pass = &UNFLATTEN_GEMM, .run = unflatten_gemms},
+    /* A layer norm contains an RMS norm, so the larger pattern goes first. */
+    {.pass = &LAYER_NORM, .run = fuse_layer_norms},
+    {.pass = &RMS_NORM, .run = fuse_rms_norms},
+    /* Fusions that need only a few neighbouring nodes stand here, in any order. A new one usually
+     * does too. */
+    {.pass = &GELU, .run = fuse_gelus},
+    {.pass = &SILU, .run = fuse_silus},
+    /* After the norms, so that it meets a query or key norm as one node. */
+    {.pass = &GQA, .run = fuse_gqa},
+    /* Cancels the Reshapes and Transposes around GroupQueryAttention. */
+    {.pass = &CLEAN_UP, .run = clean_up},
+    /* Needs fused norms, and the shapes that GroupQueryAttention has made known. */
+    {.pass = &SKIP_NORM, .run = fuse_skip_norms},
+    /* Before packing: only with their norms absorbed do queries and keys come straight from
+       MatMuls. */
+    {.pass = &QK_NORM, .run = fuse_qk_norms},
+    {.pass = &PACK_QKV, .run = pack_qkv},
+    /* After all that matches around GroupQueryAttention, as its Gathers would stand in the way. */
+    {.pass = &GQA, .run = support_left_padding},
+    /* Those Gathers may show that the operands of more residual Adds have one shape. */
+    {.pass = &SKIP_NORM, .run = fuse_skip_norms, .look = RETRY_REFUSED},
+
+    /* ---- 3. Deploy: features that change the model's inputs and outputs ---- */
+
+    /* Both edit GroupQueryAttention, which must have its final operands. */
+    {.pass = &STATIC_CACHE, .run = make_cache_static},
+    {.pass = &FP8_KV_CACHE, .run = quantize_kv_cache},
+    /* Which token is the last depends on where padding may be, which is now final. */
+    {.pass = &LAST_TOKEN_LOGITS, .run = keep_last_token_logits},
+
+    /* ---- 4. Quantize, and fit the result to the target ---- */
+
+    /* After pack-qkv, so that a packed weight is quantized once and as a whole. */
+    {.pass = &QUANTIZE, .run = quantize_weights},
+    /* Our own operators take their nodes before lowering can spell those out. */
+    {.pass = &SPLIT_K, .run = use_split_k},
+    {.pass = &ROUTER, .run = use_bf16x3_router},
+    /* After all that makes an operator which the target may lack. */
+    {.pass = &LOWER, .run = lower},
+
+    /* ---- 5. Lay out the weights ---- */
+
+    /* Before folding, which would bake in the very Transposes that this absorbs. */
+    {.pass = &TRANSPOSED_MATMUL, .run = transpose_matmuls},
+    /* Before folding too, which leaves a weight with several readers alone instead of copying it.
+     */
+    {.pass = &SHARE_WEIGHTS, .run = share_weights},
+    /* Tidies what lowering spelt out, and merges the nodes that now read the same weight. */
+    {.pass = &CLEAN_UP, .run = clean_up},
+    {.pass = &FOLD_INITIALIZERS, .run = fold_initializers},
+    /* Folding makes plain weights of what was none, such as a Concat along the inputs. */
+    {.pass = &TRANSPOSED_MATMUL, .run = transpose_matmuls, .look = TAKE_NEWCOMERS},
+
+    /* ---- 6. Finish ---- */
+
+    /* Some providers refuse an input that nothing reads, and only now is it known which those are.
+     */
+    {.pass = &LOWER, .run = keep_inputs_read},
+    /* These two once more, so that a second run of the tool finds nothing to do. */
+    {.pass = &CLEAN_UP, .run = clean_up},
+    {.pass = &SHARE_WEIGHTS, .run = share_weights},
+    /* Last, since a later replacement would lose the value_info that it adds. */
+    {.pass = &GQA, .run = declare_gqa_value_ranks},
 };
-/* clang-format on */
 
 Stages pipeline(void)
 {
@@ -68,7 +186,7 @@ Stages pipeline(void)
 const Pass *find_pass(const char *name)
 {
     EACH (stage, pipeline())
-        if (equals(stage->pass->name, name))
+        if (stage->pass && equals(stage->pass->name, name))
             return stage->pass;
     return NULL;
 }
@@ -76,8 +194,10 @@ const Pass *find_pass(const char *name)
 Strings pass_names(Arena *arena, bool features_only)
 {
     Strings names = {0};
-    EACH (stage, pipeline())
-        if ((stage->pass->is_feature || !features_only) && !is_among(names, stage->pass->name))
-            PUSH(arena, &names, stage->pass->name);
+    EACH (stage, pipeline()) {
+        const Pass *pass = stage->pass;
+        if (pass && (pass->is_feature || !features_only) && !is_among(names, pass->name))
+            PUSH(arena, &names, pass->name);
+    }
     return names;
 }

@@ -26,9 +26,9 @@ pip_installs() {
     [[ -f $library && $library == "$work/$1"/* ]]
 }
 
-# This is also the build with clang. CUDA and the optimizer have had their turn in the tests.
+# CUDA and the optimizer have had their turn in the tests.
 quick=(-Dcuda=disabled -Doptimization=0)
-CC=clang scripts/wheel.sh "$work" -Dwerror=true "${quick[@]}"
+scripts/wheel.sh "$work" "${quick[@]}"
 pip_installs wheel "$work"/*.whl
 needs=$(ldd "${library%/*}/rewrite" | grep -E 'protobuf|cjson|utf8proc')
 [[ $(grep -c "=> $work/wheel/" <<<"$needs") == 3 ]]

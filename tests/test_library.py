@@ -211,8 +211,6 @@ def test_repeated_calls_hold_no_more_memory_or_files(job):
 ISO_C = """assert complex ctype errno float inttypes limits math stdalign stdarg stdatomic stdbool
     stddef stdint stdio stdlib string"""
 LIBRARIES = "cJSON utf8proc xxhash immintrin sanitizer/asan_interface"
-# They are yet to use source_close() and glob_matches().
-STILL_POSIX = {"src/ir/ir.c", "passes/dtype/exclude.c", "passes/quantize/exclude.c"}
 
 
 def test_only_the_os_layer_includes_system_headers():
@@ -225,4 +223,4 @@ def test_only_the_os_layer_includes_system_headers():
             if system := set(included) - portable:
                 found[name] = system
     inside = {name for name in found if name.startswith("src/os/") and name.endswith(".c")}
-    assert inside and {name: found[name] for name in found.keys() - inside - STILL_POSIX} == {}
+    assert inside and {name: found[name] for name in found.keys() - inside} == {}

@@ -111,7 +111,7 @@ def test_every_document_has_a_version_and_documented_keys():
         json.loads(run("verify", source, "out.onnx", "--json", *LIBRARY).stdout),
         json.loads(run("inspect", "out.onnx", "--json", "--graph").stdout),
     ]
-    documented = set(re.findall(r"`([^`\n]+)`", (ROOT / "docs/review.md").read_text()))
+    documented = set(re.findall(r"`([^`\n]+)`", (ROOT / "docs/json.md").read_text()))
     assert [document["version"] for document in documents] == [1] * 6
     assert set(keys(documents)) - documented == set()
 

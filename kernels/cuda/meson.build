@@ -6,7 +6,7 @@ nvcc_args = [
 ]
 
 # GPUs after Hopper JIT-compile the compute_80 PTX when they first load it. 'older' is that PTX
-# assembled for Hopper, where bench/kernels_check.py can run it.
+# assembled for Hopper, where tests/gpu/check_kernels.py can run it.
 architectures = {
   'all': ['-gencode=arch=compute_90a,code=sm_90a', '-gencode=arch=compute_80,code=[sm_80,compute_80]'],
   'older': ['-gencode=arch=compute_80,code=sm_90'],

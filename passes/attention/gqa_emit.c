@@ -1,11 +1,10 @@
 /* Builds the GroupQueryAttention that a plan describes. */
 #include "passes/attention/gqa_plan.h"
 
-#include "attention/mask.h"
 #include "passes/passes.h"
 #include "shapes/infer.h"
 
-/* A feed as [batch, new, heads * size]. */
+/* Queries, keys or values as [batch, new, heads * size]. */
 static Value *emit_qkv(Rewriter *rw, const Decoder *decoder, const QkvSource *qkv, Heads heads,
                        Dtype dtype)
 {
@@ -30,19 +29,22 @@ static Value *emit_qkv(Rewriter *rw, const Decoder *decoder, const QkvSource *qk
     return emit_cast(rw, emit(rw, OP_Gather, IN(x, indices), ATTRS(INT(axis, 2))), dtype);
 }
 
-/* The slot of each row's last token, and the length of the longest row.
+/* seqlens_k, the slot of each row's last token, and total_sequence_length, the longest row's
+ * length.
  *
  * In the first call every slot is declared real. Padding comes last, so no real token sees it, and
  * later tokens overwrite it. Declared as padding, those slots would come out as NaN on some
- * runtimes, which would spread in a layer that is not fused. */
+ * runtimes, which would spread in a layer that is not fused. A static cache has no such layer, and
+ * is meant for CUDA graph capture, which copying the prompt's length to the device would end. */
 static void emit_lengths(Rewriter *rw, const Decoder *decoder, Value **seqlens_k, Value **total)
 {
     Value *lengths;
     if (decoder->mask) {
         Value *mask = emit_cast(rw, decoder->mask, I64);
         Value *real = emit_on_axes(rw, OP_ReduceSum, mask, INTS(1), ATTRS(INT(keepdims, 0)));
-        Value *sequence = emit_sizes(rw, DIMS(decoder->sizes[ROLE_SEQUENCE]));
-        lengths = emit(rw, OP_Max, IN(real, sequence), NO_ATTRS);
+        lengths = real;
+        if (rw->settings->cache_layout != CACHE_STATIC)
+            lengths = APPLY(Max, real, emit_sizes(rw, DIMS(decoder->sizes[ROLE_SEQUENCE])));
         *total = emit_size_of(rw, decoder->mask, 1);
     } else {
         *total = emit_size(rw, total_length(decoder));
@@ -54,12 +56,14 @@ static void emit_lengths(Rewriter *rw, const Decoder *decoder, Value **seqlens_k
     *total = emit_cast(rw, *total, I32);
 }
 
-static Value *emit_table(Rewriter *rw, const char *name, const Tensor *table, Value *stored)
+static Value *emit_table(GqaEmitter *emitter, const char *name, const Tensor *table, Value *stored)
 {
     if (stored)
         return stored;
-    void **slot = map_slot(&rw->shared, &table, sizeof(const Tensor *));
-    return *slot ? *slot : (*slot = emit_weight(rw, name, table));
+    void **slot = map_slot(&emitter->tables, &table, sizeof(const Tensor *));
+    if (!*slot)
+        *slot = emit_weight(emitter->rw, name, table);
+    return *slot;
 }
 
 static Attrs attrs_of(Rewriter *rw, const GqaPlan *plan)
@@ -82,7 +86,7 @@ static Attrs attrs_of(Rewriter *rw, const GqaPlan *plan)
 }
 
 /* From [batch, new, heads * size] to the old result's layout. Clean-up cancels this against the
- * nodes that turn it back. */
+ * nodes that transpose it back. */
 static Value *emit_result(Rewriter *rw, const Decoder *decoder, Value *x, Heads heads,
                           const Value *old)
 {
@@ -99,8 +103,9 @@ static Value *emit_result(Rewriter *rw, const Decoder *decoder, Value *x, Heads 
 
 /* Some exporters zero the result of a token that sees nothing: where(empty, 0, result). If that
  * could stand among the masks, it spares all real tokens, and goes with the attention. */
-static Value *result_to_replace(Rewriter *rw, const Decoder *decoder, const Layer *layer)
+static Value *result_to_replace(const GqaEmitter *emitter, const Layer *layer)
 {
+    const Decoder *decoder = emitter->decoder;
     Value *result = output(layer->attention->result_node, 0);
     const Node *where = sole_reader(result);
     double fill;
@@ -113,25 +118,20 @@ static Value *result_to_replace(Rewriter *rw, const Decoder *decoder, const Laye
         return result;
     Attention guarded = *layer->attention;
     guarded.masks.capacity = guarded.masks.count; /* so that PUSH copies them */
-    PUSH(rw->arena, &guarded.masks,
+    PUSH(emitter->rw->arena, &guarded.masks,
          (MaskTerm){.mask = input(where, 0), .use = MASK_HIDES, .weight = 1});
 
-    void **checker = map_name_slot(&rw->shared, "mask checker");
-    if (!*checker)
-        *checker = arena_copy(rw->arena,
-                              &(MaskChecker){.decoder = decoder,
-                                             .verdicts = {.arena = rw->arena},
-                                             .context = rw->settings->max_seq_len},
-                              1, sizeof(MaskChecker));
     int64_t window;
-    return check_mask(*checker, &guarded, layer->query_heads.count, &window,
+    return check_mask(emitter->masks, &guarded, layer->query_heads.count, &window,
                       &(Error){.message = ""})
                ? output(where, 0)
                : result;
 }
 
-Node *emit_gqa_plan(Rewriter *rw, const Decoder *decoder, const GqaPlan *plan)
+Node *emit_gqa_plan(GqaEmitter *emitter, const GqaPlan *plan)
 {
+    Rewriter *rw = emitter->rw;
+    const Decoder *decoder = emitter->decoder;
     const Layer *layer = &plan->layer;
     const RopeTables *tables = plan->tables;
     Value *in[GQA_INPUTS] = {
@@ -142,24 +142,24 @@ Node *emit_gqa_plan(Rewriter *rw, const Decoder *decoder, const GqaPlan *plan)
     rw->scope = NULL;
 
     rw->root = layer->attention->result_node;
-    Value *old = result_to_replace(rw, decoder, layer);
+    Value *old = result_to_replace(emitter, layer);
     in[GQA_QUERY] = emit_qkv(rw, decoder, &plan->query, layer->query_heads, layer->dtype);
     in[GQA_KEY] = emit_qkv(rw, decoder, &plan->key, layer->cache_heads, layer->dtype);
     in[GQA_VALUE] = emit_qkv(rw, decoder, &plan->value, layer->cache_heads, layer->dtype);
-    /* No position_ids: the rotation is relative, so slot numbers serve. */
+    /* No position_ids: RoPE depends only on distances, so slot numbers serve. */
     if (tables) {
-        in[GQA_COS_CACHE] = emit_table(rw, "rotary_cos", tables->cos, tables->stored_cos);
-        in[GQA_SIN_CACHE] = emit_table(rw, "rotary_sin", tables->sin, tables->stored_sin);
+        in[GQA_COS_CACHE] = emit_table(emitter, "rotary_cos", tables->cos, tables->stored_cos);
+        in[GQA_SIN_CACHE] = emit_table(emitter, "rotary_sin", tables->sin, tables->stored_sin);
     }
     if (layer->sinks)
         in[GQA_HEAD_SINK] = emit_weight(rw, "sinks", layer->sinks);
     Node *gqa = emit_node(rw, OP_GroupQueryAttention, (Values){.at = in, .count = GQA_INPUTS},
-                          attrs_of(rw, plan), 0x7);
+                          attrs_of(rw, plan), FIRST_OUTPUTS(GQA_OUTPUTS));
 
-    Value *result = emit_cast(rw, output(gqa, 0), old->type.dtype);
+    Value *result = emit_cast(rw, output(gqa, GQA_RESULT), old->type.dtype);
     result = emit_result(rw, decoder, result, layer->query_heads, old);
-    replace(layer->keys.present, output(gqa, 1));
-    replace(layer->values.present, output(gqa, 2));
+    replace(layer->keys.present, output(gqa, GQA_PRESENT_KEY));
+    replace(layer->values.present, output(gqa, GQA_PRESENT_VALUE));
     replace(old, result);
     return gqa;
 }
@@ -168,7 +168,7 @@ Node *emit_gqa_plan(Rewriter *rw, const Decoder *decoder, const GqaPlan *plan)
  * values. It then gives the result another width, and refuses the model. */
 static bool declare_values(Rewriter *rw)
 {
-    static const DeclaredDim any[] = {{-1}, {-1}, {-1}};
+    static const DeclaredDim any[] = {{.size = -1}, {.size = -1}, {.size = -1}};
     Value *values = rw->root->op == OP_GroupQueryAttention ? input(rw->root, GQA_VALUE) : NULL;
     if (!values || !values->producer || !values->type.dtype ||
         (values->described && values->described->rank != UNKNOWN_RANK))

@@ -15,17 +15,16 @@ enum { HEAD_MULTIPLE = 8, ROTARY_MULTIPLE = 16 };
 
 typedef struct Planner {
     Rewriter *rw;
-    Decoder decoder;
+    const Decoder *decoder;
     MaskChecker masks;
     const Node *const *mixers; /* NULL until they are needed */
     RopeTableMaker tables;
-    bool failed; /* to read a table */
 } Planner;
 
 /* True if what the attention gives for padded tokens can reach no real token. */
 static bool check_padding_is_ignored(Planner *planner, const Attention *attention, Error *why)
 {
-    const Decoder *decoder = &planner->decoder;
+    const Decoder *decoder = planner->decoder;
     /* Only the first call has padding, and a call of one token starts with a real one. */
     if (!decoder->mask || dim_is(decoder->sizes[ROLE_SEQUENCE], 1))
         return true;
@@ -38,14 +37,14 @@ static bool check_padding_is_ignored(Planner *planner, const Attention *attentio
                           mixer->type, node_label(mixer));
 }
 
-static bool find_query_and_key(Planner *planner, GqaPlan *plan, unsigned rope)
+static bool find_query_and_key(Planner *planner, GqaPlan *plan, unsigned freedom)
 {
     const Layer *layer = &plan->layer;
-    const Decoder *decoder = &planner->decoder;
+    const Decoder *decoder = planner->decoder;
     Arena *arena = planner->rw->arena;
     return find_qkv_source(decoder, layer->attention->query, layer->query_heads, layer->dtype,
-                           MAY_SCALE | rope, arena, &plan->query) &&
-           find_qkv_source(decoder, layer->keys.appended, layer->cache_heads, layer->dtype, rope,
+                           MAY_SCALE | freedom, arena, &plan->query) &&
+           find_qkv_source(decoder, layer->keys.appended, layer->cache_heads, layer->dtype, freedom,
                            arena, &plan->key);
 }
 
@@ -55,12 +54,12 @@ static bool are_equal(Planner *planner, const RopeTables *a, const RopeTables *b
     Rewriter *rw = planner->rw;
     const Workers *workers = &rw->settings->workers;
     if (b && a->origin == b->origin)
-        planner->failed |= !tensors_equal(a->cos, b->cos, workers, &cos, rw->err) ||
-                           !tensors_equal(a->sin, b->sin, workers, &sin, rw->err);
+        succeeds(rw, tensors_equal(a->cos, b->cos, workers, &cos, rw->err) &&
+                         tensors_equal(a->sin, b->sin, workers, &sin, rw->err));
     return cos && sin;
 }
 
-/* The tables for the rotation that both feeds have, or NULL with the reason. */
+/* The cos and sin caches for the RoPE that queries and keys share, or NULL with the reason. */
 static const RopeTables *tables_for(Planner *planner, const GqaPlan *plan, Error *why)
 {
     const Rope *query = &plan->query.rope, *key = &plan->key.rope;
@@ -102,7 +101,7 @@ static bool plan_qkv(Planner *planner, GqaPlan *plan)
         add_remark(rw, "the rotation stays outside GroupQueryAttention: %s", why.message);
         found = find_query_and_key(planner, plan, 0);
     }
-    if (!found || !find_qkv_source(&planner->decoder, layer->values.appended, layer->cache_heads,
+    if (!found || !find_qkv_source(planner->decoder, layer->values.appended, layer->cache_heads,
                                    layer->dtype, 0, rw->arena, &plan->value))
         return decline(rw, "the shapes of its new queries, keys and values could not be inferred");
     return true;
@@ -113,13 +112,11 @@ static bool has_gqa_for(Rewriter *rw, GqaForm form)
 {
     if (rw->settings->cache_layout == CACHE_STATIC || supports_all(rw, gqa_needs(form)))
         return true;
-    const Refusal *refusal = &rw->tally->left.at[rw->tally->left.count - 1];
     /* Where the cause is not this model's own, the user has most likely named the wrong target. */
     Needs plain = gqa_needs((GqaForm){.dtype = form.dtype, .takes_padding = form.takes_padding});
     if (provider_since(rw->settings->target.provider, CAN_GQA, NO_DTYPE) != NEVER &&
         !target_has_all(&rw->settings->target, plain))
-        add_warning(rw->ledger, "attention is not fused: %s%s%s", refusal->reason,
-                    refusal->help ? "; try " : "", refusal->help ? refusal->help : "");
+        warn_of_refusal(rw, "attention is not fused");
     else if (form.cache_grows &&
              !target_can(&rw->settings->target, CAN_GQA_GROWING_CACHE, form.dtype))
         suggest(rw, "--features static-cache");
@@ -143,7 +140,7 @@ static bool target_takes(Rewriter *rw, const Decoder *decoder, const GqaPlan *pl
                    HEAD_MULTIPLE);
 }
 
-/* The operator would compute the products in the cache's type. */
+/* The operator would compute both MatMuls in the cache's type. */
 static bool may_absorb(Rewriter *rw, const Attention *attention, Dtype dtype)
 {
     const Node *parts[] = {attention->qk_matmul, attention->node, attention->result_node};
@@ -158,7 +155,7 @@ static bool may_absorb(Rewriter *rw, const Attention *attention, Dtype dtype)
 static bool plan_layer(Planner *planner, const Attention *attention, GqaPlan *plan)
 {
     Rewriter *rw = planner->rw;
-    const Decoder *decoder = &planner->decoder;
+    const Decoder *decoder = planner->decoder;
     if (attention->node->op == OP_GroupQueryAttention)
         return has_gqa_for(rw, (GqaForm){.dtype = attention->query->type.dtype}) &&
                already_done(rw);
@@ -169,7 +166,7 @@ static bool plan_layer(Planner *planner, const Attention *attention, GqaPlan *pl
     }
     if (attention->obstacle)
         return decline(rw, "%s", attention->obstacle);
-    if (!decoder->caches.count)
+    if (!decoder->interface->kv_caches.count)
         return decline(rw, "the model has no key/value cache of shape [batch, heads, past, size] "
                            "among its inputs");
     if (!decoder->tokens)
@@ -187,14 +184,19 @@ static bool plan_layer(Planner *planner, const Attention *attention, GqaPlan *pl
            plan_qkv(planner, plan);
 }
 
+/* A function hides what is done with its operands, so the Interface does not list this one. */
+static bool may_be_cache(const Value *operand)
+{
+    return operand && operand->as_input && operand->type.rank == KV_RANK;
+}
+
 /* A call may reach attention through other functions, so any call that takes a cache counts. */
 static void decline_functions(Rewriter *rw, const Decoder *decoder)
 {
     EACH_NODE (node, rw->model->graph) {
         bool takes_cache = false;
         for (int i = 0; i < node->input_count; i++)
-            takes_cache |=
-                input(node, i) && input(node, i)->as_input && input(node, i)->type.rank == 4;
+            takes_cache |= may_be_cache(input(node, i));
         rw->root = node;
         const Function *function = function_called_by(node);
         if (function && (function->attends || (takes_cache && !decoder->attentions.count &&
@@ -207,74 +209,92 @@ static void decline_functions(Rewriter *rw, const Decoder *decoder)
 
 static void note_assumptions(Rewriter *rw, const Decoder *decoder, const GqaPlan *plan)
 {
-    Ledger *ledger = rw->ledger;
     const RopeTables *tables = plan->tables;
     if (decoder->mask && rw->settings->pads_right)
-        add_assumption(ledger, "right-padding", "Rows are padded on the right (--padding right).");
+        assume(rw, "right-padding", "Rows are padded on the right (--padding right).");
     if (decoder->mask)
-        add_assumption(ledger, "padding-first-call",
-                       "The mask is 0 or 1, and only the first call has padding.");
+        assume(rw, "padding-first-call",
+               "The mask is 0 or 1, and only the first call has padding.");
     if (decoder->mask || tables)
-        add_assumption(ledger, "cache-fed-back",
-                       "The cache is fed back as it came out; its rows are compacted.");
+        assume(rw, "cache-fed-back",
+               "The cache is fed back as it came out; its rows are compacted.");
     if (tables && decoder->positions)
-        add_assumption(ledger, "consecutive-positions",
-                       "The positions of a row's real tokens are consecutive.");
+        assume(rw, "consecutive-positions",
+               "The positions of a row's real tokens are consecutive.");
     if (!dim_is(decoder->sizes[ROLE_BATCH], 1))
-        add_assumption(
-            ledger, "batch-continuation",
-            "Several new tokens on a non-empty past need batch 1; the runtime refuses more.");
+        assume(rw, "batch-continuation",
+               "Several new tokens on a non-empty past need batch 1; the runtime refuses more.");
     if (tables && !tables->stored_cos)
-        add_assumption(ledger, "max-seq-len",
-                       "The context is at most %" PRId64 " tokens (--max-seq-len).",
-                       tables->cos->dims[0]);
+        assume(rw, "max-seq-len", "The context is at most %" PRId64 " tokens (--max-seq-len).",
+               tables->cos->dims[0]);
     if (decoder->mask && (plan->window || (tables && tables->origin == FROM_SLOTS)))
-        add_assumption(ledger, "mid-row-padding",
-                       "Padding in mid-row no longer counts towards a window, or towards positions "
-                       "that the graph derives.");
+        assume(rw, "mid-row-padding",
+               "Padding in mid-row no longer counts towards a window, or towards positions "
+               "that the graph derives.");
 }
 
-bool fuse_gqa(Rewriter *rw)
+/* A new GroupQueryAttention only counts the mask, so the model now wants right padding. Unless the
+ * user has settled for that, the pass's next stage restores what the model took before. */
+static void update_padding(Rewriter *rw, const Decoder *decoder, Nodes gqas)
 {
-    Planner planner = {.rw = rw, .decoder = find_decoder(rw->model, rw->arena)};
-    Decoder *decoder = &planner.decoder;
-    planner.masks = (MaskChecker){
-        .decoder = decoder, .verdicts = {.arena = rw->arena}, .context = rw->settings->max_seq_len};
-    planner.tables = (RopeTableMaker){.decoder = decoder,
-                                      .arena = &rw->model->arena,
-                                      .length = rw->settings->max_seq_len,
-                                      .known = {.arena = rw->arena}};
+    Interface *interface = &rw->model->interface;
+    if (!gqas.count || !interface->mask)
+        return;
+    if (!rw->settings->pads_right && !dim_is(decoder->sizes[ROLE_SEQUENCE], 1)) {
+        /* Layers that an earlier run fused may have settled for it. */
+        bool was_right = interface->padding == PADDING_ON_THE_RIGHT;
+        PendingPadding pending = {.gqas = gqas,
+                                  .restored = was_right ? PADDING_ON_THE_RIGHT : PADDING_ANYWHERE};
+        rw->state = arena_copy(&rw->model->arena, &pending, 1, sizeof pending);
+    }
+    interface->padding = PADDING_ON_THE_RIGHT;
+}
+
+static bool fuse_layers(const Decoder *decoder, void *context)
+{
+    Rewriter *rw = context;
+    const Settings *settings = rw->settings;
+    Planner planner = {
+        .rw = rw,
+        .decoder = decoder,
+        .masks = {.decoder = decoder,
+                  .verdicts = {.arena = rw->arena},
+                  .context = settings->max_seq_len},
+        .tables = {.decoder = decoder,
+                   .arena = &rw->model->arena,
+                   .length = settings->max_seq_len,
+                   .known = {.arena = rw->arena}},
+    };
     decline_functions(rw, decoder);
-    if (decoder->tokens)
-        assume_calling_convention(rw->model, decoder);
 
     VEC(GqaPlan) plans = {0};
     EACH (attention, decoder->attentions) {
         GqaPlan plan = {0};
         rw->root = attention->node;
         rw->layer = (int)(attention - decoder->attentions.at);
-        bool fuses = plan_layer(&planner, attention, &plan);
-        if (planner.failed)
-            return false;
-        if (!fuses)
+        if (!plan_layer(&planner, attention, &plan))
             continue;
-        if (plan.tables && !plan.tables->stored_cos && rw->settings->max_seq_len_trouble)
+        if (plan.tables && !plan.tables->stored_cos && settings->max_seq_len_trouble)
             return fail(rw->err, "%s; mend it, or give --max-seq-len",
-                        rw->settings->max_seq_len_trouble->message);
+                        settings->max_seq_len_trouble->message);
         note_assumptions(rw, decoder, &plan);
         PUSH(rw->arena, &plans, plan);
     }
+
+    GqaEmitter emitter = {
+        .rw = rw, .decoder = decoder, .masks = &planner.masks, .tables = {.arena = rw->arena}};
+    Nodes gqas = {0};
     /* Last first, since a plan may name the result of an earlier layer. */
-    for (size_t i = plans.count; i--; rw->tally->taken++) {
-        Node *gqa = emit_gqa_plan(rw, decoder, &plans.at[i]);
-        if (decoder->mask && !rw->settings->pads_right && !dim_is(decoder->sizes[ROLE_SEQUENCE], 1))
-            PUSH(&rw->model->arena, &rw->maskless.nodes, gqa);
+    for (size_t i = plans.count; i > 0; i--) {
+        Node *gqa = emit_gqa_plan(&emitter, &plans.at[i - 1]);
+        PUSH(&rw->model->arena, &gqas, gqa);
     }
-    rw->maskless = (Maskless){.nodes = rw->maskless.nodes,
-                              .tokens = decoder->tokens,
-                              .mask = decoder->mask,
-                              .positions = decoder->positions};
-    if (!plans.count)
-        infer_shapes(rw->model);
+    count_taken(rw, gqas.count);
+    update_padding(rw, decoder, gqas);
     return true;
+}
+
+bool fuse_gqa(Rewriter *rw)
+{
+    return visit_decoder(rw->model, rw->arena, fuse_layers, rw);
 }

@@ -8,16 +8,14 @@
 #include "passes/passes.h"
 
 #include "attention/tokenwise.h"
-#include "engine/build.h"
+#include "passes/attention/gqa_plan.h"
 #include "shapes/infer.h"
-
-#include <string.h>
 
 typedef enum Direction { INWARDS, OUTWARDS } Direction;
 
 typedef struct Zone {
     Rewriter *rw;
-    Decoder decoder;
+    const Decoder *decoder;
     uint32_t node_count;
     bool *holds;       /* by node id */
     Value *indices[2]; /* by Direction: for each slot, the flat slot that it takes its token from */
@@ -41,7 +39,7 @@ static int count_operands(const Zone *zone, const Node *node, bool inside)
     for (int i = 0; i < node->input_count; i++) {
         const Value *x = input(node, i);
         if (x && x != first && holds(zone, x->producer) == inside &&
-            token_axis(&zone->decoder, x) > 0) {
+            token_axis(zone->decoder, x) > 0) {
             first = x;
             count++;
         }
@@ -54,7 +52,8 @@ static int count_readers(const Zone *zone, const Node *node, bool inside)
     int count = 0;
     for (int i = 0; i < node->output_count; i++)
         for (const Use *use = output(node, i) ? output(node, i)->uses : NULL; use; use = use->next)
-            count += reads_elements(use) && holds(zone, use->node) == inside;
+            if (reads_elements(use) && holds(zone, use->node) == inside)
+                count++;
     return count;
 }
 
@@ -71,7 +70,7 @@ static void shape_zone(Zone *zone, Graph *graph)
 {
     EACH_NODE (node, graph)
         zone->holds[node->id] |=
-            count_operands(zone, node, true) && is_tokenwise(&zone->decoder, node);
+            count_operands(zone, node, true) && is_tokenwise(zone->decoder, node);
     for (Node *node = graph->last; node; node = node->previous) {
         if (node->op == OP_GroupQueryAttention)
             continue;
@@ -82,7 +81,7 @@ static void shape_zone(Zone *zone, Graph *graph)
         else
             zone->holds[node->id] = is_needed && !count_readers(zone, node, false) &&
                                     count_operands(zone, node, false) == 1 &&
-                                    is_tokenwise(&zone->decoder, node);
+                                    is_tokenwise(zone->decoder, node);
     }
     EACH_NODE (node, graph)
         if (narrows(node) && !holds(zone, input(node, 0)->producer))
@@ -93,9 +92,9 @@ static void shape_zone(Zone *zone, Graph *graph)
 static void emit_indices(Zone *zone)
 {
     Rewriter *rw = zone->rw;
-    Dim batch = zone->decoder.sizes[ROLE_BATCH], sequence = zone->decoder.sizes[ROLE_SEQUENCE];
+    Dim batch = zone->decoder->sizes[ROLE_BATCH], sequence = zone->decoder->sizes[ROLE_SEQUENCE];
     Value *zero = emit_scalar(rw, I64, 0), *one = emit_scalar(rw, I64, 1);
-    Value *mask = emit_cast(rw, zone->decoder.mask, I64);
+    Value *mask = emit_cast(rw, zone->decoder->mask, I64);
     Value *start = emit_sizes(rw, DIMS(dim_sub(dim_of(0), sequence)));
     Value *end = emit_ints(rw, INTS(INT64_MAX)), *axis = emit_ints(rw, INTS(1));
     Value *real = emit(rw, OP_Slice, IN(mask, start, end, axis), NO_ATTRS);
@@ -134,7 +133,7 @@ static int edge_axis(const Zone *zone, const Node *node, bool is_activation, con
 {
     if (node->op == OP_GroupQueryAttention)
         return is_activation ? 1 : -1;
-    return token_axis(&zone->decoder, value);
+    return token_axis(zone->decoder, value);
 }
 
 static void move_in(Zone *zone, Node *node)
@@ -175,7 +174,7 @@ static void restate_types(const Zone *zone, Node *gqa)
     const int64_t heads[] = {queries, input(gqa, GQA_KEY) ? queries : queries + 2 * keys, keys,
                              keys};
     for (size_t i = 0; i < COUNT(values) && values[i]; i++) {
-        Dims dims = DIMS(zone->decoder.sizes[ROLE_BATCH], zone->decoder.sizes[ROLE_SEQUENCE],
+        Dims dims = DIMS(zone->decoder->sizes[ROLE_BATCH], zone->decoder->sizes[ROLE_SEQUENCE],
                          dim_mul(dim_of(heads[i]), last_dim(input(gqa, GQA_PAST_KEY))));
         values[i]->type.rank = 3;
         values[i]->type.dims =
@@ -183,20 +182,16 @@ static void restate_types(const Zone *zone, Node *gqa)
     }
 }
 
-bool support_left_padding(Rewriter *rw)
+static bool move_padding_around_zone(const Decoder *decoder, void *context)
 {
+    Rewriter *rw = context;
     Model *model = rw->model;
-    if (!rw->maskless.nodes.count)
-        return true;
+    const PendingPadding *pending = rw->state;
     Zone zone = {.rw = rw,
-                 .decoder = find_decoder(model, rw->arena),
+                 .decoder = decoder,
                  .node_count = (uint32_t)model->nodes.count,
                  .holds = NEW(rw->arena, bool, model->nodes.count)};
-    zone.decoder.tokens = rw->maskless.tokens;
-    zone.decoder.mask = rw->maskless.mask;
-    zone.decoder.positions = rw->maskless.positions;
-    assume_calling_convention(model, &zone.decoder);
-    EACH (gqa, rw->maskless.nodes) {
+    EACH (gqa, pending->gqas) {
         zone.holds[(*gqa)->id] = true;
         restate_types(&zone, *gqa);
     }
@@ -214,5 +209,11 @@ bool support_left_padding(Rewriter *rw)
             move_out(&zone, *node, i);
     EACH (node, inside)
         move_in(&zone, *node);
+    model->interface.padding = pending->restored;
     return true;
+}
+
+bool support_left_padding(Rewriter *rw)
+{
+    return !rw->state || visit_decoder(rw->model, rw->arena, move_padding_around_zone, rw);
 }

@@ -1,3 +1,4 @@
+/* The per-head RMS norms of queries and keys (Qwen3, Gemma 3) move into GroupQueryAttention. */
 #include "passes/passes.h"
 
 #include "attention/decoder.h"
@@ -56,7 +57,8 @@ bool fuse_qk_norms(Rewriter *rw)
     EACH (attention, decoder.attentions) {
         rw->root = attention->node;
         rw->layer = (int)(attention - decoder.attentions.at);
-        rw->tally->taken += fuse_qk_norm(rw);
+        if (fuse_qk_norm(rw))
+            count_taken(rw, 1);
     }
     return true;
 }

@@ -92,7 +92,7 @@ bool clean_up(Rewriter *rw)
     enum { MOST_SWEEPS = 8 };
     for (int sweep = 0; sweep < MOST_SWEEPS; sweep++) {
         /* The builder may remember nodes that the last sweep has changed or erased. */
-        rw->shared = (Map){.arena = rw->arena};
+        forget_shared(rw);
         size_t removed = erase_dead(rw->model);
         EACH_GRAPH (graph, rw->model) {
             if (!sort_graph(graph, rw->err))

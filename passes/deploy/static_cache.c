@@ -3,7 +3,7 @@
  * context. */
 #include "passes/passes.h"
 
-#include "attention/decoder.h"
+#include "attention/padding.h"
 #include "engine/build.h"
 
 #include <inttypes.h>
@@ -35,25 +35,23 @@ static const Node *other_reader(const Value *value, int steps)
 static bool check_layer(Rewriter *rw, const Attention *attention, int64_t *length)
 {
     const Node *gqa = attention->node;
-    const Tally *fusion = find_tally(rw->ledger, "gqa");
     if (gqa->op != OP_GroupQueryAttention)
-        return fail(rw->err, "attention '%s' did not fuse%s%s", node_label(gqa),
-                    fusion->left.count ? ": " : "",
-                    fusion->left.count ? fusion->left.at[0].reason : "");
+        return fail(rw->err, "attention '%s' did not fuse", node_label(gqa));
     if (!input(gqa, GQA_SEQLENS_K) || !input(gqa, GQA_TOTAL_SEQUENCE_LENGTH))
         return fail(rw->err, "'%s' lacks the inputs that give its lengths", node_label(gqa));
-    for (int i = 0; i < 2; i++) {
-        const Value *past = input(gqa, GQA_PAST_KEY + i), *present = output(gqa, 1 + i);
-        if (!past || !past->as_input || past->type.rank != 4 || !present ||
-            !is_graph_output(present))
+    for (int i = GQA_PAST_KEY; i <= GQA_PAST_VALUE; i++) {
+        const State *cache = cache_updated_by(gqa, i);
+        if (!cache)
             return fail(rw->err, "the cache of '%s' is not an input and an output",
                         node_label(gqa));
+        const Value *past = cache->input, *present = present_of(cache);
         if (past->uses->next || present->uses->next)
             return fail(rw->err, "the length of '%s' is used for something else, such as positions",
                         past->name);
     }
     const Tensor *table = input(gqa, GQA_COS_CACHE) ? input(gqa, GQA_COS_CACHE)->tensor : NULL;
-    *length = table && table->rank ? MIN(*length, table->dims[0]) : *length;
+    if (table && table->rank)
+        *length = MIN(*length, table->dims[0]);
     return true;
 }
 
@@ -75,16 +73,30 @@ static bool check_model_fits(Rewriter *rw, const Decoder *decoder, int64_t *leng
                            reader->type, node_label(reader));
 }
 
-/* The gqa pass takes max(real tokens, new tokens) for a row's length, which keeps NaN away from
- * unfused layers. There are none here, and copying a size to the device would end graph capture. */
-static void count_real_tokens_only(const Node *gqa)
+/* Whether the size of some tensor goes into a value. */
+static bool reads_a_size(const Value *value, int steps)
 {
-    const Node *cast = made_by(input(gqa, GQA_SEQLENS_K), OP_Cast);
-    Node *less_one = cast ? made_by(input(cast, 0), OP_Sub) : NULL;
-    const Node *larger = less_one ? made_by(input(less_one, 0), OP_Max) : NULL;
-    if (larger && made_by(input(larger, 0), OP_ReduceSum) && larger->input_count == 2 &&
-        input(larger, 1)->type.elements)
-        set_input(less_one, 0, input(larger, 0));
+    const Node *node = value ? value->producer : NULL;
+    for (int i = 0; node && steps && i < node->input_count; i++)
+        if (op_is(node->op, READS_SHAPE_ONLY) || reads_a_size(input(node, i), steps - 1))
+            return true;
+    return false;
+}
+
+/* Sizes are on the host, and copying one to the device ends CUDA graph capture. So a seqlens_k that
+ * counts the mask is computed from the mask alone. */
+static void count_on_device(Rewriter *rw, const Decoder *decoder, Node *gqa)
+{
+    enum { STEPS_TO_A_SIZE = 6 };
+    if (!decoder->tokens || !reads_a_size(input(gqa, GQA_SEQLENS_K), STEPS_TO_A_SIZE) ||
+        !counts_mask(decoder, gqa))
+        return;
+    rw->root = gqa;
+    rw->scope = "lengths/";
+    Value *mask = emit_cast(rw, decoder->mask, I64);
+    Value *count = emit_on_axes(rw, OP_ReduceSum, mask, INTS(1), ATTRS(INT(keepdims, 0)));
+    Value *last_slot = APPLY(Sub, count, emit_scalar(rw, I64, 1));
+    set_input(gqa, GQA_SEQLENS_K, emit_cast(rw, last_slot, I32));
 }
 
 /* A batched prompt is taken only if the total length is that of the prompt. Where that length is
@@ -93,8 +105,8 @@ static void compute_total(Rewriter *rw, Node *gqa)
 {
     if (!target_can(&rw->settings->target, CAN_GQA_COMPUTED_TOTAL, input(gqa, 0)->type.dtype)) {
         if (target_can(&rw->settings->target, CAN_GQA, input(gqa, 0)->type.dtype))
-            add_assumption(rw->ledger, "batch-prompt-mask",
-                           "A prompt with more than one row needs a mask as wide as the prompt.");
+            assume(rw, "batch-prompt-mask",
+                   "A prompt with more than one row needs a mask as wide as the prompt.");
         return;
     }
     rw->root = gqa;
@@ -106,33 +118,47 @@ static void compute_total(Rewriter *rw, Node *gqa)
               emit(rw, OP_Max, IN(total, emit_cast(rw, sequence, I32)), NO_ATTRS));
 }
 
-bool make_cache_static(Rewriter *rw)
+static bool is_static_already(const Interface *interface, int64_t longest)
 {
-    Decoder decoder = find_decoder(rw->model, rw->arena);
-    size_t fixed = 0;
-    EACH (cache, decoder.caches)
-        fixed += (*cache)->as_input->dims[2].size > 0 &&
-                 (*cache)->as_input->dims[2].size <= rw->settings->max_seq_len;
-    if (fixed && fixed == decoder.caches.count) {
-        rw->tally->already += decoder.attentions.count;
+    EACH (cache, interface->kv_caches) {
+        int64_t length = (*cache)->input->as_input->dims[KV_LENGTH_AXIS].size;
+        if (length <= 0 || length > longest)
+            return false;
+    }
+    return interface->kv_caches.count > 0;
+}
+
+static bool fix_cache_length(const Decoder *decoder, void *context)
+{
+    Rewriter *rw = context;
+    int64_t length = rw->settings->max_seq_len;
+    if (is_static_already(decoder->interface, length)) {
+        for (size_t i = 0; i < decoder->attentions.count; i++)
+            already_done(rw);
         return true;
     }
-    int64_t length = rw->settings->max_seq_len;
-    if (!check_model_fits(rw, &decoder, &length))
+    if (!check_model_fits(rw, decoder, &length))
         return fail_in(rw->err, "%s: static-cache", rw->model->path);
-    EACH (attention, decoder.attentions) {
-        for (int i = 0; i < 2; i++) {
-            declare_size(input(attention->node, GQA_PAST_KEY + i), 2, length);
-            declare_size(output(attention->node, 1 + i), 2, length);
+    EACH (attention, decoder->attentions) {
+        Node *gqa = attention->node;
+        for (int i = GQA_PAST_KEY; i <= GQA_PAST_VALUE; i++) {
+            const State *cache = cache_updated_by(gqa, i);
+            declare_size(cache->input, KV_LENGTH_AXIS, length);
+            declare_size(present_of(cache), KV_LENGTH_AXIS, length);
         }
-        count_real_tokens_only(attention->node);
-        compute_total(rw, attention->node);
-        rw->tally->taken++;
+        count_on_device(rw, decoder, gqa);
+        compute_total(rw, gqa);
     }
-    add_assumption(
-        rw->ledger, "static-cache",
-        "The cache has %" PRId64
-        " slots%s and starts zeroed; the mask counts the real tokens in it.",
-        length, length < rw->settings->max_seq_len ? ", as many as the model's rotary table," : "");
+    count_taken(rw, decoder->attentions.count);
+    bool is_shortened = length < rw->settings->max_seq_len;
+    assume(rw, "static-cache",
+           "The cache has %" PRId64
+           " slots%s and starts zeroed; the mask counts the real tokens in it.",
+           length, is_shortened ? ", as many as the model's rotary table," : "");
     return true;
+}
+
+bool make_cache_static(Rewriter *rw)
+{
+    return visit_decoder(rw->model, rw->arena, fix_cache_length, rw);
 }

@@ -118,7 +118,7 @@ static void choose_model_ports(Chooser *chooser)
         choose_port(chooser, value, may_stay ? needs_f32[value->id] : NULL);
     }
     EACH (value, graph->inputs) {
-        choose_port(chooser, *value, is_cache_input(*value) ? NULL : needs_f32[(*value)->id]);
+        choose_port(chooser, *value, is_kv_cache(*value) ? NULL : needs_f32[(*value)->id]);
         /* The caller may feed an excluded weight in the type that it has. */
         EACH_USE (use, *value)
             if ((*value)->tensor && use->node && keeps_dtype(chooser->rw->exclusions, use->node))
@@ -142,21 +142,6 @@ static void choose_branch_results(Chooser *chooser, const Node *node)
     }
 }
 
-/* Whether a learned matrix reads what is computed from `source`, and from no activation. The
- * angles of RoPE are a MatMul of the positions too, but one with K = 1. */
-static bool feeds_projection(const Chooser *chooser, const Value *source)
-{
-    const Decoder *decoder = &chooser->decoder;
-    EACH (node, chooser->nodes) {
-        Projection projection;
-        if (projection_at(*node, &projection) && projection.weight &&
-            projection.weight->dims[1] > 1 && !is_activation(decoder, projection.x) &&
-            (sources_of(&decoder->flow, projection.x) & sources_of(&decoder->flow, source)))
-            return true;
-    }
-    return false;
-}
-
 bool choose_types(Rewriter *rw, Judge *judge, Choice *choice)
 {
     Model *model = rw->model;
@@ -170,9 +155,6 @@ bool choose_types(Rewriter *rw, Judge *judge, Choice *choice)
                        .choice = choice,
                        .carries_weight = NEW(rw->arena, bool, model->nodes.count)};
     list_nodes(rw->arena, model->graph, &chooser.nodes);
-    /* Where one graph holds an encoder and a decoder, the decoder's tokens look like positions. */
-    if (feeds_projection(&chooser, chooser.decoder.positions))
-        chooser.decoder.positions = NULL;
     if (!study_numbers(rw, &chooser.decoder, chooser.nodes, chooser.asked, &chooser.numbers))
         return false;
     if (!rw->settings->keeps_io_types)

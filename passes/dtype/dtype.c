@@ -184,9 +184,8 @@ static void warn_of_unconverted(Rewriter *rw, const Choice *choice)
     EACH_GRAPH (graph, rw->model) {
         EACH_NODE (node, graph) {
             if (node->op == OP_QuantizedMatMul && input(node, 0)->type.dtype != asked)
-                add_warning(rw->ledger,
-                            "--dtype leaves the products of split-k as they are, between Casts; "
-                            "start from the model that this one was made from");
+                warn_user(rw, "--dtype leaves the products of split-k as they are, between Casts; "
+                              "start from the model that this one was made from");
             has_asked_type |= choice->retyping.of_node[node->id] == asked ||
                               (output(node, 0) && output(node, 0)->type.dtype == asked);
             if (!first_kept && choice->reasons[node->id])
@@ -194,10 +193,10 @@ static void warn_of_unconverted(Rewriter *rw, const Choice *choice)
         }
     }
     if (!has_floats(rw->model))
-        add_warning(rw->ledger, "--dtype converts nothing: no node computes in f32, f16 or bf16");
+        warn_user(rw, "--dtype converts nothing: no node computes in f32, f16 or bf16");
     else if (!has_asked_type && first_kept)
-        add_warning(rw->ledger, "--dtype converts no node; %s '%s' stays because %s",
-                    first_kept->type, node_label(first_kept), choice->reasons[first_kept->id]);
+        warn_user(rw, "--dtype converts no node; %s '%s' stays because %s", first_kept->type,
+                  node_label(first_kept), choice->reasons[first_kept->id]);
 }
 
 bool convert_dtype(Rewriter *rw)

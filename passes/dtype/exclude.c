@@ -1,11 +1,12 @@
 /* --dtype-exclude. Nodes are marked before any pass renames them. */
 #include "passes/passes.h"
 
-#include <fnmatch.h>
+#include "engine/expose.h"
+#include "os/glob.h"
 
 static bool matches(const char *glob, const char *name)
 {
-    return *name && fnmatch(glob, name, 0) == 0;
+    return *name && glob_matches(glob, name);
 }
 
 /* Whether a node reads only constants, and what is made of excluded weights. */

@@ -73,10 +73,3 @@ bool fuse_skip_norms(Rewriter *rw)
     apply_rule(rw, fuse_skip_norm);
     return true;
 }
-
-/* Later passes may show that the operands of more sums have one shape. */
-bool retry_skip_norms(Rewriter *rw)
-{
-    retry_rule(rw, fuse_skip_norm);
-    return true;
-}

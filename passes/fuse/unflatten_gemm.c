@@ -1,7 +1,7 @@
+/* GPT-2 and its kin flatten the tokens for each linear layer, since Gemm takes only matrices. */
 #include "passes/passes.h"
 
 #include "engine/build.h"
-#include "model/flow.h"
 #include "model/projection.h"
 #include "shapes/infer.h"
 
@@ -31,10 +31,7 @@ static bool unflatten_gemm(Rewriter *rw)
 
 bool unflatten_gemms(Rewriter *rw)
 {
-    bool has_cache = false;
-    EACH (value, rw->model->graph->inputs)
-        has_cache |= is_cache_input(*value);
-    if (has_cache)
+    if (rw->model->interface.kv_caches.count)
         apply_rule(rw, unflatten_gemm);
     return true;
 }

@@ -3,8 +3,8 @@
 
 #include "attention/mask.h"
 #include "engine/build.h"
+#include "model/lookup.h"
 #include "model/projection.h"
-#include "weights/compare.h"
 #include "weights/rearrange.h"
 
 static bool swaps_last_two_axes(const Node *transpose)
@@ -13,42 +13,27 @@ static bool swaps_last_two_axes(const Node *transpose)
     int rank = input(transpose, 0)->type.rank;
     if (rank < 2 || !perm_of((Call){.node = transpose}, perm))
         return false;
-    for (int i = 0; i < rank; i++)
-        if (perm[i] != (i < rank - 2 ? i : 2 * rank - 3 - i))
+    for (int i = 0; i < rank - 2; i++)
+        if (perm[i] != i)
             return false;
-    return true;
+    return perm[rank - 2] == rank - 1;
 }
 
-static bool is_lookup_table(const Value *value)
-{
-    EACH_USE (use, value)
-        if (use->node && use->node->op == OP_Gather && use_index(use) == 0)
-            return constant_of(value);
-    return false;
-}
-
-/* The turned weight; or the embedding, if the exporter stored a transposed copy of that. */
-static Value *emit_transposed(Rewriter *rw, const Value *weight, bool *failed)
+/* The transposed weight; or the embedding, if the exporter stored a transposed copy of that. */
+static Value *emit_transposed(Rewriter *rw, const Value *weight)
 {
     const Tensor *transposed = tensor_matrix_transpose(&rw->model->arena, weight_of(weight));
-    for (const Graph *graph = rw->root->graph; graph;
-         graph = graph->owner ? graph->owner->graph : NULL) {
-        EACH (table, graph->initializers) {
-            bool equal = false;
-            if ((*table)->tensor->size == transposed->size && is_lookup_table(*table))
-                *failed |= !tensors_equal((*table)->tensor, transposed, &rw->settings->workers,
-                                          &equal, rw->err);
-            if (equal)
-                return *table;
-        }
-    }
-    return emit_weight(rw, arena_printf(rw->arena, "%s_T", weight->name), transposed);
+    Value *table = NULL;
+    succeeds(rw,
+             find_tied_table(rw->root->graph, transposed, &rw->settings->workers, &table, rw->err));
+    return table ? table
+                 : emit_weight(rw, arena_printf(rw->arena, "%s_T", weight->name), transposed);
 }
 
 /* x @ transpose(w)  =>  FusedMatMul<transB = 1>(x, w)
- * x @ w             =>  FusedMatMul<transB = 1>(x, w turned)
+ * x @ w             =>  FusedMatMul<transB = 1>(x, w stored as [out, in])
  * A Gemm has its own transB. */
-static bool transpose_matmul(Rewriter *rw, bool *failed)
+static bool transpose_matmul(Rewriter *rw)
 {
     Node *node = rw->root;
     if (node->op != OP_MatMul && node->op != OP_Gemm && node->op != OP_FusedMatMul)
@@ -72,7 +57,8 @@ static bool transpose_matmul(Rewriter *rw, bool *failed)
     if (!supports(rw, CAN_TRANSPOSED_MATMUL, tensor->dtype))
         return false;
 
-    weight = transpose ? weight : emit_transposed(rw, weight, failed);
+    if (!transpose)
+        weight = emit_transposed(rw, weight);
     if (node->op == OP_MatMul)
         return replace(output(node, 0),
                        emit(rw, OP_FusedMatMul, IN(input(node, 0), weight), ATTRS(INT(transB, 1))));
@@ -81,77 +67,56 @@ static bool transpose_matmul(Rewriter *rw, bool *failed)
     return true;
 }
 
-/* Caches come in more layouts than the gqa pass takes. */
-static bool is_state(const Value *value)
+static bool has_cache(const Interface *interface)
 {
-    EACH_USE (use, value)
-        if (use->node && use->node->op == OP_Concat && use_index(use) == 0 &&
-            value->type.rank >= 3 && is_graph_output(output(use->node, 0)))
+    EACH (state, interface->states)
+        if ((*state)->kind != RECURRENT_STATE)
             return true;
-    return is_cache_input(value);
+    return false;
 }
 
-static bool attends_causally(Rewriter *rw, Decoder *decoder)
+/* Where local functions hide the attention, only the signature shows a KV cache. */
+static bool seems_to_have_cache(const Graph *graph)
 {
-    EACH (value, rw->model->graph->inputs)
-        if (decoder->attentions.count
-                ? is_state(*value)
-                : model_attends_in_functions(rw->model) && (*value)->type.rank == 4 &&
-                      rw->model->graph->outputs.count > 2)
-            return true;
-    if (decoder->tokens)
-        assume_calling_convention(rw->model, decoder);
-    bool is_causal = false;
+    enum { LOGITS_KEYS_AND_VALUES = 3 };
+    EACH (value, graph->inputs)
+        if ((*value)->type.rank == KV_RANK)
+            return graph->outputs.count >= LOGITS_KEYS_AND_VALUES;
+    return false;
+}
+
+static bool attends_causally(const Decoder *decoder, void *arena)
+{
     EACH (attention, decoder->attentions)
-        is_causal = is_causal || attention->node->op == OP_GroupQueryAttention ||
-                    (decoder->tokens && hides_the_future(decoder, attention, rw->arena));
-    infer_shapes(rw->model);
-    return is_causal;
+        if (attention->node->op == OP_GroupQueryAttention ||
+            (decoder->tokens && hides_the_future(decoder, attention, arena)))
+            return true;
+    return false;
 }
 
 /* A graph with neither attention nor convolutions may be a part of a decoder. */
-static bool may_be_decoder(Rewriter *rw)
+static bool may_be_decoder(Model *model, Arena *arena)
 {
-    Decoder decoder = find_decoder(rw->model, rw->arena);
-    bool is_other_kind = decoder.attentions.count || model_attends_in_functions(rw->model);
-    EACH_GRAPH (graph, rw->model)
+    if (find_decoder(model, arena).attentions.count)
+        return has_cache(&model->interface) || visit_decoder(model, arena, attends_causally, arena);
+    if (model_attends_in_functions(model))
+        return seems_to_have_cache(model->graph);
+    EACH_GRAPH (graph, model)
         EACH_NODE (node, graph)
-            is_other_kind |= op_is(node->op, CONVOLVES);
-    return !is_other_kind || attends_causally(rw, &decoder);
-}
-
-static bool transpose_all(Rewriter *rw)
-{
-    bool failed = false;
-    EACH_GRAPH (graph, rw->model) {
-        EACH_NODE (node, graph) {
-            rw->root = node;
-            rw->tally->taken += transpose_matmul(rw, &failed);
-        }
-    }
-    return !failed;
+            if (op_is(node->op, CONVOLVES))
+                return false;
+    return true;
 }
 
 bool transpose_matmuls(Rewriter *rw)
 {
-    if (!rw->is_insisted_on && !may_be_decoder(rw)) {
-        rw->tally->idle =
-            "the model is not a decoder: it has neither a key/value cache nor causal attention";
-        add_warning(rw->ledger,
-                    "transposed-matmul is ignored: %s (--only transposed-matmul insists)",
-                    rw->tally->idle);
+    if (rw->is_insisted_on || may_be_decoder(rw->model, rw->arena)) {
+        apply_rule(rw, transpose_matmul);
         return true;
     }
-    return transpose_all(rw);
-}
-
-/* Folding makes plain weights of what was none, such as a Concat along the inputs. */
-bool transpose_folded_matmuls(Rewriter *rw)
-{
-    Tally before = *rw->tally;
-    bool ok = transpose_all(rw);
-    /* The first stage has accounted for the products that stay. */
-    rw->tally->already = before.already;
-    rw->tally->left.count = before.left.count;
-    return ok;
+    const char *reason =
+        "the model is not a decoder: it has neither a key/value cache nor causal attention";
+    stand_down(rw, reason);
+    warn_user(rw, "transposed-matmul is ignored: %s (--only transposed-matmul insists)", reason);
+    return true;
 }

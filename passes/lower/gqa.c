@@ -160,14 +160,6 @@ static void move_rope_out(Rewriter *rw, const Sdpa *sdpa)
     remove_attr(gqa, "rotary_interleaved");
 }
 
-static void omit_inputs(Node *node, int first, int last)
-{
-    for (int i = first; i <= last && i < node->input_count; i++)
-        set_input(node, i, NULL);
-    while (!input(node, node->input_count - 1))
-        remove_input(node, node->input_count - 1);
-}
-
 static bool has_rank_4(const Value *value)
 {
     return value && value->type.rank == 4;

@@ -1,12 +1,13 @@
 /* Spells out whatever the capability table says that the target lacks. */
 #include "passes/lower/lowerings.h"
 
-#include "attention/decoder.h"
 #include "base/text.h"
+#include "engine/lowerable.h"
 #include "engine/opset.h"
 #include "engine/retype.h"
 #include "ir/classify.h"
 #include "ir/inline.h"
+#include "model/typing.h"
 #include "passes/passes.h"
 
 enum {
@@ -14,7 +15,6 @@ enum {
     INTEGER_MAX_OPSET = 12,
     BLOCKS_OPSET = 21,
     FP4_OPSET = 23,
-    SCATTER_OPSET = 24
 };
 
 static bool scatters(const Target *target, Dtype dtype)
@@ -24,53 +24,19 @@ static bool scatters(const Target *target, Dtype dtype)
 
 static Lowering *lowering_for(const Node *node)
 {
-    if (equals(node->domain, MS_DOMAIN) &&
-        (equals(node->type, "QuantizeLinear") || equals(node->type, "DequantizeLinear")))
-        return lower_quantizer;
-    switch (node->op) {
-    case OP_GroupQueryAttention: return lower_gqa;
-    case OP_Attention: return lower_attention;
-    case OP_RotaryEmbedding:
-    case OP_MsRotaryEmbedding: return lower_rope;
-    case OP_TensorScatter: return lower_scatter;
-    case OP_SkipLayerNormalization:
-    case OP_SkipSimplifiedLayerNormalization: return lower_skip_norm;
-    case OP_LayerNormalization:
-    case OP_RMSNormalization:
-    case OP_SimplifiedLayerNormalization: return lower_norm;
-    case OP_BiasGelu:
-    case OP_FastGelu:
-    case OP_Gelu:
-    case OP_MsGelu:
-    case OP_QuickGelu: return lower_activation;
-    case OP_FusedMatMul: return lower_fused_matmul;
-    case OP_GatherBlockQuantized:
-    case OP_MatMulFp4:
-    case OP_MatMulFp8:
-    case OP_MatMulNBits: return lower_quantized;
-    default: return NULL;
-    }
-}
-
-bool has_lowering(const Node *node)
-{
-    return lowering_for(node);
-}
-
-bool is_mended_by_f32(Judge *judge, const Node *node, Version version)
-{
-    Verdict verdict = judge_node(judge, node);
-    bool is_narrow = verdict.dtype == F16 || verdict.dtype == BF16;
-    bool lacks_operator = verdict.lacking < FIRST_USUAL_CAPABILITY;
-    /* A type that the target does not compute in at all is not for lowering to mend. */
-    if (verdict.since <= version || !is_narrow || (lacks_operator && has_lowering(node)) ||
-        provider_since(judge->provider, CAN_MATMUL, verdict.dtype) == NEVER || node->opacity ||
-        !node->schema || has_subgraphs(node) || equals(node->domain, OWN_DOMAIN))
-        return false;
-    Arena scratch = {0};
-    bool runs = judge_node(judge, retyped_copy(&scratch, node, F32)).since <= version;
-    arena_free(&scratch);
-    return runs;
+    static Lowering *const lowerings[LOWERING_KIND_COUNT] = {
+        [LOWER_GQA] = lower_gqa,
+        [LOWER_ATTENTION] = lower_attention,
+        [LOWER_ROPE] = lower_rope,
+        [LOWER_TENSOR_SCATTER] = lower_scatter,
+        [LOWER_SKIP_NORM] = lower_skip_norm,
+        [LOWER_NORM] = lower_norm,
+        [LOWER_ACTIVATION] = lower_activation,
+        [LOWER_FUSED_MATMUL] = lower_fused_matmul,
+        [LOWER_QUANTIZED_WEIGHT] = lower_quantized,
+        [LOWER_MS_QUANTIZER] = lower_quantizer,
+    };
+    return lowerings[lowering_kind(node)];
 }
 
 /* An attribute that a later release added, and that only spells out its default. */
@@ -109,7 +75,7 @@ static const char *apply_lowering(Rewriter *rw, Dtype dtype)
     const Node *node = rw->root;
     if (node->opacity)
         return node->opacity;
-    if (!has_lowering(node))
+    if (!is_lowerable(node))
         return "there is no lowering for it";
     if (!dtype && node->op != OP_TensorScatter)
         return "its type is not known";
@@ -118,19 +84,19 @@ static const char *apply_lowering(Rewriter *rw, Dtype dtype)
     return lowering_for(node)(rw);
 }
 
-/* What only the schema or the kernels hold against a node is left for the last check to report. */
-static bool lower_node(Rewriter *rw, Verdict verdict)
+/* What only the schema or the kernels hold against a node is left for the final check to report. */
+static bool lower_node(Rewriter *rw, Verdict verdict, size_t *lowered)
 {
     const Node *node = rw->root;
     const Target *target = &rw->settings->target;
-    bool must = verdict.lacking != NO_CAPABILITY && verdict.lacking != CAN_MATMUL &&
-                provider_since(target->provider, verdict.lacking, verdict.dtype) >
-                    rw->settings->keeps_up_to;
+    bool is_required = verdict.lacking != NO_CAPABILITY && verdict.lacking != CAN_MATMUL &&
+                       provider_since(target->provider, verdict.lacking, verdict.dtype) >
+                           rw->settings->keeps_up_to;
     if (drop_later_defaults(rw) || drop_accuracy_level(rw)) {
-        rw->tally->taken++;
+        (*lowered)++;
         return true;
     }
-    if (!must && (!has_lowering(node) || verdict.since <= OLDEST_RUNTIME))
+    if (!is_required && (!is_lowerable(node) || verdict.since <= OLDEST_RUNTIME))
         return true;
     if (equals(node->domain, OWN_DOMAIN))
         return fail(
@@ -142,20 +108,20 @@ static bool lower_node(Rewriter *rw, Verdict verdict)
         return false;
     const char *obstacle = node->erased ? NULL : apply_lowering(rw, verdict.dtype);
     if (!obstacle)
-        rw->tally->taken++;
-    return !obstacle || !must ||
+        (*lowered)++;
+    return !obstacle || !is_required ||
            fail(rw->err, "%s: %s '%s' cannot be lowered for %s, which lacks %s: %s",
                 rw->model->path, node->type, node_label(node), target->provider->name,
                 capability_meaning(verdict.lacking), obstacle);
 }
 
-static bool widen_nodes(Rewriter *rw, Judge *judge)
+static bool widen_nodes(Rewriter *rw, Judge *judge, size_t *widened)
 {
     Retyping retyping = new_retyping(rw);
     bool has_any = false;
     EACH_GRAPH (graph, rw->model) {
         EACH_NODE (node, graph) {
-            if (is_mended_by_f32(judge, node, rw->settings->keeps_up_to)) {
+            if (falls_back_to_f32(judge, node, rw->settings->keeps_up_to)) {
                 retyping.of_node[node->id] = F32;
                 has_any = true;
             }
@@ -163,7 +129,7 @@ static bool widen_nodes(Rewriter *rw, Judge *judge)
     }
     if (!has_any)
         return true;
-    bool ok = apply_retyping(rw, retyping);
+    bool ok = retype_model(rw, retyping, widened);
     EACH_GRAPH (graph, rw->model)
         ok = ok && sort_graph(graph, rw->err);
     if (ok)
@@ -171,31 +137,36 @@ static bool widen_nodes(Rewriter *rw, Judge *judge)
     return ok;
 }
 
+/* A lowering may make nodes that need lowering too. */
 static bool lower_nodes(Rewriter *rw, Judge *judge)
 {
     Version version = rw->settings->keeps_up_to;
-    for (size_t taken = SIZE_MAX; taken != rw->tally->taken;) {
-        taken = rw->tally->taken;
+    size_t lowered;
+    do {
+        lowered = 0;
         EACH_GRAPH (graph, rw->model) {
             EACH_NODE (node, graph) {
-                Verdict verdict = judge_node(judge, rw->root = node);
-                if (verdict.since > version && !is_mended_by_f32(judge, node, version) &&
-                    !lower_node(rw, verdict))
+                rw->root = node;
+                Verdict verdict = judge_node(judge, node);
+                if (verdict.since > version && !falls_back_to_f32(judge, node, version) &&
+                    !lower_node(rw, verdict, &lowered))
                     return false;
             }
         }
-    }
+        count_taken(rw, lowered);
+    } while (lowered);
     return true;
 }
 
-/* The Casts that widening adds may leave more to lower. */
 bool lower(Rewriter *rw)
 {
     Judge judge = judge_for(rw->settings->target.provider, rw->arena);
-    if (!lower_nodes(rw, &judge))
+    size_t widened = 0;
+    if (!lower_nodes(rw, &judge) || !widen_nodes(rw, &judge, &widened))
         return false;
-    size_t taken = rw->tally->taken;
-    return widen_nodes(rw, &judge) && (taken == rw->tally->taken || lower_nodes(rw, &judge));
+    count_taken(rw, widened);
+    /* The Casts that widening adds may leave more to lower. */
+    return !widened || lower_nodes(rw, &judge);
 }
 
 typedef struct Fallback {
@@ -235,22 +206,23 @@ bool prepare_lowering(Rewriter *rw)
         EACH_NODE (node, graph) {
             Dtype dtype = input(node, 0) ? input(node, 0)->type.dtype : NO_DTYPE;
             Version version = settings->keeps_up_to;
-            if (has_lowering(node) && judge_node(&judge, node).since > version &&
-                !is_mended_by_f32(&judge, node, version))
+            if (is_lowerable(node) && judge_node(&judge, node).since > version &&
+                !falls_back_to_f32(&judge, node, version))
                 opset = MAX(opset, opset_for_lowering(&settings->target, node));
             if (node->op != OP_MatMul || !dtype_is_float(dtype))
                 continue;
-            if (settings->format && !result_uses(settings, CAN_SPLIT_K, dtype) &&
-                !target_can(&settings->target, capability_for(settings->format), dtype))
-                opset =
-                    MAX(opset, capability_for(settings->format) == CAN_MATMUL_FP4 ? FP4_OPSET
-                                                                                  : BLOCKS_OPSET);
+            if (!settings->format || result_uses(settings, CAN_SPLIT_K, dtype))
+                continue;
+            /* The MatMul will be quantized, and then spelt out with DequantizeLinear. */
+            Capability needed = capability_for(settings->format);
+            if (!target_can(&settings->target, needed, dtype))
+                opset = MAX(opset, needed == CAN_MATMUL_FP4 ? FP4_OPSET : BLOCKS_OPSET);
         }
     }
-    EACH (value, rw->model->graph->inputs)
-        if (settings->cache_layout == CACHE_STATIC && is_cache_input(*value) &&
-            scatters(&settings->target, (*value)->type.dtype))
-            opset = SCATTER_OPSET;
+    EACH (cache, rw->model->interface.kv_caches)
+        if (settings->cache_layout == CACHE_STATIC &&
+            scatters(&settings->target, (*cache)->input->type.dtype))
+            opset = OPSET_WITH_TENSOR_SCATTER;
     return raise_opset(rw, opset);
 }
 
@@ -262,6 +234,8 @@ int64_t opset_for_lowering(const Target *target, const Node *node)
     if (node->op != OP_GroupQueryAttention)
         return lowering ? SLICE_OPSET : 0;
     const Value *past = input(node, GQA_PAST_KEY);
-    bool is_static = past && past->type.rank == 4 && dim_is_number(past->type.dims[2]);
-    return is_static && scatters(target, past->type.dtype) ? SCATTER_OPSET : INTEGER_MAX_OPSET;
+    bool is_static =
+        past && past->type.rank == KV_RANK && dim_is_number(past->type.dims[KV_LENGTH_AXIS]);
+    return is_static && scatters(target, past->type.dtype) ? OPSET_WITH_TENSOR_SCATTER
+                                                           : INTEGER_MAX_OPSET;
 }

@@ -11,10 +11,6 @@ typedef const char *Lowering(Rewriter *rw);
 Lowering lower_gqa, lower_attention, lower_rope, lower_scatter, lower_skip_norm, lower_norm,
     lower_activation, lower_fused_matmul, lower_quantized, lower_quantizer;
 
-bool has_lowering(const Node *node);
-/* Whether a 16-bit node that the target cannot run is best run in f32, between Casts. */
-bool is_mended_by_f32(Judge *judge, const Node *node, Version version);
-
 /* The opset that lowering the node would need or be better for, or 0. */
 int64_t opset_for_lowering(const Target *target, const Node *node);
 

@@ -15,31 +15,6 @@ typedef struct Blocked {
     int64_t blocks;
 } Blocked;
 
-typedef struct ViewKey {
-    int64_t constant_id, dtype, rows, columns;
-} ViewKey;
-
-/* A constant's bytes as a matrix of another type and shape; NULL if it does not have that size.
- * Operators that read one constant the same way share the result. */
-static Value *emit_view(Rewriter *rw, Value *constant, Dtype dtype, int64_t rows, int64_t columns)
-{
-    const Tensor *tensor = weight_of(constant);
-    const int64_t dims[] = {rows, columns};
-    if (count_elements(2, dims) < 1 ||
-        tensor->size != ((uint64_t)(rows * columns) * dtype_bits(dtype) + 7) / 8)
-        return NULL;
-    if (tensor->dtype == dtype && tensor->rank == 2 && tensor->dims[0] == rows &&
-        tensor->dims[1] == columns)
-        return constant;
-    const ViewKey key = {
-        .constant_id = constant->id, .dtype = dtype, .rows = rows, .columns = columns};
-    void **slot = map_slot(&rw->shared, &key, sizeof key);
-    if (!*slot)
-        *slot = emit_weight_beside(constant, constant->name,
-                                   tensor_view(&rw->model->arena, tensor, dtype, 2, dims));
-    return *slot;
-}
-
 /* NULL if they do not fit the weight. */
 static Value *emit_zero_points(Rewriter *rw, const Blocked *weight)
 {
@@ -48,7 +23,7 @@ static Value *emit_zero_points(Rewriter *rw, const Blocked *weight)
     int64_t rows = weight->view.n, blocks = weight->blocks;
     bool has_padded_rows = weight->view.is_bit_packed && dtype == U4 && blocks % 2 != 0;
     if (weight->zero_points && !has_padded_rows)
-        return emit_view(rw, weight->zero_points, dtype, rows, blocks);
+        return emit_matrix_view(rw, weight->zero_points, dtype, rows, blocks);
     const Tensor *tensor =
         weight->zero_points
             ? tensor_unpadded_zero_points(arena, weight_of(weight->zero_points), rows, blocks)
@@ -136,8 +111,8 @@ static Value *emit_dequantized(Rewriter *rw, const Blocked *weight)
     const WeightView *view = &weight->view;
     /* The FP4 operator takes its E4M3 scales as uint8. */
     Dtype scale_dtype = view->code_dtype == F4E2M1 ? F8E4M3 : weight->scales->type.dtype;
-    Value *codes = emit_view(rw, weight->codes, view->code_dtype, view->n, weight->columns);
-    Value *scales = emit_view(rw, weight->scales, scale_dtype, view->n, weight->blocks);
+    Value *codes = emit_matrix_view(rw, weight->codes, view->code_dtype, view->n, weight->columns);
+    Value *scales = emit_matrix_view(rw, weight->scales, scale_dtype, view->n, weight->blocks);
     if (!codes || !scales)
         return NULL;
     /* Bit-packed codes have a default zero point that is not DequantizeLinear's. */

@@ -47,7 +47,7 @@ bool keep_inputs_read(Rewriter *rw)
             return true;
         }
     }
-    add_warning(rw->ledger, "nothing reads the input '%s', which makes %s mix up those after it",
-                unread.at[0]->name, rw->settings->target.provider->name);
+    warn_user(rw, "nothing reads the input '%s', which makes %s mix up those after it",
+              unread.at[0]->name, rw->settings->target.provider->name);
     return true;
 }

@@ -97,8 +97,8 @@ static void report_growth(Rewriter *rw, const Value *codes, const Packed *weight
             add_remark(rw, "'%s' is also looked up, so its %s stay beside the panels", codes->name,
                        format_size(rw->arena, weight->parts[CODES]->size));
     if (weight->bits < weight->format->bits)
-        add_warning(rw->ledger,
-                    "split-k stores 2-bit weights in 3 bits, which makes them half as large again");
+        warn_user(rw,
+                  "split-k stores 2-bit weights in 3 bits, which makes them half as large again");
 }
 
 /* NULL if the parts do not fit the weight's sizes. */

@@ -37,7 +37,7 @@ static Stored *store_quantized(Quantizer *quantizer, const Candidate *candidate)
                         settings->format, quantizer->block_size, &settings->workers, rw->err);
     if (!quantized)
         return NULL;
-    PUSH(&rw->ledger->arena, &rw->ledger->quantized, quantized);
+    report_quantized(rw, quantized);
 
     Stored *stored = NEW(rw->arena, Stored, 1);
     *stored = (Stored){.original = *weight, .quantized = quantized, .next = *first};

@@ -4,7 +4,7 @@
 #include "model/constant.h"
 #include "passes/quantize/quantizer.h"
 
-#include <fnmatch.h>
+#include "os/glob.h"
 
 bool is_weight_excluded(const Rewriter *rw, const Value *operand)
 {
@@ -23,7 +23,7 @@ bool is_weight_excluded(const Rewriter *rw, const Value *operand)
 static bool exclude_if_matching(Rewriter *rw, const char *glob, const char *name,
                                 const Value *weight)
 {
-    bool matches = fnmatch(glob, name, 0) == 0;
+    bool matches = glob_matches(glob, name);
     if (matches)
         exclude_from_quantization(rw->exclusions, weight);
     return matches;

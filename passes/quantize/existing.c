@@ -113,9 +113,9 @@ bool note_if_quantized(Quantizer *quantizer, const WeightView *weight)
     }
     quantizer->has_other_format = true;
     decline(rw, "'%s' is already %s", name, actual);
-    add_warning(rw->ledger,
-                "weights that are already %s do not become %s in blocks of %" PRId64
-                "; start from the model in float",
-                printable(rw->arena, actual), wanted, quantizer->block_size);
+    warn_user(rw,
+              "weights that are already %s do not become %s in blocks of %" PRId64
+              "; start from the model in float",
+              printable(rw->arena, actual), wanted, quantizer->block_size);
     return true;
 }

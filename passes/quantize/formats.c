@@ -27,10 +27,10 @@ void warn_if_lowered(Rewriter *rw, Needs needs)
         return;
     for (int i = 1; i < needs.count; i++)
         if (!target_can(target, needs.capabilities[i], needs.dtype))
-            add_warning(rw->ledger,
-                        "%s lacks %s, so such weights are dequantized in every call; try another "
-                        "--block-size",
-                        target->provider->name, capability_meaning(needs.capabilities[i]));
+            warn_user(rw,
+                      "%s lacks %s, so such weights are dequantized in every call; try another "
+                      "--block-size",
+                      target->provider->name, capability_meaning(needs.capabilities[i]));
 }
 
 /* The options under which a provider runs the format, or NULL if none of its releases does. */

@@ -3,7 +3,6 @@ sources += files(
   'emit.c',
   'exclude.c',
   'existing.c',
-  'expose_weights.c',
   'formats.c',
   'lookups.c',
   'quantize.c',

@@ -1,29 +1,28 @@
-/* What each input of a decoder is for, found from where its elements go and never from its name. */
+/* What the recognition of attention works from: the model's Interface, its attentions, and what
+ * each value depends on. It describes the graph as it was when it was made. */
 #pragma once
 
 #include "attention/find.h"
+#include "model/states.h"
+#include "model/typing.h"
 
 typedef struct Decoder {
+    const Interface *interface;
+    Value *tokens, *mask, *positions;
+    Values caches; /*TEMP*/
     Flow flow;
     Attentions attentions;
-    Value *tokens;    /* ids or embeddings; NULL if nothing like them was found */
-    Value *mask;      /* [batch, total], nonzero for real tokens; or NULL */
-    Value *positions; /* [batch, new], used only for rotations and masks; or NULL */
-    Values caches;
-    Dim sizes[ROLE_COUNT]; /* set by assume_calling_convention() */
+    /* Batch, new and past length, by Role. Only visit_decoder() sets them, so whatever reads them
+     * cannot be used without the shapes of a generation loop. */
+    const Dim *sizes;
 } Decoder;
 
 Decoder find_decoder(const Model *model, Arena *arena);
 
-/* Types the model on no assumption but this: in a decoder with a cache, an input's axis that is
- * named like the tokens' batch axis has its size; and so for their sequence axis and the other ids,
- * masks excepted. A cache has the head count and head size of what is appended to it. */
-void infer_shapes(Model *model);
-
-/* Types the model as a generation loop calls it: one batch size, caches of one length, and a mask
- * that covers them and the new tokens. Such types may guide only rewrites that make the same
- * assumption; call infer_shapes() afterwards. Needs decoder->tokens. */
-void assume_calling_convention(Model *model, Decoder *decoder);
+typedef bool DecoderVisitor(const Decoder *decoder, void *context);
+/* Calls `visit` within with_generation_shapes(), and returns its result. If the model takes no
+ * tokens, `visit` gets the usual shapes and no sizes. */
+bool visit_decoder(Model *model, Arena *arena, DecoderVisitor *visit, void *context);
 
 static inline Dim total_length(const Decoder *decoder)
 {

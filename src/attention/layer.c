@@ -42,23 +42,27 @@ static bool check_precision(Values values, Dtype dtype, Error *why)
     return true;
 }
 
+static bool is_count(Dim dim, int64_t most)
+{
+    return dim_is_number(dim) && dim.constant >= 1 && dim.constant <= most;
+}
+
 static bool check_cache(const LayerCache *cache, Error *why)
 {
     if (made_by(cache->past, OP_Cast))
         return fail(why, "its cache goes in as %s and comes out as %s",
                     dtype_name(input(cache->past->producer, 0)->type.dtype),
                     dtype_name(cache->past->type.dtype));
-    if (!cache->past || !is_cache_input(cache->past) || cache->past->type.rank != 4)
+    if (!is_kv_cache(cache->past) || cache->past->type.rank != KV_RANK)
         return fail(why, "it has no key/value cache of shape [batch, heads, past, size] among the "
                          "graph's inputs");
     if (!cache->present || !is_graph_output(cache->present))
         return fail(why, "the cache '%s' does not come back whole as a graph output",
                     cache->past->name);
     const Dim *dims = cache->past->type.dims;
-    if (dim_is_number(dims[2]))
+    if (dim_is_number(dims[KV_LENGTH_AXIS]))
         return fail(why, "the cache '%s' has a fixed length", cache->past->name);
-    if (!dim_is_number(dims[1]) || !dim_is_number(dims[3]) || dims[1].constant < 1 ||
-        dims[1].constant > MOST_HEADS || dims[3].constant < 1 || dims[3].constant > LARGEST_HEAD)
+    if (!is_count(dims[KV_HEADS_AXIS], MOST_HEADS) || !is_count(dims[KV_SIZE_AXIS], LARGEST_HEAD))
         return fail(why, "the head count and head size of the cache '%s' are not known",
                     cache->past->name);
     if (sole_reader(cache->past) != cache->present->producer)
@@ -66,14 +70,15 @@ static bool check_cache(const LayerCache *cache, Error *why)
     return true;
 }
 
-/* The cache behind an operand that is `Concat(past, fresh)`, perhaps repeated and scaled. */
+/* The cache behind an operand that is `Concat(past, new)`, perhaps repeated and scaled. */
 static bool find_concat_cache(const Decoder *decoder, Value *operand, Arena *arena,
                               LayerCache *cache, Error *why)
 {
-    Values cuts = find_linear_sources(decoder, operand, NO_DTYPE, arena);
-    Value *present = cuts.at[cuts.count - 1];
+    Values sources = find_linear_sources(decoder, operand, NO_DTYPE, arena);
+    Value *present = sources.at[sources.count - 1];
     const Node *concat = made_by(present, OP_Concat);
-    bool extends = concat && concat->input_count == 2 && axis_of((Call){.node = concat}, 0) == 2;
+    bool extends =
+        concat && concat->input_count == 2 && axis_of((Call){.node = concat}, 0) == KV_LENGTH_AXIS;
     if (!extends && present->producer && sources_of(&decoder->flow, present) & FROM_CACHE &&
         !op_is(present->producer->op, IS_MATMUL))
         return fail(why, "its keys or values come from %s '%s', not straight from a growing cache",
@@ -102,7 +107,7 @@ static bool check_cache_read(const Decoder *decoder, const Layer *layer, bool of
            check_precision(read.path, layer->dtype, why);
 }
 
-static bool find_caches(const Decoder *decoder, Arena *arena, Layer *layer, Error *why)
+static bool find_layer_caches(const Decoder *decoder, Arena *arena, Layer *layer, Error *why)
 {
     const Attention *attention = layer->attention;
     const Node *node = attention->node;
@@ -115,7 +120,8 @@ static bool find_caches(const Decoder *decoder, Arena *arena, Layer *layer, Erro
     layer->values = (LayerCache){.past = input(node, ATTENTION_PAST_VALUE),
                                  .present = output(node, 2),
                                  .appended = attention->value};
-    layer->cache_heads.by_token = layer->query_heads.by_token = attention->query->type.rank == 3;
+    layer->query_heads.by_token = attention->query->type.rank == 3;
+    layer->cache_heads.by_token = layer->query_heads.by_token;
     return check_cache(&layer->keys, why) && check_cache(&layer->values, why) &&
            check_private((Values){.at = &layer->keys.present, .count = 1}, NULL,
                          layer->keys.present, why) &&
@@ -130,13 +136,13 @@ static bool count_heads(const Decoder *decoder, Layer *layer, Error *why)
         past->type.dtype != layer->values.past->type.dtype)
         return fail(why, "its keys and values differ in head size or type");
     layer->dtype = past->type.dtype;
-    layer->cache_heads.count = past->type.dims[1].constant;
-    layer->cache_heads.size = layer->query_heads.size = past->type.dims[3].constant;
+    layer->cache_heads.count = past->type.dims[KV_HEADS_AXIS].constant;
+    layer->cache_heads.size = past->type.dims[KV_SIZE_AXIS].constant;
+    layer->query_heads.size = layer->cache_heads.size;
     Dim per_head = dim_mul(dim_mul(decoder->sizes[ROLE_BATCH], decoder->sizes[ROLE_SEQUENCE]),
-                           past->type.dims[3]);
+                           past->type.dims[KV_SIZE_AXIS]);
     Dim heads = dim_div(element_count(query), per_head);
-    if (!dim_is_number(heads) || heads.constant < 1 || heads.constant > MOST_HEADS ||
-        heads.constant % layer->cache_heads.count)
+    if (!is_count(heads, MOST_HEADS) || heads.constant % layer->cache_heads.count)
         return fail(why, "the shape of its queries '%s' could not be inferred", query->name);
     layer->query_heads.count = heads.constant;
     return true;
@@ -147,8 +153,10 @@ static bool find_sinks(const Decoder *decoder, Layer *layer, Arena *arena, Error
 {
     Value *sinks = layer->attention->sinks;
     int64_t heads = layer->query_heads.count;
-    Probe probe = {.sizes = {0}};
-    choose_sizes(decoder, 2, 3, 2, probe.sizes);
+    /* More than one row and token, so that a dependence on either shows. */
+    enum { PROBE_BATCH = 2, PROBE_SEQUENCE = 3, PROBE_PAST = 2 };
+    Probe probe = {0};
+    choose_sizes(decoder, PROBE_BATCH, PROBE_SEQUENCE, PROBE_PAST, probe.sizes);
     const Program *program = compile_program(decoder, sinks, arena, why);
     Array all = {0}, each = {.dtype = layer->dtype, .rank = 1, .dims = {heads}};
     bool ok = program && !sources_of(&decoder->flow, sinks) &&
@@ -168,12 +176,13 @@ static bool find_sinks(const Decoder *decoder, Layer *layer, Arena *arena, Error
     return ok || fail(why, "the scores get an extra column that is not a constant for each head");
 }
 
-/* All the way from one product to the other there is a row of scores for each row, head and new
+/* All the way from one MatMul to the other there is a row of scores for each row, head and new
  * token, in that order, and the Softmax acts on those rows. */
 static bool check_scores(const Decoder *decoder, const Layer *layer, Error *why)
 {
     const Attention *attention = layer->attention;
-    Dim total = total_length(decoder), padded = dim_add(total, dim_of(attention->sinks != NULL));
+    Dim total = total_length(decoder);
+    Dim with_sinks = attention->sinks ? dim_add(total, dim_of(1)) : total;
     Dim rows = dim_mul(dim_mul(decoder->sizes[ROLE_BATCH], decoder->sizes[ROLE_SEQUENCE]),
                        dim_of(layer->query_heads.count));
     EACH (value, attention->scores) {
@@ -181,7 +190,7 @@ static bool check_scores(const Decoder *decoder, const Layer *layer, Error *why)
         Dim length = last_dim(*value);
         Slicing slicing;
         bool is_row =
-            dim_equal(length, total) || dim_equal(length, padded) || node->op == OP_ReduceMax;
+            dim_equal(length, total) || dim_equal(length, with_sinks) || node->op == OP_ReduceMax;
         if (node->op == OP_Slice)
             is_row &= slicing_of((Call){.node = node}, &slicing) &&
                       slicing.axes == 1U << ((*value)->type.rank - 1) &&
@@ -192,8 +201,8 @@ static bool check_scores(const Decoder *decoder, const Layer *layer, Error *why)
                         (*value)->name);
     }
     const Node *softmax = attention->node;
-    int64_t fallback = model_opset(softmax->graph->model, "") < 13 ? 1 : -1;
-    if (axis_of((Call){.node = softmax}, fallback) != input(softmax, 0)->type.rank - 1)
+    int64_t default_axis = model_opset(softmax->graph->model, "") < 13 ? 1 : -1;
+    if (axis_of((Call){.node = softmax}, default_axis) != input(softmax, 0)->type.rank - 1)
         return fail(why, "the Softmax is not over the keys");
     if (!dim_equal(element_count(output(attention->result_node, 0)),
                    element_count(attention->query)))
@@ -206,7 +215,7 @@ bool find_layer(const Decoder *decoder, const Attention *attention, Arena *arena
                 Error *why)
 {
     *layer = (Layer){.attention = attention, .value_scale = 1};
-    if (!find_caches(decoder, arena, layer, why) || !count_heads(decoder, layer, why))
+    if (!find_layer_caches(decoder, arena, layer, why) || !count_heads(decoder, layer, why))
         return false;
     layer->scale =
         isnan(attention->scale) ? 1 / sqrt((double)layer->query_heads.size) : attention->scale;

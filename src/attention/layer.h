@@ -5,7 +5,7 @@
 
 typedef struct LayerCache {
     Value *past, *present;
-    Value *appended; /* what is appended */
+    Value *appended; /* the new tokens' keys or values */
 } LayerCache;
 
 typedef struct Layer {
@@ -13,12 +13,12 @@ typedef struct Layer {
     Dtype dtype; /* the cache's */
     Heads query_heads, cache_heads;
     LayerCache keys, values;
-    double scale; /* of the product of the attention's query operand and the cached keys */
+    double scale; /* of the attention's query operand times the cached keys */
     double value_scale;
     const Tensor *sinks; /* [heads], or NULL */
 } Layer;
 
 /* Checks that the attention reads a growing cache of its own, and that nothing else sees its
- * insides. The model must be typed by assume_calling_convention(). */
+ * insides. The decoder must come from visit_decoder(). */
 MUST_CHECK bool find_layer(const Decoder *decoder, const Attention *attention, Arena *arena,
                            Layer *layer, Error *why);

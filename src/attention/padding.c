@@ -9,9 +9,9 @@ enum { PROBE_BATCH = 3, PROBE_SEQUENCE = 7, PROBE_PAST = 4 };
 /* Row 0 is padded on both sides and in between, row 1 on the left, row 2 on the right. */
 static bool pads_each_way(const Probe *probe, int64_t row, int64_t slot)
 {
-    static const unsigned patterns[] = {0x4b, 0x07, 0x70};
+    static const char masks[PROBE_BATCH][PROBE_SEQUENCE + 1] = {"0010110", "0001111", "1111000"};
     (void)probe;
-    return slot < PROBE_SEQUENCE && patterns[row % 3] >> slot & 1;
+    return slot < PROBE_SEQUENCE && masks[row % PROBE_BATCH][slot] == '0';
 }
 
 static Probe padded_probe(const Decoder *decoder, int64_t past)
@@ -58,8 +58,9 @@ static bool term_hides_padding(const Decoder *decoder, const MaskTerm *term, int
         if (is_per_token && probe_pads(&probe, row, own))
             continue;
         bool is_hidden = term_hides(term, array_real(&mask, i));
-        holds =
-            probe_pads(&probe, row, slot) ? is_hidden : !is_hidden || (is_per_token && slot != own);
+        /* A token may be kept from other real tokens, by causality or a window. */
+        bool may_be_hidden = is_per_token && slot != own;
+        holds = probe_pads(&probe, row, slot) ? is_hidden : !is_hidden || may_be_hidden;
     }
     array_free(&mask);
     return holds;
@@ -94,12 +95,22 @@ bool marks_padding(const Decoder *decoder, Value *value, bool truth)
     return holds;
 }
 
+/* The operand that says where in the KV cache the new tokens go, or NULL. */
+static Value *write_slots_of(const Node *update)
+{
+    enum { SCATTER_INDICES = 1, TENSOR_SCATTER_WRITE_INDICES = 2 };
+    switch (update->op) {
+    case OP_GroupQueryAttention: return input(update, GQA_SEQLENS_K);
+    case OP_TensorScatter: return input(update, TENSOR_SCATTER_WRITE_INDICES);
+    case OP_ScatterElements: return input(update, SCATTER_INDICES);
+    default: return NULL;
+    }
+}
+
 bool counts_mask(const Decoder *decoder, const Node *update)
 {
     bool is_gqa = update->op == OP_GroupQueryAttention;
-    if (!is_gqa && update->op != OP_TensorScatter && update->op != OP_ScatterElements)
-        return false;
-    Value *given = input(update, is_gqa ? GQA_SEQLENS_K : update->op == OP_TensorScatter ? 2 : 1);
+    Value *given = write_slots_of(update);
     const Node *repeat = made_by(given, OP_Expand);
     Probe probe = padded_probe(decoder, PROBE_SEQUENCE);
     Array slots;
@@ -109,11 +120,52 @@ bool counts_mask(const Decoder *decoder, const Node *update)
     bool holds = true;
     for (int64_t row = 0; holds && row < batch; row++) {
         int64_t count = tokens_before(&probe, row, probe_total(&probe));
+        /* seqlens_k is the slot of the last new token, and a scatter starts at that of the first.
+         */
         int64_t expected = is_gqa ? count - 1 : count - probe.sizes[ROLE_SEQUENCE];
         holds = array_real(&slots, row * (slots.count / batch)) == (double)expected;
     }
     array_free(&slots);
     return holds;
+}
+
+bool cache_counts_mask(const Decoder *decoder, const State *cache)
+{
+    const Value *present = present_of(cache);
+    return present && present->producer && counts_mask(decoder, present->producer);
+}
+
+/* Whether a value is, for each slot of [batch, new], the flat slot that its token has once every
+ * row's real tokens are moved to the front. */
+static bool indexes_moved_tokens(const Decoder *decoder, Value *indices)
+{
+    Probe probe = padded_probe(decoder, 0);
+    Array moved;
+    if (!run_on(decoder, indices, &probe, &moved))
+        return false;
+    int64_t sequence = probe.sizes[ROLE_SEQUENCE];
+    bool holds = moved.count == probe.sizes[ROLE_BATCH] * sequence;
+    for (int64_t i = 0; holds && i < moved.count; i++) {
+        int64_t row = i / sequence, slot = i % sequence;
+        int64_t real_before = tokens_before(&probe, row, slot);
+        int64_t expected = probe_pads(&probe, row, slot)
+                               ? tokens_before(&probe, row, sequence) + slot - real_before
+                               : real_before;
+        holds = array_real(&moved, i) == (double)(row * sequence + expected);
+    }
+    array_free(&moved);
+    return holds;
+}
+
+/* Whether the graph computes on rows that it has padded on the right itself: then it gathers the
+ * results back into the caller's order. */
+static bool moves_padding_right(const Decoder *decoder)
+{
+    EACH_NODE (node, decoder->tokens->graph)
+        if (node->op == OP_Gather && is_activation(decoder, input(node, 0)) &&
+            indexes_moved_tokens(decoder, input(node, 1)))
+            return true;
+    return false;
 }
 
 /* Whether nothing that the caller passes, positions apart, decides which keys a token sees. */
@@ -135,19 +187,23 @@ static bool is_unmasked(const Decoder *decoder, const Attention *attention)
     return true;
 }
 
-MaskConvention convention_of_masks(const Decoder *decoder)
+Padding probe_padding(const Decoder *decoder)
 {
+    EACH (cache, decoder->interface->kv_caches)
+        if (cache_counts_mask(decoder, *cache))
+            return moves_padding_right(decoder) ? PADDING_ANYWHERE : PADDING_ON_THE_RIGHT;
+
     const Flow *flow = &decoder->flow;
-    MaskConvention convention = MASK_ABSENT;
+    Padding padding = PADDING_NONE;
     EACH (attention, decoder->attentions) {
         const Value *keys = attention->key ? attention->key : attention->query;
         /* The mask of a cross attention is about other tokens. */
         if (!(sources_of(flow, keys) & sources_of(flow, decoder->tokens)))
             continue;
         if (hides_padding(decoder, attention))
-            return MASK_ENDS_WITH_NEW_TOKENS;
+            return PADDING_ANYWHERE;
         if (!is_unmasked(decoder, attention))
-            convention = MASK_UNKNOWN;
+            padding = PADDING_UNKNOWN;
     }
-    return convention;
+    return padding;
 }

@@ -1,5 +1,5 @@
-/* What a decoder does about padding, found by running parts of it on padded probes. The model must
- * be typed by assume_calling_convention(). */
+/* What a decoder does about padding, found by running parts of it on padded probes. The decoder
+ * must come from visit_decoder(). */
 #pragma once
 
 #include "attention/decoder.h"
@@ -13,14 +13,8 @@ bool marks_padding(const Decoder *decoder, Value *value, bool truth);
 /* Whether a GroupQueryAttention, or a scatter into a cache, takes the mask for a count: each row's
  * new tokens go at the end of as many slots as the mask has ones. */
 bool counts_mask(const Decoder *decoder, const Node *update);
+/* The same for the node that gives a KV cache's output. */
+bool cache_counts_mask(const Decoder *decoder, const State *cache);
 
-/* How a caller says which of the new tokens are real. */
-typedef enum MaskConvention {
-    MASK_UNKNOWN,
-    MASK_ABSENT, /* all are */
-    MASK_ENDS_WITH_NEW_TOKENS,
-    MASK_COUNTS_TOKENS, /* it may have any width, and padding is on the right of the first call */
-} MaskConvention;
-
-/* The convention that the attentions follow, unless they count the mask. */
-MaskConvention convention_of_masks(const Decoder *decoder);
+/* Where the caller may put padding. */
+Padding probe_padding(const Decoder *decoder);

@@ -3,7 +3,8 @@
  * had too is a warning. Any other is ours, and an error. */
 #pragma once
 
-#include "engine/rewriter.h"
+#include "engine/ledger.h"
+#include "engine/settings.h"
 #include "target/support.h"
 
 /* What was wrong before any pass ran. */

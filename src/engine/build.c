@@ -1,10 +1,15 @@
 #include "engine/build.h"
 
 #include "ir/key.h"
+#include "model/constant.h"
 #include "shapes/infer.h"
+#include "weights/rearrange.h"
 
 #include <inttypes.h>
 #include <string.h>
+
+/* The opsets from which operators take axes as an input, and Shape a range of axes. */
+enum { AXES_INPUT_OPSET = 13, SHAPE_RANGE_OPSET = 15, REDUCE_AXES_INPUT_OPSET = 18 };
 
 static void **slot_for(Rewriter *rw, Buffer *key, const Graph *graph)
 {
@@ -29,7 +34,9 @@ Node *shared_node(Rewriter *rw, Node *node)
     bool is_current = known && !known->erased && known->input_count == node->input_count;
     for (int i = 0; is_current && i < node->input_count; i++)
         is_current = input(known, i) == input(node, i);
-    return is_current ? known : (*slot = node);
+    if (!is_current)
+        *slot = node;
+    return *slot;
 }
 
 static void **constant_slot(Rewriter *rw, const Graph *graph, const Tensor *tensor)
@@ -50,7 +57,15 @@ static Value *visible_constant(Rewriter *rw, const Graph *graph, const Tensor *t
 Value *shared_constant(Rewriter *rw, Value *constant)
 {
     Value *known = visible_constant(rw, constant->graph, constant->tensor);
-    return known ? known : (*constant_slot(rw, constant->graph, constant->tensor) = constant);
+    if (known)
+        return known;
+    *constant_slot(rw, constant->graph, constant->tensor) = constant;
+    return constant;
+}
+
+void forget_shared(Rewriter *rw)
+{
+    rw->shared = (Map){.arena = rw->arena};
 }
 
 /* New nodes are named within the scope of the one that they replace: "/layers.0/mlp/Gelu". */
@@ -126,12 +141,36 @@ Value *emit_weight_beside(const Value *old, const char *name, const Tensor *tens
     return weight;
 }
 
+typedef struct ViewKey {
+    int64_t constant_id, dtype, rows, columns;
+} ViewKey;
+
+Value *emit_matrix_view(Rewriter *rw, Value *constant, Dtype dtype, int64_t rows, int64_t columns)
+{
+    const Tensor *tensor = weight_of(constant);
+    const int64_t dims[] = {rows, columns};
+    if (count_elements(2, dims) < 1 ||
+        tensor->size != ((uint64_t)(rows * columns) * dtype_bits(dtype) + 7) / 8)
+        return NULL;
+    if (tensor->dtype == dtype && tensor->rank == 2 && tensor->dims[0] == rows &&
+        tensor->dims[1] == columns)
+        return constant;
+    const ViewKey key = {
+        .constant_id = constant->id, .dtype = dtype, .rows = rows, .columns = columns};
+    void **slot = map_slot(&rw->shared, &key, sizeof key);
+    if (!*slot)
+        *slot = emit_weight_beside(constant, constant->name,
+                                   tensor_view(&rw->model->arena, tensor, dtype, 2, dims));
+    return *slot;
+}
+
 static Value *emit_small(Rewriter *rw, const char *name, Dtype dtype, int rank, int64_t count,
                          const void *bytes)
 {
     const Tensor *tensor = tensor_in_memory(rw->arena, dtype, rank, &count, bytes);
     Value *known = visible_constant(rw, rw->root->graph, tensor);
-    if (known && tensor->size < 1024)
+    enum { LARGEST_SHARED = 1023 }; /* bytes */
+    if (known && tensor->size <= LARGEST_SHARED)
         return known;
     Arena *arena = &rw->model->arena;
     tensor =
@@ -189,7 +228,8 @@ Value *emit_reshape(Rewriter *rw, Value *x, Dims dims)
 
 Value *emit_on_axes(Rewriter *rw, Op op, Value *x, Int64s axes, Attrs attrs)
 {
-    if (opset_of(rw) >= (op_is(op, REDUCES) && op != OP_ReduceSum ? 18 : 13)) {
+    bool moved_late = op_is(op, REDUCES) && op != OP_ReduceSum;
+    if (opset_of(rw) >= (moved_late ? REDUCE_AXES_INPUT_OPSET : AXES_INPUT_OPSET)) {
         Value *list = emit_ints(rw, axes);
         return emit(rw, op, IN(x, list), attrs);
     }
@@ -199,8 +239,8 @@ Value *emit_on_axes(Rewriter *rw, Op op, Value *x, Int64s axes, Attrs attrs)
 
 Node *emit_split(Rewriter *rw, Value *x, int axis, Int64s sizes)
 {
-    unsigned outputs = (1U << sizes.count) - 1;
-    if (opset_of(rw) < 13)
+    unsigned outputs = FIRST_OUTPUTS(sizes.count);
+    if (opset_of(rw) < AXES_INPUT_OPSET)
         return emit_node(rw, OP_Split, IN(x), ATTRS(INT(axis, axis), LIST(split, sizes)), outputs);
     Value *list = emit_ints(rw, sizes);
     return emit_node(rw, OP_Split, IN(x, list), ATTRS(INT(axis, axis)), outputs);
@@ -208,7 +248,7 @@ Node *emit_split(Rewriter *rw, Value *x, int axis, Int64s sizes)
 
 static Value *emit_symbol(Rewriter *rw, const Symbol *symbol)
 {
-    if (opset_of(rw) >= 15)
+    if (opset_of(rw) >= SHAPE_RANGE_OPSET)
         return emit(rw, OP_Shape, IN(symbol->input),
                     ATTRS(INT(start, symbol->axis), INT(end, symbol->axis + 1)));
     Value *shape = emit(rw, OP_Shape, IN(symbol->input), NO_ATTRS);

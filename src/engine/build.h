@@ -30,6 +30,7 @@ typedef VEC(Dim) Dims;
 Value *emit(Rewriter *rw, Op op, Values inputs, Attrs attrs);
 /* For an operator without attributes. */
 #define APPLY(op, ...) emit(rw, OP_##op, IN(__VA_ARGS__), NO_ATTRS)
+#define FIRST_OUTPUTS(count) ((1U << (count)) - 1)
 /* `outputs` has a bit for each output that is wanted. The node is always a new one. */
 Node *emit_node(Rewriter *rw, Op op, Values inputs, Attrs attrs, unsigned outputs);
 
@@ -37,12 +38,16 @@ Node *emit_node(Rewriter *rw, Op op, Values inputs, Attrs attrs, unsigned output
  * which is then remembered. */
 Node *shared_node(Rewriter *rw, Node *node);
 Value *shared_constant(Rewriter *rw, Value *constant);
+/* For a pass that has erased initializers, which must not be handed out again. */
+void forget_shared(Rewriter *rw);
 
 /* A new initializer. */
 Value *emit_weight(Rewriter *rw, const char *name, const Tensor *tensor);
 /* One that is derived from `old`. It goes in the same graph, so that all readers of `old` can share
  * it. */
 Value *emit_weight_beside(const Value *old, const char *name, const Tensor *tensor);
+/* A constant's bytes as a matrix of another type and shape; NULL if it does not have that size. */
+Value *emit_matrix_view(Rewriter *rw, Value *constant, Dtype dtype, int64_t rows, int64_t columns);
 Value *emit_ints(Rewriter *rw, Int64s list);
 Value *emit_scalar(Rewriter *rw, Dtype dtype, double number);
 

@@ -2,6 +2,7 @@ sources += files(
   'audit.c',
   'build.c',
   'exclusions.c',
+  'expose.c',
   'ledger.c',
   'lowerable.c',
   'opset.c',

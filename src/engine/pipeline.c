@@ -1,7 +1,8 @@
 #include "engine/pipeline.h"
 
-#include "attention/decoder.h"
 #include "base/text.h"
+#include "engine/ledger.h"
+#include "model/typing.h"
 
 #include <inttypes.h>
 
@@ -28,69 +29,143 @@ bool selects_feature(const Selection *selection, const char *name)
     return is_among(selection->features, name) && lets_run(selection, name);
 }
 
-/* Why a pass is not to run, or NULL. */
-static const char *why_idle(const Pass *pass, const Selection *selection, const Rewriter *rw)
+/* Why the user's own options leave a pass out, or NULL. */
+static const char *why_left_out(const Pass *pass, const Selection *selection)
 {
-    Arena *arena = &rw->ledger->arena;
-    const Target *target = &rw->settings->target;
+    if (is_among(selection->skip, pass->name))
+        return "it is named in --skip";
+    return lets_run(selection, pass->name) ? NULL : "it is not named in --only";
+}
+
+static const char *target_obstacle(Arena *arena, const Pass *pass, const Target *target)
+{
+    if (!pass->is_feature ||
+        provider_since(target->provider, pass->needs, NO_DTYPE) <= target->version)
+        return NULL;
+    return arena_printf(arena, "%s on ONNX Runtime %s does not have it", target->provider->name,
+                        format_version(arena, target->version));
+}
+
+/* What lasts from the first stage to the last. */
+typedef struct Driver {
+    const Selection *selection;
+    Model *model;
+    const Settings *settings;
+    Ledger *ledger;
+    Arena arena;
+    Exclusions exclusions;
+    bool has_changed_since_analysis;
+    Map pass_states; /* by the pass's name */
+    Error *err;
+} Driver;
+
+/* Why a pass is not to run, or NULL. */
+static const char *why_idle(const Driver *driver, const Pass *pass)
+{
+    const Selection *selection = driver->selection;
+    Ledger *ledger = driver->ledger;
     if (pass->is_feature && !is_among(selection->features, pass->name)) {
         if (is_among(selection->only, pass->name))
-            add_warning(rw->ledger, "%s runs only with --features %s", pass->name, pass->name);
-        return arena_printf(arena, "it runs only with --features %s", pass->name);
+            add_warning(ledger, "%s runs only with --features %s", pass->name, pass->name);
+        return arena_printf(&ledger->arena, "it runs only with --features %s", pass->name);
     }
     if (pass->option && !is_among(selection->typed, pass->option))
-        return arena_printf(arena, "it runs only with %s", pass->option);
-    const char *obstacle = is_among(selection->skip, pass->name) ? "it is named in --skip"
-                           : !lets_run(selection, pass->name)    ? "it is not named in --only"
-                                                                 : NULL;
+        return arena_printf(&ledger->arena, "it runs only with %s", pass->option);
+    const char *obstacle = why_left_out(pass, selection);
+    if (!obstacle)
+        obstacle = target_obstacle(&ledger->arena, pass, &driver->settings->target);
+    if (!obstacle)
+        obstacle = model_obstacle(&ledger->arena, pass, driver->model);
     if (obstacle && (pass->is_feature || pass->option))
-        add_warning(rw->ledger, "%s is ignored: %s", pass->name, obstacle);
-    if (obstacle)
-        return obstacle;
-    obstacle = model_obstacle(arena, pass, rw->model);
-    if (pass->is_feature &&
-        provider_since(target->provider, pass->needs, NO_DTYPE) > target->version)
-        obstacle = arena_printf(arena, "%s on ONNX Runtime %s does not have it",
-                                target->provider->name, format_version(arena, target->version));
-    if (obstacle && (pass->is_feature || pass->option))
-        add_warning(rw->ledger, "%s is ignored: %s", pass->name, obstacle);
+        add_warning(ledger, "%s is ignored: %s", pass->name, obstacle);
     return obstacle;
 }
 
-static Tally *tally_for(const Pass *pass, const Selection *selection, const Rewriter *rw)
+static Tally *tally_for(const Driver *driver, const Pass *pass)
 {
-    Ledger *ledger = rw->ledger;
+    Ledger *ledger = driver->ledger;
     Tally *tally = find_tally(ledger, pass->name);
     if (!tally) {
         tally = NEW(&ledger->arena, Tally, 1);
-        *tally =
-            (Tally){.pass = pass->name, .unit = pass->unit, .idle = why_idle(pass, selection, rw)};
+        *tally = (Tally){.pass = pass->name, .unit = pass->unit, .idle = why_idle(driver, pass)};
         PUSH(&ledger->arena, &ledger->tallies, tally);
     }
     return tally;
 }
 
-static bool run_stage(const Stage *stage, Rewriter *rw)
+/* Adds to a pass's error why the pass that it builds on left a candidate. */
+static void explain_failure(const Driver *driver, const Pass *pass)
 {
-    Model *model = rw->model;
+    const Tally *base = pass->builds_on ? find_tally(driver->ledger, pass->builds_on->name) : NULL;
+    if (!base || !base->left.count)
+        return;
+    Error cause = *driver->err;
+    error_set(driver->err, "%s; %s did not take '%s': %s", cause.message, base->pass,
+              base->left.at[0].node, base->left.at[0].reason);
+}
+
+static bool call_pass(Driver *driver, const Stage *stage, Tally *tally)
+{
+    const char *name = stage->pass->name;
+    void **state = map_name_slot(&driver->pass_states, name);
     Arena arena = {0};
-    rw->arena = &arena;
-    rw->shared = (Map){.arena = &arena};
-    rw->layer = NO_LAYER;
-    rw->scope = NULL;
-    model->editor = stage->pass->name;
-    size_t taken = rw->tally->taken;
-    uint32_t values = model->value_count;
-    bool ok = stage->run(rw) && !rw->has_failed;
+    Rewriter rw = {.model = driver->model,
+                   .settings = driver->settings,
+                   .exclusions = &driver->exclusions,
+                   .is_insisted_on = is_among(driver->selection->only, name),
+                   .is_required = is_among(driver->selection->require, name),
+                   .arena = &arena,
+                   .state = *state,
+                   .layer = NO_LAYER,
+                   .err = driver->err,
+                   .ledger = driver->ledger,
+                   .tally = tally,
+                   .shared = {.arena = &arena}};
+    driver->model->editor = name;
+    bool ok = stage->run(&rw) && !rw.has_failed;
+    *state = rw.state;
     arena_free(&arena);
-    if (rw->tally->taken == taken && model->value_count == values)
-        return ok;
+    if (!ok)
+        explain_failure(driver, stage->pass);
+    return ok;
+}
+
+/* A pass may leave dead nodes, a wrong order and stale types; the next one finds none. */
+static bool restore_invariants(Model *model, Error *err)
+{
     erase_dead(model);
     EACH_GRAPH (graph, model)
-        ok = ok && sort_graph(graph, rw->err);
-    if (ok)
-        infer_shapes(model);
-    return ok;
+        if (!sort_graph(graph, err))
+            return false;
+    infer_shapes(model);
+    return true;
+}
+
+static bool run_stage(Driver *driver, const Stage *stage)
+{
+    Model *model = driver->model;
+    if (!stage->pass) {
+        bool is_stale = driver->has_changed_since_analysis;
+        driver->has_changed_since_analysis = false;
+        return !is_stale || stage->run(&(Rewriter){.model = model, .err = driver->err});
+    }
+    Tally *tally = tally_for(driver, stage->pass);
+    if (tally->idle || (stage->look == RETRY_REFUSED && !tally->left.count))
+        return true;
+    Tally before = *tally;
+    uint32_t values_before = model->value_count;
+    if (stage->look == RETRY_REFUSED)
+        tally->left.count = 0;
+    if (!call_pass(driver, stage, tally))
+        return false;
+    if (stage->look == TAKE_NEWCOMERS)
+        tally->left.count = before.left.count;
+    /* A second look meets the results of the first, which were not in the input. */
+    if (stage->look != FIRST_LOOK)
+        tally->already = before.already;
+    bool has_changed = tally->taken != before.taken || model->value_count != values_before;
+    driver->has_changed_since_analysis |= has_changed;
+    return !has_changed || restore_invariants(model, driver->err);
 }
 
 static void list_opaque_nodes(const Model *model, Ledger *ledger)
@@ -112,22 +187,18 @@ static void list_opaque_nodes(const Model *model, Ledger *ledger)
 bool run_pipeline(Stages stages, const Selection *selection, Model *model, const Settings *settings,
                   Ledger *ledger, Error *err)
 {
-    Exclusions exclusions = no_exclusions(&model->arena);
-    Rewriter rw = {.model = model,
-                   .settings = settings,
-                   .exclusions = &exclusions,
-                   .ledger = ledger,
-                   .err = err};
-    infer_shapes(model);
-    EACH (stage, stages) {
-        rw.tally = tally_for(stage->pass, selection, &rw);
-        rw.is_insisted_on = is_among(selection->only, stage->pass->name);
-        rw.is_required = is_among(selection->require, stage->pass->name);
-        if (!rw.tally->idle && !run_stage(stage, &rw))
-            return false;
-        if (selection->checks_model)
+    Driver driver = {
+        .selection = selection, .model = model, .settings = settings, .ledger = ledger, .err = err};
+    driver.exclusions = no_exclusions(&driver.arena);
+    driver.pass_states = (Map){.arena = &driver.arena};
+    bool ok = true;
+    for (size_t i = 0; ok && i < stages.count; i++) {
+        ok = run_stage(&driver, &stages.at[i]);
+        if (ok && selection->checks_model)
             check_model(model);
     }
-    list_opaque_nodes(model, ledger);
-    return true;
+    arena_free(&driver.arena);
+    if (ok)
+        list_opaque_nodes(model, ledger);
+    return ok;
 }

@@ -9,15 +9,27 @@ typedef struct Pass {
     const char *unit; /* what it counts */
     const char *summary;
     int64_t min_opset;
-    bool is_feature;    /* it runs only if asked for */
-    Capability needs;   /* if it is a feature */
-    const char *option; /* that turns it on, if it is not a feature and not always on */
+    bool is_feature;              /* it runs only if asked for */
+    Capability needs;             /* if it is a feature */
+    const char *option;           /* that turns it on, if it is not a feature and not always on */
+    const struct Pass *builds_on; /* the pass whose refusals explain why this one fails, or NULL */
 } Pass;
 
-/* A pass may have several stages. */
+/* A stage may go over the same nodes as an earlier one, and must not report them twice. */
+typedef enum Look {
+    FIRST_LOOK,
+    /* Runs only if candidates were left. Its reasons for leaving them replace the earlier ones. */
+    RETRY_REFUSED,
+    /* Takes what has become a candidate since. The earlier reasons stand. */
+    TAKE_NEWCOMERS,
+} Look;
+
+/* One run of a pass; a pass may have several. */
 typedef struct Stage {
-    const Pass *pass;
+    const Pass
+        *pass; /* NULL for an analysis, which runs whenever the graph has changed since the last */
     PassFunction *run;
+    Look look;
 } Stage;
 typedef VEC(const Stage) Stages;
 
@@ -32,6 +44,6 @@ bool lets_run(const Selection *selection, const char *name);
 /* Whether a feature is asked for, and not then left out. */
 bool selects_feature(const Selection *selection, const char *name);
 
-/* Leaves the model sorted and typed, and a tally for each pass in the ledger. */
+/* Takes and leaves the model sorted and typed. Leaves a tally for each pass in the ledger. */
 MUST_CHECK bool run_pipeline(Stages stages, const Selection *selection, Model *model,
-                             const Settings *settings, Ledger *ledger, Error *err);
+                             const Settings *settings, struct Ledger *ledger, Error *err);

@@ -353,12 +353,3 @@ bool retype_model(Rewriter *rw, Retyping retyping, size_t *retyped_nodes)
     *retyped_nodes = retyper.retyped_nodes;
     return true;
 }
-
-bool apply_retyping(Rewriter *rw, Retyping retyping)
-{
-    size_t retyped_nodes;
-    if (!retype_model(rw, retyping, &retyped_nodes))
-        return false;
-    count_taken(rw, retyped_nodes);
-    return true;
-}

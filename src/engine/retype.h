@@ -34,8 +34,6 @@ const Node *retyped_copy(Arena *arena, const Node *node, Dtype dtype);
 /* Sets *retyped_nodes to the number of nodes whose results changed their type, and leaves the model
  * to be sorted. Fails if a small weight cannot be read, or does not fit its new type. */
 MUST_CHECK bool retype_model(Rewriter *rw, Retyping retyping, size_t *retyped_nodes);
-/* The same, and counts those nodes as taken. */
-MUST_CHECK bool apply_retyping(Rewriter *rw, Retyping retyping);
 
 /* The weight in another type, with magnitudes above `limit` clamped to it. NULL, with rw->err set,
  * if it is small and cannot be read or does not fit. */

@@ -1,6 +1,7 @@
 #include "engine/rewriter.h"
 
 #include "base/text.h"
+#include "engine/ledger.h"
 
 size_t apply_rule(Rewriter *rw, Rule *rule)
 {
@@ -26,16 +27,6 @@ bool succeeds(Rewriter *rw, bool ok)
     if (!ok)
         rw->has_failed = true;
     return ok;
-}
-
-void retry_rule(Rewriter *rw, Rule *rule)
-{
-    size_t already = rw->tally->already;
-    if (!rw->tally->left.count)
-        return;
-    rw->tally->left.count = 0;
-    apply_rule(rw, rule);
-    rw->tally->already = already;
 }
 
 PRINTF(3, 0) static void record(Rewriter *rw, Refusals *list, const char *format, va_list args)
@@ -92,13 +83,51 @@ bool already_done(Rewriter *rw)
     return false;
 }
 
+void stand_down(Rewriter *rw, const char *reason)
+{
+    rw->tally->idle = arena_printf(&rw->ledger->arena, "%s", reason);
+}
+
+void warn_user(Rewriter *rw, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    add_warning(rw->ledger, "%s", arena_vprintf(rw->arena, format, args));
+    va_end(args);
+}
+
+static void warn_with_reason(Rewriter *rw, const char *what, const Refusal *refusal)
+{
+    if (refusal->help)
+        warn_user(rw, "%s: %s; try %s", what, refusal->reason, refusal->help);
+    else
+        warn_user(rw, "%s: %s", what, refusal->reason);
+}
+
+void warn_of_refusal(Rewriter *rw, const char *what)
+{
+    warn_with_reason(rw, what, &rw->tally->left.at[rw->tally->left.count - 1]);
+}
+
+void assume(Rewriter *rw, const char *id, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    add_assumption(rw->ledger, id, "%s", arena_vprintf(rw->arena, format, args));
+    va_end(args);
+}
+
+void report_quantized(Rewriter *rw, const Quantized *quantized)
+{
+    PUSH(&rw->ledger->arena, &rw->ledger->quantized, quantized);
+}
+
 void warn_if_fruitless(Rewriter *rw, const char *otherwise)
 {
     const Tally *tally = rw->tally;
     const Refusal *first = tally->left.count ? tally->left.at : &(Refusal){.reason = otherwise};
     if (!tally->taken && !tally->already)
-        add_warning(rw->ledger, "%s took nothing: %s%s%s", tally->pass, first->reason,
-                    first->help ? "; try " : "", first->help ? first->help : "");
+        warn_with_reason(rw, arena_printf(rw->arena, "%s took nothing", tally->pass), first);
 }
 
 bool supports(Rewriter *rw, Capability capability, Dtype dtype)
@@ -119,12 +148,15 @@ bool supports(Rewriter *rw, Capability capability, Dtype dtype)
         decline(rw, "%s has %s for %s, not for %s", name, meaning, types, dtype_name(dtype));
     else
         decline(rw, "%s does not have %s", name, meaning);
-    EACH (other, target->table->providers)
-        if (target_can(&(Target){.table = NULL, .provider = *other, .version = target->version},
-                       capability, dtype))
-            return *types ? suggest(rw, "--dtype %.*s, or --ep %s", (int)strcspn(types, ","), types,
-                                    (*other)->name)
-                          : suggest(rw, "--ep %s", (*other)->name);
+    EACH (other, target->table->providers) {
+        Target elsewhere = {.provider = *other, .version = target->version};
+        if (!target_can(&elsewhere, capability, dtype))
+            continue;
+        if (!*types)
+            return suggest(rw, "--ep %s", (*other)->name);
+        int first_type = (int)strcspn(types, ",");
+        return suggest(rw, "--dtype %.*s, or --ep %s", first_type, types, (*other)->name);
+    }
     return false;
 }
 

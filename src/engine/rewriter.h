@@ -2,34 +2,28 @@
 #pragma once
 
 #include "engine/exclusions.h"
-#include "engine/ledger.h"
 #include "engine/settings.h"
 #include "ir/edit.h"
 #include "quant/quantize.h"
 #include "target/needs.h"
 
-/* GroupQueryAttentions that are new and cannot take left padding yet, and the inputs that they
- * were planned for. */
-typedef struct Maskless {
-    Nodes nodes;
-    Value *tokens, *mask, *positions;
-} Maskless;
-
 typedef struct Rewriter {
     Model *model;
     const Settings *settings;
     Exclusions *exclusions;
-    Ledger *ledger;
-    Tally *tally;
     bool is_insisted_on; /* the pass was named in --only */
     bool is_required;    /* it was named in --require */
-    Arena *arena;        /* until the pass ends */
-    Map shared;          /* see engine/build.h */
+    Arena *arena;        /* freed when the stage ends */
+    void *state;         /* what the pass leaves for its own later stages; no other pass sees it */
     Node *root;          /* the node being rewritten; new nodes go before it */
     const char *scope;   /* of new nodes' names; NULL for the root's */
     int layer;           /* that refusals are about */
-    Maskless maskless;
     Error *err;
+
+    /* The engine's own. A pass reports through the functions below, and reads nothing back. */
+    struct Ledger *ledger;
+    struct Tally *tally;
+    Map shared;      /* see engine/build.h */
     bool has_failed; /* see succeeds() */
 } Rewriter;
 
@@ -45,8 +39,6 @@ void count_taken(Rewriter *rw, size_t count);
 /* Passes on the outcome of a call that fills rw->err, such as one that reads a weight. If it is
  * false, no more nodes are offered and the pass fails. */
 bool succeeds(Rewriter *rw, bool ok);
-/* Applies it again if it left any candidate. The new reasons take the place of the old. */
-void retry_rule(Rewriter *rw, Rule *rule);
 
 /* Records why rw->root is left as it is. Always false. */
 bool decline(Rewriter *rw, const char *format, ...) PRINTF(2, 3);
@@ -58,6 +50,17 @@ void add_notice(Rewriter *rw, const char *name, const char *format, ...) PRINTF(
 bool suggest(Rewriter *rw, const char *format, ...) PRINTF(2, 3);
 /* Records that rw->root is as the pass would make it. Always false. */
 bool already_done(Rewriter *rw);
+/* Records that the pass does not apply to this model at all. Its later stages do not run. */
+void stand_down(Rewriter *rw, const char *reason);
+
+/* A warning fails the run under --strict. Repeats are ignored. */
+void warn_user(Rewriter *rw, const char *format, ...) PRINTF(2, 3);
+/* Warns with `what`, followed by the reason and the suggestion of the last decline(). */
+void warn_of_refusal(Rewriter *rw, const char *what);
+/* Records a kind of call that the input accepted and the result does not. Repeats are ignored. */
+void assume(Rewriter *rw, const char *id, const char *format, ...) PRINTF(3, 4);
+/* Asks for a weight's rounding error to be reported, once it has been written. */
+void report_quantized(Rewriter *rw, const Quantized *quantized);
 /* For a feature that found nothing to take: warns with its first refusal, else with `otherwise`. */
 void warn_if_fruitless(Rewriter *rw, const char *otherwise);
 

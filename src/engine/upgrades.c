@@ -30,14 +30,6 @@ static void rename_operator(Node *node, const char *type)
     node->op = op_named(node->domain, type);
 }
 
-static void omit_input(Node *node, int index)
-{
-    if (input(node, index))
-        set_input(node, index, NULL);
-    while (!input(node, node->input_count - 1))
-        remove_input(node, node->input_count - 1);
-}
-
 static Value *emit_floats(Rewriter *rw, const float *floats, size_t count)
 {
     Arena *arena = &rw->model->arena;
@@ -302,9 +294,11 @@ static const char *omit_empty_resize_inputs(Rewriter *rw)
     Node *node = rw->root;
     for (int i = RESIZE_ROI; i <= RESIZE_SIZES; i++)
         if (input(node, i) && dim_is(element_count(input(node, i)), 0))
-            omit_input(node, i);
-    if (input(node, RESIZE_SIZES))
-        omit_input(node, constant_of(input(node, RESIZE_SCALES)) ? RESIZE_SIZES : RESIZE_SCALES);
+            omit_inputs(node, i, i);
+    if (input(node, RESIZE_SIZES)) {
+        int unused = constant_of(input(node, RESIZE_SCALES)) ? RESIZE_SIZES : RESIZE_SCALES;
+        omit_inputs(node, unused, unused);
+    }
     return NULL;
 }
 

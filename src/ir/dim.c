@@ -55,7 +55,8 @@ static Term term_at(Dim dim, int index)
 
 static void start_sum(Sum *sum, Dim a, Dim b)
 {
-    sum->arena = a.terms ? a.terms->arena : b.terms ? b.terms->arena : NULL;
+    const Terms *either = a.terms ? a.terms : b.terms;
+    sum->arena = either ? either->arena : NULL;
     sum->count = 0;
     sum->unknown = dim_is_unknown(a) || dim_is_unknown(b);
 }
@@ -85,7 +86,9 @@ static Dim finish_sum(Sum *sum)
 Dim dim_symbol(Arena *arena, Symbol symbol)
 {
     Sum sum = {
-        .arena = arena, .count = 1, .at = {{1, {arena_copy(arena, &symbol, 1, sizeof symbol)}}}};
+        .arena = arena,
+        .count = 1,
+        .at = {{.coefficient = 1, .factors = {arena_copy(arena, &symbol, 1, sizeof symbol)}}}};
     return finish_sum(&sum);
 }
 
@@ -117,7 +120,10 @@ static bool multiply_terms(Term a, Term b, Term *product)
             return false;
         bool from_left = left && (!right || left->id <= right->id);
         product->factors[i + j] = from_left ? left : right;
-        from_left ? i++ : j++;
+        if (from_left)
+            i++;
+        else
+            j++;
     }
 }
 

@@ -38,8 +38,12 @@ Graph *add_graph(Model *model, Node *owner)
 {
     Graph *graph = NEW(&model->arena, Graph, 1);
     *graph = (Graph){.name = "", .model = model, .owner = owner};
-    *(owner ? &model->last_graph->next : &model->graph) = graph;
-    return model->last_graph = graph;
+    if (owner)
+        model->last_graph->next = graph;
+    else
+        model->graph = graph;
+    model->last_graph = graph;
+    return graph;
 }
 
 Value *add_value(Graph *graph, const char *name)
@@ -59,10 +63,14 @@ void add_initializer(Value *value, const Tensor *tensor)
 void redirect_use(Use *use, Value *value)
 {
     if (use->value) {
-        *(use->previous ? &use->previous->next : &use->value->uses) = use->next;
+        if (use->previous)
+            use->previous->next = use->next;
+        else
+            use->value->uses = use->next;
         if (use->next)
             use->next->previous = use->previous;
-        use->value->output_uses -= !use->node;
+        if (!use->node)
+            use->value->output_uses--;
     }
     *use = (Use){
         .value = value, .node = use->node, .previous = NULL, .next = value ? value->uses : NULL};
@@ -70,7 +78,8 @@ void redirect_use(Use *use, Value *value)
         use->next->previous = use;
     if (value) {
         value->uses = use;
-        value->output_uses += !use->node;
+        if (!use->node)
+            value->output_uses++;
     }
 }
 
@@ -84,20 +93,30 @@ void add_graph_output(Graph *graph, Value *value, const Declaration *declared)
     PUSH(&graph->model->arena, &graph->outputs, out);
 }
 
+/* Makes two nodes neighbours. NULL stands for the start or the end of the graph. */
+static void join_nodes(Graph *graph, Node *first, Node *second)
+{
+    if (first)
+        first->next = second;
+    else
+        graph->first = second;
+    if (second)
+        second->previous = first;
+    else
+        graph->last = first;
+}
+
 static void link_node(Node *node, Node *before)
 {
     Graph *graph = node->graph;
-    node->next = before;
-    node->previous = before ? before->previous : graph->last;
-    *(node->previous ? &node->previous->next : &graph->first) = node;
-    *(before ? &before->previous : &graph->last) = node;
+    join_nodes(graph, before ? before->previous : graph->last, node);
+    join_nodes(graph, node, before);
 }
 
 /* The node keeps its own links, for walks that are at it. */
 static void unlink_node(const Node *node)
 {
-    *(node->previous ? &node->previous->next : &node->graph->first) = node->next;
-    *(node->next ? &node->next->previous : &node->graph->last) = node->previous;
+    join_nodes(node->graph, node->previous, node->next);
 }
 
 static void widen_inputs(Node *node, int count)
@@ -125,7 +144,10 @@ Node *add_node(Graph *graph, Node *before, Op op, int input_count, int output_co
                    .graph = graph,
                    .editor = model->editor};
     PUSH(&model->arena, &model->nodes, node);
-    node->order = before ? before->order : graph->last ? graph->last->order + 1 : 0;
+    if (before)
+        node->order = before->order;
+    else if (graph->last)
+        node->order = graph->last->order + 1;
     node->outputs = NEW(&model->arena, Value *, (size_t)output_count);
     node->output_count = output_count;
     widen_inputs(node, input_count);
@@ -146,6 +168,15 @@ void remove_input(Node *node, int index)
     for (int i = index; i < node->input_count; i++)
         redirect_use(&node->inputs[i], input(node, i + 1));
     node->input_count--;
+}
+
+void omit_inputs(Node *node, int first, int last)
+{
+    for (int i = first; i <= last; i++)
+        if (input(node, i))
+            set_input(node, i, NULL);
+    while (!input(node, node->input_count - 1))
+        remove_input(node, node->input_count - 1);
 }
 
 void set_output(Node *node, int index, Value *value)
@@ -246,7 +277,8 @@ void replace_value(Value *value, Value *replacement)
         if (!can_inherit_output(replacement, value)) {
             Node *copy = add_node(value->graph, NULL, OP_Identity, 1, 1);
             set_input(copy, 0, replacement);
-            set_output(copy, 0, named = add_value(value->graph, NULL));
+            named = add_value(value->graph, NULL);
+            set_output(copy, 0, named);
             named->type = replacement->type;
         }
         inherit_name(named, value);

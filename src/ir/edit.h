@@ -24,6 +24,8 @@ Node *add_node(Graph *graph, Node *before, Op op, int input_count, int output_co
 void set_input(Node *node, int index, Value *value);
 /* Later inputs move up. */
 void remove_input(Node *node, int index);
+/* Omits a range of inputs, and drops all omitted ones from the end. One input must remain. */
+void omit_inputs(Node *node, int first, int last);
 void set_output(Node *node, int index, Value *value);
 /* Adds an attribute, or replaces the one of that name. Copies its list. */
 void set_attr(Node *node, Attr attr);

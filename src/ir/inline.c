@@ -75,7 +75,9 @@ static void copy_attr(Copier *copier, const Attr *attr, Node *node)
 {
     Arena *arena = &node->graph->model->arena;
     const Attr *given = attr->reference ? attr_named(copier->call->attrs, attr->reference) : attr;
-    if (!given && !(given = attr_named(copier->call->function->defaults, attr->reference)))
+    if (!given)
+        given = attr_named(copier->call->function->defaults, attr->reference);
+    if (!given)
         return;
     Attr copy = *given;
     copy.name = attr->name;

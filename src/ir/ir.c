@@ -3,7 +3,6 @@
 #include "base/text.h"
 
 #include <stdlib.h>
-#include <unistd.h>
 
 Model *model_new(void)
 {
@@ -17,7 +16,7 @@ void model_free(Model *model)
     if (!model)
         return;
     EACH (source, model->sources)
-        close((*source)->fd);
+        source_close(*source);
     model_free(model->library);
     arena_free(&model->arena);
     free(model);
@@ -118,7 +117,9 @@ void each_dependency(const Node *node, void (*visit)(Value *value, void *context
 
 const char *node_label(const Node *node)
 {
-    return *node->name ? node->name : output(node, 0) ? output(node, 0)->name : node->type;
+    if (*node->name)
+        return node->name;
+    return output(node, 0) ? output(node, 0)->name : node->type;
 }
 
 const Attr *find_attr(const Node *node, const char *name, AttrKind kind)

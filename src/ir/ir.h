@@ -5,6 +5,7 @@
 
 #include "base/map.h"
 #include "ir/dim.h"
+#include "ir/interface.h"
 #include "ir/op.h"
 #include "weights/tensor.h"
 
@@ -154,6 +155,7 @@ struct Model {
     const char *path;
     Graph *graph;
     Graph *last_graph;
+    Interface interface;
     int64_t ir_version;
     VEC(Opset) opsets;
     VEC(Function) functions;

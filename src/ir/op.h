@@ -20,7 +20,7 @@ typedef enum OpTrait {
     READS_SHAPE_ONLY = 1 << 5, /* reads only the shape of its input */
     REDUCES = 1 << 6,
     NORMALIZES = 1 << 7,   /* over the axes from `axis` on; the result has the shape of input 0 */
-    IS_MATMUL = 1 << 8,    /* a matrix product */
+    IS_MATMUL = 1 << 8,    /* MatMul in any of its forms */
     IS_ATTENTION = 1 << 9, /* a fused attention */
     CONVOLVES = 1 << 10,
 } OpTrait;
@@ -191,10 +191,8 @@ enum {
     GQA_QUERY_SEQLENS, /* query_seqlens */
     GQA_INPUTS,
 };
+enum { GQA_RESULT, GQA_PRESENT_KEY, GQA_PRESENT_VALUE, GQA_OUTPUTS }; /* outputs */
 enum { ATTENTION_MASK = 3, ATTENTION_PAST_KEY, ATTENTION_PAST_VALUE, ATTENTION_LENGTHS };
-enum { NBITS_CODES = 1, NBITS_SCALES, NBITS_ZERO_POINTS, NBITS_GROUPS, NBITS_BIAS };
-enum { FP4_FACTOR = 3, FP4_INPUT_SCALE }; /* its bias is at NBITS_BIAS */
-enum { FP8_SCALES = 2, FP8_INPUT_SCALE, FP8_BIAS };
 enum { SKIP_NORM_SUM = 3 }; /* an output */
 
 Op op_named(const char *domain, const char *name);

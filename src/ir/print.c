@@ -94,7 +94,10 @@ void print_declaration(Buffer *out, const Declaration *declared)
         else
             buffer_printf(out, "?");
     }
-    buffer_printf(out, "%s", declared->rank == UNKNOWN_RANK ? "[]" : declared->rank ? "]" : "");
+    if (declared->rank == UNKNOWN_RANK)
+        buffer_printf(out, "[]");
+    else if (declared->rank > 0)
+        buffer_printf(out, "]");
 }
 
 static void print_list_item(Buffer *out, const Attr *attr, size_t index, int depth)

@@ -1,11 +1,13 @@
 #include "job/open.h"
 
-#include "attention/decoder.h"
+#include "engine/ledger.h"
 #include "files/folder.h"
 #include "files/write.h"
 #include "io/read.h"
+#include "model/typing.h"
 #include "os/folder.h"
 #include "passes/passes.h"
+#include "survey/interface.h"
 
 /* Names the model that was meant, when a folder or a data file was given in its place. Leaves `err`
  * alone if it has nothing better. */
@@ -39,6 +41,7 @@ Model *open_model(const char *path, Error *err)
         return NULL;
     }
     infer_shapes(model);
+    find_interface(model);
     return model;
 }
 

@@ -1,6 +1,7 @@
 /* From the options, and the files that they name, to what the passes are told. */
 #pragma once
 
+#include "engine/ledger.h"
 #include "job/options.h"
 #include "verify/verify.h"
 

@@ -1,30 +1,6 @@
 #include "model/flow.h"
 
-static bool extends_cache(const Use *use)
-{
-    int index = use_index(use);
-    int64_t axis = attr_int(use->node, "axis", 0);
-    switch (use->node->op) {
-    case OP_Concat: return index == 0 && use->node->input_count == 2 && (axis == 2 || axis == -2);
-    case OP_Attention: return index == ATTENTION_PAST_KEY || index == ATTENTION_PAST_VALUE;
-    case OP_GroupQueryAttention: return index == GQA_PAST_KEY || index == GQA_PAST_VALUE;
-    case OP_MultiHeadAttention: return index == 6 || index == 7;
-    case OP_MsAttention: return index == 4;
-    case OP_ScatterElements: return index == 0 && axis == 2;
-    case OP_TensorScatter: return index == 0;
-    default: return false;
-    }
-}
-
-bool is_cache_input(const Value *value)
-{
-    if (!value->as_input || value->graph->owner || value->as_input->rank < 4)
-        return false;
-    EACH_USE (use, value)
-        if (use->node && extends_cache(use))
-            return true;
-    return false;
-}
+#include "model/states.h"
 
 static void each_source(const Node *node, void (*visit)(Value *value, void *context), void *context)
 {
@@ -50,7 +26,7 @@ static Sources source_for(const Value *input_value, Values watched)
     for (size_t i = 0; i < watched.count; i++)
         if (watched.at[i] == input_value)
             return (Sources)FROM_OTHER_INPUT << (i + 1);
-    return is_cache_input(input_value) ? FROM_CACHE : FROM_OTHER_INPUT;
+    return is_kv_cache(input_value) ? FROM_CACHE : FROM_OTHER_INPUT;
 }
 
 Flow trace_flow_watching(const Model *model, Values watched, Arena *arena)

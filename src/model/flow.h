@@ -7,7 +7,7 @@
 /* A set of sources. Each watched input has a bit of its own, and all others share these. */
 typedef uint32_t Sources;
 enum {
-    FROM_MATMUL = 1 << 0, /* a matrix product, which masks never come from */
+    FROM_MATMUL = 1 << 0, /* a MatMul, which masks never come from */
     FROM_CACHE = 1 << 1,
     FROM_OTHER_INPUT = 1 << 2,
 };
@@ -29,6 +29,3 @@ static inline Sources sources_of(const Flow *flow, const Value *value)
 /* The other direction, for any number of inputs: by value id, whether the elements of one of
  * `values` depend on it. `values` may hold NULL. */
 const bool *find_upstream(const Model *model, Values values, Arena *arena);
-
-/* Whether a graph input is keys or values of earlier tokens, which a node extends. */
-bool is_cache_input(const Value *value);

@@ -1,10 +1,11 @@
 sources += files(
-  'cache_sizes.c',
   'constant.c',
   'flow.c',
   'lookup.c',
   'matrix.c',
   'projection.c',
   'router.c',
+  'states.c',
+  'typing.c',
   'weight.c',
 )

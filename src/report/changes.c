@@ -47,6 +47,14 @@ const char *change_title(Arena *arena, const Change *change)
     return buffer_finish(&title, arena);
 }
 
+/* Such an operator says more about a change than one that moves elements about. */
+static bool computes(const char *type)
+{
+    Op op = op_named("", type) ? op_named("", type) : op_named(MS_DOMAIN, type);
+    return op_is(op, IS_MATMUL | IS_ATTENTION | NORMALIZES | REDUCES) || op == OP_Softmax ||
+           op == OP_Cos;
+}
+
 /* "Mul x4, Slice x2, ..." for the most frequent operators. */
 static const char *count_operators(Arena *arena, const Line *first, const Line *end)
 {
@@ -60,22 +68,17 @@ static const char *count_operators(Arena *arena, const Line *first, const Line *
         while (at < counts.count && !equals(counts.at[at].op, line->op))
             at++;
         if (at == counts.count)
-            PUSH(arena, &counts, (Count){line->op});
+            PUSH(arena, &counts, (Count){.op = line->op});
         counts.at[at].count++;
     }
-    /* What computes says more than what moves elements about. */
     Strings words = {0};
-    for (int wants_product = 1; wants_product >= 0; wants_product--) {
-        EACH (each, counts) {
-            Op op = op_named("", each->op) ? op_named("", each->op) : op_named(MS_DOMAIN, each->op);
-            bool is_product = op_is(op, IS_MATMUL | IS_ATTENTION | NORMALIZES | REDUCES) ||
-                              op == OP_Softmax || op == OP_Cos;
-            if (is_product == wants_product && words.count < OPERATORS_NAMED)
+    const bool computing_first[] = {true, false};
+    for (size_t i = 0; i < COUNT(computing_first); i++)
+        EACH (each, counts)
+            if (computes(each->op) == computing_first[i] && words.count < OPERATORS_NAMED)
                 PUSH(arena, &words,
                      each->count > 1 ? arena_printf(arena, "%s x%zu", each->op, each->count)
                                      : each->op);
-        }
-    }
     return arena_printf(arena, "%s%s", join(arena, words, ", "),
                         words.count < counts.count ? ", ..." : "");
 }

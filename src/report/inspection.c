@@ -1,7 +1,7 @@
 #include "report/inspection.h"
 
 #include "base/text.h"
-#include "diff/interface.h"
+#include "diff/describe.h"
 #include "ir/print.h"
 
 #include <inttypes.h>
@@ -38,7 +38,7 @@ static void print_layers(Buffer *out, Arena *arena, const Outline *outline)
         const char *text = describe_layer(arena, layer);
         void **slot = map_name_slot(&by_text, text);
         if (!*slot)
-            PUSH(arena, &kinds, *slot = arena_copy(arena, &(Kind){text}, 1, sizeof(Kind)));
+            PUSH(arena, &kinds, *slot = arena_copy(arena, &(Kind){.text = text}, 1, sizeof(Kind)));
         Kind *kind = *slot;
         PUSH(arena, &kind->layers, (int)(layer - outline->layers.at));
     }
@@ -51,27 +51,28 @@ static void print_layers(Buffer *out, Arena *arena, const Outline *outline)
 static uint64_t cache_bytes_per_token(const Outline *outline)
 {
     uint64_t bits = 0;
-    EACH (pair, outline->caches)
-        bits += (uint64_t)pair->dims[1] * (uint64_t)pair->dims[3] *
-                dtype_bits(pair->past->as_input->dtype);
+    EACH (cache, outline->caches)
+        bits += (uint64_t)cache->heads * (uint64_t)cache->head_size *
+                dtype_bits(cache->state->input->as_input->dtype);
     return bits / 8;
 }
 
 static void print_cache(Buffer *out, Arena *arena, const Outline *outline)
 {
-    const CachePair *first = outline->caches.at;
+    const CacheOutline *first = outline->caches.at;
     if (!outline->caches.count)
         print_row(out, "cache", "%s",
-                  outline->decoder.caches.count ? "of a form that is not understood" : "none");
+                  outline->interface->kv_caches.count ? "of a form that is not understood"
+                                                      : "none");
     else
         print_row(out, "cache", "%s, %s, %s a token",
-                  first->dims[2] < 0
+                  first->length == UNKNOWN_SIZE
                       ? "growing"
-                      : arena_printf(arena, "static with %" PRId64 " slots", first->dims[2]),
-                  dtype_name(first->past->as_input->dtype),
+                      : arena_printf(arena, "static with %" PRId64 " slots", first->length),
+                  dtype_name(first->state->input->as_input->dtype),
                   format_size(arena, cache_bytes_per_token(outline)));
-    if (outline->has_gqa && outline->decoder.mask)
-        print_row(out, "padding", "%s", outline->moves_padding ? "any" : "right only");
+    if (outline->has_gqa && outline->interface->mask)
+        print_row(out, "padding", "%s", needs_right_padding(outline) ? "right only" : "any");
     if (outline->context != UNKNOWN_SIZE && outline->caches.count)
         print_row(out, "context", "at most %" PRId64 " tokens", outline->context);
 }
@@ -172,18 +173,18 @@ static void add_outline(cJSON *document, const Outline *outline)
         add_size(item, "head_size", layer->head_size);
         add_size(item, "window", layer->window);
     }
-    const Decoder *decoder = &outline->decoder;
+    const Interface *interface = outline->interface;
     cJSON *roles = cJSON_AddObjectToObject(document, "roles");
-    add_text(roles, "tokens", decoder->tokens ? decoder->tokens->name : NULL);
-    add_text(roles, "mask", decoder->mask ? decoder->mask->name : NULL);
-    add_text(roles, "positions", decoder->positions ? decoder->positions->name : NULL);
+    add_text(roles, "tokens", interface->tokens ? interface->tokens->name : NULL);
+    add_text(roles, "mask", interface->mask ? interface->mask->name : NULL);
+    add_text(roles, "positions", interface->positions ? interface->positions->name : NULL);
     add_size(document, "context", outline->context);
-    add_text(document, "padding", outline->has_gqa && !outline->moves_padding ? "right" : "any");
+    add_text(document, "padding", needs_right_padding(outline) ? "right" : "any");
     cJSON *cache = outline->caches.count ? cJSON_CreateObject() : cJSON_CreateNull();
     cJSON_AddItemToObject(document, "cache", cache);
     if (outline->caches.count) {
-        add_text(cache, "type", dtype_name(outline->caches.at[0].past->as_input->dtype));
-        add_size(cache, "slots", outline->caches.at[0].dims[2]);
+        add_text(cache, "type", dtype_name(outline->caches.at[0].state->input->as_input->dtype));
+        add_size(cache, "slots", outline->caches.at[0].length);
         add_size(cache, "bytes_per_token", (int64_t)cache_bytes_per_token(outline));
     }
 }

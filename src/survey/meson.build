@@ -1,4 +1,5 @@
 sources += files(
+  'interface.c',
   'inventory.c',
   'layer_numbers.c',
   'outline.c',

@@ -2,10 +2,9 @@
 
 #include "attention/layer.h"
 #include "attention/mask.h"
-#include "shapes/call.h"
+#include "attention/padding.h"
+#include "model/lookup.h"
 #include "shapes/infer.h"
-
-enum { STEPS_TO_PRESENT = 3 };
 
 static int64_t number_or_unknown(Dim dim)
 {
@@ -60,126 +59,135 @@ static LayerOutline outline_layer(const Decoder *decoder, MaskChecker *masks,
     return unknown;
 }
 
-/* The output that a cache comes back as: the first one made from it alone, within a few steps. */
-static Value *present_of(const Value *past, int steps)
+static bool outline_cache(const State *state, CacheOutline *cache)
 {
-    EACH_USE (use, past) {
-        const Node *node = use->node;
-        if (!node || op_is(node->op, READS_SHAPE_ONLY | IS_MATMUL))
-            continue;
-        int index = use_index(use);
-        int result = node->op == OP_GroupQueryAttention  ? index - GQA_PAST_KEY + 1
-                     : node->op == OP_Attention          ? index - ATTENTION_PAST_KEY + 1
-                     : node->op == OP_MultiHeadAttention ? index - 5
-                                                         : 0;
-        Value *present = result >= 0 && !node->graph->owner ? output(node, result) : NULL;
-        if (present && !is_graph_output(present))
-            present = steps ? present_of(present, steps - 1) : NULL;
-        if (present)
-            return present;
-    }
-    return NULL;
-}
-
-static bool pair_cache(Value *past, CachePair *pair)
-{
-    if (past->type.rank != 4)
+    const Value *past = state->input;
+    if (past->type.rank != KV_RANK || !state->output)
         return false;
-    *pair = (CachePair){.past = past, .present = present_of(past, STEPS_TO_PRESENT)};
-    /* A scatter would take a larger cache too, but there is no use for one. */
-    const Node *scatter = made_by(pair->present, OP_ScatterElements);
-    const Type *appended = scatter ? &input(scatter, 2)->type : &past->type;
-    for (int axis = 0; axis < 4; axis++) {
-        bool is_of_heads = axis == 1 || axis == 3;
-        pair->dims[axis] = is_of_heads ? number_or_unknown(past->type.dims[axis])
-                                       : past->as_input->dims[axis].size;
-        if (is_of_heads && pair->dims[axis] < 0 && appended->rank == 4)
-            pair->dims[axis] = number_or_unknown(appended->dims[axis]);
+    *cache = (CacheOutline){.state = state,
+                            .heads = number_or_unknown(past->type.dims[KV_HEADS_AXIS]),
+                            .head_size = number_or_unknown(past->type.dims[KV_SIZE_AXIS]),
+                            .length = past->as_input->dims[KV_LENGTH_AXIS].size};
+    /* A ScatterElements would take a larger cache too, but there is no use for one. */
+    const Node *scatter = made_by(present_of(state), OP_ScatterElements);
+    CacheUpdate update;
+    if (scatter && cache_update_at(&scatter->inputs[0], &update) &&
+        update.appended->type.rank == KV_RANK) {
+        const Dim *dims = update.appended->type.dims;
+        if (cache->heads == UNKNOWN_SIZE)
+            cache->heads = number_or_unknown(dims[KV_HEADS_AXIS]);
+        if (cache->head_size == UNKNOWN_SIZE)
+            cache->head_size = number_or_unknown(dims[KV_SIZE_AXIS]);
     }
-    return pair->present && pair->dims[1] > 0 && pair->dims[3] > 0;
+    return cache->heads > 0 && cache->head_size > 0;
 }
 
-/* Positions sum the mask from its start. Only the moves sum it from its end. */
-static bool accumulates_mask(const Model *model, const Decoder *decoder, bool from_end)
+/* Exporters that take no position_ids count the real tokens before each one. */
+static bool takes_positions_from_mask(const Decoder *decoder)
 {
-    EACH_NODE (node, model->graph)
-        if (node->op == OP_CumSum && attr_int(node, "reverse", 0) == from_end && decoder->mask &&
-            sources_of(&decoder->flow, input(node, 0)) == sources_of(&decoder->flow, decoder->mask))
+    const Value *mask = decoder->interface->mask;
+    if (!mask)
+        return false;
+    EACH_NODE (node, mask->graph)
+        if (node->op == OP_CumSum && !attr_int(node, "reverse", 0) &&
+            sources_of(&decoder->flow, input(node, 0)) == sources_of(&decoder->flow, mask))
             return true;
     return false;
 }
 
+/* A lowered GroupQueryAttention scatters into its cache, at the slots that the mask counts. Without
+ * a mask there is nothing to count, and the scatter is all that shows. */
+static bool has_lowered_gqa(const Decoder *decoder)
+{
+    EACH (cache, decoder->interface->kv_caches) {
+        const Value *present = present_of(*cache);
+        if (made_by(present, OP_GroupQueryAttention))
+            continue;
+        if (decoder->interface->mask ? cache_counts_mask(decoder, *cache)
+                                     : made_by(present, OP_ScatterElements) != NULL)
+            return true;
+    }
+    return false;
+}
+
+typedef struct Outliner {
+    Outline *outline;
+    Arena *arena;
+} Outliner;
+
+static bool outline_layers(const Decoder *decoder, void *context)
+{
+    Outline *outline = ((Outliner *)context)->outline;
+    Arena *arena = ((Outliner *)context)->arena;
+    MaskChecker masks = {.decoder = decoder, .verdicts = {.arena = arena}};
+    EACH (attention, decoder->attentions)
+        PUSH(arena, &outline->layers,
+             attention->node->op == OP_GroupQueryAttention
+                 ? outline_gqa(outline, attention->node)
+                 : outline_layer(decoder, &masks, attention, arena));
+    if (has_lowered_gqa(decoder)) {
+        outline->has_gqa = true;
+        outline->has_rope_in_gqa = true;
+    }
+    outline->takes_positions_from_mask = takes_positions_from_mask(decoder);
+    return true;
+}
+
 Outline outline_model(Model *model, Arena *arena)
 {
-    Outline outline = {.decoder = find_decoder(model, arena), .context = UNKNOWN_SIZE};
-    Decoder *decoder = &outline.decoder;
-    MaskChecker masks = {.decoder = decoder, .verdicts = {.arena = arena}};
-    if (decoder->tokens)
-        assume_calling_convention(model, decoder);
-    EACH (attention, decoder->attentions)
-        PUSH(arena, &outline.layers,
-             attention->node->op == OP_GroupQueryAttention
-                 ? outline_gqa(&outline, attention->node)
-                 : outline_layer(decoder, &masks, attention, arena));
-    bool is_counted = false, is_lowered = false;
-    EACH (past, decoder->caches) {
-        const Value *present = present_of(*past, STEPS_TO_PRESENT);
-        if (decoder->tokens && present && counts_mask(decoder, present->producer)) {
-            is_counted = true;
-            is_lowered |= present->producer->op != OP_GroupQueryAttention;
-        }
-    }
-    outline.moves_padding = accumulates_mask(model, decoder, true);
-    if (is_counted)
-        outline.convention = outline.moves_padding ? MASK_ENDS_WITH_NEW_TOKENS : MASK_COUNTS_TOKENS;
-    else if (decoder->tokens)
-        outline.convention = convention_of_masks(decoder);
-    infer_shapes(model);
+    const Interface *interface = &model->interface;
+    Outline outline = {.interface = interface, .context = UNKNOWN_SIZE};
+    visit_decoder(model, arena, outline_layers, &(Outliner){.outline = &outline, .arena = arena});
 
-    EACH (past, decoder->caches) {
-        CachePair pair;
-        if (pair_cache(*past, &pair))
-            PUSH(arena, &outline.caches, pair);
+    EACH (state, interface->kv_caches) {
+        CacheOutline cache;
+        if (outline_cache(*state, &cache))
+            PUSH(arena, &outline.caches, cache);
     }
-    if (outline.caches.count < decoder->caches.count)
+    if (outline.caches.count < interface->kv_caches.count)
         outline.caches.count = 0;
-    EACH (pair, outline.caches) {
-        /* Without a mask there is nothing to count, and a scatter is all that shows. */
-        is_lowered |= !decoder->mask && made_by(pair->present, OP_ScatterElements);
-        outline.context = shorter(outline.context, pair->dims[2]);
-    }
-    outline.has_gqa |= is_lowered;
-    outline.has_rope_in_gqa |= is_lowered;
+    EACH (cache, outline.caches)
+        outline.context = shorter(outline.context, cache->length);
     EACH (value, model->graph->inputs)
-        if (decoder->tokens && *value != decoder->tokens && (*value)->type.rank == 2)
-            outline.context = shorter(outline.context, lookup_limit(&outline, *value));
-    outline.takes_positions_from_mask = accumulates_mask(model, decoder, false);
+        if (interface->tokens && *value != interface->tokens && (*value)->type.rank == 2)
+            outline.context = shorter(outline.context, lookup_limit(*value));
     return outline;
 }
 
-int64_t lookup_limit(const Outline *outline, Value *input_value)
+/* The length of the stored table that a node looks up, or UNKNOWN_SIZE. */
+static int64_t rows_looked_up(const Node *node, const Value **indices)
+{
+    enum { ROPE_COS_CACHE = 1, ROPE_POSITION_IDS = 3 };
+    Lookup lookup;
+    if (node->op == OP_RotaryEmbedding)
+        lookup = (Lookup){.table.data = input(node, ROPE_COS_CACHE),
+                          .indices = input(node, ROPE_POSITION_IDS)};
+    else if (!lookup_at(node, &lookup))
+        return UNKNOWN_SIZE;
+    const Tensor *table = lookup.table.data->tensor;
+    *indices = lookup.indices;
+    return table && table->rank == 2 && lookup.axis >= 0 ? table->dims[lookup.axis] : UNKNOWN_SIZE;
+}
+
+int64_t lookup_limit(Value *input_value)
 {
     if (!dtype_is_index(input_value->as_input->dtype))
         return UNKNOWN_SIZE;
     Arena scratch = {0};
-    Value *watched[] = {input_value, outline->decoder.mask};
+    Value *attention_mask = input_value->graph->model->interface.mask;
+    Value *watched[] = {input_value, attention_mask};
     Flow flow = trace_flow_watching(input_value->graph->model,
                                     (Values){.at = watched, .count = COUNT(watched)}, &scratch);
-    /* The moves make everything depend on the mask a little. */
-    Sources own = sources_of(&flow, input_value), mask = sources_of(&flow, outline->decoder.mask);
+    /* Where the graph moves padding, everything depends on the mask a little. */
+    Sources own = sources_of(&flow, input_value), mask = sources_of(&flow, attention_mask);
     int64_t limit = UNKNOWN_SIZE;
     EACH_GRAPH (graph, input_value->graph->model) {
         EACH_NODE (node, graph) {
-            bool is_lookup = node->op == OP_Gather || node->op == OP_GatherBlockQuantized;
-            const Value *table = input(node, is_lookup ? 0 : 1),
-                        *rows = input(node, is_lookup ? 1 : 3);
-            if ((!is_lookup && node->op != OP_RotaryEmbedding) || !table->tensor ||
-                table->type.rank != 2)
-                continue;
-            Sources sources = sources_of(&flow, rows);
-            int axis = is_lookup ? axis_of((Call){.node = node}, 0) : 0;
-            if (axis >= 0 && (sources == own || (sources & ~mask) == own))
-                limit = shorter(limit, table->tensor->dims[axis]);
+            const Value *indices = NULL;
+            int64_t rows = rows_looked_up(node, &indices);
+            Sources sources = sources_of(&flow, indices);
+            if (sources == own || (sources & ~mask) == own)
+                limit = shorter(limit, rows);
         }
     }
     arena_free(&scratch);

@@ -1,7 +1,7 @@
-/* What a decoder is, fused or not: its layers' attention, and how it must be called. */
+/* A decoder's dimensions, fused or not: the heads of its layers, its KV cache, and its limits. */
 #pragma once
 
-#include "attention/padding.h"
+#include "model/states.h"
 
 enum { UNKNOWN_SIZE = -1 };
 
@@ -16,24 +16,29 @@ typedef struct LayerOutline {
     int64_t window;                     /* 0 for none, or UNKNOWN_SIZE */
 } LayerOutline;
 
-typedef struct CachePair {
-    Value *past, *present;
-    int64_t dims[4]; /* -1 for the batch, and for the length unless that is fixed */
-} CachePair;
+typedef struct CacheOutline {
+    const State *state;
+    int64_t heads, head_size;
+    int64_t length; /* UNKNOWN_SIZE unless it is static */
+} CacheOutline;
 
 typedef struct Outline {
-    Decoder decoder;
+    const Interface *interface;
     VEC(LayerOutline) layers;
-    VEC(CachePair) caches; /* empty unless every cache has an output and a known head size */
-    int64_t context;       /* the shortest table of positions, or UNKNOWN_SIZE */
+    VEC(CacheOutline) caches;      /* empty unless every KV cache comes back and has known heads */
+    int64_t context;               /* the shortest table of positions, or UNKNOWN_SIZE */
     bool has_gqa, has_rope_in_gqa; /* or has what that is lowered to */
     bool takes_positions_from_mask;
-    bool moves_padding; /* it has the moves of the gqa pass */
-    MaskConvention convention;
 } Outline;
 
-/* The model must be typed, and is so afterwards. */
+/* The model must have its Interface. */
 Outline outline_model(Model *model, Arena *arena);
 
+/* GroupQueryAttention takes a row's real tokens to come first, unless the graph moves them. */
+static inline bool needs_right_padding(const Outline *outline)
+{
+    return outline->has_gqa && outline->interface->padding != PADDING_ANYWHERE;
+}
+
 /* The number of rows in the smallest table that an integer input looks up, or UNKNOWN_SIZE. */
-int64_t lookup_limit(const Outline *outline, Value *input);
+int64_t lookup_limit(Value *input);

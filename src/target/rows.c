@@ -19,9 +19,9 @@ static void apply_to_provider(Provider *provider, const Row *row, RowKind kind)
 
 static void apply_row(Table *table, const Row *row, RowKind kind)
 {
-    char *names = arena_printf(table->arena, "%s", row->providers);
-    while (names)
-        apply_to_provider(find_or_add_provider(table, strsep(&names, " ")), row, kind);
+    Strings names = split_words(table->arena, row->providers, " ");
+    EACH (name, names)
+        apply_to_provider(find_or_add_provider(table, *name), row, kind);
 }
 
 void apply_rows(Table *table, const Row *rows, size_t count, RowKind kind)

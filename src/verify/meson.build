@@ -1,6 +1,7 @@
 sources += files(
-  'conversation.c',
+  'generation.c',
+  'model_run.c',
   'scenarios.c',
-  'trial.c',
+  'tolerance.c',
   'verify.c',
 )

@@ -1,16 +1,16 @@
 /* What two models are compared on. */
 #pragma once
 
-#include "verify/trial.h"
+#include "verify/model_run.h"
 
 typedef struct Scenario {
     const char *name;
-    const char *skipped;       /* the assumption that it lies outside of, or NULL */
-    Conversation conversation; /* if it has rows */
-    int64_t batch, length;     /* otherwise */
+    const char *skipped;   /* the assumption that it lies outside of, or NULL */
+    Generation generation; /* if it has a prompt */
+    int64_t batch, length; /* otherwise */
 } Scenario;
 typedef VEC(Scenario) Scenarios;
 
-/* Fills in `calling` too. */
+/* Fills in `input_plan` too. */
 Scenarios choose_scenarios(const Model *const models[2], const Outline outlines[2],
-                           Calling *calling, Arena *arena);
+                           InputPlan *input_plan, Arena *arena);

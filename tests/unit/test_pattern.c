@@ -1,6 +1,7 @@
 #include "harness.h"
 
 #include "attention/decoder.h"
+#include "engine/ledger.h"
 #include "engine/pattern.h"
 
 /* A rewriter at the node that makes y. */

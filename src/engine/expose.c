@@ -1,8 +1,8 @@
-/* --dtype and --quantize change weights, and so must see them as constants of the graph. */
-#include "passes/passes.h"
+#include "engine/expose.h"
 
-#include "attention/decoder.h"
 #include "ir/inline.h"
+#include "model/typing.h"
+#include "survey/interface.h"
 
 enum { FIRST_IR_WITH_CONSTANTS = 4 };
 
@@ -33,10 +33,16 @@ static bool is_call(const Node *node, void *context)
 
 bool expose_weights(Rewriter *rw)
 {
-    if (rw->model->ir_version < FIRST_IR_WITH_CONSTANTS)
-        unlist_weights(rw->model);
-    if (!inline_calls(rw->model, is_call, NULL, rw->err))
-        return fail_in(rw->err, "%s", rw->model->path);
-    infer_shapes(rw->model);
+    Model *model = rw->model;
+    bool lists_weights = model->ir_version < FIRST_IR_WITH_CONSTANTS;
+    if (!lists_weights && !model->functions.count)
+        return true;
+    model->interface = (Interface){0};
+    if (lists_weights)
+        unlist_weights(model);
+    if (!inline_calls(model, is_call, NULL, rw->err))
+        return fail_in(rw->err, "%s", model->path);
+    infer_shapes(model);
+    find_interface(model);
     return true;
 }
