@@ -24,6 +24,7 @@ subdir('proto')
 dependencies = [
   schema,
   dependency('libcjson', include_type: 'system'),
+  dependency('popt', include_type: 'system'),
   dependency('libutf8proc', include_type: 'system'),
   dependency('libxxhash', include_type: 'system').partial_dependency(compile_args: true),
   dependency('threads'),

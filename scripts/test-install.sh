@@ -30,8 +30,8 @@ pip_installs() {
 quick=(-Dcuda=disabled -Doptimization=0)
 scripts/wheel.sh "$work" "${quick[@]}"
 pip_installs wheel "$work"/*.whl
-needs=$(ldd "${library%/*}/rewrite" | grep -E 'protobuf|cjson|utf8proc')
-[[ $(grep -c "=> $work/wheel/" <<<"$needs") == 3 ]]
+needs=$(ldd "${library%/*}/rewrite" | grep -E 'protobuf|cjson|popt|utf8proc')
+[[ $(grep -c "=> $work/wheel/" <<<"$needs") == 4 ]]
 
 # A partial clone of a shallow checkout makes git 2.39 fetch recursively, without end.
 export PIP_NO_PARTIAL_CLONE_FOR_BROKEN_GIT_SERVER=1

@@ -16,7 +16,7 @@ auditwheel repair --wheel-dir "$work/whole" "$work"/bare/*.whl 2>"$work/log" || 
 
 wheel unpack --dest "$work/files" "$work"/whole/*.whl >/dev/null
 licences=$(echo "$work"/files/*/*.dist-info)/licenses
-for package in libcjson-dev libprotobuf-c-dev libutf8proc-dev libxxhash-dev; do
+for package in libcjson-dev libpopt-dev libprotobuf-c-dev libutf8proc-dev libxxhash-dev; do
     install -D -m 644 "/usr/share/doc/$package/copyright" "$licences/${package%-dev}"
 done
 mkdir -p "$wheels"

@@ -4,7 +4,7 @@ harness = declare_dependency(
 )
 
 foreach module : [
-  'arena', 'dim', 'edit', 'half', 'json', 'map', 'onnx_text', 'pattern', 'read', 'rearrange', 'text',
+  'arena', 'dim', 'edit', 'half', 'map', 'onnx_text', 'pattern', 'read', 'rearrange', 'text',
   'transpose',
 ]
   name = 'test_' + module

@@ -210,7 +210,7 @@ def test_repeated_calls_hold_no_more_memory_or_files(job):
 # Besides these, only headers of this project. <signal.h> and <threads.h> belong to src/os.
 ISO_C = """assert complex ctype errno float inttypes limits math stdalign stdarg stdatomic stdbool
     stddef stdint stdio stdlib string"""
-LIBRARIES = "cJSON utf8proc xxhash immintrin sanitizer/asan_interface"
+LIBRARIES = "cJSON popt utf8proc xxhash immintrin sanitizer/asan_interface"
 
 
 def test_only_the_os_layer_includes_system_headers():

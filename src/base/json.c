@@ -1,11 +1,8 @@
 #include "base/json.h"
 
-#include "base/json_parse.h"
 #include "base/text.h"
 
 #include <errno.h>
-#include <float.h>
-#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -32,42 +29,131 @@ static bool read_text(const char *path, Buffer *text, Error *err)
            fail(err, "%s: is not UTF-8 text; if it is UTF-16, save it as UTF-8", path);
 }
 
-static bool parse_text(Json *json, const char *text, Error *err)
+/* The next character, or what follows the string that starts here. */
+static const char *skip_char_or_string(const char *at)
 {
-    JsonFault fault;
-    json->root = json_parse(text, &json->arena, &fault);
+    if (*at != '"')
+        return at + 1;
+    for (at++; *at && *at != '"'; at++)
+        if (*at == '\\' && at[1])
+            at++;
+    return *at ? at + 1 : at;
+}
+
+/* What Python's json module writes though JSON lacks it, and what cJSON is given instead. */
+static const struct {
+    const char *word, *stand_in;
+} python_words[] = {{.word = "Infinity", .stand_in = "1e999"}, {.word = "NaN", .stand_in = "null"}};
+
+/* A new text on the heap, with the same lines. */
+static char *without_python_words(const char *text)
+{
+    Buffer out = {0};
+    const char *copied = text;
+    for (const char *at = text; *at; at = skip_char_or_string(at)) {
+        for (size_t i = 0; i < COUNT(python_words); i++) {
+            const char *word = python_words[i].word;
+            if (*at == *word && strncmp(at, word, strlen(word)) == 0) {
+                buffer_printf(&out, "%.*s%s", (int)(at - copied), copied, python_words[i].stand_in);
+                copied = at + strlen(word);
+            }
+        }
+    }
+    buffer_append(&out, copied, strlen(copied) + 1);
+    return out.bytes;
+}
+
+static int line_at(const Json *json, const char *at)
+{
+    int line = 1;
+    for (const char *c = json->text; c < at; c++)
+        if (*c == '\n')
+            line++;
+    return line;
+}
+
+/* The number of lists and objects that are open at `end`. */
+static int depth_at(const Json *json, const char *end)
+{
+    int depth = 0;
+    for (const char *at = json->text; at < end; at = skip_char_or_string(at)) {
+        if (*at == '[' || *at == '{')
+            depth++;
+        else if (*at == ']' || *at == '}')
+            depth--;
+    }
+    return depth;
+}
+
+static bool parse_text(Json *json, Error *err)
+{
+    const char *end = json->text;
+    json->root = cJSON_ParseWithOpts(json->text, &end, true);
     if (json->root)
         return true;
-    if (fault.is_too_deep)
+    if (depth_at(json, end) >= CJSON_NESTING_LIMIT)
         return fail(err, "%s:%d: is nested more deeply than the limit of %d levels", json->path,
-                    fault.line, CJSON_NESTING_LIMIT);
+                    line_at(json, end), CJSON_NESTING_LIMIT);
     return fail(err,
                 "%s:%d: is not valid JSON at '%.*s' (comments, trailing commas and single quotes "
                 "are not JSON)",
-                json->path, fault.line, (int)MIN(strcspn(fault.at, "\r\n"), QUOTED_LENGTH),
-                fault.at);
+                json->path, line_at(json, end), (int)MIN(strcspn(end, "\r\n"), QUOTED_LENGTH), end);
 }
 
 bool json_read(Json *json, const char *path, Error *err)
 {
     *json = (Json){.path = path};
     Buffer text = {0};
-    bool ok = read_text(path, &text, err) && parse_text(json, text.bytes, err);
+    if (read_text(path, &text, err))
+        json->text = without_python_words(text.bytes);
     buffer_free(&text);
-    return ok;
+    return json->text && parse_text(json, err);
 }
 
 void json_free(Json *json)
 {
-    arena_free(&json->arena);
+    cJSON_Delete(json->root);
+    free(json->text);
+}
+
+/* cJSON keeps no places. But its items are in the order of the text, where each but the root
+ * follows an opening bracket or a comma. This finds an item's number in that order, and its key. */
+static bool find_item(const cJSON *at, const cJSON *wanted, size_t *number, const char **key)
+{
+    if (at == wanted)
+        return true;
+    for (const cJSON *child = at->child; child; child = child->next) {
+        ++*number;
+        if (find_item(child, wanted, number, key)) {
+            if (!*key)
+                *key = child->string;
+            return true;
+        }
+    }
+    return false;
+}
+
+static const char *start_of_item(const char *text, size_t number)
+{
+    while (number && *text) {
+        bool precedes_item = strchr("[{,", *text) != NULL;
+        text = skip_char_or_string(text);
+        text += strspn(text, " \t\r\n");
+        if (precedes_item && *text != ']' && *text != '}')
+            number--;
+    }
+    return text;
 }
 
 const char *json_locate(const Json *json, const cJSON *item, Arena *arena)
 {
-    const JsonItem *parsed = (const JsonItem *)item;
-    if (!parsed->key)
-        return arena_printf(arena, "%s:%d: the document", json->path, parsed->line);
-    return arena_printf(arena, "%s:%d: '%s'", json->path, parsed->line, parsed->key);
+    size_t number = 0;
+    const char *key = NULL;
+    find_item(json->root, item, &number, &key);
+    int line = line_at(json, start_of_item(json->text, number));
+    if (!key)
+        return arena_printf(arena, "%s:%d: the document", json->path, line);
+    return arena_printf(arena, "%s:%d: '%s'", json->path, line, key);
 }
 
 bool json_fail(const Json *json, const cJSON *item, Error *err, const char *format, ...)
@@ -102,38 +188,12 @@ bool json_check_keys(const Json *json, const cJSON *object, const char *keys, Er
     return true;
 }
 
-/* With 15 digits if those give the number back but for rounding, else with 17. */
-static char *spell_number(Arena *arena, double number)
-{
-    if (!isfinite(number))
-        return arena_printf(arena, "null");
-    char *text = arena_printf(arena, "%.*g", DBL_DIG, number);
-    double read = strtod(text, NULL);
-    if (fabs(read - number) <= fmax(fabs(read), fabs(number)) * DBL_EPSILON)
-        return text;
-    return arena_printf(arena, "%.*g", DBL_DECIMAL_DIG, number);
-}
-
-/* cJSON would call localeconv() for each, which overwrites what other threads got from it. */
-static void spell_numbers(Arena *arena, cJSON *item)
-{
-    if (cJSON_IsNumber(item)) {
-        item->valuestring = spell_number(arena, item->valuedouble);
-        item->type = (item->type & ~cJSON_Number) | cJSON_Raw | cJSON_IsReference;
-    }
-    for (cJSON *child = item->child; child; child = child->next)
-        spell_numbers(arena, child);
-}
-
 void json_print(Buffer *out, cJSON *document)
 {
-    Arena arena = {0};
-    spell_numbers(&arena, json_made(document));
-    char *text = cJSON_Print(document);
+    char *text = cJSON_Print(json_made(document));
     if (!text)
         out_of_memory();
     cJSON_Delete(document);
-    arena_free(&arena);
     buffer_printf(out, "%s\n", text);
     cJSON_free(text);
 }

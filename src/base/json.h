@@ -1,7 +1,5 @@
-/* JSON: reading the files that people write, and printing ours.
- *
- * Documents are cJSON's trees. But its parser and its printing of numbers keep state in globals,
- * which two jobs and the host program would share, so neither is used. */
+/* JSON: reading the files that people write, and printing ours. cJSON is safe in several threads as
+ * long as nobody uses its hooks or its global error pointer. */
 #pragma once
 
 #include "base/buffer.h"
@@ -13,8 +11,8 @@ enum { MAX_JSON_SIZE = 16 << 20 };
 
 typedef struct Json {
     const char *path;
-    const cJSON *root;
-    Arena arena;
+    char *text;
+    cJSON *root;
 } Json;
 
 /* Takes what Python's json module writes though JSON lacks it: Infinity and -Infinity as numbers,

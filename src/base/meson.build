@@ -3,7 +3,6 @@ sources += files(
   'buffer.c',
   'error.c',
   'json.c',
-  'json_parse.c',
   'map.c',
   'text.c',
 )

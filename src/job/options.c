@@ -1,8 +1,7 @@
 /* To add an option: a field in Options, a row in the table here, and a line in help.c.
  *
- * The syntax is that of getopt_long(), which keeps its state in globals and so cannot serve two
- * jobs. Unlike there, a name cannot be abbreviated: a later option could make the abbreviation
- * ambiguous, and break a script that relied on it. */
+ * popt splits the words. Unlike getopt_long() it has no global state, so it can serve two jobs; and
+ * it takes no abbreviations, which a later option could make ambiguous. */
 #include "job/options.h"
 
 #include "job/config.h"
@@ -10,6 +9,7 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <popt.h>
 #include <stdlib.h>
 
 enum { MOST_THREADS = 1024, SMALLEST_BLOCK_SIZE = 16 };
@@ -229,16 +229,13 @@ static const struct {
 
 typedef struct Parser {
     Strings words;
-    size_t next; /* the index of the first word that is not yet read */
     bool is_given[COUNT(known_options)];
     Options *options;
     Arena *arena;
     Error *err;
 } Parser;
 
-/* `value` is the one that `word` itself holds, or NULL. */
-static bool take_option(Parser *parser, const KnownOption *known, const char *word,
-                        const char *value)
+static bool take_option(Parser *parser, const KnownOption *known, const char *value)
 {
     parser->is_given[known - known_options] = true;
     if (!known->commands) {
@@ -250,10 +247,6 @@ static bool take_option(Parser *parser, const KnownOption *known, const char *wo
         *(bool *)field = true;
         return true;
     }
-    if (!value && parser->next == parser->words.count)
-        return fail(parser->err, "%s needs a value", word);
-    if (!value)
-        value = parser->words.at[parser->next++];
     Argument argument = {.name = known->name,
                          .value = value,
                          .field = field,
@@ -262,60 +255,43 @@ static bool take_option(Parser *parser, const KnownOption *known, const char *wo
     return known->read(&argument, parser->err);
 }
 
-/* --name, --name VALUE or --name=VALUE */
-static bool take_long_option(Parser *parser, const char *word)
-{
-    const char *name = word + strlen("--");
-    size_t length = strcspn(name, "=");
-    const char *value = name[length] ? name + length + 1 : NULL;
-    for (size_t i = 0; i < COUNT(known_options); i++) {
-        const KnownOption *known = &known_options[i];
-        bool is_named = strlen(known->name) == length && strncmp(known->name, name, length) == 0;
-        if (is_named && (known->read || !value))
-            return take_option(parser, known, word, value);
-    }
-    return fail(parser->err, "unknown option '%s'; see 'rewrite --help'", word);
-}
+/* What poptGetNextOpt() gives. An option is FIRST_OPTION plus its row, and a fault is less. */
+enum { NO_MORE_WORDS = -1, OPERAND = 0, FIRST_OPTION = 1 };
 
-static const KnownOption *option_with_letter(char letter)
+static bool take_word(Parser *parser, poptContext popt, int code)
 {
-    for (size_t i = 0; i < COUNT(known_options); i++)
-        if (known_options[i].letter == letter)
-            return &known_options[i];
-    return NULL;
-}
-
-/* -q, -qo VALUE or -qoVALUE */
-static bool take_short_options(Parser *parser, const char *word)
-{
-    for (const char *letter = word + strlen("-"); *letter; letter++) {
-        const KnownOption *known = option_with_letter(*letter);
-        if (!known)
-            return fail(parser->err, "unknown option '-%c'; see 'rewrite --help'", *letter);
-        if (known->read)
-            return take_option(parser, known, word, letter[1] ? letter + 1 : NULL);
-        if (!take_option(parser, known, word, NULL))
-            return false;
-    }
+    if (code == POPT_ERROR_NOARG)
+        return fail(parser->err, "%s needs a value", poptBadOption(popt, 0));
+    if (code < OPERAND)
+        return fail(parser->err, "unknown option '%s'; see 'rewrite --help'",
+                    poptBadOption(popt, 0));
+    char *given = poptGetOptArg(popt);
+    const char *value = given ? arena_printf(parser->arena, "%s", given) : NULL;
+    free(given);
+    if (code != OPERAND)
+        return take_option(parser, &known_options[code - FIRST_OPTION], value);
+    PUSH(parser->arena, &parser->options->operands, value);
     return true;
 }
 
 /* Fills the options, and collects the other words as operands. */
 static bool take_words(Parser *parser)
 {
+    struct poptOption table[COUNT(known_options) + 1] = {0};
+    for (int i = 0; i < (int)COUNT(known_options); i++)
+        table[i] =
+            (struct poptOption){.longName = known_options[i].name,
+                                .shortName = known_options[i].letter,
+                                .argInfo = known_options[i].read ? POPT_ARG_STRING : POPT_ARG_NONE,
+                                .val = FIRST_OPTION + i};
+    poptContext popt =
+        poptGetContext(NULL, (int)parser->words.count, parser->words.at, table,
+                       POPT_CONTEXT_KEEP_FIRST | POPT_CONTEXT_ARG_OPTS | POPT_CONTEXT_NO_EXEC);
     *parser->options = (Options){.tolerance = -1};
-    bool options_ended = false, ok = true;
-    while (ok && parser->next < parser->words.count) {
-        const char *word = parser->words.at[parser->next++];
-        if (options_ended || word[0] != '-' || equals(word, "-"))
-            PUSH(parser->arena, &parser->options->operands, word);
-        else if (equals(word, "--"))
-            options_ended = true;
-        else if (word[1] == '-')
-            ok = take_long_option(parser, word);
-        else
-            ok = take_short_options(parser, word);
-    }
+    bool ok = true;
+    for (int code = poptGetNextOpt(popt); ok && code != NO_MORE_WORDS; code = poptGetNextOpt(popt))
+        ok = take_word(parser, popt, code);
+    poptFreeContext(popt);
     return ok;
 }
 
