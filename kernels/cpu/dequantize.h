@@ -154,7 +154,7 @@ INLINE Words load_plane(const char *plane, int width, int pair, int in_pair, int
  * 0 or 1, for the first or the second input of those pairs. */
 INLINE Floats load_codes(StaticFormat format, const char *lanes, int pair, int in_pair, int part)
 {
-    int low_bits = LOW_PLANE(format.bits), high_bits = format.bits - low_bits;
+    int low_bits = LOW_PLANE_BITS(format.bits), high_bits = format.bits - low_bits;
     Words codes = load_plane(lanes, low_bits, pair, in_pair, part);
     if (high_bits)
         codes |=

@@ -11,7 +11,7 @@ enum { ACCUMULATORS = 8 };
 static void add_terms(const Gemm *gemm, int64_t n, int64_t first_k, double weights[PANEL])
 {
     int64_t pitch = term_pitch(gemm->k), count = MIN(PANEL, gemm->k - first_k);
-    for (int64_t term = 0; term < TERMS; term++)
+    for (int64_t term = 0; term < ROUTER_TERMS; term++)
         for (int64_t i = 0; i < count; i++)
             weights[i] +=
                 load_float(BF16, gemm->weight, (term * gemm->n + n) * pitch + first_k + i);

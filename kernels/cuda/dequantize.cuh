@@ -104,7 +104,7 @@ struct NoConverter {
 template <class T, FormatKind KIND, int BITS, int STEPS_PER_SCALE> struct StripDequantizer {
     using Element = T;
     using Bits = FloatBits<T>;
-    static constexpr int LOW_BITS = LOW_PLANE(BITS), HIGH_BITS = BITS - LOW_BITS;
+    static constexpr int LOW_BITS = LOW_PLANE_BITS(BITS), HIGH_BITS = BITS - LOW_BITS;
     static constexpr int SCALES_OFFSET = BITS * WORD_STRIDE;
     static constexpr bool IS_FP4 = KIND == MXFP4 || KIND == NVFP4;
     /* An odd output's code lies four bits above the even one's. An f16's mantissa has room for it

@@ -80,7 +80,7 @@ static const char *prepare_operands(KernelParams &params, Gpu gpu, char *scratch
     params.x = padded_matrix(x, gemm.m, gemm.k, footprint.x_panel_bytes / ROW_BYTES);
     if (gemm.is_router)
         params.terms =
-            padded_matrix(gemm.weight, int64_t{TERMS} * gemm.n, gemm.k, params.plan.tile_n);
+            padded_matrix(gemm.weight, int64_t{ROUTER_TERMS} * gemm.n, gemm.k, params.plan.tile_n);
     else
         params.strip = gemm_strip_layout(&gemm);
 

@@ -29,7 +29,7 @@ Footprint plan_footprint(const Gemm *gemm, Plan plan, Gpu gpu)
 {
     int padded_tile_m = MAX(plan.tile_m, MIN_TILE_M);
     int x_panel_bytes = padded_tile_m * ROW_BYTES;
-    int weight_panel_bytes = gemm->is_router ? plan.tile_n * TERMS * ROW_BYTES
+    int weight_panel_bytes = gemm->is_router ? plan.tile_n * ROUTER_TERMS * ROW_BYTES
                                              : plan.tile_n / STRIP * gemm_strip_layout(gemm).size;
     int stage_bytes = (int)round_up(
         (int64_t)plan.panels_per_stage * (x_panel_bytes + weight_panel_bytes), SWIZZLE_BYTES);
@@ -78,7 +78,7 @@ static const double CLUSTER_SM_SHARE = 0.86;
 
 static int mma_columns(const Gemm *gemm, Plan plan)
 {
-    return gemm->is_router ? TERMS * plan.tile_n : plan.tile_m;
+    return gemm->is_router ? ROUTER_TERMS * plan.tile_n : plan.tile_m;
 }
 
 /* The occupancy: how many blocks an SM holds at once. */

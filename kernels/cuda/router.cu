@@ -40,12 +40,12 @@ __global__ void __launch_bounds__(BLOCK_THREADS(MAX_ROUTER_WARPGROUPS), 1)
 
     /* The weights in a stage are [panel][term][TILE_N][64], so a panel's three terms are one B
      * operand, and `acc` is [term][PER_TERM]. */
-    float hi_totals[PER_TERM] = {}, acc[TERMS * PER_TERM] = {};
+    float hi_totals[PER_TERM] = {}, acc[ROUTER_TERMS * PER_TERM] = {};
     if (pipeline.is_consumer()) {
         WarpgroupMma mma;
         const float zero = opaque_one() - 1; /* a literal 0 would take two slow moves */
         pipeline.consume</* RELEASE_LATE */ false>([&](int x, int weights, int panel) {
-            int terms = weights + panel * TERMS * TERM_BYTES;
+            int terms = weights + panel * ROUTER_TERMS * TERM_BYTES;
             UNROLLED
             for (int first = FIRST_FRAGMENT; first < FRAGMENTS; first += BATCH) {
                 FragmentA a[BATCH];
@@ -79,10 +79,10 @@ __global__ void __launch_bounds__(BLOCK_THREADS(MAX_ROUTER_WARPGROUPS), 1)
     } else {
         pipeline.produce([&](Stage stage, int offset, int first_panel, int panels) {
 #pragma unroll 1
-            for (int i = 0; i < panels * TERMS; i++)
+            for (int i = 0; i < panels * ROUTER_TERMS; i++)
                 stage.copy_box(offset + i * TERM_BYTES, params.terms,
-                               i % TERMS * params.gemm.n + tile.first_n,
-                               (first_panel + i / TERMS) * PANEL);
+                               i % ROUTER_TERMS * params.gemm.n + tile.first_n,
+                               (first_panel + i / ROUTER_TERMS) * PANEL);
         });
     }
     pipeline.drain();

@@ -157,7 +157,7 @@ static void *read_operand(const OpKernel *kernel, const void *context, size_t in
 static void expected_weight_shape(const Gemm *gemm, int64_t dims[WEIGHT_RANK])
 {
     if (gemm->is_router) {
-        dims[0] = TERMS;
+        dims[0] = ROUTER_TERMS;
         dims[1] = gemm->n;
         dims[2] = term_pitch(gemm->k);
     } else {

@@ -39,13 +39,13 @@ static Value *emit_qkv(Rewriter *rw, const Decoder *decoder, const QkvSource *qk
 static void emit_lengths(Rewriter *rw, const Decoder *decoder, Value **seqlens_k, Value **total)
 {
     Value *lengths;
-    if (decoder->mask) {
-        Value *mask = emit_cast(rw, decoder->mask, I64);
+    if (decoder->interface->mask) {
+        Value *mask = emit_cast(rw, decoder->interface->mask, I64);
         Value *real = emit_on_axes(rw, OP_ReduceSum, mask, INTS(1), ATTRS(INT(keepdims, 0)));
         lengths = real;
         if (rw->settings->cache_layout != CACHE_STATIC)
             lengths = APPLY(Max, real, emit_sizes(rw, DIMS(decoder->sizes[ROLE_SEQUENCE])));
-        *total = emit_size_of(rw, decoder->mask, 1);
+        *total = emit_size_of(rw, decoder->interface->mask, 1);
     } else {
         *total = emit_size(rw, total_length(decoder));
         Value *batch = emit_sizes(rw, DIMS(decoder->sizes[ROLE_BATCH]));
@@ -90,7 +90,7 @@ static Attrs attrs_of(Rewriter *rw, const GqaPlan *plan)
 static Value *emit_result(Rewriter *rw, const Decoder *decoder, Value *x, Heads heads,
                           const Value *old)
 {
-    if (!heads.by_token) {
+    if (!heads.is_token_major) {
         x = emit_reshape(rw, x,
                          DIMS(decoder->sizes[ROLE_BATCH], decoder->sizes[ROLE_SEQUENCE],
                               dim_of(heads.count), dim_of(heads.size)));

@@ -26,10 +26,10 @@ static bool check_padding_is_ignored(Planner *planner, const Attention *attentio
 {
     const Decoder *decoder = planner->decoder;
     /* Only the first call has padding, and a call of one token starts with a real one. */
-    if (!decoder->mask || dim_is(decoder->sizes[ROLE_SEQUENCE], 1))
+    if (!decoder->interface->mask || dim_is(decoder->sizes[ROLE_SEQUENCE], 1))
         return true;
     if (!planner->mixers)
-        planner->mixers = find_mixers(decoder, planner->rw->arena);
+        planner->mixers = find_token_mixers(decoder, planner->rw->arena);
     const Node *mixer = planner->mixers[attention->result_node->id];
     return !mixer || fail(why,
                           "its results for padding would change, and %s '%s' may mix them into "
@@ -132,7 +132,7 @@ static bool target_takes(Rewriter *rw, const Decoder *decoder, const GqaPlan *pl
                     .has_softcap = layer->attention->softcap != 0,
                     .has_sinks = layer->sinks,
                     .cache_grows = true,
-                    .takes_padding = decoder->mask};
+                    .takes_padding = decoder->interface->mask};
     if (!has_gqa_for(rw, form))
         return false;
     return layer->query_heads.size % HEAD_MULTIPLE == 0 ||
@@ -169,11 +169,11 @@ static bool plan_layer(Planner *planner, const Attention *attention, GqaPlan *pl
     if (!decoder->interface->kv_caches.count)
         return decline(rw, "the model has no key/value cache of shape [batch, heads, past, size] "
                            "among its inputs");
-    if (!decoder->tokens)
+    if (!decoder->interface->tokens)
         return decline(rw,
                        "no input holds token ids [batch, new] or embeddings [batch, new, width]");
-    if (decoder->mask && dim_is_number(last_dim(decoder->mask)))
-        return decline(rw, "the mask '%s' has a fixed width", decoder->mask->name);
+    if (decoder->interface->mask && dim_is_number(last_dim(decoder->interface->mask)))
+        return decline(rw, "the mask '%s' has a fixed width", decoder->interface->mask->name);
     Error why;
     if (!find_layer(decoder, attention, rw->arena, &plan->layer, &why) ||
         !check_mask(&planner->masks, attention, plan->layer.query_heads.count, &plan->window,
@@ -210,15 +210,15 @@ static void decline_functions(Rewriter *rw, const Decoder *decoder)
 static void note_assumptions(Rewriter *rw, const Decoder *decoder, const GqaPlan *plan)
 {
     const RopeTables *tables = plan->tables;
-    if (decoder->mask && rw->settings->pads_right)
+    if (decoder->interface->mask && rw->settings->pads_right)
         assume(rw, "right-padding", "Rows are padded on the right (--padding right).");
-    if (decoder->mask)
+    if (decoder->interface->mask)
         assume(rw, "padding-first-call",
                "The mask is 0 or 1, and only the first call has padding.");
-    if (decoder->mask || tables)
+    if (decoder->interface->mask || tables)
         assume(rw, "cache-fed-back",
                "The cache is fed back as it came out; its rows are compacted.");
-    if (tables && decoder->positions)
+    if (tables && decoder->interface->positions)
         assume(rw, "consecutive-positions",
                "The positions of a row's real tokens are consecutive.");
     if (!dim_is(decoder->sizes[ROLE_BATCH], 1))
@@ -227,7 +227,7 @@ static void note_assumptions(Rewriter *rw, const Decoder *decoder, const GqaPlan
     if (tables && !tables->stored_cos)
         assume(rw, "max-seq-len", "The context is at most %" PRId64 " tokens (--max-seq-len).",
                tables->cos->dims[0]);
-    if (decoder->mask && (plan->window || (tables && tables->origin == FROM_SLOTS)))
+    if (decoder->interface->mask && (plan->window || (tables && tables->origin == FROM_SLOTS)))
         assume(rw, "mid-row-padding",
                "Padding in mid-row no longer counts towards a window, or towards positions "
                "that the graph derives.");

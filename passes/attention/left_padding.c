@@ -94,7 +94,7 @@ static void emit_indices(Zone *zone)
     Rewriter *rw = zone->rw;
     Dim batch = zone->decoder->sizes[ROLE_BATCH], sequence = zone->decoder->sizes[ROLE_SEQUENCE];
     Value *zero = emit_scalar(rw, I64, 0), *one = emit_scalar(rw, I64, 1);
-    Value *mask = emit_cast(rw, zone->decoder->mask, I64);
+    Value *mask = emit_cast(rw, zone->decoder->interface->mask, I64);
     Value *start = emit_sizes(rw, DIMS(dim_sub(dim_of(0), sequence)));
     Value *end = emit_ints(rw, INTS(INT64_MAX)), *axis = emit_ints(rw, INTS(1));
     Value *real = emit(rw, OP_Slice, IN(mask, start, end, axis), NO_ATTRS);

@@ -64,9 +64,9 @@ static bool check_model_fits(Rewriter *rw, const Decoder *decoder, int64_t *leng
     EACH (attention, decoder->attentions)
         if (!check_layer(rw, attention, length))
             return false;
-    if (!decoder->mask)
+    if (!decoder->interface->mask)
         return fail(rw->err, "the model has no attention mask to tell how full the cache is");
-    const Node *reader = other_reader(decoder->mask, LONGEST_CHAIN);
+    const Node *reader = other_reader(decoder->interface->mask, LONGEST_CHAIN);
     return !reader || fail(rw->err,
                            "%s '%s' needs a mask that ends with the new tokens; if it moves "
                            "padding, start from the export",
@@ -88,12 +88,12 @@ static bool reads_a_size(const Value *value, int steps)
 static void count_on_device(Rewriter *rw, const Decoder *decoder, Node *gqa)
 {
     enum { STEPS_TO_A_SIZE = 6 };
-    if (!decoder->tokens || !reads_a_size(input(gqa, GQA_SEQLENS_K), STEPS_TO_A_SIZE) ||
+    if (!decoder->interface->tokens || !reads_a_size(input(gqa, GQA_SEQLENS_K), STEPS_TO_A_SIZE) ||
         !counts_mask(decoder, gqa))
         return;
     rw->root = gqa;
     rw->scope = "lengths/";
-    Value *mask = emit_cast(rw, decoder->mask, I64);
+    Value *mask = emit_cast(rw, decoder->interface->mask, I64);
     Value *count = emit_on_axes(rw, OP_ReduceSum, mask, INTS(1), ATTRS(INT(keepdims, 0)));
     Value *last_slot = APPLY(Sub, count, emit_scalar(rw, I64, 1));
     set_input(gqa, GQA_SEQLENS_K, emit_cast(rw, last_slot, I32));

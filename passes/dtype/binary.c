@@ -25,7 +25,7 @@ static bool is_one(const Value *value)
  * integers. */
 static bool is_mask_input(const Decoder *decoder, const Value *value)
 {
-    return value == decoder->mask ||
+    return value == decoder->interface->mask ||
            (value->as_input && !dtype_is_float(value->type.dtype) && strstr(value->name, "mask"));
 }
 

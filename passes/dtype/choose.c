@@ -114,7 +114,8 @@ static void choose_model_ports(Chooser *chooser)
     const char **needs_f32 = chooser->numbers.value_needs_f32;
     EACH (out, graph->outputs) {
         const Value *value = (*out)->use.value;
-        bool may_stay = !chooser->decoder.caches.count || !is_activation(&chooser->decoder, value);
+        bool may_stay = !chooser->decoder.interface->kv_caches.count ||
+                        !is_activation(&chooser->decoder, value);
         choose_port(chooser, value, may_stay ? needs_f32[value->id] : NULL);
     }
     EACH (value, graph->inputs) {

@@ -31,8 +31,8 @@ static void keep_routers(Chooser *chooser)
 static void keep_attention_with_caches(Chooser *chooser)
 {
     bool *is_reached = NEW(chooser->rw->arena, bool, chooser->rw->model->value_count);
-    EACH (cache, chooser->decoder.caches)
-        is_reached[(*cache)->id] = (*cache)->type.dtype == F32;
+    EACH (cache, chooser->decoder.interface->kv_caches)
+        is_reached[(*cache)->input->id] = (*cache)->input->type.dtype == F32;
     EACH (each, chooser->nodes) {
         const Node *node = *each;
         bool reads_cache = false;

@@ -17,7 +17,7 @@ static bool averages_last_axis(Rewriter *rw, const Node *mean)
 {
     Ints axes;
     bool is_last =
-        list_of((Call){.node = mean}, "axes", 1, &axes) && axes.count == 1 &&
+        int_list_of((Call){.node = mean}, "axes", 1, &axes) && axes.count == 1 &&
         (axes.at[0] == -1 || (axes.at[0] >= 0 && axes.at[0] == input(mean, 0)->type.rank - 1));
     return (is_last && attr_int(mean, "keepdims", 1)) ||
            decline(rw, "ReduceMean '%s' does not average the last axis and keep it",

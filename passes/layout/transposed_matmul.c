@@ -89,7 +89,7 @@ static bool attends_causally(const Decoder *decoder, void *arena)
 {
     EACH (attention, decoder->attentions)
         if (attention->node->op == OP_GroupQueryAttention ||
-            (decoder->tokens && hides_the_future(decoder, attention, arena)))
+            (decoder->interface->tokens && is_causal_in_prompt(decoder, attention, arena)))
             return true;
     return false;
 }

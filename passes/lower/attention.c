@@ -6,7 +6,7 @@
 
 #include <math.h>
 
-/* ATTENTION_LENGTHS is nonpad_kv_seqlen. */
+/* ATTENTION_NONPAD_KV_SEQLEN is nonpad_kv_seqlen. */
 enum { ATTENTION_QUERY, ATTENTION_KEY, ATTENTION_VALUE };
 /* From this opset on, attn_mask may be shorter than the keys. */
 enum { OPSET_WITH_SHORT_MASKS = 24 };
@@ -23,7 +23,7 @@ static int64_t head_count(const Node *node, int operand, const char *attr)
 static Value *emit_query_slots(Rewriter *rw, const Sdpa *sdpa)
 {
     Value *past = input(rw->root, ATTENTION_PAST_KEY);
-    Value *lengths = input(rw->root, ATTENTION_LENGTHS);
+    Value *lengths = input(rw->root, ATTENTION_NONPAD_KV_SEQLEN);
     Value *count = emit_size_of(rw, sdpa->query, AXIS_TOKENS);
     if (past)
         return emit_slots_from(rw, emit_size_of(rw, past, AXIS_TOKENS), count);
@@ -47,7 +47,7 @@ static Value *emit_full_mask(Rewriter *rw, const Sdpa *sdpa, Value *mask)
 static bool add_masks(Rewriter *rw, Sdpa *sdpa)
 {
     const Node *node = rw->root;
-    Value *mask = input(node, ATTENTION_MASK), *lengths = input(node, ATTENTION_LENGTHS);
+    Value *mask = input(node, ATTENTION_MASK), *lengths = input(node, ATTENTION_NONPAD_KV_SEQLEN);
     int64_t before = attr_int(node, "left_window_size", NO_LIMIT);
     int64_t after =
         attr_int(node, "is_causal", 0) ? 0 : attr_int(node, "right_window_size", NO_LIMIT);
@@ -85,7 +85,7 @@ static const char *find_obstacle(const Node *node, const Sdpa *sdpa, Dim head_si
     bool has_past_value = input(node, ATTENTION_PAST_VALUE) != NULL;
     if (is_used(output(node, OUTPUT_SCORES)))
         return "it gives its scores";
-    if (has_past_key != has_past_value || (has_past_key && input(node, ATTENTION_LENGTHS)))
+    if (has_past_key != has_past_value || (has_past_key && input(node, ATTENTION_NONPAD_KV_SEQLEN)))
         return "it has half a cache, or both a cache and valid lengths";
     if (sdpa->kv_heads < 1 || sdpa->heads < sdpa->kv_heads || sdpa->heads % sdpa->kv_heads != 0 ||
         !dim_is_number(head_size) || !dim_is_number(last_dim(sdpa->values)))

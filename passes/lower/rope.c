@@ -1,28 +1,11 @@
 /* Lowers RoPE: the standard's RotaryEmbedding, and that of com.microsoft. */
+#include "model/rope_inputs.h"
 #include "passes/lower/layout.h"
 #include "passes/lower/lowerings.h"
 
 /* Of an input with its heads apart: [batch, heads, new, head_size] or [batch, new, heads,
  * head_size]. */
 enum { LAST_AXIS = 3 };
-
-typedef struct RopeInputs {
-    Value *x, *cos, *sin;
-    Value *positions; /* NULL if `cos` and `sin` are given for each token */
-} RopeInputs;
-
-static RopeInputs rope_inputs(const Node *node)
-{
-    if (node->op == OP_MsRotaryEmbedding)
-        return (RopeInputs){.x = input(node, 0),
-                            .positions = input(node, 1),
-                            .cos = input(node, 2),
-                            .sin = input(node, 3)};
-    return (RopeInputs){.x = input(node, 0),
-                        .cos = input(node, 1),
-                        .sin = input(node, 2),
-                        .positions = input(node, 3)};
-}
 
 /* x[..., start:end:2] */
 static Value *emit_every_second(Rewriter *rw, Value *x, int64_t start, int64_t end)

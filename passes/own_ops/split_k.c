@@ -64,7 +64,7 @@ static bool read_float_format(Rewriter *rw, const WeightView *view, Packed *weig
         return decline(rw, "its scales need not be powers of two, as mxfp8's are");
     if (view->code_dtype == F4E2M1) {
         double global_scale;
-        if (view->input_scale || !is_single_matrix(view) || view->block_size != FP4_BLOCK ||
+        if (view->input_scale || !is_single_matrix(view) || view->block_size != FP4_BLOCK_SIZE ||
             !scalar_of(view->global_scale, &global_scale))
             return decline(rw,
                            "it is not weight-only nvfp4 in blocks of 16, with a constant factor");

@@ -57,7 +57,7 @@ static Scheme fp4_scheme(Arena *arena, const WeightView *weight)
     double global_scale;
     if (!weight->global_scale)
         return (Scheme){.format = "fp4", .block_size = weight->block_size};
-    if (weight->block_size == FP4_BLOCK && scalar_of(weight->global_scale, &global_scale) &&
+    if (weight->block_size == FP4_BLOCK_SIZE && scalar_of(weight->global_scale, &global_scale) &&
         is_power_of_two(global_scale) && are_e4m3_powers_of_two(arena, constant_of(weight->scales)))
         return (Scheme){.format = "mxfp4", .block_size = format_named("mxfp4")->block};
     return (Scheme){.format = "nvfp4", .block_size = weight->block_size};

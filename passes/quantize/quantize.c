@@ -8,7 +8,7 @@ static int64_t block_size_for(const Settings *settings)
 {
     if (settings->format->block)
         return settings->format->block;
-    return settings->block_size ? settings->block_size : DEFAULT_BLOCK;
+    return settings->block_size ? settings->block_size : DEFAULT_BLOCK_SIZE;
 }
 
 static bool quantize_matmuls(Quantizer *quantizer)

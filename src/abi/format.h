@@ -20,8 +20,8 @@ enum { FORMAT_COUNT = 8 };
 extern const Format formats[FORMAT_COUNT];
 
 enum {
-    DEFAULT_BLOCK = 32, /* the block size of the integer formats, unless one is chosen */
-    FP4_BLOCK = 16,     /* the block size of ONNX Runtime's FP4 operator */
+    DEFAULT_BLOCK_SIZE = 32, /* the block size of the integer formats, unless one is chosen */
+    FP4_BLOCK_SIZE = 16,     /* the block size of ONNX Runtime's FP4 operator */
 };
 
 /* NULL if there is none. */

@@ -36,11 +36,11 @@ enum {
 
 /* RouterMatMul's f32 weight is stored as three bf16 terms that add up to it: [TERMS][N][K], with K
  * padded to a multiple of TERM_ALIGNMENT so that rows start on 16 bytes. */
-enum { TERMS = 3, TERM_ALIGNMENT = 8 };
+enum { ROUTER_TERMS = 3, TERM_ALIGNMENT = 8 };
 
 /* A code is cut into a low and a high bit plane, each of a width that divides 16:
  * 3 = 2 + 1, 4 = 4 + 0, 5 = 4 + 1, 6 = 4 + 2 and 8 = 8 + 0. This is the width of the low one. */
-#define LOW_PLANE(bits) ((bits) == 8 ? 8 : (bits) >= 4 ? 4 : 2)
+#define LOW_PLANE_BITS(bits) ((bits) == 8 ? 8 : (bits) >= 4 ? 4 : 2)
 
 /* A plane of width w takes w words of each lane, stored [word][lane]. These give the word that
  * holds a pair, and the bit at which its first code starts. */

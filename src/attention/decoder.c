@@ -1,7 +1,5 @@
 #include "attention/decoder.h"
 
-#include <assert.h>
-
 Decoder find_decoder(const Model *model, Arena *arena)
 {
     const Interface *interface = &model->interface;
@@ -10,11 +8,6 @@ Decoder find_decoder(const Model *model, Arena *arena)
         .interface = interface,
         .flow = trace_flow_watching(model, (Values){.at = roles, .count = COUNT(roles)}, arena)};
     decoder.attentions = find_attentions(model, &decoder.flow, arena);
-    decoder.tokens = interface->tokens;
-    decoder.mask = interface->mask;
-    decoder.positions = interface->positions; /*TEMP*/
-    EACH (c, interface->kv_caches)
-        PUSH(arena, &decoder.caches, (*c)->input); /*TEMP*/
     return decoder;
 }
 
@@ -41,19 +34,7 @@ bool visit_decoder(Model *model, Arena *arena, DecoderVisitor *visit, void *cont
 bool is_activation(const Decoder *decoder, const Value *value)
 {
     const Flow *flow = &decoder->flow;
-    Sources harmless =
-        sources_of(flow, decoder->mask) | sources_of(flow, decoder->positions) | FROM_MATMUL;
+    Sources harmless = sources_of(flow, decoder->interface->mask) |
+                       sources_of(flow, decoder->interface->positions) | FROM_MATMUL;
     return (sources_of(flow, value) & ~harmless) != 0;
-}
-
-void choose_sizes(const Decoder *decoder, int64_t batch, int64_t sequence, int64_t past,
-                  int64_t sizes[ROLE_COUNT])
-{
-    assert(decoder->sizes);
-    const int64_t wanted[ROLE_COUNT] = {
-        [ROLE_BATCH] = batch, [ROLE_SEQUENCE] = sequence, [ROLE_PAST] = past};
-    sizes[NO_ROLE] = 0;
-    for (Role role = ROLE_BATCH; role < ROLE_COUNT; role++)
-        sizes[role] =
-            dim_is_number(decoder->sizes[role]) ? decoder->sizes[role].constant : wanted[role];
 }

@@ -8,8 +8,6 @@
 
 typedef struct Decoder {
     const Interface *interface;
-    Value *tokens, *mask, *positions;
-    Values caches; /*TEMP*/
     Flow flow;
     Attentions attentions;
     /* Batch, new and past length, by Role. Only visit_decoder() sets them, so whatever reads them
@@ -31,7 +29,3 @@ static inline Dim total_length(const Decoder *decoder)
 
 /* Whether a value depends on more than sizes, the mask and the positions. */
 bool is_activation(const Decoder *decoder, const Value *value);
-
-/* The wanted sizes, or the model's own where it fixes them. */
-void choose_sizes(const Decoder *decoder, int64_t batch, int64_t sequence, int64_t past,
-                  int64_t sizes[ROLE_COUNT]);

@@ -56,7 +56,7 @@ static bool subtracts_maximum(const Node *node)
     const Node *maximum = made_by(input(node, 1), OP_ReduceMax);
     Ints axes;
     return maximum && input(maximum, 0) == input(node, 0) && attr_int(maximum, "keepdims", 1) &&
-           list_of((Call){.node = maximum}, "axes", 1, &axes) && axes.count == 1 &&
+           int_list_of((Call){.node = maximum}, "axes", 1, &axes) && axes.count == 1 &&
            (axes.at[0] == -1 || axes.at[0] == input(node, 0)->type.rank - 1);
 }
 
@@ -241,7 +241,7 @@ static void read_fused(Walk *walk)
                       arena_printf(walk->arena, "is not understood: %s", node->opacity));
     else if (node->op != OP_Attention)
         note_obstacle(walk, node, "is fused already, and is not converted");
-    else if (input(node, ATTENTION_LENGTHS))
+    else if (input(node, ATTENTION_NONPAD_KV_SEQLEN))
         note_obstacle(walk, node, "reads a cache of fixed length");
     else if (is_used(output(node, QK_MATMUL_OUTPUT)))
         note_obstacle(walk, node, "also gives its scores");

@@ -1,5 +1,6 @@
 #include "attention/layer.h"
 
+#include "attention/cache_read.h"
 #include "attention/program.h"
 #include "shapes/call.h"
 #include "shapes/infer.h"
@@ -120,8 +121,8 @@ static bool find_layer_caches(const Decoder *decoder, Arena *arena, Layer *layer
     layer->values = (LayerCache){.past = input(node, ATTENTION_PAST_VALUE),
                                  .present = output(node, 2),
                                  .appended = attention->value};
-    layer->query_heads.by_token = attention->query->type.rank == 3;
-    layer->cache_heads.by_token = layer->query_heads.by_token;
+    layer->query_heads.is_token_major = attention->query->type.rank == 3;
+    layer->cache_heads.is_token_major = layer->query_heads.is_token_major;
     return check_cache(&layer->keys, why) && check_cache(&layer->values, why) &&
            check_private((Values){.at = &layer->keys.present, .count = 1}, NULL,
                          layer->keys.present, why) &&
@@ -154,9 +155,7 @@ static bool find_sinks(const Decoder *decoder, Layer *layer, Arena *arena, Error
     Value *sinks = layer->attention->sinks;
     int64_t heads = layer->query_heads.count;
     /* More than one row and token, so that a dependence on either shows. */
-    enum { PROBE_BATCH = 2, PROBE_SEQUENCE = 3, PROBE_PAST = 2 };
-    Probe probe = {0};
-    choose_sizes(decoder, PROBE_BATCH, PROBE_SEQUENCE, PROBE_PAST, probe.sizes);
+    Probe probe = make_probe(decoder, (ProbeSizes){.batch = 2, .new_tokens = 3, .past = 2});
     const Program *program = compile_program(decoder, sinks, arena, why);
     Array all = {0}, each = {.dtype = layer->dtype, .rank = 1, .dims = {heads}};
     bool ok = program && !sources_of(&decoder->flow, sinks) &&

@@ -130,7 +130,7 @@ static int64_t position_unlike_slot(const Probe *probe, int64_t row, int64_t slo
 static Probe padded_by_pattern(const Decoder *decoder, ProbeSizes sizes)
 {
     Probe probe = make_probe(decoder, sizes);
-    probe.is_padding = decoder->mask ? pads_by_pattern : NULL;
+    probe.is_padding = decoder->interface->mask ? pads_by_pattern : NULL;
     probe.position = position_unlike_slot;
     return probe;
 }
@@ -145,7 +145,7 @@ static bool pads_throughout(const Probe *probe, int64_t row, int64_t slot)
 
 static Probe padded_throughout(const Decoder *decoder, Probe probe)
 {
-    probe.is_padding = decoder->mask ? pads_throughout : NULL;
+    probe.is_padding = decoder->interface->mask ? pads_throughout : NULL;
     return probe;
 }
 
@@ -420,7 +420,7 @@ static bool hides_later_slots(const Masks *masks, Arena *arena)
     return true;
 }
 
-bool hides_the_future(const Decoder *decoder, const Attention *attention, Arena *arena)
+bool is_causal_in_prompt(const Decoder *decoder, const Attention *attention, Arena *arena)
 {
     if (attr_int(attention->node, "is_causal", 0) || attr_int(attention->node, "unidirectional", 0))
         return true;

@@ -19,4 +19,4 @@ MUST_CHECK bool check_mask(MaskChecker *checker, const Attention *attention, int
 
 /* A weaker test: whether the first token of a short prompt sees itself and no later token. Biases
  * may be there. */
-bool hides_the_future(const Decoder *decoder, const Attention *attention, Arena *arena);
+bool is_causal_in_prompt(const Decoder *decoder, const Attention *attention, Arena *arena);

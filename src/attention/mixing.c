@@ -99,7 +99,7 @@ static bool routes_tokens(const Walk *walk, const Node *node, Taint operands)
     const Flow *flow = &walk->decoder->flow;
     if (gathers(node->op) || scatters(node->op))
         return operands.is_expert_choice || dispatches(walk, node) ||
-               sources_of(flow, input(node, 1)) & sources_of(flow, walk->decoder->mask);
+               sources_of(flow, input(node, 1)) & sources_of(flow, walk->decoder->interface->mask);
     switch (node->op) {
     case OP_Slice:
     case OP_Split: /* whose sizes stand where a Slice has its starts */
@@ -120,9 +120,9 @@ static bool takes_tail(const Node *node)
     double index;
     if (node->op == OP_Gather)
         return scalar_of(input(node, 1), &index) && index == -1;
-    return node->op == OP_Slice && list_of(call, "ends", SLICE_ENDS, &ends) && ends.count == 1 &&
-           ends.at[0] >= INT32_MAX && list_of(call, "steps", SLICE_STEPS, &steps) &&
-           (!steps.count || steps.at[0] == 1);
+    return node->op == OP_Slice && int_list_of(call, "ends", SLICE_ENDS, &ends) &&
+           ends.count == 1 && ends.at[0] >= INT32_MAX &&
+           int_list_of(call, "steps", SLICE_STEPS, &steps) && (!steps.count || steps.at[0] == 1);
 }
 
 /* Whether the node brings a tail together with other tokens. */
@@ -265,9 +265,9 @@ static void blame_operand(Value *value, void *context)
         blame->mixers[value->producer->id] = blame->mixer;
 }
 
-const Node *const *find_mixers(const Decoder *decoder, Arena *arena)
+const Node *const *find_token_mixers(const Decoder *decoder, Arena *arena)
 {
-    const Graph *graph = decoder->mask->graph;
+    const Graph *graph = decoder->interface->mask->graph;
     size_t node_count = graph->model->nodes.count;
     Arena scratch = {0};
     Walk walk = {.decoder = decoder,

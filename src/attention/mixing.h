@@ -8,6 +8,6 @@
 #include "attention/decoder.h"
 
 /* By node id: a later node that may carry this one's results for padding into real tokens, or NULL.
- * It is set for the attentions and what follows them. The decoder must have a mask, and the model
- * must be typed by assume_calling_convention(). */
-const Node *const *find_mixers(const Decoder *decoder, Arena *arena);
+ * It is set for the attentions and what follows them. The decoder must have a mask, and come from
+ * visit_decoder(). */
+const Node *const *find_token_mixers(const Decoder *decoder, Arena *arena);

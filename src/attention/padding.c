@@ -16,8 +16,10 @@ static bool pads_each_way(const Probe *probe, int64_t row, int64_t slot)
 
 static Probe padded_probe(const Decoder *decoder, int64_t past)
 {
-    Probe probe = {.is_padding = pads_each_way, .position = tokens_before};
-    choose_sizes(decoder, PROBE_BATCH, PROBE_SEQUENCE, past, probe.sizes);
+    Probe probe = make_probe(
+        decoder, (ProbeSizes){.batch = PROBE_BATCH, .new_tokens = PROBE_SEQUENCE, .past = past});
+    probe.is_padding = pads_each_way;
+    probe.position = tokens_before;
     return probe;
 }
 
@@ -25,7 +27,7 @@ static Probe padded_probe(const Decoder *decoder, int64_t past)
 static bool run_on(const Decoder *decoder, Value *value, const Probe *probe, Array *result)
 {
     if (!value || is_activation(decoder, value) ||
-        !(sources_of(&decoder->flow, value) & sources_of(&decoder->flow, decoder->mask)))
+        !(sources_of(&decoder->flow, value) & sources_of(&decoder->flow, decoder->interface->mask)))
         return false;
     Arena scratch = {0};
     const Program *program = compile_program(decoder, value, &scratch, &(Error){.message = ""});
@@ -161,7 +163,7 @@ static bool indexes_moved_tokens(const Decoder *decoder, Value *indices)
  * results back into the caller's order. */
 static bool moves_padding_right(const Decoder *decoder)
 {
-    EACH_NODE (node, decoder->tokens->graph)
+    EACH_NODE (node, decoder->interface->tokens->graph)
         if (node->op == OP_Gather && is_activation(decoder, input(node, 0)) &&
             indexes_moved_tokens(decoder, input(node, 1)))
             return true;
@@ -172,7 +174,7 @@ static bool moves_padding_right(const Decoder *decoder)
 static bool is_unmasked(const Decoder *decoder, const Attention *attention)
 {
     const Flow *flow = &decoder->flow;
-    Sources harmless = sources_of(flow, decoder->positions) | FROM_MATMUL;
+    Sources harmless = sources_of(flow, decoder->interface->positions) | FROM_MATMUL;
     EACH (term, attention->masks)
         if (sources_of(flow, term->mask) & ~harmless)
             return false;
@@ -198,7 +200,7 @@ Padding probe_padding(const Decoder *decoder)
     EACH (attention, decoder->attentions) {
         const Value *keys = attention->key ? attention->key : attention->query;
         /* The mask of a cross attention is about other tokens. */
-        if (!(sources_of(flow, keys) & sources_of(flow, decoder->tokens)))
+        if (!(sources_of(flow, keys) & sources_of(flow, decoder->interface->tokens)))
             continue;
         if (hides_padding(decoder, attention))
             return PADDING_ANYWHERE;

@@ -1,10 +1,18 @@
 #include "attention/probe.h"
 
+#include <assert.h>
+
+static int64_t size_for(const Decoder *decoder, SizeRole role, int64_t wanted)
+{
+    return dim_is_number(decoder->sizes[role]) ? decoder->sizes[role].constant : wanted;
+}
+
 Probe make_probe(const Decoder *decoder, ProbeSizes wanted)
 {
-    Probe probe = {0};
-    choose_sizes(decoder, wanted.batch, wanted.new_tokens, wanted.past, probe.sizes);
-    return probe;
+    assert(decoder->sizes);
+    return (Probe){.sizes = {[ROLE_BATCH] = size_for(decoder, ROLE_BATCH, wanted.batch),
+                             [ROLE_SEQUENCE] = size_for(decoder, ROLE_SEQUENCE, wanted.new_tokens),
+                             [ROLE_PAST] = size_for(decoder, ROLE_PAST, wanted.past)}};
 }
 
 int64_t tokens_before(const Probe *probe, int64_t row, int64_t slot)

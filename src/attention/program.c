@@ -47,7 +47,7 @@ typedef struct Instruction {
     size_t last_use;   /* the instruction after which its array is freed */
 } Instruction;
 
-static unsigned role_bit(Role role)
+static unsigned role_bit(SizeRole role)
 {
     return 1U << role;
 }
@@ -225,11 +225,11 @@ static bool compile_value(Compiler *compiler, Value *value, int depth, int *inde
         instruction = (Instruction){.opcode = LOAD_TENSOR, .tensor = value->tensor};
         if (!compile_tensor(compiler, value, &instruction))
             return false;
-    } else if (value == compiler->decoder->mask && dtype_is_number(value->type.dtype)) {
+    } else if (value == compiler->decoder->interface->mask && dtype_is_number(value->type.dtype)) {
         instruction.opcode = LOAD_MASK;
         instruction.roles = role_bit(ROLE_PAST);
         program->reads_mask = true;
-    } else if (value == compiler->decoder->positions) {
+    } else if (value == compiler->decoder->interface->positions) {
         instruction.opcode = LOAD_POSITIONS;
         instruction.roles = role_bit(ROLE_PAST);
         program->reads_positions = true;

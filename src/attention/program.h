@@ -34,7 +34,7 @@ typedef struct Program {
     bool reads_mask, reads_positions;
 } Program;
 
-/* The model must be typed by assume_calling_convention(). On failure the message continues a
+/* The decoder must come from visit_decoder(). On failure the message continues a
  * sentence about the value: "depends on input 'x'". */
 const Program *compile_program(const Decoder *decoder, Value *value, Arena *arena, Error *why);
 

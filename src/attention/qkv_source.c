@@ -30,7 +30,7 @@ typedef struct Fit {
 static const LinearSum *sum_for(const Fit *fit, int64_t token, int64_t head, int64_t channel)
 {
     int64_t row = token / fit->new_tokens, token_in_row = token % fit->new_tokens;
-    int64_t vector = fit->heads.by_token
+    int64_t vector = fit->heads.is_token_major
                          ? token * fit->heads.count + head
                          : (row * fit->heads.count + head) * fit->new_tokens + token_in_row;
     return sum_at(fit->trace, vector * fit->heads.size + channel);

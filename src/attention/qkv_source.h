@@ -2,7 +2,6 @@
  * value, mostly a projection's result, and with what scale and RoPE. */
 #pragma once
 
-#include "attention/cache_read.h"
 #include "attention/trace.h"
 
 /* Each pair (a, b) of a head becomes (a cos - b sin, b cos + a sin). The pairs take up the head's
@@ -20,7 +19,7 @@ typedef struct Rope {
 
 typedef struct Heads {
     int64_t count, size;
-    bool by_token; /* laid out [batch, new, heads, size], not [batch, heads, new, size] */
+    bool is_token_major; /* laid out [batch, new, heads, size], not [batch, heads, new, size] */
 } Heads;
 
 /* For each token: heads = scale * RoPE(source[token][columns]) */

@@ -37,7 +37,7 @@ static bool compile_factor(const RopeTableMaker *maker, Factor source, RopeFacto
         return fail(why, "its angle %s", cause.message);
     factor->stored = table;
     factor->length = table ? table->dims[0] : maker->length;
-    for (Role role = ROLE_BATCH; role < ROLE_COUNT; role++) {
+    for (SizeRole role = ROLE_BATCH; role < ROLE_COUNT; role++) {
         Dim size = maker->decoder->sizes[role];
         factor->fixed_sizes[role] = dim_is_number(size) ? size.constant : NOT_FIXED;
     }

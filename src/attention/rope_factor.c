@@ -7,7 +7,7 @@ Probe make_rope_probe(const RopeFactor *factor, ProbeSizes wanted)
     Probe probe = {.sizes = {[ROLE_BATCH] = wanted.batch,
                              [ROLE_SEQUENCE] = wanted.new_tokens,
                              [ROLE_PAST] = wanted.past}};
-    for (Role role = ROLE_BATCH; role < ROLE_COUNT; role++)
+    for (SizeRole role = ROLE_BATCH; role < ROLE_COUNT; role++)
         if (factor->fixed_sizes[role] >= 0)
             probe.sizes[role] = factor->fixed_sizes[role];
     return probe;

@@ -71,7 +71,7 @@ static bool is_softmax(const Node *node)
     return is_one_of(node, names, COUNT(names));
 }
 
-static bool has_role(Dim dim, Role role)
+static bool has_role(Dim dim, SizeRole role)
 {
     for (int term = 0; dim.terms && term < dim.terms->count; term++)
         for (int i = 0; i < MAX_FACTORS && dim.terms->at[term].factors[i]; i++)
@@ -135,7 +135,7 @@ static bool holds_tokens_from(Operand x, int64_t first)
 static bool names_token_axis(Operand x, const Node *node, int index)
 {
     Ints axes;
-    if (!list_of((Call){.node = node}, "axes", index, &axes))
+    if (!int_list_of((Call){.node = node}, "axes", index, &axes))
         return true;
     for (int i = 0; i < axes.count; i++)
         if (holds_tokens(x, axes.at[i]))
@@ -162,7 +162,7 @@ static bool pads_tokens(Operand x, const Node *node)
     if (input(node, PAD_AXES))
         return names_token_axis(x, node, PAD_AXES);
     Ints pads;
-    if (!list_of((Call){.node = node}, "pads", PAD_PADS, &pads))
+    if (!int_list_of((Call){.node = node}, "pads", PAD_PADS, &pads))
         return true;
     /* The pads are for the start of every axis, and then for the end of every axis. */
     int rank = pads.count / 2;

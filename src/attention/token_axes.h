@@ -1,6 +1,6 @@
 /* Which axes of an activation may hold tokens, however it is laid out, and whether a node acts
  * along one. Unlike tokenwise.h, this copes with flattened and routed tokens, and with shapes that
- * inference has lost. The model must be typed by assume_calling_convention(). */
+ * inference has lost. The decoder must come from visit_decoder(). */
 #pragma once
 
 #include "attention/decoder.h"

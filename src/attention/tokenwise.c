@@ -2,6 +2,7 @@
 
 #include "model/constant.h"
 #include "model/lookup.h"
+#include "model/rope_inputs.h"
 #include "shapes/call.h"
 #include "shapes/infer.h"
 
@@ -132,7 +133,7 @@ bool is_tokenwise(const Decoder *decoder, const Node *node)
         if (!suits_tokens(decoder, node, i))
             return false;
     /* A single position is the start of a run, which the operator counts on from. */
-    if (node->op == OP_MsRotaryEmbedding && token_axis(decoder, input(node, 1)) < 0)
+    if (node->op == OP_MsRotaryEmbedding && token_axis(decoder, rope_inputs(node).positions) < 0)
         return false;
     if (broadcasts)
         return true;

@@ -1,5 +1,5 @@
 /* Which nodes treat each token by itself, so that tokens may be reordered within a row before or
- * after them alike. The model must be typed by assume_calling_convention(). */
+ * after them alike. The decoder must come from visit_decoder(). */
 #pragma once
 
 #include "attention/decoder.h"

@@ -5,6 +5,7 @@
 
 #include "attention/program.h"
 #include "eval/evaluate.h"
+#include "model/rope_inputs.h"
 #include "shapes/infer.h"
 
 #include <stdlib.h>
@@ -266,11 +267,8 @@ typedef struct RopeNode {
 /* `x` is [batch, heads, new, head size] or [batch, new, heads * head size]. */
 static bool read_rope_node(const Node *node, const Array *x, RopeNode *rope)
 {
-    /* com.microsoft: (x, position_ids, cos, sin). Standard: (x, cos, sin, position_ids). */
-    bool is_microsoft = node->op == OP_MsRotaryEmbedding;
-    Value *positions = input(node, is_microsoft ? 1 : 3);
-    Value *cos = input(node, is_microsoft ? 2 : 1);
-    Value *sin = input(node, is_microsoft ? 3 : 2);
+    RopeInputs in = rope_inputs(node);
+    Value *positions = in.positions, *cos = in.cos, *sin = in.sin;
     if (x->rank < 3 || x->rank > 4 || !dim_is_number(last_dim(cos)) ||
         !dim_equal(last_dim(cos), last_dim(sin)) || attr_float(node, "scale", 1) != 1 ||
         attr_int(node, "is_packed_batching", 0) || (positions && positions->type.rank != 2))

@@ -40,8 +40,8 @@ typedef struct Masks {
     bool varies_by_head; /* on that probe; if not, head 0 stands for all */
 } Masks;
 
-/* Refuses a mask that only a prompt beyond LONGEST_PROMPT would show in full. The model must be
- * typed by assume_calling_convention(). */
+/* Refuses a mask that only a prompt beyond LONGEST_PROMPT would show in full. The decoder must come
+ * from visit_decoder(). */
 MUST_CHECK bool compile_masks(const Decoder *decoder, const Attention *attention, int64_t heads,
                               Arena *arena, Masks *masks, Error *why);
 

@@ -152,7 +152,7 @@ static bool shape_or_size(const Step *step)
 {
     const Array *x = step->in[0];
     int first, count;
-    measured_axes(step->call, &first, &count);
+    shape_op_axes(step->call, &first, &count);
     for (int64_t i = 0; i < step->out->count; i++)
         step->out->at[i].i = step->call.node->op == OP_Size ? x->count : x->dims[first + i];
     return true;

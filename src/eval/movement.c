@@ -247,7 +247,7 @@ static bool pad(const Step *step)
     const Array *x = step->in[0], *fill = optional_operand(step, PAD_VALUE);
     Array *out = step->out;
     Ints pads = {0};
-    if (!list_of(step->call, "pads", PAD_PADS, &pads) || find_attr(node, "value", ATTR_FLOAT) ||
+    if (!int_list_of(step->call, "pads", PAD_PADS, &pads) || find_attr(node, "value", ATTR_FLOAT) ||
         !equals(attr_string(node, "mode", "constant"), "constant") || (fill && fill->count != 1))
         return false;
     Number padding = fill ? fill->at[0] : (Number){0};

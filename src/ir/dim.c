@@ -230,7 +230,7 @@ bool dim_evaluate(Dim dim, const int64_t sizes[ROLE_COUNT], int64_t *value)
     for (int i = 1; i < term_count(dim); i++) {
         Term term = term_at(dim, i);
         for (int j = 0; j < MAX_FACTORS && term.factors[j]; j++) {
-            Role role = term.factors[j]->role;
+            SizeRole role = term.factors[j]->role;
             if (!role || __builtin_mul_overflow(term.coefficient, sizes[role], &term.coefficient))
                 return false;
         }

@@ -9,11 +9,11 @@
 #include <stdint.h>
 
 /* What a symbol means in a decoder. */
-typedef enum Role { NO_ROLE, ROLE_BATCH, ROLE_SEQUENCE, ROLE_PAST, ROLE_COUNT } Role;
+typedef enum SizeRole { NO_ROLE, ROLE_BATCH, ROLE_SEQUENCE, ROLE_PAST, ROLE_COUNT } SizeRole;
 
 typedef struct Symbol {
     uint32_t id;
-    Role role;
+    SizeRole role;
     struct Value *input; /* the graph input that has this size on `axis`, if any does */
     int axis;
 } Symbol;

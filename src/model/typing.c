@@ -121,7 +121,7 @@ static void assume_dim(Value *input, int axis, Dim dim)
         set_input_dim(input, axis, dim);
 }
 
-static Dim size_with_role(Model *model, Role role, Value *input, int axis)
+static Dim size_with_role(Model *model, SizeRole role, Value *input, int axis)
 {
     Dim dim = input->type.dims[axis];
     return dim_is_number(dim) ? dim : new_symbol(model, role, input, axis);

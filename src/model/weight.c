@@ -61,7 +61,7 @@ static const Signature signatures[] = {
      .codes = CODES_OF_BITS,
      .data = AT(1), .scales = AT(2), .zero_points = AT(3), .group_index = AT(4), .bias = AT(5)},
     {.op = OP_MatMulFp4, .use = WEIGHT_MULTIPLIED, .sizes = SIZES_N_BY_K,
-     .codes = CODES_FP4, .default_block_size = FP4_BLOCK,
+     .codes = CODES_FP4, .default_block_size = FP4_BLOCK_SIZE,
      .data = AT(1), .scales = AT(2), .global_scale = AT(3), .input_scale = AT(4), .bias = AT(5)},
     {.op = OP_MatMulFp8, .use = WEIGHT_MULTIPLIED, .sizes = SIZES_N_BY_K,
      .codes = CODES_FP8, .default_block_size = 128,

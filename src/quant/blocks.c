@@ -96,7 +96,7 @@ static uint8_t encode(Minifloat type, float size)
 /* One way to write a block of a float format. */
 typedef struct Candidate {
     float scale, error;
-    uint8_t scale_code, codes[DEFAULT_BLOCK];
+    uint8_t scale_code, codes[DEFAULT_BLOCK_SIZE];
 } Candidate;
 
 static void try_scale(Minifloat type, const float *x, size_t count, Candidate candidate,

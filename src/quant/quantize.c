@@ -33,7 +33,7 @@ static void store_row(const Quantized *quantized, Row row, char *const out[FAMIL
     } else {
         /* The FP4 operator's blocks are shorter than MXFP4's, whose scales therefore repeat. */
         for (size_t i = 0; i < sizes[SCALES]; i++)
-            at[SCALES][i] = row.bytes[i * FP4_BLOCK / row.block];
+            at[SCALES][i] = row.bytes[i * FP4_BLOCK_SIZE / row.block];
     }
     for (size_t i = 0; at[OFFSETS] && i < row.blocks; i++) {
         float offset = (float)((1 << (bits - 1)) - row.bytes[i]) * row.scales[i];
@@ -141,7 +141,7 @@ static void add_members(Arena *arena, Quantized *quantized)
     case MXFP4:
     case NVFP4:
         family_add(arena, family, U8, 2, (int64_t[]){n, k / 2});
-        family_add(arena, family, U8, 2, (int64_t[]){n, divide_up(k, FP4_BLOCK)});
+        family_add(arena, family, U8, 2, (int64_t[]){n, divide_up(k, FP4_BLOCK_SIZE)});
         break;
     }
 }

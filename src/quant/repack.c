@@ -44,7 +44,7 @@ static inline void place_plane(uint8_t *plane, int output, const uint8_t *codes,
 /* With constant widths, the divisions become shifts. */
 static void place_codes(uint8_t *strip, int output, const uint8_t *codes, int bits)
 {
-    int low = LOW_PLANE(bits);
+    int low = LOW_PLANE_BITS(bits);
     uint8_t *high = strip + (ptrdiff_t)low * LANES * 4;
     if (low == 8)
         place_plane(strip, output, codes, 0, 8);

@@ -47,6 +47,6 @@ static bool read_terms(const Tensor *tensor, const Box *box, char *out, Error *e
 const Tensor *tensor_terms(Arena *arena, const Tensor *weight)
 {
     return tensor_computed(arena, BF16, 3,
-                           (int64_t[]){TERMS, weight->dims[0], term_pitch(weight->dims[1])},
+                           (int64_t[]){ROUTER_TERMS, weight->dims[0], term_pitch(weight->dims[1])},
                            read_terms, weight);
 }

@@ -33,7 +33,7 @@ int axis_of(Call call, int64_t fallback)
     return wrap_axis(&axis, operand(call, 0)->rank) ? (int)axis : -1;
 }
 
-/* As list_of(), but the items may be symbolic. Returns their count, or -1. */
+/* As int_list_of(), but the items may be symbolic. Returns their count, or -1. */
 static int sizes_of(Call call, const char *name, int index, Dim sizes[MAX_TRACKED])
 {
     const Attr *attr = find_attr(call.node, name, ATTR_INTS);
@@ -48,7 +48,7 @@ static int sizes_of(Call call, const char *name, int index, Dim sizes[MAX_TRACKE
     return count;
 }
 
-bool list_of(Call call, const char *name, int index, Ints *list)
+bool int_list_of(Call call, const char *name, int index, Ints *list)
 {
     Dim sizes[MAX_TRACKED];
     list->count = sizes_of(call, name, index, sizes);
@@ -73,7 +73,7 @@ bool axes_of(Call call, int index, int rank, unsigned *axes)
 {
     Ints list;
     *axes = 0;
-    if (!list_of(call, "axes", index, &list))
+    if (!int_list_of(call, "axes", index, &list))
         return false;
     for (int i = 0; i < list.count; i++)
         if (!add_axis(axes, &list.at[i], rank))
@@ -111,7 +111,7 @@ static int clamp_axis(int64_t axis, int rank)
     return (int)(axis < 0 ? MAX(axis + rank, 0) : MIN(axis, rank));
 }
 
-void measured_axes(Call call, int *first, int *count)
+void shape_op_axes(Call call, int *first, int *count)
 {
     int rank = MAX(operand(call, 0)->rank, 0);
     *first = clamp_axis(attr_int(call.node, "start", 0), rank);
@@ -167,8 +167,8 @@ bool slicing_of(Call call, Slicing *slicing)
     int start_count = sizes_of(call, "starts", SLICE_STARTS, starts);
     int end_count = sizes_of(call, "ends", SLICE_ENDS, ends);
     Ints axes, steps;
-    if (x->rank == UNKNOWN_RANK || !list_of(call, "axes", SLICE_AXES, &axes) ||
-        !list_of(call, "steps", SLICE_STEPS, &steps))
+    if (x->rank == UNKNOWN_RANK || !int_list_of(call, "axes", SLICE_AXES, &axes) ||
+        !int_list_of(call, "steps", SLICE_STEPS, &steps))
         return false;
     int count = axes.count ? axes.count : start_count;
     if (count < 0 || (steps.count && steps.count != count))

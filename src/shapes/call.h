@@ -46,7 +46,7 @@ int axis_of(Call call, int64_t fallback);
 
 /* A list that is the attribute `name` in old opsets and operand `index` in new ones. It is empty
  * if absent. False if it is not constant. */
-bool list_of(Call call, const char *name, int index, Ints *list);
+bool int_list_of(Call call, const char *name, int index, Ints *list);
 /* The same for "axes", as a set. False too if one is repeated, or out of range for `rank`. */
 bool axes_of(Call call, int index, int rank, unsigned *axes);
 /* The axes that a Reduce operator removes. */
@@ -54,7 +54,7 @@ bool reduced_axes(Call call, unsigned *axes);
 /* A Transpose's permutation; by default it reverses all axes. */
 bool perm_of(Call call, int64_t perm[MAX_RANK]);
 /* The range of axes that a Shape reads, by its `start` and `end`; empty if the rank is unknown. */
-void measured_axes(Call call, int *first, int *count);
+void shape_op_axes(Call call, int *first, int *count);
 
 typedef struct Slicing {
     unsigned axes; /* those that the node names */

@@ -86,7 +86,7 @@ static Dim result_element(const Node *node, Dtype dtype, int i)
     switch (node->op) {
     case OP_Shape: {
         int first, count;
-        measured_axes(call, &first, &count);
+        shape_op_axes(call, &first, &count);
         return x->dims[first + i];
     }
     case OP_Size: return x->rank == UNKNOWN_RANK ? dim_unknown() : dims_product(x->dims, x->rank);

@@ -14,7 +14,7 @@
  * with sizes and not overflow. */
 #define LARGEST_SIZE ((int64_t)1 << 40)
 
-Dim new_symbol(Model *model, Role role, Value *input, int axis)
+Dim new_symbol(Model *model, SizeRole role, Value *input, int axis)
 {
     return dim_symbol(
         &model->arena,

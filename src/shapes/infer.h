@@ -10,7 +10,7 @@
  * may then equate some of them with set_input_dim(). */
 void type_inputs(Model *model);
 void set_input_dim(Value *input, int axis, Dim dim);
-Dim new_symbol(Model *model, Role role, Value *input, int axis);
+Dim new_symbol(Model *model, SizeRole role, Value *input, int axis);
 
 /* Types all other values. For `optimistic`, see shapes/rules.h. */
 void infer_model(Model *model, bool optimistic);

@@ -154,7 +154,7 @@ static Shape unsqueeze(Call call, Shape x)
 {
     Ints list;
     unsigned axes;
-    if (x.rank == UNKNOWN_RANK || !list_of(call, "axes", 1, &list) ||
+    if (x.rank == UNKNOWN_RANK || !int_list_of(call, "axes", 1, &list) ||
         !axes_of(call, 1, x.rank + list.count, &axes))
         return unknown_shape();
     Shape shape = {.rank = x.rank + list.count};
@@ -216,7 +216,7 @@ static Shape split(Call call, Shape x, int result)
     if (axis < 0)
         return unknown_shape();
     Dim *size = &x.dims[axis];
-    if (!list_of(call, "split", 1, &sizes) || (sizes.count && sizes.count != parts)) {
+    if (!int_list_of(call, "split", 1, &sizes) || (sizes.count && sizes.count != parts)) {
         *size = dim_unknown();
     } else if (sizes.count) {
         *size = dim_of(sizes.at[result]);
@@ -270,7 +270,7 @@ static Shape tile(Call call, Shape x)
 static Shape pad(Call call, Shape x)
 {
     Ints pads;
-    bool known = list_of(call, "pads", PAD_PADS, &pads) && pads.count == 2 * x.rank &&
+    bool known = int_list_of(call, "pads", PAD_PADS, &pads) && pads.count == 2 * x.rank &&
                  !operand(call, PAD_AXES);
     for (int i = 0; i < x.rank; i++)
         x.dims[i] =
@@ -407,7 +407,7 @@ static Shape convolution(Shape x)
 static Shape shape_operator(Call call, Shape x)
 {
     int first, count;
-    measured_axes(call, &first, &count);
+    shape_op_axes(call, &first, &count);
     return vector(x.rank == UNKNOWN_RANK ? dim_unknown() : dim_of(count));
 }
 

@@ -74,8 +74,8 @@ static bool serves_rope(const Decoder *decoder, const Node *node)
         return true;
     const Flow *flow = &decoder->flow;
     const Value *result = output(node, 0);
-    return decoder->tokens && !is_activation(decoder, result) &&
-           (sources_of(flow, result) & sources_of(flow, decoder->positions));
+    return decoder->interface->tokens && !is_activation(decoder, result) &&
+           (sources_of(flow, result) & sources_of(flow, decoder->interface->positions));
 }
 
 /* The role that a weight has for a node whose result depends on the model's inputs. */

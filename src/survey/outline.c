@@ -4,6 +4,7 @@
 #include "attention/mask.h"
 #include "attention/padding.h"
 #include "model/lookup.h"
+#include "model/rope_inputs.h"
 #include "shapes/infer.h"
 
 static int64_t number_or_unknown(Dim dim)
@@ -35,7 +36,7 @@ static LayerOutline outline_layer(const Decoder *decoder, MaskChecker *masks,
                             .kv_heads = UNKNOWN_SIZE,
                             .head_size = UNKNOWN_SIZE,
                             .window = UNKNOWN_SIZE};
-    if (attention->obstacle || !decoder->tokens)
+    if (attention->obstacle || !decoder->interface->tokens)
         return unknown;
     Layer layer;
     Error why;
@@ -157,11 +158,10 @@ Outline outline_model(Model *model, Arena *arena)
 /* The length of the stored table that a node looks up, or UNKNOWN_SIZE. */
 static int64_t rows_looked_up(const Node *node, const Value **indices)
 {
-    enum { ROPE_COS_CACHE = 1, ROPE_POSITION_IDS = 3 };
     Lookup lookup;
     if (node->op == OP_RotaryEmbedding)
-        lookup = (Lookup){.table.data = input(node, ROPE_COS_CACHE),
-                          .indices = input(node, ROPE_POSITION_IDS)};
+        lookup =
+            (Lookup){.table.data = rope_inputs(node).cos, .indices = rope_inputs(node).positions};
     else if (!lookup_at(node, &lookup))
         return UNKNOWN_SIZE;
     const Tensor *table = lookup.table.data->tensor;

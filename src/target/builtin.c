@@ -14,7 +14,7 @@ static const Provider providers[] = {
     {.name = "mlx"},
     {.name = "openvino"},
     {.name = "qnn"},
-    {.name = "onnx-standard", .registry = CPU_KERNELS, .is_any_runtime = true},
+    {.name = "onnx-standard", .registry = CPU_KERNELS, .is_onnx_standard = true},
 };
 
 enum { ANY_OPSET = 0 };
@@ -209,9 +209,9 @@ Table builtin_table(Arena *arena)
     for (const Provider *each = providers; each < providers + COUNT(providers); each++) {
         Provider *provider = add_provider(&table, each->name);
         provider->registry = each->registry;
-        provider->is_any_runtime = each->is_any_runtime;
+        provider->is_onnx_standard = each->is_onnx_standard;
         provider->largest_tensor = each->largest_tensor;
-        if (provider->registry && !provider->is_any_runtime)
+        if (provider->registry && !provider->is_onnx_standard)
             add_kernels(provider);
     }
     apply_rows(&table, grants, COUNT(grants), GRANT);

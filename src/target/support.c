@@ -187,7 +187,7 @@ static void require_capability(const Judge *judge, Capability capability, Verdic
 static Verdict ask(Judge *judge, Question question)
 {
     Verdict verdict = remembered(judge, question);
-    if (judge->provider->is_any_runtime) {
+    if (judge->provider->is_onnx_standard) {
         /* The standard holds more than ONNX Runtime implements. */
         if (verdict.since == NEVER && is_in_standard(question))
             verdict = (Verdict){.lacking = NO_CAPABILITY, .is_only_standard = true};
@@ -232,7 +232,7 @@ static void check_opset_and_ir_version(const Model *model, const Judge *judge, S
             require_release(support, next,
                             arena_printf(arena, "lacks IR version %" PRId64, model->ir_version));
     }
-    if (support->since > newest_release() && !judge->provider->is_any_runtime)
+    if (support->since > newest_release() && !judge->provider->is_onnx_standard)
         support->obstacle = support->limiter;
 }
 

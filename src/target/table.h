@@ -90,7 +90,7 @@ typedef struct Provider {
     /* The first release in which a fusion that makes it gains nothing, or NEVER. */
     Version slow_from[CAPABILITY_COUNT][DTYPE_COUNT];
     bool is_overridden[CAPABILITY_COUNT]; /* by --ep-file */
-    bool is_any_runtime;     /* it stands for the standard; its registry only dates what it has */
+    bool is_onnx_standard;   /* it stands for the standard; its registry only dates what it has */
     uint64_t largest_tensor; /* in bytes; 0 for no limit */
 } Provider;
 

@@ -1,6 +1,6 @@
 #include "harness.h"
 
-static Dim symbol(Arena *arena, Role role)
+static Dim symbol(Arena *arena, SizeRole role)
 {
     return dim_symbol(arena, (Symbol){.id = role, .role = role});
 }
