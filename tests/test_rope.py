@@ -152,6 +152,14 @@ class ClampedPositions(Decoder):
         return self.g.Min("position_ids", 600)
 
 
+class SinesFlipAtOnePosition(Decoder):
+    def factors(self, base, part):
+        g = self.g
+        cos, sin = super().factors(base, part)
+        is_there = g.unsqueeze(g.unsqueeze(g.Equal(self.positions(), 1234), 2), 1)
+        return [cos, g.Where(is_there, g.Neg(sin), sin)]
+
+
 class SquaredPositions(Decoder):
     def positions(self):
         return self.g.Mul("position_ids", "position_ids")
@@ -222,6 +230,7 @@ class ComputedTable(Operator):
         (ClampedPositions(), UNEVEN),
         (SquaredPositions(), UNEVEN),
         (PositionsWrap(), UNEVEN),
+        (SinesFlipAtOnePosition(), UNEVEN),
         (KeysWithAnotherBase(), DIFFERENT),
         (QueriesOnly(), DIFFERENT),
         (KeysOnePositionLater(), DIFFERENT),

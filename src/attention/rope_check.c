@@ -253,9 +253,9 @@ static bool holds_at_every_scale(const Encoding *encoding)
     return true;
 }
 
-static bool holds_around_thresholds(const Encoding *encoding)
+static bool holds_around_thresholds(const Encoding *encoding, const RopeFactor *factor)
 {
-    EACH (threshold, encoding->cos->program->thresholds) {
+    EACH (threshold, factor->program->thresholds) {
         /* Catches a formula that changes at one of its constants, with the steps on both sides. */
         ShiftProbe across = {.first = *threshold - 2, .count = 3, .shift = 1};
         if (!identities_hold(encoding, across))
@@ -284,5 +284,6 @@ bool is_relative_encoding(const RopeFactor *cos, const RopeFactor *sin, double e
 {
     Encoding encoding = {.cos = cos, .sin = sin, .epsilon = epsilon};
     return holds_at_the_end(&encoding) && holds_at_every_scale(&encoding) &&
-           holds_around_thresholds(&encoding) && holds_in_stored_rows(&encoding);
+           holds_around_thresholds(&encoding, cos) && holds_around_thresholds(&encoding, sin) &&
+           holds_in_stored_rows(&encoding);
 }
