@@ -2,8 +2,8 @@
  * as a last resort between values that nothing else explains. */
 #pragma once
 
-#include "diff/diff.h"
 #include "diff/operands.h"
+#include "diff/result.h"
 
 /* A weight of the second model, and one of the first that it was made from. */
 typedef struct Derivation {

@@ -1,67 +1,9 @@
-/* What differs between two models, ready to print. All text in it is printable. */
+/* Compares two models by structure. */
 #pragma once
 
-#include "diff/unmodelled.h"
-
-enum { BEFORE, AFTER, SIDES };
-
-static inline int other_side(int side)
-{
-    return side == BEFORE ? AFTER : BEFORE;
-}
-
-typedef VEC(int) Numbers;
-
-/* A node of a change. Values are named within the change, so that layers read alike. */
-typedef struct Line {
-    const char *text, *op;
-    Numbers sources; /* the lines of the same side that it reads */
-} Line;
-typedef VEC(Line) Lines;
-
-/* A connected set of nodes that only one model has, with those that stand for them in the other. */
-typedef struct Change {
-    Lines lines[SIDES];
-    const char *node; /* where it first occurs */
-    size_t count;
-    Numbers layers;
-    Strings passes; /* if known */
-} Change;
-
-/* What became of a weight. */
-typedef enum Fate {
-    CHANGED,    /* it has other elements */
-    TRANSPOSED, /* it has the same elements in the other layout */
-    PACKED,     /* several became one, as for packed QKV */
-    UNPACKED,   /* one became several */
-    SHARED,     /* it is gone, and an equal one stays */
-    ADDED,
-    REMOVED,
-} Fate;
-
-/* Weights of the same types with the same fate. */
-typedef struct WeightChange {
-    Fate fate;
-    const char *types[SIDES], *name; /* the name is the first one's */
-    size_t count;
-} WeightChange;
-
-typedef struct Side {
-    const char *path;
-    Strings interface; /* the lines of describe_model() that only this model has */
-    size_t nodes, weights;
-    size_t size_nodes; /* shape arithmetic that only this model has; changes show its results */
-    uint64_t weight_bytes;
-} Side;
-
-typedef struct Diff {
-    Side sides[SIDES];
-    VEC(Change *) changes;
-    VEC(WeightChange *) weights;
-} Diff;
+#include "diff/result.h"
 
 /* Both models must be typed. If `b` is `a` after a rewrite in memory, changes name their passes. */
 MUST_CHECK bool diff_models(ModelPair *models, bool is_rewrite, Arena *arena, Diff *diff);
 
 bool diff_is_empty(const Diff *diff);
-const char *fate_name(Fate fate);

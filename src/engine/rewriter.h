@@ -80,6 +80,6 @@ static inline int64_t opset_of(const Rewriter *rw)
     return model_opset(rw->model, "");
 }
 
-/* Makes all readers of `old` read `replacement`, and erases what that leaves unread. An heir that
- * nothing reads yet takes the old name. Always true. */
+/* Makes all readers of `old` read `replacement`, and erases what that leaves unread. A replacement
+ * that nothing reads yet takes the old name. Always true. */
 bool replace(Value *old, Value *replacement);
