@@ -9,73 +9,94 @@
 /* clang-format off */
 static const Pass CLEAN_UP = {
     .name = "clean-up", .unit = "changes", .min_opset = 7,
-    .summary = "removes no-ops, dead and repeated nodes; folds constants and shape arithmetic"};
+    .outcome = "removed {count}", .shows_net_nodes = true,
+    .summary = "removes no-ops, dead nodes and duplicates; folds constants and shape arithmetic"};
 static const Pass DTYPE = {
     .name = "dtype", .unit = "nodes", .min_opset = 6, .option = "--dtype",
-    .summary = "converts weights, activations and the cache (--dtype)"};
+    .outcome = "converted {count} to {dtype}",
+    .summary = "converts weights, activations and the KV cache (--dtype)"};
 static const Pass QUANTIZE = {
     .name = "quantize", .unit = "weights", .min_opset = 7, .option = "--quantize",
-    .summary = "quantizes the projections' weights in blocks (--quantize)"};
+    .outcome = "quantized {count} to {format}",
+    .summary = "quantizes the weights of MatMuls in blocks (--quantize)"};
 static const Pass UNFLATTEN_GEMM = {
-    .name = "unflatten-gemm", .unit = "products", .min_opset = 7,
-    .summary = "turns a decoder's Reshape, Gemm, Reshape into MatMul"};
+    .name = "unflatten-gemm", .unit = "Gemms", .min_opset = 7,
+    .outcome = "replaced {count} with MatMul",
+    .summary = "replaces a decoder's Reshape, Gemm, Reshape with MatMul"};
 static const Pass LAYER_NORM = {
     .name = "layer-norm", .unit = "norms", .min_opset = 7,
+    .outcome = "fused {count}",
     .summary = "fuses layer normalization"};
 static const Pass RMS_NORM = {
     .name = "rms-norm", .unit = "norms", .min_opset = 7,
+    .outcome = "fused {count}",
     .summary = "fuses RMS normalization"};
 static const Pass GELU = {
     .name = "gelu", .unit = "activations", .min_opset = 7,
+    .outcome = "fused {count}",
     .summary = "fuses Gelu, exact or with tanh"};
 static const Pass SILU = {
     .name = "silu", .unit = "activations", .min_opset = 7,
+    .outcome = "fused {count}",
     .summary = "fuses x * sigmoid(a * x)"};
 static const Pass GQA = {
     .name = "gqa", .unit = "layers", .min_opset = 12,
-    .summary = "fuses attention, its cache and its rotation into GroupQueryAttention"};
+    .outcome = "fused attention in {count}",
+    .summary = "fuses attention, RoPE and the KV cache update into GroupQueryAttention"};
 static const Pass SKIP_NORM = {
     .name = "skip-norm", .unit = "norms", .min_opset = 7,
+    .outcome = "fused the residual Add into {count}",
     .summary = "fuses a residual Add with the norm after it"};
 static const Pass QK_NORM = {
     .name = "qk-norm", .unit = "layers", .min_opset = 7,
+    .outcome = "moved the Q and K norms into GroupQueryAttention in {count}",
     .summary = "moves query and key norms into GroupQueryAttention"};
 static const Pass PACK_QKV = {
     .name = "pack-qkv", .unit = "layers", .min_opset = 11,
-    .summary = "makes one projection of those for queries, keys and values"};
+    .outcome = "merged the Q, K and V MatMuls in {count}",
+    .summary = "merges the Q, K and V MatMuls into one"};
 static const Pass STATIC_CACHE = {
     .name = "static-cache", .unit = "layers", .min_opset = 12,
     .is_feature = true, .needs = CAN_MATMUL, .builds_on = &GQA,
-    .summary = "gives the cache a fixed length, to be updated in place"};
+    .outcome = "gave the KV cache a fixed length in {count}",
+    .summary = "gives the KV cache a fixed length, so that it can be updated in place"};
 static const Pass FP8_KV_CACHE = {
     .name = "fp8-kv-cache", .unit = "layers", .min_opset = 12,
     .is_feature = true, .needs = CAN_FP8_CACHE,
-    .summary = "stores the cache as fp8"};
+    .outcome = "converted the KV cache to fp8 in {count}",
+    .summary = "stores the KV cache as fp8"};
 static const Pass LAST_TOKEN_LOGITS = {
-    .name = "last-token-logits", .unit = "heads", .min_opset = 12,
+    .name = "last-token-logits", .unit = "outputs", .min_opset = 12,
     .is_feature = true, .needs = CAN_MATMUL,
-    .summary = "runs the head on each row's last real token only"};
+    .outcome = "reduced {count} to the last token's logits",
+    .summary = "computes logits for each sequence's last token only"};
 static const Pass SPLIT_K = {
-    .name = "split-k", .unit = "products", .min_opset = 11,
+    .name = "split-k", .unit = "MatMuls", .min_opset = 11,
     .is_feature = true, .needs = CAN_SPLIT_K,
-    .summary = "sends quantized projections to our own kernels"};
+    .outcome = "moved {count} to the kernels of librewrite_ops.so",
+    .summary = "runs quantized MatMuls on the kernels of librewrite_ops.so"};
 static const Pass ROUTER = {
-    .name = "bf16x3-router", .unit = "routers", .min_opset = 11,
+    .name = "bf16x3-router", .unit = "MoE routers", .min_opset = 11,
     .is_feature = true, .needs = CAN_ROUTER,
-    .summary = "runs f32 expert routers on the bf16 matrix units, as accurately"};
+    .outcome = "moved {count} to the kernel of librewrite_ops.so",
+    .summary = "runs f32 MoE routers on bf16 tensor cores, with f32 accuracy"};
 static const Pass LOWER = {
     .name = "lower", .unit = "nodes", .min_opset = 7,
-    .summary = "spells out the operators that the target lacks"};
+    .outcome = "replaced {count} that {ep} cannot run",
+    .summary = "replaces the operators that the target lacks with simpler ones"};
 static const Pass TRANSPOSED_MATMUL = {
-    .name = "transposed-matmul", .unit = "products", .min_opset = 7,
+    .name = "transposed-matmul", .unit = "MatMuls", .min_opset = 7,
     .is_feature = true, .needs = CAN_TRANSPOSED_MATMUL,
-    .summary = "keeps weights as [out, in], under FusedMatMul"};
+    .outcome = "switched {count} to [out, in] weights",
+    .summary = "keeps weights as [out, in], and multiplies with FusedMatMul"};
 static const Pass SHARE_WEIGHTS = {
-    .name = "share-weights", .unit = "weights", .min_opset = 1,
+    .name = "share-weights", .unit = "duplicate weights", .min_opset = 1,
+    .outcome = "removed {count}",
     .summary = "stores equal weights once"};
 static const Pass FOLD_INITIALIZERS = {
     .name = "fold-initializers", .unit = "nodes", .min_opset = 4,
-    .summary = "folds Transpose and Concat of weights"};
+    .outcome = "folded {count} into weights",
+    .summary = "precomputes the Transposes and Concats of weights"};
 /* clang-format on */
 
 static bool settle_interface(Rewriter *rw)
@@ -147,7 +168,7 @@ static const Stage stages[] = {
 
     /* After pack-qkv, so that a packed weight is quantized once and as a whole. */
     {.pass = &QUANTIZE, .run = quantize_weights},
-    /* Our own operators take their nodes before lowering can spell those out. */
+    /* Our own operators take their nodes before lowering can replace those. */
     {.pass = &SPLIT_K, .run = use_split_k},
     {.pass = &ROUTER, .run = use_bf16x3_router},
     /* After all that makes an operator which the target may lack. */
@@ -160,7 +181,7 @@ static const Stage stages[] = {
     /* Before folding too, which leaves a weight with several readers alone instead of copying it.
      */
     {.pass = &SHARE_WEIGHTS, .run = share_weights},
-    /* Tidies what lowering spelt out, and merges the nodes that now read the same weight. */
+    /* Tidies what lowering made, and merges the nodes that now read the same weight. */
     {.pass = &CLEAN_UP, .run = clean_up},
     {.pass = &FOLD_INITIALIZERS, .run = fold_initializers},
     /* Folding makes plain weights of what was none, such as a Concat along the inputs. */

@@ -336,7 +336,7 @@ def test_layers_do_not_pay_for_padding():
 
 def test_skipping_gqa_keeps_every_input_working():
     result = rewrite(Decoder(rules=(window(4), causal)).build(), "--skip", "gqa")
-    assert "accepts less" not in result.stdout
+    assert "When you call this model" not in result.stdout
     assert_same_generation(
         result, {**SCENARIOS, "batched-chunks": Scenario(("101", "011"), (3, 2))}
     )

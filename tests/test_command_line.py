@@ -27,7 +27,7 @@ def test_default_output_lies_beside_the_input():
 def test_dry_run_writes_nothing():
     source = tiny("--external")
     before = snapshot()
-    assert "2 of 2 layers" in run(source, "--dry-run").stdout
+    assert "fused attention in both layers" in run(source, "--dry-run").stdout
     assert snapshot() == before
 
 

@@ -29,7 +29,7 @@ def test_export_fuses_and_agrees(name):
         # The export keeps its own contract, under which left padding gives arbitrary results.
         scenarios = {name: s for name, s in SCENARIOS.items() if "left" not in name}
     elif has_window or "position_ids" not in {value.name for value in model.graph.input}:
-        assert "mid-row" in result.stdout
+        assert "after a right-padded prompt" in result.stdout
         scenarios = NO_MID_ROW_PADDING
     assert_same_generation(result, scenarios)
     assert_settled(result)

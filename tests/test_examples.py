@@ -40,7 +40,7 @@ def test_pipeline_takes_an_export_and_options():
 
 def test_failed_gate_leaves_the_reports_and_no_model():
     done = pipeline("out", save(Decoder(head=4).build()), status=1)
-    assert "gqa left layers 0-1" in done.stderr
+    assert "gqa did not rewrite layers 0-1" in done.stderr
     assert snapshot("out").keys() == REPORTS
 
 

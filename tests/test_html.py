@@ -87,7 +87,7 @@ def test_page_draws_the_layer_before_and_after():
     page, report = browse(), json.loads(Path("report.json").read_text())
     assert_inert(page)
     assert page["overflow"] == 0
-    assert page["passes"][0] == ["Pass", "Taken", "Done already", "Left"]
+    assert page["passes"][0] == ["Pass", "Applied", "Already in the input", "Not applied"]
     assert ["gqa", "6", "0", "0"] in page["passes"]
     assert len(page["changes"]) == len(report["diff"]["changes"])
 
@@ -138,7 +138,7 @@ def test_page_needs_no_other_file_and_is_always_the_same():
 def test_page_of_a_failed_run_gives_the_reasons():
     source = tiny("--dtype", "float32")
     run(source, "--ep", "cuda", "--require", "gqa", "--html", "page.html", status=1)
-    assert "gqa left layers 0-1" in Path("page.html").read_text()
+    assert "gqa did not rewrite layers 0-1" in Path("page.html").read_text()
 
 
 def test_page_of_equal_models_says_so():

@@ -94,7 +94,7 @@ def assert_round_trip(fused, ep, scenarios=SCENARIOS):
 def assert_export_travels(name, ep):
     model = onnx.load_from_string(exports("corpus")[name])
     fused = rewrite(model, *(TRANSPOSED if name.endswith("fp16") else ()), output="fused.onnx")
-    scenarios = NO_MID_ROW_PADDING if "mid-row" in fused.stdout else SCENARIOS
+    scenarios = NO_MID_ROW_PADDING if "after a right-padded prompt" in fused.stdout else SCENARIOS
     if any(node.op_type == GQA for node in model.graph.node):
         scenarios = {name: s for name, s in SCENARIOS.items() if "left" not in name}
     assert_round_trip(fused, ep, scenarios)
@@ -132,7 +132,11 @@ VARIANTS = {
 def test_every_form_of_attention_travels(variant, ep, dtype):
     fused = rewrite(Decoder(**VARIANTS[variant], dtype=dtype).build(), output="fused.onnx")
     assert fused.ops[GQA] == 2
-    assert_round_trip(fused, ep, NO_MID_ROW_PADDING if "mid-row" in fused.stdout else SCENARIOS)
+    assert_round_trip(
+        fused,
+        ep,
+        NO_MID_ROW_PADDING if "after a right-padded prompt" in fused.stdout else SCENARIOS,
+    )
 
 
 def test_dml_keeps_gqa_only_for_a_cache_in_place():

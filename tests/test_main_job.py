@@ -53,7 +53,15 @@ def test_summary_states_the_facts():
     source = tiny()
     result = rewrite(source, *TRANSPOSED)
     nodes = f"{len(onnx.load(source).graph.node)} -> {result.ops.total()}"
-    for fact in ("cuda", "1.24", "2 of 2 layers", nodes, "KiB ->", "out.onnx", "--skip gqa"):
+    for fact in (
+        "cuda",
+        "1.24",
+        "fused attention in both layers",
+        nodes,
+        "KiB ->",
+        "out.onnx",
+        "--skip gqa",
+    ):
         assert fact in result.stdout
     assert result.stderr == ""
     assert "\x1b" not in result.stdout

@@ -77,7 +77,7 @@ def test_each_layer_gets_its_own_window(spelling):
     rule, size = WINDOWS[spelling]
     result = rewrite(Decoder(rules=(rule, causal)).build())
     assert result.attributes(GQA, "local_window_size", -1) == [size, -1], result.stdout
-    assert "mid-row" in result.stdout
+    assert "after a right-padded prompt" in result.stdout
     assert_same_generation(result, NO_MID_ROW_PADDING)
 
 
@@ -359,7 +359,7 @@ def test_right_padding_only_saves_the_moves_and_says_so():
     model = Decoder().build()
     general, right = rewrite(model, output="any.onnx"), rewrite(model, "--padding", "right")
     assert right.ops.total() < general.ops.total()
-    assert "right" in right.stdout.partition("accepts less")[2]
+    assert "right" in right.stdout.partition("When you call this model")[2]
     assert_same_generation(right, {n: s for n, s in SCENARIOS.items() if "left" not in n})
 
 

@@ -268,7 +268,7 @@ def try_seed(family: str, seed: int) -> str:
     except Exception as error:
         error.add_note(f"seed {seed}: {changes}, {options}, in {Path.cwd()}")
         raise
-    has_fired = re.search(f"^{name} +[1-9]", result.stdout, re.MULTILINE)
+    has_fired = result.has_applied(name)
     # A decoder counts only if it was tried with padding too.
     return "taken" if has_fired and (is_padded or family != "decoder") else "left"
 
@@ -282,7 +282,7 @@ def assert_same_results(
 ) -> None:
     """`model` is the result's, in a form that loads."""
     # Fused attention keeps its cache in its own way; the later calls show that it is right.
-    has_own_cache = re.search("^gqa +[1-9]", result.stdout, re.MULTILINE)
+    has_own_cache = result.has_applied("gqa")
     actual = results_of(with_norms_outside(model), is_padded)
     for before, after in zip(expected, actual, strict=True):
         for output, array in before.items():

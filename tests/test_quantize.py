@@ -350,7 +350,7 @@ def test_quantized_weight_may_be_excluded():
 def test_taking_nothing_warns():
     g = Graph()
     g.output(g.Relu(g.input("x", [2])), [2])
-    assert "quantize took nothing" in rewrite(g.model(), *INT4).stderr
+    assert "quantize was not applied" in rewrite(g.model(), *INT4).stderr
 
 
 def test_projection_of_a_type_that_cannot_run_stays_alone():

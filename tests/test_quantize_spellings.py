@@ -170,7 +170,7 @@ def test_large_matrix_that_stays_is_named(name):
     result = rewrite(g.model(), *INT8)
     assert "'w' stays in float: " in result.reason("quantize")
     assert reason in result.reason("quantize")
-    assert "quantize took nothing" in result.stderr
+    assert "quantize was not applied" in result.stderr
     assert_close(result, 1e-6)
 
 

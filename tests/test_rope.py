@@ -112,7 +112,7 @@ def test_layer_without_rope_gets_none():
 def test_positions_that_the_graph_derives_from_the_cache():
     result = rewrite(Decoder(has_positions=False).build())
     assert result.attributes(GQA, "do_rotary") == [1, 1]
-    assert "mid-row" in result.stdout
+    assert "after a right-padded prompt" in result.stdout
     assert_same_generation(result, NO_MID_ROW_PADDING)
 
 

@@ -73,7 +73,7 @@ def test_terms_add_up_to_the_weight_exactly(shape):
     weight[0, 0] = np.finfo("f").max
     model = routed(lambda g, x: g.MatMul(x, weight.T), bfloat16, shape[1])
     result = rewrite(model, *ROUTER)
-    assert "cuda (bf16x3-router is meant for it)" in result.stdout
+    assert "cuda (chosen for bf16x3-router)" in result.stdout
     total = terms_of(result).astype(float).sum(0)
     assert np.array_equal(total, np.pad(weight, ((0, 0), (0, -shape[1] % 8))))
 

@@ -124,7 +124,7 @@ def test_what_cannot_be_repacked_is_left_with_a_reason(options, reason):
     result = rewrite(nbits(**options)[0], *ON_CPU)
     assert result.ops == {NBITS: 1}
     assert reason in result.reason("split-k")
-    assert "split-k took nothing" in result.stderr
+    assert "split-k was not applied" in result.stderr
     assert "librewrite_ops" not in result.stdout
 
 
@@ -153,7 +153,7 @@ def test_overridable_weight_is_left():
 def test_targets():
     model = matmul(awkward_weight(8, 64))
     result = rewrite(model, "--quantize", "int4", *SPLIT_K)
-    assert "cuda (split-k is meant for it)" in result.stdout
+    assert "cuda (chosen for split-k)" in result.stdout
     assert result.ops == {NBITS: 1}
     assert "try --dtype f16" in result.stderr
     result = rewrite(model, "--quantize", "int4", *SPLIT_K, "--ep", "webgpu")
@@ -210,7 +210,7 @@ def test_library_is_found_by_verify(name):
     result = rewrite(tiny("--dtype", "float32"), "--quantize", name, *ON_CPU, *VERIFY)
     assert result.ops[OURS] == 11
     assert result.stdout.count(" same ") >= 6
-    assert "left in part       1 candidate" in result.stdout
+    assert result.stdout.count(" has a note on ") == 1
     assert ("stay beside the panels" in result.stdout) == (name in ("int4", "int8"))
     assert_settled(result)
 

@@ -74,7 +74,7 @@ class Hybrid(Decoder):
 @pytest.mark.parametrize("name", MIXERS)
 def test_layer_before_an_unmasked_mixer_is_left(name):
     result = rewrite(Hybrid(MIXERS[name]).build())
-    assert "left layer 0," in result.reason("gqa")
+    assert "did not rewrite layer 0," in result.reason("gqa")
     assert REASON in result.reason("gqa")
     assert result.ops[GQA] == 1
     assert_same_generation(result)

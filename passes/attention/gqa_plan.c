@@ -211,26 +211,32 @@ static void note_assumptions(Rewriter *rw, const Decoder *decoder, const GqaPlan
 {
     const RopeTables *tables = plan->tables;
     if (decoder->interface->mask && rw->settings->pads_right)
-        assume(rw, "right-padding", "Rows are padded on the right (--padding right).");
+        assume(rw, "right-padding", "Pad batches on the right.");
     if (decoder->interface->mask)
         assume(rw, "padding-first-call",
-               "The mask is 0 or 1, and only the first call has padding.");
+               "The attention mask must hold only 0 and 1, and only the first call may contain "
+               "padding.");
     if (decoder->interface->mask || tables)
         assume(rw, "cache-fed-back",
-               "The cache is fed back as it came out; its rows are compacted.");
+               "Pass each present output back unchanged as the next past input; its contents "
+               "differ from the export's KV cache.");
     if (tables && decoder->interface->positions)
         assume(rw, "consecutive-positions",
-               "The positions of a row's real tokens are consecutive.");
+               "Position ids must go up by one from token to token, not counting padding.");
     if (!dim_is(decoder->sizes[ROLE_BATCH], 1))
-        assume(rw, "batch-continuation",
-               "Several new tokens on a non-empty past need batch 1; the runtime refuses more.");
+        assume(
+            rw, "batch-continuation",
+            "Adding several tokens to a non-empty KV cache (chunked prefill) needs batch size 1.");
     if (tables && !tables->stored_cos)
-        assume(rw, "max-seq-len", "The context is at most %" PRId64 " tokens (--max-seq-len).",
+        assume(rw, "max-seq-len",
+               "A sequence may have at most %" PRId64
+               " tokens, the length of the RoPE tables (--max-seq-len).",
                tables->cos->dims[0]);
     if (decoder->interface->mask && (plan->window || (tables && tables->origin == FROM_SLOTS)))
         assume(rw, "mid-row-padding",
-               "Padding in mid-row no longer counts towards a window, or towards positions "
-               "that the graph derives.");
+               "If you decode after a right-padded prompt, results can differ from the export's: "
+               "the padding no longer counts towards a sliding window, or towards positions that "
+               "the graph computes.");
 }
 
 /* A new GroupQueryAttention only counts the mask, so the model now wants right padding. Unless the

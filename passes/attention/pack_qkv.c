@@ -353,7 +353,7 @@ bool pack_qkv(Rewriter *rw)
         rw->root = attention->node;
         rw->layer = (int)(attention - decoder.attentions.at);
         if (rw->root->op != OP_GroupQueryAttention)
-            decline(rw, "its attention is not a GroupQueryAttention");
+            decline_as_consequence(rw, "its attention is not a GroupQueryAttention");
         else if (pack_layer(rw, &decoder))
             count_taken(rw, 1);
     }

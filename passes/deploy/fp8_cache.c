@@ -19,7 +19,7 @@ static bool can_quantize(Rewriter *rw)
 {
     const Node *gqa = rw->root;
     if (gqa->op != OP_GroupQueryAttention)
-        return decline(rw, "its attention is not a GroupQueryAttention");
+        return decline_as_consequence(rw, "its attention is not a GroupQueryAttention");
     for (int i = GQA_PAST_KEY; i <= GQA_PAST_VALUE; i++) {
         const State *cache = cache_updated_by(gqa, i);
         if (!cache || cache->input->tensor || sole_reader(cache->input) != gqa ||
@@ -64,8 +64,8 @@ static void warn_of_pitfalls(Rewriter *rw)
                       "are clipped; give calibrated ones with --kv-cache-scale-file");
     /* ONNX Runtime 1.30 does not copy a quantized past into a separate present. */
     assume(rw, "cache-in-place",
-           "Each present is bound to its past's memory; otherwise an fp8 cache is lost "
-           "between calls, with no error.");
+           "Bind each present output to the memory of its past input. Otherwise the fp8 KV cache "
+           "is lost between calls, without an error.");
     if (rw->settings->cache_layout != CACHE_STATIC)
         warn_user(rw, "an fp8 cache gives wrong results unless it is updated in place; "
                       "add static-cache, or bind each present to its past");

@@ -36,7 +36,7 @@ static bool check_layer(Rewriter *rw, const Attention *attention, int64_t *lengt
 {
     const Node *gqa = attention->node;
     if (gqa->op != OP_GroupQueryAttention)
-        return fail(rw->err, "attention '%s' did not fuse", node_label(gqa));
+        return fail(rw->err, "attention must be fused in every layer");
     if (!input(gqa, GQA_SEQLENS_K) || !input(gqa, GQA_TOTAL_SEQUENCE_LENGTH))
         return fail(rw->err, "'%s' lacks the inputs that give its lengths", node_label(gqa));
     for (int i = GQA_PAST_KEY; i <= GQA_PAST_VALUE; i++) {
@@ -106,7 +106,8 @@ static void compute_total(Rewriter *rw, Node *gqa)
     if (!target_can(&rw->settings->target, CAN_GQA_COMPUTED_TOTAL, input(gqa, 0)->type.dtype)) {
         if (target_can(&rw->settings->target, CAN_GQA, input(gqa, 0)->type.dtype))
             assume(rw, "batch-prompt-mask",
-                   "A prompt with more than one row needs a mask as wide as the prompt.");
+                   "For prefill at a batch size above 1, pass an attention mask exactly as wide as "
+                   "the prompt.");
         return;
     }
     rw->root = gqa;
@@ -151,10 +152,11 @@ static bool fix_cache_length(const Decoder *decoder, void *context)
     }
     count_taken(rw, decoder->attentions.count);
     bool is_shortened = length < rw->settings->max_seq_len;
-    assume(rw, "static-cache",
-           "The cache has %" PRId64
-           " slots%s and starts zeroed; the mask counts the real tokens in it.",
-           length, is_shortened ? ", as many as the model's rotary table," : "");
+    assume(
+        rw, "static-cache",
+        "Allocate the KV cache for %" PRId64
+        " tokens%s and zero it first. The attention mask must have a 1 for each real token in it.",
+        length, is_shortened ? ", the length of the model's RoPE tables," : "");
     return true;
 }
 

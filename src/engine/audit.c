@@ -174,9 +174,13 @@ static void note_hardware(const Model *model, const Target *target, Ledger *ledg
             GqaForm form = gqa_form(node);
             if ((form.has_sinks || form.has_fp8_cache) &&
                 provider_since(target->provider, CAN_GQA_ANY_GPU, form.dtype) == NEVER)
-                add_assumption(ledger, "compute-capability",
-                               "The GPU has compute capability 8.0 or later. An older one ignores "
-                               "attention sinks with no error, and refuses an fp8 cache.");
+                add_assumption(
+                    ledger,
+                    (Assumption){
+                        .id = "compute-capability",
+                        .text =
+                            "Use a GPU of compute capability 8.0 or later. An older one ignores "
+                            "attention sinks without an error, and refuses an fp8 KV cache."});
         }
     }
 }

@@ -20,14 +20,10 @@ void add_warning(Ledger *ledger, const char *format, ...)
         PUSH(&ledger->arena, &ledger->warnings, text);
 }
 
-void add_assumption(Ledger *ledger, const char *id, const char *format, ...)
+void add_assumption(Ledger *ledger, Assumption assumption)
 {
-    EACH (assumption, ledger->assumptions)
-        if (equals(assumption->id, id))
+    EACH (earlier, ledger->assumptions)
+        if (equals(earlier->id, assumption.id))
             return;
-    va_list args;
-    va_start(args, format);
-    PUSH(&ledger->arena, &ledger->assumptions,
-         (Assumption){.id = id, .text = arena_vprintf(&ledger->arena, format, args)});
-    va_end(args);
+    PUSH(&ledger->arena, &ledger->assumptions, assumption);
 }

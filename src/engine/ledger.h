@@ -11,13 +11,17 @@ typedef struct Refusal {
     const char *node, *reason;
     const char *help; /* an option that would change the outcome, or NULL */
     int layer;
-    bool is_notice; /* a remark that the summary shows too */
+    bool is_notice;      /* a remark that is never grouped with others */
+    bool is_consequence; /* of an earlier pass's refusal, so the summary does not repeat it */
 } Refusal;
 typedef VEC(Refusal) Refusals;
 
 typedef struct Tally {
     const char *pass, *unit;
-    const char *idle; /* why the pass did not run, or NULL */
+    const char *outcome; /* see Pass */
+    bool shows_net_nodes;
+    int64_t net_nodes_removed; /* kept only if it is shown */
+    const char *idle;          /* why the pass did not run, or NULL */
     size_t taken, already;
     Refusals left;
     Refusals remarks; /* about candidates that were taken in part */
@@ -26,6 +30,7 @@ typedef struct Tally {
 /* An input that the rewritten model no longer accepts. */
 typedef struct Assumption {
     const char *id, *text;
+    const char *pass; /* that made it, or NULL */
 } Assumption;
 
 typedef struct Ledger {
@@ -39,6 +44,7 @@ typedef struct Ledger {
 } Ledger;
 
 Tally *find_tally(const Ledger *ledger, const char *pass);
-/* Both ignore repeats. */
+/* Repeats are ignored, here and in add_assumption(). */
 void add_warning(Ledger *ledger, const char *format, ...) PRINTF(2, 3);
-void add_assumption(Ledger *ledger, const char *id, const char *format, ...) PRINTF(3, 4);
+/* The assumption's strings must live as long as the ledger. */
+void add_assumption(Ledger *ledger, Assumption assumption);

@@ -87,21 +87,26 @@ static Tally *tally_for(const Driver *driver, const Pass *pass)
     Tally *tally = find_tally(ledger, pass->name);
     if (!tally) {
         tally = NEW(&ledger->arena, Tally, 1);
-        *tally = (Tally){.pass = pass->name, .unit = pass->unit, .idle = why_idle(driver, pass)};
+        *tally = (Tally){.pass = pass->name,
+                         .unit = pass->unit,
+                         .outcome = pass->outcome,
+                         .shows_net_nodes = pass->shows_net_nodes,
+                         .idle = why_idle(driver, pass)};
         PUSH(&ledger->arena, &ledger->tallies, tally);
     }
     return tally;
 }
 
-/* Adds to a pass's error why the pass that it builds on left a candidate. */
+/* Adds to a pass's error why the pass that it builds on did not do its part. */
 static void explain_failure(const Driver *driver, const Pass *pass)
 {
     const Tally *base = pass->builds_on ? find_tally(driver->ledger, pass->builds_on->name) : NULL;
-    if (!base || !base->left.count)
-        return;
     Error cause = *driver->err;
-    error_set(driver->err, "%s; %s did not take '%s': %s", cause.message, base->pass,
-              base->left.at[0].node, base->left.at[0].reason);
+    if (base && base->idle)
+        error_set(driver->err, "%s; %s did not run: %s", cause.message, base->pass, base->idle);
+    else if (base && base->left.count)
+        error_set(driver->err, "%s; %s did not rewrite '%s': %s", cause.message, base->pass,
+                  base->left.at[0].node, base->left.at[0].reason);
 }
 
 static bool call_pass(Driver *driver, const Stage *stage, Tally *tally)
@@ -154,6 +159,7 @@ static bool run_stage(Driver *driver, const Stage *stage)
         return true;
     Tally before = *tally;
     uint32_t values_before = model->value_count;
+    size_t nodes_before = tally->shows_net_nodes ? model_live_nodes(model) : 0;
     if (stage->look == RETRY_REFUSED)
         tally->left.count = 0;
     if (!call_pass(driver, stage, tally))
@@ -165,7 +171,11 @@ static bool run_stage(Driver *driver, const Stage *stage)
         tally->already = before.already;
     bool has_changed = tally->taken != before.taken || model->value_count != values_before;
     driver->has_changed_since_analysis |= has_changed;
-    return !has_changed || restore_invariants(model, driver->err);
+    if (has_changed && !restore_invariants(model, driver->err))
+        return false;
+    if (tally->shows_net_nodes)
+        tally->net_nodes_removed += (int64_t)nodes_before - (int64_t)model_live_nodes(model);
+    return true;
 }
 
 static void list_opaque_nodes(const Model *model, Ledger *ledger)

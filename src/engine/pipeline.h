@@ -6,8 +6,12 @@
 
 typedef struct Pass {
     const char *name;
-    const char *unit; /* what it counts */
-    const char *summary;
+    const char *summary; /* for `rewrite list` */
+    const char *unit;    /* what it counts, as a plural that ends in s */
+    /* Its row in a run's summary, such as "fused {count}". {count} becomes "5 norms"; {dtype},
+     * {format} and {ep} become what the user chose. */
+    const char *outcome;
+    bool shows_net_nodes; /* {count} is how many nodes fewer it leaves, not how often it applied */
     int64_t min_opset;
     bool is_feature;              /* it runs only if asked for */
     Capability needs;             /* if it is a feature */

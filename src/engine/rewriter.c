@@ -46,6 +46,13 @@ bool decline(Rewriter *rw, const char *format, ...)
     return false;
 }
 
+bool decline_as_consequence(Rewriter *rw, const char *reason)
+{
+    decline(rw, "%s", reason);
+    rw->tally->left.at[rw->tally->left.count - 1].is_consequence = true;
+    return false;
+}
+
 void add_remark(Rewriter *rw, const char *format, ...)
 {
     va_list args;
@@ -113,8 +120,9 @@ void assume(Rewriter *rw, const char *id, const char *format, ...)
 {
     va_list args;
     va_start(args, format);
-    add_assumption(rw->ledger, id, "%s", arena_vprintf(rw->arena, format, args));
+    const char *text = arena_vprintf(&rw->ledger->arena, format, args);
     va_end(args);
+    add_assumption(rw->ledger, (Assumption){.id = id, .text = text, .pass = rw->tally->pass});
 }
 
 void report_quantized(Rewriter *rw, const Quantized *quantized)
@@ -127,7 +135,7 @@ void warn_if_fruitless(Rewriter *rw, const char *otherwise)
     const Tally *tally = rw->tally;
     const Refusal *first = tally->left.count ? tally->left.at : &(Refusal){.reason = otherwise};
     if (!tally->taken && !tally->already)
-        warn_with_reason(rw, arena_printf(rw->arena, "%s took nothing", tally->pass), first);
+        warn_with_reason(rw, arena_printf(rw->arena, "%s was not applied", tally->pass), first);
 }
 
 bool supports(Rewriter *rw, Capability capability, Dtype dtype)
@@ -176,8 +184,8 @@ bool gains_from(Rewriter *rw, Capability capability, Dtype dtype)
     if (rw->is_required || target_gains(target, capability, dtype))
         return true;
     Version since = target->provider->slow_from[capability][dtype];
-    decline(rw, "%s gains nothing from %s for %s%s%s", target->provider->name,
-            capability_meaning(capability), dtype_name(dtype),
+    decline(rw, "%s would be no faster on %s in %s%s%s", capability_meaning(capability),
+            target->provider->name, dtype_name(dtype),
             since > OLDEST_RUNTIME ? " since ONNX Runtime " : "",
             since > OLDEST_RUNTIME ? format_version(rw->arena, since) : "");
     return suggest(rw, "--require %s", rw->tally->pass);

@@ -42,9 +42,11 @@ bool succeeds(Rewriter *rw, bool ok);
 
 /* Records why rw->root is left as it is. Always false. */
 bool decline(Rewriter *rw, const char *format, ...) PRINTF(2, 3);
+/* The same, where the cause is an earlier pass's refusal, which the user has been told of. */
+bool decline_as_consequence(Rewriter *rw, const char *reason);
 /* Records a part of rw->root that is left, though the rest is taken. */
 void add_remark(Rewriter *rw, const char *format, ...) PRINTF(2, 3);
-/* A remark about a weight, an input or an output, which the summary shows too. */
+/* A remark about a weight, an input or an output, which the summary lists on its own. */
 void add_notice(Rewriter *rw, const char *name, const char *format, ...) PRINTF(3, 4);
 /* Adds to the last refusal what would help. Always false. */
 bool suggest(Rewriter *rw, const char *format, ...) PRINTF(2, 3);
@@ -57,7 +59,8 @@ void stand_down(Rewriter *rw, const char *reason);
 void warn_user(Rewriter *rw, const char *format, ...) PRINTF(2, 3);
 /* Warns with `what`, followed by the reason and the suggestion of the last decline(). */
 void warn_of_refusal(Rewriter *rw, const char *what);
-/* Records a kind of call that the input accepted and the result does not. Repeats are ignored. */
+/* Records a kind of call that the input accepted and the result does not, as an instruction to the
+ * caller. Repeats are ignored. */
 void assume(Rewriter *rw, const char *id, const char *format, ...) PRINTF(3, 4);
 /* Asks for a weight's rounding error to be reported, once it has been written. */
 void report_quantized(Rewriter *rw, const Quantized *quantized);

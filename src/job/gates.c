@@ -1,6 +1,6 @@
 #include "job/gates.h"
 
-#include "report/summary.h"
+#include "report/explanation.h"
 
 PRINTF(3, 4) static void add_failure(Job *job, Run *run, const char *format, ...)
 {
@@ -20,10 +20,11 @@ static void check_required_pass(Job *job, Run *run, const Tally *tally)
     if (tally->idle)
         add_failure(job, run, "--require %s: the pass did not run: %s", tally->pass, tally->idle);
     else if (!left)
-        add_failure(job, run, "--require %s: the model has nothing for it to take", tally->pass);
+        add_failure(job, run, "--require %s: the model has nothing that the pass applies to",
+                    tally->pass);
     else
-        add_failure(job, run, "--require %s: took %zu of %zu %s", tally->pass, done, done + left,
-                    tally->unit);
+        add_failure(job, run, "--require %s: applied to only %zu of %zu %s", tally->pass, done,
+                    done + left, tally->unit);
     Buffer reasons = {0};
     print_explanation(&reasons, tally);
     if (reasons.size)

@@ -35,6 +35,8 @@ static bool transform(RewriteJob *work)
         return false;
     fit_versions_to_input(&settings, &baseline);
     run->target = settings.target;
+    run->dtype = settings.dtype;
+    run->format = settings.format ? settings.format->name : NULL;
     run->nodes_before = model_live_nodes(model);
     EACH (source, model->sources)
         run->bytes_before += (*source)->status.size;

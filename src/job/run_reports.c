@@ -3,6 +3,7 @@
 #include "job/side_file.h"
 #include "os/path.h"
 #include "report/changes.h"
+#include "report/explanation.h"
 #include "report/findings.h"
 #include "report/html.h"
 #include "report/record.h"
@@ -41,7 +42,7 @@ static void print_all_explanations(Buffer *out, const Ledger *ledger)
         print_explanation(out, *tally);
     print_opaque_nodes(out, ledger);
     if (out->size == size_before)
-        buffer_printf(out, "No candidate was left.\n");
+        buffer_printf(out, "Every pass was applied wherever it found its pattern.\n");
 }
 
 static bool output_text(Job *job, const Run *run)
@@ -53,6 +54,8 @@ static bool output_text(Job *job, const Run *run)
     if (!options->quiet && !run->failures.count) {
         start_section(&out);
         print_summary(&out, run);
+        if (!options->explain)
+            print_pointer_to_explain(&out, run->ledger);
     }
     if (options->explain) {
         start_section(&out);

@@ -38,7 +38,7 @@ bool choose_target(const Options *options, const Table *table, Target *target, c
                    Error *err)
 {
     const char *name = options->ep ? options->ep : "cpu";
-    *reason = options->ep ? "--ep" : "the default";
+    *reason = options->ep ? "from --ep" : "the default";
     Requirements requirements = requirements_of(options, table->arena);
     EACH (needed, requirements) {
         bool is_lacking =
@@ -47,8 +47,7 @@ bool choose_target(const Options *options, const Table *table, Target *target, c
         bool is_own = needed->capability == CAN_SPLIT_K || needed->capability == CAN_ROUTER;
         if (!options->ep && !equals(name, "cuda") && (is_lacking || is_own)) {
             name = "cuda";
-            *reason = arena_printf(table->arena, is_lacking ? "%s needs it" : "%s is meant for it",
-                                   needed->option);
+            *reason = arena_printf(table->arena, "chosen for %s", needed->option);
         }
     }
     *target = (Target){.table = table,

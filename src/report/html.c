@@ -3,7 +3,7 @@
 #include "base/text.h"
 #include "report/changes.h"
 #include "report/drawing.h"
-#include "report/summary.h"
+#include "report/explanation.h"
 
 #include <stdlib.h>
 
@@ -58,7 +58,8 @@ static void print_passes(Buffer *out, Arena *arena, const Ledger *ledger)
 {
     Buffer reasons = {0};
     buffer_printf(out, "<h2>Passes</h2>\n<table id=\"passes\">\n");
-    print_cells(out, "th", (const char *[]){"Pass", "Taken", "Done already", "Left"});
+    print_cells(out, "th",
+                (const char *[]){"Pass", "Applied", "Already in the input", "Not applied"});
     EACH (each, ledger->tallies) {
         const Tally *tally = *each;
         if (tally->taken || tally->already || tally->left.count)
@@ -72,7 +73,7 @@ static void print_passes(Buffer *out, Arena *arena, const Ledger *ledger)
     if (reasons.size)
         print_element(out, "pre", buffer_finish(&reasons, arena));
     if (ledger->assumptions.count)
-        buffer_printf(out, "<details><summary>What the result assumes</summary><ul>\n");
+        buffer_printf(out, "<details><summary>When you call this model</summary><ul>\n");
     EACH (assumption, ledger->assumptions)
         print_element(out, "li", assumption->text);
     buffer_printf(out, "%s", ledger->assumptions.count ? "</ul></details>\n" : "");

@@ -1,6 +1,7 @@
 sources += files(
   'changes.c',
   'drawing.c',
+  'explanation.c',
   'findings.c',
   'html.c',
   'inspection.c',

@@ -1,6 +1,7 @@
 """Runs the binary that the environment variable REWRITE names."""
 
 import os
+import re
 import subprocess
 from collections import Counter
 from dataclasses import dataclass
@@ -54,11 +55,17 @@ class Result:
     def initializer(self, name: str) -> onnx.TensorProto:
         return next(t for t in self.model.graph.initializer if t.name == name)
 
+    def has_applied(self, name: str) -> bool:
+        """Whether the summary says that a pass changed something."""
+        row = re.search(f"^{name} +(.*)", self.stdout.partition("\n\n")[0], re.MULTILINE)
+        return bool(row) and not row[1].startswith(("not applied", "already applied"))
+
     def reason(self, name: str) -> str:
-        """What --explain says about a pass; empty if it left nothing."""
+        """What --explain says about a pass; empty if it says nothing."""
+        titles = (f"{name} did not rewrite", f"{name} has a note on")
         lines, inside = [], False
         for line in self.stdout.splitlines():
-            inside = line.startswith(f"{name} left") or (inside and line.startswith(" "))
+            inside = line.startswith(titles) or (inside and line.startswith(" "))
             lines += [line] * inside
         return "\n".join(lines)
 
