@@ -276,13 +276,13 @@ def test_unusual_decoder_fuses(kind):
     assert_same_generation(result)
 
 
-NO_SCALE = "changes the scores"
+NO_SCALE = "changes the attention scores"
 LEFT = {
-    "tiled-heads": (TiledHeads(), "cached keys head by head"),
+    "tiled-heads": (TiledHeads(), "does not pair query heads with the cached keys"),
     "softmax-over-heads": (SoftmaxOverHeads(), "not over the keys"),
     "scale-by-head": (ScaleByHead(), NO_SCALE),
     "scaled-weights": (ScaledWeights(), "changes the attention weights"),
-    "newest-first": (NewestFirst(), "the model has no key/value cache"),
+    "newest-first": (NewestFirst(), "puts the new tokens before the KV cache"),
     "cache-changed-before-use": (CacheChangedBeforeUse(), "come from Tanh"),
     "cache-read-elsewhere": (CacheReadElsewhere(), "also read by Gather"),
     "shares-the-first-cache": (SharesTheFirstCache(), "also read by MatMul"),

@@ -112,13 +112,13 @@ def looked_up_in(table):
 # These run in the usual scenarios, so their results are compared too.
 GENERATING = {
     "bias-from-activations": (BiasFromActivations(), "computed from activations"),
-    "scores-by-einsum": (ByEinsum("scores"), "only MatMul is understood"),
+    "scores-by-einsum": (ByEinsum("scores"), "only MatMul is supported"),
     "values-by-einsum": (ByEinsum("values"), "changes the attention weights"),
-    "probabilities-only": (ProbabilitiesOnly(), "does not weigh values"),
+    "probabilities-only": (ProbabilitiesOnly(), "is not followed by a MatMul with V"),
     "softmax-in-f16": (SoftmaxInF16(), "is rounded to f16"),
-    "scaled-values": (ScaledValues(), "cached values are scaled"),
+    "scaled-values": (ScaledValues(), "values are scaled after the KV cache"),
     "keys-as-values": (KeysAsValues(), "keys and values differ"),
-    "values-are-not-cached": (ValuesAreNotCached(), "it has no key/value cache"),
+    "values-are-not-cached": (ValuesAreNotCached(), "the layer has no KV cache"),
     "no-tokens": (ValuesFromSlots(), "no input holds token ids"),
     "masked-nine-times": (MaskedNineTimes(), "masked more than 8 times"),
     "huge-window": (Decoder(rules=(window(2**21),)), "the constant 2097152"),
@@ -221,15 +221,15 @@ def from_a_square(d):
 # These do not run in every scenario, or have another interface.
 LOADING = {
     "values-come-in-as-f16": (ValuesComeInAsF16().build, "goes in as f16"),
-    "repeated-cache-as-output": (RepeatedCacheAsOutput(opset=23).build, "come out repeated"),
-    "static-cache-operator": (StaticCacheOperator(opset=24).build, "a cache of fixed length"),
+    "repeated-cache-as-output": (RepeatedCacheAsOutput(opset=23).build, "hold repeated heads"),
+    "static-cache-operator": (StaticCacheOperator(opset=24).build, "a KV cache of fixed length"),
     "multi-head-attention": (MultiHeadAttention().build, "is fused already"),
     "negative-softcap": (
         Decoder(opset=23, attention_operator=True, softcap=-1.0).build,
         "is not positive",
     ),
-    "one-query-for-all-rows": (OneQueryForAllRows().build, "the shape of its queries"),
-    "result-for-each-member": (ResultForEachMember().build, "its result does not have the shape"),
+    "one-query-for-all-rows": (OneQueryForAllRows().build, "the shape of the queries"),
+    "result-for-each-member": (ResultForEachMember().build, "result does not have the shape"),
     "values-of-unknown-size": (
         ValuesOfUnknownSize(opset=23, attention_operator=True).build,
         "new queries, keys and values",
@@ -240,7 +240,10 @@ LOADING = {
         "are not known",
     ),
     "fixed-mask": (lambda: with_sizes(Decoder(), "attention_mask", axis1=8), "a fixed width"),
-    "first-call-only": (Decoder(rules=(first_call_only,)).build, "a token that has a past"),
+    "first-call-only": (
+        Decoder(rules=(first_call_only,)).build,
+        "a call with a non-empty KV cache",
+    ),
     "one-row-only": (Decoder(rules=(one_row_only,)).build, "computed for a batch of 2"),
     "from-a-square": (Decoder(rules=(from_a_square,)).build, "too large to check beyond 8192"),
 }

@@ -334,7 +334,7 @@ def test_thirty_layers_fit_a_screen_and_name_their_passes():
     text = run(tiny("--layers", "30"), "--diff", "-q", "--dry-run", *TRANSPOSED).stdout
     titles = re.findall(r"^@@ (.*) @@$", text, re.MULTILINE)
     assert len(text.splitlines()) <= 55
-    assert (titles[0], *titles[-2:]) == ("interface", "weights", "in all")
+    assert (titles[0], *titles[-2:]) == ("interface", "weights", "total")
     passes = {row["name"] for row in json.loads(run("list", "passes", "--json").stdout)["passes"]}
     assert all(set(title.split(":")[0].split(", ")) <= passes for title in titles[1:-2])
     assert any("gqa" in title and "layers 0-29" in title for title in titles)

@@ -127,7 +127,7 @@ def test_each_large_weight_that_stays_is_named_with_its_reason():
     for name, reason in [
         ("huge", "too large or too small"),
         ("rates", "feeds Sin or Cos"),
-        ("foreign", "not understood"),
+        ("foreign", "does not know its operator"),
         ("double", "f64 is never converted"),
     ]:
         assert any(f"'{name}' (" in line and reason in line for line in lines), name

@@ -95,7 +95,7 @@ def test_projections_that_claim_the_largest_width():
     g = Graph()
     x = embedded(g)
     attend(g, [quantized(g, x, 2**63 - 1) for _ in range(3)])
-    assert "do not come from a projection" in rewrite(g.model()).reason("pack-qkv")
+    assert "do not come straight from a MatMul" in rewrite(g.model()).reason("pack-qkv")
 
 
 def test_projection_with_a_reader_that_has_no_first_output():

@@ -46,7 +46,7 @@ def test_logits_that_the_graph_reads_keep_all_tokens():
     decoder.build()
     decoder.g.output(decoder.g.Softmax("logits"))
     result = rewrite(decoder.g.model(), *LAST)
-    assert "goes on to read 'logits'" in result.reason("last-token-logits")
+    assert "other nodes read 'logits'" in result.reason("last-token-logits")
     assert_agrees(decoder.g.model(), result)
 
 

@@ -33,9 +33,9 @@ def test_text_states_the_facts():
         "input_ids int64[batch,sequence]",
         "past_key_values.{0-11}.key float16[batch,2,past,16]",
         "logits float16[batch,sequence,128]",
-        "layers 0-11: Attention, 4 heads of size 16, 2 for keys and values",
-        "growing, f16, 1.50 KiB a token",
-        "'model.embed_tokens.weight' is both looked up and multiplied by",
+        "layers 0-11: Attention, 4 heads of size 16, 2 KV heads",
+        "growing, f16, 1.50 KiB per token",
+        "'model.embed_tokens.weight' is both an embedding table and a MatMul's weight",
     ):
         assert fact in text
     assert len(text.splitlines()) <= 30

@@ -143,7 +143,7 @@ class PaddingByTokenId(Decoder):
 )
 def test_other_ways_to_mark_padding_are_declined(decoder):
     result = rewrite(decoder.build(), *LAST)
-    assert "which of the new tokens are padding" in result.stderr
+    assert "which tokens are padding" in result.stderr
     assert_same_interface(result)
 
 

@@ -114,8 +114,8 @@ def test_each_norm_keeps_its_epsilon(attrs, epsilons):
     [
         ({"causal": 0}, "not causal"),
         ({"local_window_size": 0}, "window is empty"),
-        ({"sliding_window_cache": 1, "local_window_size": 4}, "only a window"),
-        ({"v_quant_type": "PER_TENSOR"}, "quantized cache"),
+        ({"sliding_window_cache": 1, "local_window_size": 4}, "only a sliding window"),
+        ({"v_quant_type": "PER_TENSOR"}, "quantized KV cache"),
     ],
 )
 def test_gqa_that_cannot_be_spelt_out_is_refused(attrs, reason):

@@ -111,7 +111,7 @@ REFUSALS = {
     "prepacked": lambda g, w: nbits(g, w, weight_prepacked=1),
     "neither 4 nor 8 bits": lambda g, w: nbits(g, w, bits=2),
     "are empty": lambda g, w: nbits(g, w, np.zeros((0, 3, 8), np.uint8)),
-    "do not fit its sizes": lambda g, w: nbits(g, w, N=ROWS - 1),
+    "do not have the expected sizes": lambda g, w: nbits(g, w, N=ROWS - 1),
     "the caller may override": lambda g, w: nbits(g, w, g.input("b", [ROWS, 3, 8], np.uint8)),
     "not of integers": lambda g, w: lookup(g, w.codes.astype(E4M3), w.scales, bits=8),
     "quantized along their length": lambda g, w: lookup(

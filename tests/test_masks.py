@@ -175,7 +175,7 @@ NEAR_MISSES = {
 }
 
 
-SEES_AHEAD, NO_WINDOW = "it is not causal", "neither causal nor"
+SEES_AHEAD, NO_WINDOW = "the attention is not causal", "neither causal nor"
 # The other near misses are causal, and fail as windows.
 REASONS = {
     "sees-the-next": SEES_AHEAD,
@@ -262,7 +262,7 @@ class PackedSequences(Decoder):
     ("kind", "reason"),
     [
         (PaddingFromTokenIds, "depends on input 'input_ids'"),
-        (PaddingOnlyInFirstSlots, "sees padding"),
+        (PaddingOnlyInFirstSlots, "attend to padding"),
         (PaddingOfFirstRow, NO_WINDOW),
         (PackedSequences, NO_WINDOW),
     ],
@@ -313,7 +313,7 @@ BIASES = {
     "alibi": (Alibi(bases=(None,)), "a bias besides the mask"),
     "weak": (WeakMask(), "a bias besides the mask"),
     "scaled-away": (MaskScaledAway(), "a bias besides the mask"),
-    "before-softcap": (MaskBeforeSoftcap(softcap=3.0), "before they are capped"),
+    "before-softcap": (MaskBeforeSoftcap(softcap=3.0), "before the softcap"),
     "after-softmax": (MaskAfterSoftmax(), "changes the attention weights"),
 }
 
@@ -334,7 +334,7 @@ class RawMask(Decoder):
 def test_raw_4d_mask_input_is_left():
     decoder = RawMask(layers=1, has_mask=False, has_positions=False)
     result = rewrite(decoder.build())
-    assert_attention_is_left(result, "the shape of its scores")
+    assert_attention_is_left(result, "the mask comes from the 4-D input 'bias'")
     noise = decoder.g.random
     feed = {f"past_key_values.0.{part}": noise(2, 2, 4, 16) for part in ("key", "value")}
     feed |= {"input_ids": np.arange(6).reshape(2, 3), "bias": noise(2, 1, 3, 7)}

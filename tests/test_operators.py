@@ -99,7 +99,7 @@ def complaint(matmul, dtype="f32", width=SMALL.k):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"layout": 2}, "has layout 2, and this library knows only 1"),
+        ({"layout": 2}, "has layout version 2, but this library reads only version 1"),
         ({"layout": None}, "'layout' must be an integer"),
         ({"K": 0}, "'K' must be an integer"),
         ({"K": 100.0}, "'K' must be an integer"),

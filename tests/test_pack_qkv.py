@@ -95,13 +95,13 @@ def test_overridable_weight_is_not_packed():
     model.graph.input.append(onnx.helper.make_tensor_value_info(name, 10, [32, 64]))
     result = rewrite(model)
     assert any(name in node.input for node in result.model.graph.node)
-    assert "its keys do not come from a projection" in result.reason("pack-qkv")
+    assert "the keys do not come straight from a MatMul" in result.reason("pack-qkv")
     assert_same_generation(result)
 
 
 def test_projections_that_are_to_be_quantized_differently_are_not_packed():
     result = rewrite(tiny(), "--quantize", "int4", "--quantize-exclude", "*k_proj*")
-    assert "names only some of its projections" in result.reason("pack-qkv")
+    assert "names only some of the Q, K and V weights" in result.reason("pack-qkv")
 
 
 def test_projection_that_is_also_an_output_keeps_its_value():

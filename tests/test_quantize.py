@@ -227,7 +227,7 @@ def test_routers_stay_in_float(decoder):
     for router in (t for t in model.graph.initializer if t.name.startswith("chooser")):
         assert stored_bytes(result.initializer(router.name)) == router.raw_data
         assert router.name in json.dumps(report()["passes"])
-    assert "experts" in result.reason("quantize")
+    assert "MoE router" in result.reason("quantize")
     assert len(report()["quantized"]) == 9
 
 

@@ -151,13 +151,16 @@ def test_outer_product_is_no_projection():
 
 LEFT = {
     "on the left": (lambda g, w: g.MatMul(w, g.Transpose("x")), "MatMul reads it"),
-    "looked up": (lambda g, w: g.Gather(w, g.cast("x", np.int64)), "a table that no projection"),
+    "looked up": (
+        lambda g, w: g.Gather(w, g.cast("x", np.int64)),
+        "an embedding table that no MatMul",
+    ),
     "masked": (lambda g, w: g.Mul(w, g.ReduceMax("x")), "Mul reads it"),
     "einsum": (lambda g, w: g.Einsum("x", w, equation="bk,nk->bn"), "not a plain one"),
     "stacked": (lambda g, w: g.MatMul("x", g.Reshape(w, [2, K, -1])), "a stack of matrices"),
     "interleaved": (
         lambda g, w: g.MatMul("x", g.Reshape(g.Transpose(g.Reshape(w, [2, -1, K])), [K, N])),
-        "reshaped after being rearranged",
+        "reshaped after a Transpose or Concat",
     ),
 }
 

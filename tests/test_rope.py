@@ -10,8 +10,8 @@ from support.cli import GQA, refuse, rewrite, save
 from support.decoder import Decoder
 
 NOT_POSITION = "more than the token's position"
-UNEVEN = "do not grow evenly"
-DIFFERENT = "rotated differently"
+UNEVEN = "do not grow linearly"
+DIFFERENT = "get different RoPE"
 
 
 def name_of(parameter):
@@ -236,7 +236,7 @@ class ComputedTable(Operator):
         (KeysOnePositionLater(), DIFFERENT),
         (NoSignChange(), None),
         (RopeOnTheLastElements(head=32, rotated=16), None),
-        (FrequenciesByErf(), "its angle is computed with Erf"),
+        (FrequenciesByErf(), "the cos or sin is computed with Erf"),
         (ComputedTable(opset=23), "table is not a constant"),
     ],
     ids=name_of,
@@ -298,7 +298,10 @@ def test_width_that_the_kernel_refuses_stays_outside(head, rotated):
 @pytest.mark.parametrize(
     ("change", "reason"),
     [
-        ({"rows": [{"capability": "gqa-rotary", "types": []}]}, "does not rotate inside"),
+        (
+            {"rows": [{"capability": "gqa-rotary", "types": []}]},
+            "GroupQueryAttention: cpu does not support that",
+        ),
         ({"rows": [], "max_tensor_bytes": 2**19}, "too large for cpu"),
     ],
 )

@@ -91,10 +91,10 @@ def test_scores_of_a_moe_operator(place, count):
 @pytest.mark.parametrize(
     ("model", "reason"),
     [
-        (routed(dtype=np.float32), "truly f32"),
-        (routed(lambda g, x: g.MatMul(g.Mul(x, 0.3), WEIGHT.T)), "truly f32"),
-        (routed(lambda g, x: g.Einsum(x, WEIGHT, equation="ik,jl->ij")), "not a plain product"),
-        (routed(lambda g, x: g.MatMul(x, g.input("w", [100, 17]))), "not a plain product"),
+        (routed(dtype=np.float32), "input is computed in f32"),
+        (routed(lambda g, x: g.MatMul(g.Mul(x, 0.3), WEIGHT.T)), "input is computed in f32"),
+        (routed(lambda g, x: g.Einsum(x, WEIGHT, equation="ik,jl->ij")), "not a plain MatMul"),
+        (routed(lambda g, x: g.MatMul(x, g.input("w", [100, 17]))), "not a plain MatMul"),
         (
             routed(lambda g, x: g.cast(g.MatMul("x", WEIGHT.T.astype("e")))),
             "is f16, so there is no",
@@ -112,7 +112,7 @@ def test_others_are_left_with_a_reason(model, reason):
 def test_projection_that_chooses_nothing_is_no_router():
     result = rewrite(routed(choose=lambda g, scores: g.Softmax(scores)), *ON_CPU)
     assert result.ops["MatMul"] == 1
-    assert "no expert router" in result.stderr
+    assert "no MoE router" in result.stderr
 
 
 def test_other_targets_ignore_it():
@@ -161,7 +161,7 @@ def test_dtype_rounds_what_a_norm_without_gain_leaves_in_f32():
 
 def test_skipped_dtype_rounds_no_activations():
     result = rewrite(routed(dtype=np.float32), *ON_CPU, "--dtype", "f16", "--skip", "dtype")
-    assert "truly f32" in result.reason("bf16x3-router")
+    assert "input is computed in f32" in result.reason("bf16x3-router")
 
 
 def test_head_that_samples_is_no_router():

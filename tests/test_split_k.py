@@ -113,10 +113,10 @@ def test_row_longer_than_a_tile():
         ({"zeros": "float"}, "zero points are floats"),
         ({"groups": np.arange(200, dtype=np.int32) // 32}, "g_idx"),
         ({"weight_prepacked": 1}, "prepacked"),
-        ({"block": 8}, "its bits or its block size"),
-        ({"block": 48}, "its bits or its block size"),
-        ({"bits": 7}, "its bits or its block size"),
-        ({"N": 71}, "do not fit its sizes"),
+        ({"block": 8}, "bit width or block size"),
+        ({"block": 48}, "bit width or block size"),
+        ({"bits": 7}, "bit width or block size"),
+        ({"N": 71}, "do not have the expected sizes"),
         ({"K": 0}, "not between 1 and 2^30"),
     ],
 )
@@ -131,11 +131,11 @@ def test_what_cannot_be_repacked_is_left_with_a_reason(options, reason):
 def test_omitted_projection_is_left():
     model = nbits()[0]
     model.graph.initializer[0].CopyFrom(numpy_helper.from_array(np.zeros((0, 7, 16), "B"), "codes"))
-    assert "do not fit its sizes" in rewrite(model, *ON_CPU).reason("split-k")
+    assert "do not have the expected sizes" in rewrite(model, *ON_CPU).reason("split-k")
 
 
 @pytest.mark.parametrize(
-    ("name", "reason"), [("nvfp4", "not weight-only"), ("mxfp8", "need not be powers of two")]
+    ("name", "reason"), [("nvfp4", "not weight-only"), ("mxfp8", "not known to be powers of two")]
 )
 def test_matmul_with_a_scale_for_its_activations_is_left(name, reason):
     model = rewrite(matmul(awkward_weight(24, 64, np.float16)), "--quantize", name).model
@@ -162,7 +162,7 @@ def test_targets():
 
     source = save(model)
     for options in ((), (*ON_CPU, "--skip", "split-k"), (*ON_CPU, "--only", "quantize")):
-        assert "these can: --features split-k" in refuse(source, "--quantize", "int3", *options)
+        assert "try one of: --features split-k" in refuse(source, "--quantize", "int3", *options)
     result = rewrite(source, "--quantize", "int3", "--dtype", "bf16", *SPLIT_K)
     assert result.ops == {OURS: 1}
     assert "register_custom_ops_library" in result.stdout
@@ -211,7 +211,7 @@ def test_library_is_found_by_verify(name):
     assert result.ops[OURS] == 11
     assert result.stdout.count(" same ") >= 6
     assert result.stdout.count(" has a note on ") == 1
-    assert ("stay beside the panels" in result.stdout) == (name in ("int4", "int8"))
+    assert ("stay beside the repacked copy" in result.stdout) == (name in ("int4", "int8"))
     assert_settled(result)
 
 
@@ -246,6 +246,6 @@ def test_library_keeps_its_type_under_dtype():
     first = rewrite(nbits()[0], *ON_CPU, output="first.onnx")
     result = rewrite(first.path, "--dtype", "f16", *VERIFY)
     assert result.ops == {"Cast": 2, OURS: 1}
-    assert "--dtype leaves the products of split-k" in result.stderr
-    assert "on f32; start from the model" in refuse(first.path, "--dtype", "f16", *SPLIT_K)
+    assert "--dtype does not convert the MatMuls that split-k made" in result.stderr
+    assert "on f32; start from the original model" in refuse(first.path, "--dtype", "f16", *SPLIT_K)
     assert result.model.graph.input[0].type.tensor_type.elem_type == onnx.TensorProto.FLOAT16

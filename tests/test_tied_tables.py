@@ -1,4 +1,4 @@
-"""--quantize stores once the table that is both looked up and multiplied by."""
+"""--quantize stores once the table that is both an embedding table and a MatMul's weight."""
 
 import numpy as np
 import pytest
@@ -79,7 +79,7 @@ def test_odd_number_of_blocks_with_indices_of_any_rank(declared, shape):
 def test_tied_table_that_cannot_be_shared_is_reported():
     result = rewrite(tied(), *INT4, "--ep", "dml")
     assert (result.ops[NBITS], result.ops[GATHER]) == (1, 0)
-    assert "'table' is also looked up, so its 150" in result.reason("quantize")
+    assert "'table' is also an embedding table, so a float copy of 150" in result.reason("quantize")
 
 
 @pytest.mark.parametrize("casts_rows", [False, True])

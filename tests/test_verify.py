@@ -147,7 +147,7 @@ def test_wrong_cache_fails_only_after_the_first_call():
     ("decoder", "options", "skipped", "reason"),
     [
         (Decoder(), ("--padding", "right"), "left padding", "padding on the right"),
-        (Decoder(rules=(window(4),)), (), "right padding, decode", "mid-row"),
+        (Decoder(rules=(window(4),)), (), "right padding, decode", "padding after the prompt"),
         (Decoder(rules=(window(4096),)), (), "past the window", "at most 256 tokens"),
         (Decoder(batch=1), (), "batch", "fixed at 1"),
         (Decoder(has_mask=False), (), "left padding", "no attention mask"),

@@ -44,7 +44,7 @@ INT8_ROUNDING = 2**-7  # weights and activations, each in 255 steps across a blo
 MARGIN = 2
 NOISE = 2**-18  # well above f32's rounding, and too small to flip a choice
 DRAWS = 8
-NO_LOWERING = "there is no lowering for it"
+NO_LOWERING = "rewrite cannot express it in other operators"
 
 
 @dataclass(frozen=True)

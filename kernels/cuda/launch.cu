@@ -46,7 +46,7 @@ static const char *encode_tensor_map(GlobalMatrix &matrix)
         sizes, &pitch, box, element_strides, CU_TENSOR_MAP_INTERLEAVE_NONE,
         CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
         CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
-    return result == CUDA_SUCCESS ? nullptr : "the driver refuses a tensor map";
+    return result == CUDA_SUCCESS ? nullptr : "the CUDA driver could not create a TMA tensor map";
 }
 
 /* A [rows, K] operand whose rows are padded to 16 bytes. */
@@ -152,7 +152,7 @@ const char *cuda_launch_gemm(const Gemm *gemm, Plan plan, Gpu gpu, void *scratch
     params.footprint = plan_footprint(gemm, plan, gpu);
     int64_t blocks = params.footprint.m_tiles * params.footprint.n_tiles * plan.splits;
     if (blocks > INT_MAX)
-        return "the product has too many tiles";
+        return "the MatMul is too large for one kernel launch";
 
     auto cuda_stream = static_cast<cudaStream_t>(stream);
     const char *error = prepare_operands(params, gpu, static_cast<char *>(scratch), cuda_stream);

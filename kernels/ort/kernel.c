@@ -90,10 +90,11 @@ static void *read_attributes(OpKernel *kernel, const void *info)
     int layout = 0;
     TRY(read_size(kernel, info, "layout", &layout));
     if (layout != WEIGHT_LAYOUT)
-        return error_status(kernel,
-                            "the weight has layout %d, and this library knows only %d: use the one "
-                            "that came with the rewrite that wrote the model",
-                            layout, WEIGHT_LAYOUT);
+        return error_status(
+            kernel,
+            "the weight has layout version %d, but this library reads only version %d; use the "
+            "librewrite_ops.so of the rewrite release that wrote the model",
+            layout, WEIGHT_LAYOUT);
     TRY(read_size(kernel, info, "K", &gemm->k));
     TRY(read_size(kernel, info, "N", &gemm->n));
     if (!gemm->is_router)

@@ -32,8 +32,8 @@ static bool check_padding_is_ignored(Planner *planner, const Attention *attentio
         planner->mixers = find_token_mixers(decoder, planner->rw->arena);
     const Node *mixer = planner->mixers[attention->result_node->id];
     return !mixer || fail(why,
-                          "its results for padding would change, and %s '%s' may mix them into "
-                          "real tokens without a mask",
+                          "fusing would change the values at padded positions, and %s '%s' may mix "
+                          "them into real tokens without a mask",
                           mixer->type, node_label(mixer));
 }
 
@@ -67,11 +67,11 @@ static const RopeTables *tables_for(Planner *planner, const GqaPlan *plan, Error
     Dtype dtype = plan->layer.dtype;
     if (!target_can(target, CAN_GQA_ROTARY, dtype) &&
         planner->rw->settings->cache_layout != CACHE_STATIC) {
-        error_set(why, "%s does not rotate inside GroupQueryAttention", target->provider->name);
+        error_set(why, "%s does not support that", target->provider->name);
         return NULL;
     }
     if (plan->layer.query_heads.size % ROTARY_MULTIPLE || 2 * query->pairs % ROTARY_MULTIPLE) {
-        error_set(why, "the head size or the rotated width is not a multiple of %d",
+        error_set(why, "the head size or the rotary dimension is not a multiple of %d",
                   ROTARY_MULTIPLE);
         return NULL;
     }
@@ -79,12 +79,12 @@ static const RopeTables *tables_for(Planner *planner, const GqaPlan *plan, Error
     const RopeTables *tables = alike ? make_rope_tables(&planner->tables, query, dtype, why) : NULL;
     if (!alike || (tables && !are_equal(planner, tables,
                                         make_rope_tables(&planner->tables, key, dtype, why)))) {
-        error_set(why, "queries and keys are rotated differently");
+        error_set(why, "queries and keys get different RoPE");
         return NULL;
     }
     if (tables && target->provider->largest_tensor &&
         tables->cos->size > target->provider->largest_tensor) {
-        error_set(why, "its table would be too large for %s", target->provider->name);
+        error_set(why, "the cos and sin tables would be too large for %s", target->provider->name);
         return NULL;
     }
     return tables;
@@ -98,7 +98,7 @@ static bool plan_qkv(Planner *planner, GqaPlan *plan)
     Error why;
     if (found && (plan->query.rope.pairs || plan->key.rope.pairs) &&
         !(plan->tables = tables_for(planner, plan, &why))) {
-        add_remark(rw, "the rotation stays outside GroupQueryAttention: %s", why.message);
+        add_remark(rw, "RoPE stays outside GroupQueryAttention: %s", why.message);
         found = find_query_and_key(planner, plan, 0);
     }
     if (!found || !find_qkv_source(planner->decoder, layer->values.appended, layer->cache_heads,
@@ -152,6 +152,29 @@ static bool may_absorb(Rewriter *rw, const Attention *attention, Dtype dtype)
     return true;
 }
 
+/* For an input that the Interface does not list: a local function may hide what is done with it. */
+static bool may_be_cache(const Value *operand)
+{
+    return operand && operand->as_input && operand->type.rank == KV_RANK;
+}
+
+/* A cache that is kept newest first is not in the Interface, but its user knows it as a KV cache.
+ */
+static bool decline_without_cache(Rewriter *rw)
+{
+    EACH_NODE (node, rw->model->graph) {
+        if (node->op == OP_Concat && node->input_count == 2 && may_be_cache(input(node, 1)) &&
+            !may_be_cache(input(node, 0)) && is_graph_output(output(node, 0)) &&
+            axis_of((Call){.node = node}, 0) == KV_LENGTH_AXIS)
+            return decline(rw,
+                           "Concat '%s' puts the new tokens before the KV cache '%s', and "
+                           "GroupQueryAttention puts them after it",
+                           node_label(node), input(node, 1)->name);
+    }
+    return decline(
+        rw, "the model has no KV cache of shape [batch, heads, past, head size] among its inputs");
+}
+
 static bool plan_layer(Planner *planner, const Attention *attention, GqaPlan *plan)
 {
     Rewriter *rw = planner->rw;
@@ -160,20 +183,21 @@ static bool plan_layer(Planner *planner, const Attention *attention, GqaPlan *pl
         return has_gqa_for(rw, (GqaForm){.dtype = attention->query->type.dtype}) &&
                already_done(rw);
     if (attention->node->graph->owner) {
-        decline(rw, "it is inside a branch or loop, whose other paths would not understand the "
-                    "fused cache");
+        decline(rw, "the attention is inside a branch or loop, whose other paths expect the "
+                    "export's KV cache layout");
         return suggest(rw, "an export that is not merged (Optimum: --no-post-process)");
     }
     if (attention->obstacle)
         return decline(rw, "%s", attention->obstacle);
     if (!decoder->interface->kv_caches.count)
-        return decline(rw, "the model has no key/value cache of shape [batch, heads, past, size] "
-                           "among its inputs");
+        return decline_without_cache(rw);
     if (!decoder->interface->tokens)
-        return decline(rw,
-                       "no input holds token ids [batch, new] or embeddings [batch, new, width]");
+        return decline(
+            rw,
+            "no input holds token ids [batch, sequence] or embeddings [batch, sequence, hidden]");
     if (decoder->interface->mask && dim_is_number(last_dim(decoder->interface->mask)))
-        return decline(rw, "the mask '%s' has a fixed width", decoder->interface->mask->name);
+        return decline(rw, "the attention mask '%s' has a fixed width",
+                       decoder->interface->mask->name);
     Error why;
     if (!find_layer(decoder, attention, rw->arena, &plan->layer, &why) ||
         !check_mask(&planner->masks, attention, plan->layer.query_heads.count, &plan->window,
@@ -182,12 +206,6 @@ static bool plan_layer(Planner *planner, const Attention *attention, GqaPlan *pl
         return decline(rw, "%s", why.message);
     return may_absorb(rw, attention, plan->layer.dtype) && target_takes(rw, decoder, plan) &&
            plan_qkv(planner, plan);
-}
-
-/* A function hides what is done with its operands, so the Interface does not list this one. */
-static bool may_be_cache(const Value *operand)
-{
-    return operand && operand->as_input && operand->type.rank == KV_RANK;
 }
 
 /* A call may reach attention through other functions, so any call that takes a cache counts. */
@@ -201,7 +219,7 @@ static void decline_functions(Rewriter *rw, const Decoder *decoder)
         const Function *function = function_called_by(node);
         if (function && (function->attends || (takes_cache && !decoder->attentions.count &&
                                                model_attends_in_functions(rw->model)))) {
-            decline(rw, "its attention is inside the local function '%s'", node->type);
+            decline(rw, "the attention is inside the local function '%s'", node->type);
             suggest(rw, "inlining first, with onnx.inliner.inline_local_functions");
         }
     }
@@ -281,7 +299,7 @@ static bool fuse_layers(const Decoder *decoder, void *context)
         if (!plan_layer(&planner, attention, &plan))
             continue;
         if (plan.tables && !plan.tables->stored_cos && settings->max_seq_len_trouble)
-            return fail(rw->err, "%s; mend it, or give --max-seq-len",
+            return fail(rw->err, "%s; correct the file, or give --max-seq-len",
                         settings->max_seq_len_trouble->message);
         note_assumptions(rw, decoder, &plan);
         PUSH(rw->arena, &plans, plan);

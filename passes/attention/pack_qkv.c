@@ -65,7 +65,7 @@ static bool read_parts(Rewriter *rw, const Projection *projection, Parts *parts)
         return decline(rw, "the weight '%s' is also read elsewhere, and would be stored twice",
                        projection->stored->name);
     if (projection->matmul->graph != rw->root->graph)
-        return decline(rw, "its projections are in an outer graph");
+        return decline(rw, "the Q, K and V MatMuls are outside the attention's subgraph");
     return true;
 }
 
@@ -158,11 +158,11 @@ static bool concat_part(Rewriter *rw, const Projection projections[QKV], const P
         if (!tensors[i] && part == PART_BIAS)
             tensors[i] = zero_bias(arena, present->dtype, projections[i].outputs, &parts[i]);
         if (!tensors[i])
-            return decline(rw, "its projections are not quantized alike");
+            return decline(rw, "the Q, K and V weights are not quantized alike");
     }
     packed->at[part] = tensor_concat(arena, (Tensors){.at = tensors, .count = QKV}, 0);
     if (!packed->at[part])
-        return decline(rw, "the weights of its projections differ in type or input width");
+        return decline(rw, "the Q, K and V weights differ in type or input width");
     return true;
 }
 
@@ -174,9 +174,9 @@ static bool concat_parts(Rewriter *rw, const Projection projections[QKV], Parts 
             return false;
         if (stays_float(rw->exclusions, projections[i].stored) !=
             stays_float(rw->exclusions, projections[0].stored))
-            return decline(rw, "--quantize-exclude names only some of its projections");
+            return decline(rw, "--quantize-exclude names only some of the Q, K and V weights");
         if (!are_quantized_alike(&projections[0].view, &projections[i].view))
-            return decline(rw, "its projections are not quantized alike");
+            return decline(rw, "the Q, K and V weights are not quantized alike");
     }
     *packed = (Parts){0};
     for (int part = 0; part < PARTS; part++)
@@ -191,7 +191,7 @@ static bool pack_three(Rewriter *rw, const Projection projections[QKV])
     Node *gqa = rw->root;
     Parts packed;
     if (projections[0].x != projections[1].x || projections[0].x != projections[2].x)
-        return decline(rw, "its projections do not read the same input");
+        return decline(rw, "the Q, K and V MatMuls do not read the same input");
     if (!concat_parts(rw, projections, &packed))
         return false;
     bool is_direct = true, has_other_uses = false;
@@ -329,7 +329,7 @@ static bool pack_layer(Rewriter *rw, const Decoder *decoder)
     Projection projections[QKV];
     for (int i = 0; i < QKV; i++)
         if (!find_projection(decoder, input(gqa, i), &projections[i]))
-            return decline(rw, "its %s do not come from a projection with constant weights",
+            return decline(rw, "the %s do not come straight from a MatMul with constant weights",
                            roles[i]);
     GqaForm form = gqa_form(gqa);
     form.is_packed = true;
@@ -342,7 +342,7 @@ static bool pack_layer(Rewriter *rw, const Decoder *decoder)
     if (query == key && key == value)
         return pack_one(rw, &projections[0]);
     if (query == key || key == value || query == value)
-        return decline(rw, "two of its three projections are one already");
+        return decline(rw, "two of Q, K and V already come from one MatMul");
     return pack_three(rw, projections);
 }
 
@@ -353,7 +353,7 @@ bool pack_qkv(Rewriter *rw)
         rw->root = attention->node;
         rw->layer = (int)(attention - decoder.attentions.at);
         if (rw->root->op != OP_GroupQueryAttention)
-            decline_as_consequence(rw, "its attention is not a GroupQueryAttention");
+            decline_as_consequence(rw, "the attention is not a GroupQueryAttention");
         else if (pack_layer(rw, &decoder))
             count_taken(rw, 1);
     }

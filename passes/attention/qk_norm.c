@@ -42,7 +42,7 @@ static bool fuse_qk_norm(Rewriter *rw)
         return false;
     float epsilon = attr_float(query_norm, "epsilon", 1e-5F);
     if (epsilon != attr_float(key_norm, "epsilon", 1e-5F))
-        return decline(rw, "the two norms have different epsilons");
+        return decline(rw, "the Q and K norms have different epsilons");
     set_input(gqa, GQA_QUERY, query);
     set_input(gqa, GQA_KEY, key);
     set_input(gqa, GQA_QUERY_NORM, input(query_norm, 1));

@@ -19,12 +19,13 @@ static bool can_quantize(Rewriter *rw)
 {
     const Node *gqa = rw->root;
     if (gqa->op != OP_GroupQueryAttention)
-        return decline_as_consequence(rw, "its attention is not a GroupQueryAttention");
+        return decline_as_consequence(rw, "the attention is not a GroupQueryAttention");
     for (int i = GQA_PAST_KEY; i <= GQA_PAST_VALUE; i++) {
         const State *cache = cache_updated_by(gqa, i);
         if (!cache || cache->input->tensor || sole_reader(cache->input) != gqa ||
             present_of(cache)->uses->next)
-            return decline(rw, "its cache is not an input and an output that nothing else reads");
+            return decline(
+                rw, "the KV cache is not a graph input and output that only the attention reads");
     }
     GqaForm form = gqa_form(gqa);
     form.has_fp8_cache = true;
@@ -67,8 +68,8 @@ static void warn_of_pitfalls(Rewriter *rw)
            "Bind each present output to the memory of its past input. Otherwise the fp8 KV cache "
            "is lost between calls, without an error.");
     if (rw->settings->cache_layout != CACHE_STATIC)
-        warn_user(rw, "an fp8 cache gives wrong results unless it is updated in place; "
-                      "add static-cache, or bind each present to its past");
+        warn_user(rw, "an fp8 KV cache gives wrong results unless it is updated in place; add "
+                      "static-cache, or bind each present output to the memory of its past input");
 }
 
 /* Shape takes fp8 only from FP8_OPSET on. */
@@ -101,8 +102,9 @@ bool quantize_kv_cache(Rewriter *rw)
     }
     count_taken(rw, taken);
     if (left)
-        warn_of_refusal(rw, arena_printf(rw->arena, "fp8-kv-cache leaves %zu of %zu layers", left,
-                                         attentions.count));
+        warn_of_refusal(rw,
+                        arena_printf(rw->arena, "fp8-kv-cache was not applied to %zu of %zu layers",
+                                     left, attentions.count));
     if (taken)
         warn_of_pitfalls(rw);
     return !needs_fp8_opset || raise_opset(rw, FP8_OPSET);

@@ -89,7 +89,7 @@ static bool is_only_an_output(Rewriter *rw, const Value *logits)
 {
     for (const Use *use = logits->uses; use; use = use->next)
         if (use->node || output_of(use)->graph != logits->graph)
-            return decline(rw, "the graph goes on to read '%s', for all tokens", logits->name);
+            return decline(rw, "other nodes read '%s', and need it for all tokens", logits->name);
     return true;
 }
 
@@ -97,10 +97,10 @@ static bool can_find_last_token(Rewriter *rw, const Value *x)
 {
     const Value *tokens = rw->model->interface.tokens;
     if (!dim_is_number(x->type.dims[0]) && dim_equal(x->type.dims[0], tokens->type.dims[1]))
-        return decline(rw, "the head's input is not [batch, new, width]");
+        return decline(rw, "the lm_head's input is not [batch, sequence, hidden]");
     return rw->model->interface.padding != PADDING_UNKNOWN ||
-           decline(rw, "no mask [batch, total] of ones and zeros is known to tell which of the new "
-                       "tokens are padding");
+           decline(rw, "no attention mask [batch, total length] of ones and zeros was found to "
+                       "tell which tokens are padding");
 }
 
 bool keep_last_token_logits(Rewriter *rw)
@@ -131,6 +131,6 @@ bool keep_last_token_logits(Rewriter *rw)
         declare_size(logits, 1, 1);
         count_taken(rw, 1);
     }
-    warn_if_fruitless(rw, "no output is the result of a decoder's head");
+    warn_if_fruitless(rw, "no graph output comes from a decoder's lm_head");
     return true;
 }

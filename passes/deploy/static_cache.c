@@ -38,11 +38,11 @@ static bool check_layer(Rewriter *rw, const Attention *attention, int64_t *lengt
     if (gqa->op != OP_GroupQueryAttention)
         return fail(rw->err, "attention must be fused in every layer");
     if (!input(gqa, GQA_SEQLENS_K) || !input(gqa, GQA_TOTAL_SEQUENCE_LENGTH))
-        return fail(rw->err, "'%s' lacks the inputs that give its lengths", node_label(gqa));
+        return fail(rw->err, "'%s' lacks seqlens_k or total_sequence_length", node_label(gqa));
     for (int i = GQA_PAST_KEY; i <= GQA_PAST_VALUE; i++) {
         const State *cache = cache_updated_by(gqa, i);
         if (!cache)
-            return fail(rw->err, "the cache of '%s' is not an input and an output",
+            return fail(rw->err, "the KV cache of '%s' is not a graph input and output",
                         node_label(gqa));
         const Value *past = cache->input, *present = present_of(cache);
         if (past->uses->next || present->uses->next)
@@ -65,11 +65,11 @@ static bool check_model_fits(Rewriter *rw, const Decoder *decoder, int64_t *leng
         if (!check_layer(rw, attention, length))
             return false;
     if (!decoder->interface->mask)
-        return fail(rw->err, "the model has no attention mask to tell how full the cache is");
+        return fail(rw->err, "the model has no attention mask to tell how full the KV cache is");
     const Node *reader = other_reader(decoder->interface->mask, LONGEST_CHAIN);
     return !reader || fail(rw->err,
-                           "%s '%s' needs a mask that ends with the new tokens; if it moves "
-                           "padding, start from the export",
+                           "%s '%s' needs an attention mask that ends with the new tokens; if "
+                           "rewrite added it for left padding, start from the original export",
                            reader->type, node_label(reader));
 }
 

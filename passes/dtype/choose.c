@@ -23,15 +23,15 @@ static const char *why_untouchable(const Rewriter *rw, const Node *node)
     if (keeps_dtype(rw->exclusions, node))
         return "--dtype-exclude names it";
     if (node->opacity || !node->schema)
-        return "its operator is not understood";
+        return "rewrite does not know its operator";
     if (equals(node->domain, OWN_DOMAIN))
-        return "it is one of our own operators";
+        return "it is an operator of librewrite_ops.so";
     if (equals(node->type, "BitCast"))
         return "it reinterprets bits";
     EACH (attr, node->attrs)
         if (attr->kind == ATTR_TENSOR && is_convertible(attr->tensor->dtype) &&
             node->op != OP_Constant && node->op != OP_ConstantOfShape)
-            return "its attributes have its type";
+            return "its type is fixed by its attributes";
     if (has_subgraphs(node))
         return "it carries values through a loop";
     for (int i = 0; i < node->input_count + node->output_count; i++)
@@ -73,7 +73,7 @@ static const char *why_f32(const Chooser *chooser, const Node *node)
         if (is_quantizer(node))
             return "its scales decide how values are rounded";
         if (generates_floats(node))
-            return "it generates its own numbers";
+            return "it generates numbers, which would differ in another type";
         if (is_setup(chooser, node))
             return SETUP_REASON;
     }

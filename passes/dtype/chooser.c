@@ -2,7 +2,7 @@
 
 #include "engine/lowerable.h"
 
-const char SETUP_REASON[] = "it is part of a mask or of positions, or is read in two types";
+const char SETUP_REASON[] = "it helps compute a mask or positions, or is read in two types";
 
 bool is_kept_as_setup(const Chooser *chooser, const Node *node)
 {

@@ -89,8 +89,10 @@ static bool check_target(Rewriter *rw)
         if (provider_since(*provider, CAN_MATMUL, dtype) != NEVER)
             PUSH(rw->arena, &providers_with_it, (*provider)->name);
     return target_can(target, CAN_MATMUL, dtype) ||
-           fail(rw->err, "--dtype %s: %s has no MatMul for it; these have: %s", dtype_name(dtype),
-                target->provider->name, join(rw->arena, providers_with_it, ", "));
+           fail(rw->err,
+                "--dtype %s: %s has no MatMul for that type; these execution providers do: %s",
+                dtype_name(dtype), target->provider->name,
+                join(rw->arena, providers_with_it, ", "));
 }
 
 static void report_if_kept(Rewriter *rw, const Choice *choice, const Value *port, const char *side)
@@ -120,10 +122,10 @@ static const char *why_weight_stays(Rewriter *rw, const Choice *choice, const Va
         return "it is also an input, and --keep-io-types keeps those";
     const Node *keeper = keeper_of(choice, weight, node_count);
     if (!keeper)
-        return "it is an input or an output";
+        return "it is a graph input or output";
     const char *reason = choice->reasons[keeper->id];
     return arena_printf(rw->arena, "%s '%s' reads it, and %s", keeper->type, node_label(keeper),
-                        reason ? reason : "takes no other type there");
+                        reason ? reason : "accepts no other type there");
 }
 
 static void report_kept_weights(Rewriter *rw, const Choice *choice, size_t node_count)
@@ -184,8 +186,8 @@ static void warn_of_unconverted(Rewriter *rw, const Choice *choice)
     EACH_GRAPH (graph, rw->model) {
         EACH_NODE (node, graph) {
             if (node->op == OP_QuantizedMatMul && input(node, 0)->type.dtype != asked)
-                warn_user(rw, "--dtype leaves the products of split-k as they are, between Casts; "
-                              "start from the model that this one was made from");
+                warn_user(rw, "--dtype does not convert the MatMuls that split-k made, and puts "
+                              "Casts around them; start from the original model");
             has_asked_type |= choice->retyping.of_node[node->id] == asked ||
                               (output(node, 0) && output(node, 0)->type.dtype == asked);
             if (!first_kept && choice->reasons[node->id])

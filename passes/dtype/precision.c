@@ -11,9 +11,9 @@ const char *describe_precision(Precision precision)
     static const char *const reasons[] = {
         [ANY_PRECISION] = NULL,
         [FEEDS_SIN_OR_COS] = "it feeds Sin or Cos",
-        [GIVES_COORDINATES] = "it gives coordinates",
-        [FEEDS_ROUNDING] = "it feeds a rounding to whole numbers",
-        [MEETS_BOUND_NEAR_ONE] = "it meets a bound that would be rounded to 1",
+        [GIVES_COORDINATES] = "it computes sampling coordinates",
+        [FEEDS_ROUNDING] = "its result is later rounded to whole numbers",
+        [MEETS_BOUND_NEAR_ONE] = "it is limited by a bound so close to 1 that it would round to 1",
     };
     return reasons[precision];
 }

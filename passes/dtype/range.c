@@ -248,11 +248,11 @@ static Magnitude mixed_magnitude(const Study *study, const Node *node, Operands 
 static Magnitude result_magnitude(const Study *study, const Node *node, const char **why_f32)
 {
     if (casts_from_integers(study, node) || node->op == OP_Range) {
-        *why_f32 = "it makes floats of integers";
+        *why_f32 = "it turns integers into floats, which could overflow or be rounded";
         return COUNT_MAGNITUDE;
     }
     if (study->dtype == F16 && study->amplifies[node->id]) {
-        *why_f32 = "the model's weights are large enough to take its result out of range";
+        *why_f32 = "the model's weights are large enough to make its result overflow";
         return amplified;
     }
     if (node->op == OP_Cast && output(node, 0)->type.dtype != F32)
@@ -274,9 +274,9 @@ static Magnitude result_magnitude(const Study *study, const Node *node, const ch
         *why_f32 = "one of its constants is too large or too small";
     else if (in.has_out_of_range || is_out_of_range(study, result))
         *why_f32 = in.has_count ? "it computes with integers that were cast to float"
-                                : "factors take its values out of range";
+                                : "constant factors scale its values out of the type's range";
     else if (makes_statistic(node) || (in.has_unbounded && (is_elementwise || is_bounded)))
-        *why_f32 = "it computes a statistic, or reads one";
+        *why_f32 = "it computes or reads a sum, mean, square or exponential that could overflow";
     return result;
 }
 
@@ -329,5 +329,5 @@ const char *why_out_of_range(const Study *study, const Value *value)
     if (!is_out_of_range(study, magnitude))
         return NULL;
     return magnitude.is_count ? "it holds integers that were cast to float"
-                              : "factors take it out of range";
+                              : "constant factors scale it out of the type's range";
 }

@@ -22,7 +22,7 @@ static void keep_routers(Chooser *chooser)
         PUSH(rw->arena, &path, *node);
         EACH (step, path)
             if (chooser->choice->retyping.of_node[(*step)->id])
-                keep_f32(chooser, *step, "bf16x3-router keeps its accuracy");
+                keep_f32(chooser, *step, "bf16x3-router needs it in f32");
     }
 }
 
@@ -42,7 +42,8 @@ static void keep_attention_with_caches(Chooser *chooser)
             projection_at(*each, &(Projection){0}))
             continue;
         if (chooser->choice->retyping.of_node[node->id])
-            keep_f32(chooser, node, "--keep-io-types keeps the cache that it works on");
+            keep_f32(chooser, node,
+                     "--keep-io-types keeps the type of the KV cache that it works on");
         for (int i = 0; i < node->output_count; i++)
             if (output(node, i))
                 is_reached[output(node, i)->id] = true;

@@ -20,7 +20,7 @@ static bool averages_last_axis(Rewriter *rw, const Node *mean)
         int_list_of((Call){.node = mean}, "axes", 1, &axes) && axes.count == 1 &&
         (axes.at[0] == -1 || (axes.at[0] >= 0 && axes.at[0] == input(mean, 0)->type.rank - 1));
     return (is_last && attr_int(mean, "keepdims", 1)) ||
-           decline(rw, "ReduceMean '%s' does not average the last axis and keep it",
+           decline(rw, "ReduceMean '%s' does not average over the last axis with keepdims=1",
                    node_label(mean));
 }
 
@@ -39,10 +39,10 @@ static bool emit_norm(Rewriter *rw, Op op, Value *x, Value *scale, double epsilo
         return decline(rw, "the scale '%s' is not known to be a vector over the last axis",
                        scale->name);
     if (!keeps_precision(x->type.dtype, result))
-        return decline(rw, "the statistics are %s, but the result is %s", dtype_name(x->type.dtype),
-                       dtype_name(result));
+        return decline(rw, "the norm is computed in %s, but its result is %s",
+                       dtype_name(x->type.dtype), dtype_name(result));
     if (x->type.dtype == F64)
-        return decline(rw, "the statistics are f64, and the operator's are f32");
+        return decline(rw, "the norm is computed in f64, and the fused operator would use f32");
     if (cast && x->type.dtype == F32 && input(cast, 0)->type.dtype == result)
         x = input(cast, 0);
 

@@ -45,10 +45,13 @@ static bool fuse_skip_norm(Rewriter *rw)
     if (axis_of((Call){.node = norm}, -1) != rank - 1 || !is_weight_over(scale, x) ||
         (bias && !is_weight_over(bias, x)))
         return decline(
-            rw, "it is not over the last axis alone, with constant weights of the input's type");
+            rw,
+            "the norm is not over the last axis alone, with constant weights of the input's type");
     if (is_used(output(norm, 1)) || is_used(output(norm, 2)) ||
         attr_int(norm, "stash_type", F32) != F32)
-        return decline(rw, "its statistics are read, or are not f32");
+        return decline(
+            rw,
+            "the norm's mean or inverse deviation output is used, or its stash_type is not f32");
     Dtype dtype = x->type.dtype;
     if (!gains_from(rw, CAN_SKIP_NORM, dtype) ||
         (norm->op == OP_LayerNormalization && !keeps_large_means(rw, dtype)))

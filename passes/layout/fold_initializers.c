@@ -25,7 +25,8 @@ static bool may_fold(Rewriter *rw, const Value *weight)
         return decline(rw, "the %s elements of '%s' cannot be rearranged",
                        dtype_name(tensor->dtype), weight->name);
     if (!sole_reader(weight) && (tensor->size >= SMALL_CONSTANT || tensor->rank > 1))
-        return decline(rw, "'%s' is also read elsewhere, and would be stored twice", weight->name);
+        return decline(rw, "'%s' is also read elsewhere, so folding would store it twice",
+                       weight->name);
     return true;
 }
 
@@ -55,10 +56,10 @@ static bool fold_initializer(Rewriter *rw)
         if (!may_fold(rw, input(node, i)))
             return false;
     if (is_graph_output(output(node, 0)))
-        return decline(rw, "its result is a graph output");
+        return decline(rw, "the node's result is a graph output");
     const Tensor *folded = result_of(rw, node);
     if (!folded)
-        return decline(rw, "its operands do not fit its axes");
+        return decline(rw, "the shapes of its inputs do not fit its axes");
     if (node->op == OP_Concat && !fits_target(rw, folded->size))
         return false;
     /* It is named for the weight, which says more than an exporter's name for a Transpose. */

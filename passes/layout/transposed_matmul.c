@@ -115,8 +115,9 @@ bool transpose_matmuls(Rewriter *rw)
         return true;
     }
     const char *reason =
-        "the model is not a decoder: it has neither a key/value cache nor causal attention";
+        "the model is not a decoder: it has neither a KV cache nor causal attention";
     stand_down(rw, reason);
-    warn_user(rw, "transposed-matmul is ignored: %s (--only transposed-matmul insists)", reason);
+    warn_user(rw, "transposed-matmul is ignored: %s (--only transposed-matmul applies it anyway)",
+              reason);
     return true;
 }

@@ -84,9 +84,10 @@ static const char *find_obstacle(const Node *node, const Sdpa *sdpa, Dim head_si
     bool has_past_key = input(node, ATTENTION_PAST_KEY) != NULL;
     bool has_past_value = input(node, ATTENTION_PAST_VALUE) != NULL;
     if (is_used(output(node, OUTPUT_SCORES)))
-        return "it gives its scores";
+        return "it also outputs its attention scores";
     if (has_past_key != has_past_value || (has_past_key && input(node, ATTENTION_NONPAD_KV_SEQLEN)))
-        return "it has half a cache, or both a cache and valid lengths";
+        return "it has only one of past_key and past_value, or both a KV cache and "
+               "nonpad_kv_seqlen";
     if (sdpa->kv_heads < 1 || sdpa->heads < sdpa->kv_heads || sdpa->heads % sdpa->kv_heads != 0 ||
         !dim_is_number(head_size) || !dim_is_number(last_dim(sdpa->values)))
         return "its head counts and sizes are not known";

@@ -174,16 +174,16 @@ static const char *find_obstacle(const Node *gqa, Dim head_size)
 {
     const Value *past = input(gqa, GQA_PAST_KEY), *cos = input(gqa, GQA_COS_CACHE);
     if (!has_rank_4(past) || !has_rank_4(input(gqa, GQA_PAST_VALUE)))
-        return "it has no cache";
+        return "it has no KV cache";
     if (input(gqa, GQA_KEY_SCALE) || input(gqa, GQA_VALUE_SCALE) ||
         !equals(attr_string(gqa, "k_quant_type", "NONE"), "NONE") ||
         !equals(attr_string(gqa, "v_quant_type", "NONE"), "NONE") ||
         past->type.dtype != input(gqa, GQA_QUERY)->type.dtype)
-        return "it has a quantized cache";
+        return "it has a quantized KV cache";
     if (attr_int(gqa, "sliding_window_cache", 0))
-        return "its cache holds only a window";
+        return "its KV cache holds only a sliding window";
     if (is_used(output(gqa, OUTPUT_SCORES)))
-        return "it gives its scores";
+        return "it also outputs its attention scores";
     if (!attr_int(gqa, "causal", 1) || attr_int(gqa, "local_window_size", NO_LIMIT) == 0)
         return "it is not causal, or its window is empty";
     if (!input(gqa, GQA_SEQLENS_K) || !input(gqa, GQA_TOTAL_SEQUENCE_LENGTH) ||
@@ -194,7 +194,7 @@ static const char *find_obstacle(const Node *gqa, Dim head_size)
         (input(gqa, GQA_ATTENTION_BIAS) && !has_rank_4(input(gqa, GQA_ATTENTION_BIAS))) ||
         (attr_int(gqa, "do_rotary", 0) &&
          (!cos || !input(gqa, GQA_SIN_CACHE) || !dim_is_number(last_dim(cos)))))
-        return "its head size, or the shape of its tables or bias, is not known";
+        return "its head size, or the shape of its RoPE tables or bias, is not known";
     return NULL;
 }
 

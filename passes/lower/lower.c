@@ -76,7 +76,7 @@ static const char *apply_lowering(Rewriter *rw, Dtype dtype)
     if (node->opacity)
         return node->opacity;
     if (!is_lowerable(node))
-        return "there is no lowering for it";
+        return "rewrite cannot express it in other operators";
     if (!dtype && node->op != OP_TensorScatter)
         return "its type is not known";
     if (!dtype_is_float(dtype) && node->op != OP_TensorScatter)
@@ -99,11 +99,9 @@ static bool lower_node(Rewriter *rw, Verdict verdict, size_t *lowered)
     if (!is_required && (!is_lowerable(node) || verdict.since <= OLDEST_RUNTIME))
         return true;
     if (equals(node->domain, OWN_DOMAIN))
-        return fail(
-            rw->err,
-            "%s: %s cannot run %s '%s' on %s; start from the model that this one was made from",
-            rw->model->path, target->provider->name, node->type, node_label(node),
-            dtype_name(verdict.dtype));
+        return fail(rw->err, "%s: %s cannot run %s '%s' on %s; start from the original model",
+                    rw->model->path, target->provider->name, node->type, node_label(node),
+                    dtype_name(verdict.dtype));
     if (!raise_opset(rw, opset_for_lowering(target, node)))
         return false;
     const char *obstacle = node->erased ? NULL : apply_lowering(rw, verdict.dtype);

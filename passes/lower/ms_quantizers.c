@@ -13,7 +13,7 @@ const char *lower_quantizer(Rewriter *rw)
         return "it has an attribute or an input that is not known";
     Op op = equals(node->type, "QuantizeLinear") ? OP_QuantizeLinear : OP_DequantizeLinear;
     if (op == OP_QuantizeLinear && output(node, 0)->type.dtype == I32)
-        return "the standard does not quantize to int32";
+        return "the standard QuantizeLinear has no int32 output";
     /* Without `axis` they work per tensor, as the standard's do with a scalar scale. */
     Value *x = input(node, 0), *scale = input(node, 1), *zero_point = input(node, 2);
     unsigned first_output = 1U << 0;

@@ -14,7 +14,7 @@ const char *lower_skip_norm(Rewriter *rw)
     enum { MEAN_OUTPUT = 1, INV_STD_OUTPUT };
     Node *node = rw->root;
     if (is_used(output(node, MEAN_OUTPUT)) || is_used(output(node, INV_STD_OUTPUT)))
-        return "its statistics are read";
+        return "its mean or inverse deviation output is used";
     bool is_layer_norm = node->op == OP_SkipLayerNormalization;
     Value *x = input(node, 0), *skip = input(node, 1), *gamma = input(node, 2);
     Value *beta = is_layer_norm ? input(node, 3) : NULL;

@@ -36,7 +36,7 @@ static Value *emit_zero_points(Rewriter *rw, const Blocked *weight)
 static const char *obstacle_in_codes(const WeightView *view)
 {
     if (view->is_bit_packed && view->code_dtype == NO_DTYPE)
-        return "its codes have neither 4 nor 8 bits";
+        return "its weights have neither 4 nor 8 bits";
     return is_single_matrix(view) ? NULL : "its weight is not a matrix";
 }
 
@@ -157,10 +157,10 @@ const char *lower_quantized(Rewriter *rw)
     Dtype code_dtype = weight.view.code_dtype;
     if (opset_of(rw) < opset_for_lowering(target, node) ||
         !target_can(target, CAN_DEQUANTIZE, code_dtype == I4 ? U4 : code_dtype))
-        return "it has no DequantizeLinear for these weights either, in this opset";
+        return "there is no DequantizeLinear for these weights either, in this opset";
     Value *matrix = emit_dequantized(rw, &weight), *result = output(node, 0);
     if (!matrix)
-        return "its codes, scales and zero points do not fit its sizes";
+        return "its quantized weights, scales and zero points do not have the expected sizes";
     Dtype dtype = result->type.dtype;
     Lookup lookup;
     if (lookup_at(node, &lookup))

@@ -59,9 +59,9 @@ const char *lower_rope(Rewriter *rw)
                               (in.positions->type.rank == 0 || in.positions->type.rank == 1);
     if (!dim_is_number(last_dim(in.cos)) || (rank != 3 && rank != 4) ||
         (in.positions && in.positions->type.rank != 2 && !has_first_position))
-        return "its shapes are not known, or its positions are not [batch, new]";
+        return "its shapes are not known, or its position ids are not [batch, sequence]";
     if (attr_float(node, "scale", 1) != 1 || attr_int(node, "is_packed_batching", 0))
-        return "it is scaled, or takes a packed batch";
+        return "it uses scale or is_packed_batching";
 
     bool has_merged_heads = rank == 3;
     int64_t heads = attr_int(node, "num_heads", 0), pairs = last_dim(in.cos).constant;
@@ -70,7 +70,7 @@ const char *lower_rope(Rewriter *rw)
     Dim rotary_dim = stated_dim ? dim_of(stated_dim) : head_size;
     /* ONNX Runtime reads a wider table as if its rows were of the rotated width. */
     if (dim_is_number(rotary_dim) && rotary_dim.constant != 2 * pairs)
-        return "its tables are not half as wide as what it rotates";
+        return "its cos and sin tables are not half as wide as the rotary dimension";
 
     Value *x = in.x, *positions = in.positions;
     if (has_first_position)

@@ -22,7 +22,7 @@ const char *lower_scatter(Rewriter *rw)
     const char *mode = attr_string(node, "mode", "linear");
     int axis = axis_of((Call){.node = node}, -2);
     if (axis < 1)
-        return "its rank is not known, or its axis is the batch's";
+        return "its rank is not known, or its axis is the batch axis";
     if (!equals(mode, "linear") && !equals(mode, "circular"))
         return "its mode is neither linear nor circular";
     Value *starts = write_indices ? write_indices : emit_ints(rw, INTS(0));

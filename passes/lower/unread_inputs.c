@@ -47,7 +47,7 @@ bool keep_inputs_read(Rewriter *rw)
             return true;
         }
     }
-    warn_user(rw, "nothing reads the input '%s', which makes %s mix up those after it",
+    warn_user(rw, "no node reads the input '%s', which makes %s mix up the inputs after it",
               unread.at[0]->name, rw->settings->target.provider->name);
     return true;
 }

@@ -58,7 +58,7 @@ static bool take_router(Rewriter *rw)
     if (!op_is(node->op, IS_MATMUL) || !chooses_experts(output(node, 0), rw->arena, &(Nodes){0}))
         return false;
     if (!projection_at(node, &router) || !router.weight || !router.weight->size)
-        return decline(rw, "it is not a plain product with a constant float matrix");
+        return decline(rw, "the router is not a plain MatMul with a constant float matrix");
     const char *name = router.stored->name;
     if (router.weight->dtype != F32)
         return decline(rw, "'%s' is %s, so there is no f32 accuracy to keep", name,
@@ -68,7 +68,7 @@ static bool take_router(Rewriter *rw)
     if (dtype == NO_DTYPE)
         dtype = rw->settings->dtype;
     if (!is_16_bit_float(dtype)) {
-        decline(rw, "its activations are truly f32, and the operator takes f16 or bf16");
+        decline(rw, "the router's input is computed in f32, and RouterMatMul needs f16 or bf16");
         return suggest(rw, "--dtype f16");
     }
     if (!supports(rw, CAN_ROUTER, dtype))
@@ -84,6 +84,6 @@ static bool take_router(Rewriter *rw)
 bool use_bf16x3_router(Rewriter *rw)
 {
     apply_rule(rw, take_router);
-    warn_if_fruitless(rw, "the model has no expert router");
+    warn_if_fruitless(rw, "the model has no MoE router");
     return true;
 }

@@ -50,7 +50,7 @@ static bool read_integer_format(Rewriter *rw, const WeightView *view, Packed *we
         weight->format =
             format_named(arena_printf(rw->arena, "int%d", MAX(weight->bits, FEWEST_PANEL_BITS)));
     if (!weight->format || !takes_block_size(view->block_size))
-        return decline(rw, "the kernels do not take its bits or its block size");
+        return decline(rw, "the kernels do not support the weight's bit width or block size");
     weight->dtype = weight->parts[SCALES]->dtype;
     return true;
 }
@@ -61,13 +61,14 @@ static bool read_float_format(Rewriter *rw, const WeightView *view, Packed *weig
 {
     const Quantized *recipe = quantization_of(weight->parts[CODES]);
     if (view->code_dtype == F8E4M3 && !recipe)
-        return decline(rw, "its scales need not be powers of two, as mxfp8's are");
+        return decline(rw,
+                       "the weight's scales are not known to be powers of two, which mxfp8 needs");
     if (view->code_dtype == F4E2M1) {
         double global_scale;
         if (view->input_scale || !is_single_matrix(view) || view->block_size != FP4_BLOCK_SIZE ||
             !scalar_of(view->global_scale, &global_scale))
-            return decline(rw,
-                           "it is not weight-only nvfp4 in blocks of 16, with a constant factor");
+            return decline(rw, "the MatMul is not weight-only nvfp4 in blocks of 16, with a "
+                               "constant global scale");
         weight->global_scale = (float)global_scale;
     }
     weight->format = recipe ? recipe->format : format_named("nvfp4");
@@ -86,7 +87,7 @@ static bool read_weight(Rewriter *rw, const WeightView *view, Packed *weight)
     if (!has_format || !supports(rw, CAN_SPLIT_K, weight->dtype))
         return false;
     if (MIN(weight->n, weight->k) < 1 || MAX(weight->n, weight->k) > LARGEST_SIZE)
-        return decline(rw, "its sizes are not between 1 and 2^30");
+        return decline(rw, "the weight's dimensions are not between 1 and 2^30");
     return true;
 }
 
@@ -94,8 +95,9 @@ static void report_growth(Rewriter *rw, const Value *codes, const Packed *weight
 {
     EACH_USE (use, codes)
         if (!use->node || !op_is(use->node->op, IS_MATMUL))
-            add_remark(rw, "'%s' is also looked up, so its %s stay beside the panels", codes->name,
-                       format_size(rw->arena, weight->parts[CODES]->size));
+            add_remark(rw,
+                       "'%s' is also an embedding table, so its %s stay beside the repacked copy",
+                       codes->name, format_size(rw->arena, weight->parts[CODES]->size));
     if (weight->bits < weight->format->bits)
         warn_user(rw,
                   "split-k stores 2-bit weights in 3 bits, which makes them half as large again");
@@ -142,7 +144,8 @@ static bool take_matmul(SplitK *pass)
         return false;
     Value *panels = emit_panels(pass, &view, &weight);
     if (!panels)
-        return decline(rw, "its codes, scales and zero points do not fit its sizes");
+        return decline(
+            rw, "its quantized weights, scales and zero points do not have the expected sizes");
 
     Attrs attrs = ATTRS(INT(layout, WEIGHT_LAYOUT), INT(K, weight.k), INT(N, weight.n),
                         TEXT(format, weight.format->name), INT(block_size, panel_block(&weight)));
@@ -165,6 +168,6 @@ bool use_split_k(Rewriter *rw)
                 count_taken(rw, 1);
         }
     }
-    warn_if_fruitless(rw, "the model has no quantized projection; add --quantize");
+    warn_if_fruitless(rw, "the model has no quantized MatMul; add --quantize");
     return true;
 }

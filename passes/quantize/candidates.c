@@ -56,16 +56,16 @@ static const char *obstacle_to(Quantizer *quantizer, const WeightView *view,
     int64_t k = candidate->weight.tensor->dims[1];
     bool packs_pairs = capability_for(settings->format) == CAN_MATMUL_FP4;
     if (attr_int(view->node, "transBatchA", 0) || attr_int(view->node, "transBatchB", 0))
-        return "its product moves the batch axes";
+        return "its MatMul transposes the batch axes";
     if (candidate->x_rank == UNKNOWN_RANK &&
         (candidate->transposes_x || candidate->weight.rank > 2))
-        return "its product depends on the rank of the input, which is not known";
+        return "its MatMul depends on the rank of the input, which is not known";
     if (!can_multiply_by(candidate->alpha, dtype) || !can_multiply_by(candidate->beta, dtype))
         return "its alpha or beta is too far from 1 for a Mul in f16";
     if (k > LARGEST_K || (packs_pairs && k % 2 != 0))
-        return "the format does not take its width";
+        return "the format does not support its K dimension";
     if (chooses_experts(find_bias(view).result, rw->arena, &(Nodes){0}))
-        return "it routes tokens to experts";
+        return "it is a MoE router's weight";
     if (runs_format(&settings->target, settings->format, dtype) ||
         result_uses(settings, CAN_SPLIT_K, dtype))
         return NULL;
@@ -104,7 +104,7 @@ bool find_candidate(Quantizer *quantizer, Candidate *candidate)
     }
     const char *obstacle = weight.obstacle;
     if (!obstacle && !is_float_matmul(&view))
-        obstacle = "its product is not a plain one";
+        obstacle = "its MatMul is not a plain one";
     if (!obstacle) {
         /* With K = 1 it is an outer product, as of RoPE's positions and frequencies. */
         if (weight.tensor->dims[1] == 1)

@@ -64,7 +64,7 @@ bool mark_excluded_weights(Rewriter *rw)
 {
     EACH (glob, rw->settings->quantize_exclude)
         if (!exclude_matches(rw, *glob))
-            return fail(rw->err, "%s: --quantize-exclude '%s' matches no weight and no projection",
+            return fail(rw->err, "%s: --quantize-exclude '%s' matches no weight and no MatMul",
                         rw->model->path, *glob);
     return true;
 }

@@ -114,8 +114,8 @@ bool note_if_quantized(Quantizer *quantizer, const WeightView *weight)
     quantizer->has_other_format = true;
     decline(rw, "'%s' is already %s", name, actual);
     warn_user(rw,
-              "weights that are already %s do not become %s in blocks of %" PRId64
-              "; start from the model in float",
+              "weights that are already %s cannot be requantized to %s in blocks of %" PRId64
+              "; start from the float model",
               printable(rw->arena, actual), wanted, quantizer->block_size);
     return true;
 }

@@ -68,7 +68,7 @@ bool refuse_format(Rewriter *rw, Dtype dtype)
             PUSH(rw->arena, &ways, options);
     }
     return fail(rw->err,
-                "%s on ONNX Runtime %s cannot run %s weights with %s activations; these can: %s",
+                "%s on ONNX Runtime %s cannot run %s weights with %s activations; try one of: %s",
                 target->provider->name, format_version(rw->arena, target->version),
                 rw->settings->format->name, dtype_name(dtype), join(rw->arena, ways, ", "));
 }

@@ -99,8 +99,8 @@ static bool share_with_lookup(Quantizer *quantizer)
         Value *rows = emit_lookup(rw, tied, lookup.indices);
         replace(output(rw->root, 0), emit_cast(rw, rows, table.tensor->dtype));
     } else {
-        add_remark(rw, "'%s' is also looked up, so its %s in float stay too", table.source->name,
-                   format_size(rw->arena, table.tensor->size));
+        add_remark(rw, "'%s' is also an embedding table, so a float copy of %s stays too",
+                   table.source->name, format_size(rw->arena, table.tensor->size));
         note_explained(quantizer, table.source);
     }
     return true;

@@ -47,7 +47,7 @@ bool quantize_weights(Rewriter *rw)
     name_float_matrices(&quantizer);
     if (!quantizer.has_other_format)
         warn_if_fruitless(rw, settings->quantize_exclude.count
-                                  ? "no projection is left after --quantize-exclude"
-                                  : "the model has no product with a constant matrix");
+                                  ? "--quantize-exclude excludes every weight"
+                                  : "the model has no MatMul with a constant weight");
     return true;
 }

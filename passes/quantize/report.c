@@ -48,10 +48,10 @@ static void name_if_matrix(Quantizer *quantizer, const Value *weight)
             continue;
         rw->root = use->node;
         if (use->node->op == OP_Gather)
-            add_remark(rw, "'%s' stays in float: it is a table that no projection shares",
+            add_remark(rw, "'%s' stays in float: it is an embedding table that no MatMul shares",
                        weight->name);
         else
-            add_remark(rw, "'%s' stays in float: %s reads it, and not as a projection's weight",
+            add_remark(rw, "'%s' stays in float: %s reads it, and not as a MatMul's weight",
                        weight->name, use->node->type);
         return;
     }

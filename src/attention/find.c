@@ -35,9 +35,10 @@ static bool is_scores(const Walk *walk, const Value *value)
 static void add_mask(Walk *walk, const Node *node, Value *mask, MaskUse use, const Value *scores)
 {
     if (is_scores(walk, mask))
-        note_obstacle(walk, node, "gives the scores a bias that is computed from activations");
+        note_obstacle(walk, node,
+                      "adds a bias that is computed from activations to the attention scores");
     else if (walk->attention->softcap != 0)
-        note_obstacle(walk, node, "masks the scores before they are capped");
+        note_obstacle(walk, node, "masks the attention scores before the softcap");
     else
         PUSH(walk->arena, &walk->attention->masks,
              (MaskTerm){.mask = mask, .use = use, .weight = walk->factor, .scores = scores});
@@ -146,7 +147,7 @@ static bool walk_up(Walk *walk)
             attention->scale = walk->factor;
             if (node->op != OP_MatMul)
                 note_obstacle(walk, node,
-                              "computes the scores, and only MatMul is understood there");
+                              "computes the attention scores, and only MatMul is supported there");
             return sources_of(walk->flow, attention->query) &&
                    sources_of(walk->flow, attention->key);
         }
@@ -156,7 +157,9 @@ static bool walk_up(Walk *walk)
         if (at == node->input_count)
             return false;
         if (!step_up(walk, node, at))
-            note_obstacle(walk, node, "changes the scores in a way that is no scale, cap or mask");
+            note_obstacle(
+                walk, node,
+                "changes the attention scores by something other than a scale, softcap or mask");
         scores = input(node, at);
     }
     return false;
@@ -217,7 +220,7 @@ static void walk_down(Walk *walk)
         }
         probabilities = output(node, 0);
     }
-    note_obstacle(walk, attention->node, "does not weigh values with a MatMul");
+    note_obstacle(walk, attention->node, "is not followed by a MatMul with V");
 }
 
 /* Every fused attention operator is listed, but only the standard Attention has no obstacle. */
@@ -242,9 +245,9 @@ static void read_fused(Walk *walk)
     else if (node->op != OP_Attention)
         note_obstacle(walk, node, "is fused already, and is not converted");
     else if (input(node, ATTENTION_NONPAD_KV_SEQLEN))
-        note_obstacle(walk, node, "reads a cache of fixed length");
+        note_obstacle(walk, node, "reads a KV cache of fixed length");
     else if (is_used(output(node, QK_MATMUL_OUTPUT)))
-        note_obstacle(walk, node, "also gives its scores");
+        note_obstacle(walk, node, "also outputs its attention scores");
 }
 
 Attentions find_attentions(const Model *model, const Flow *flow, Arena *arena)

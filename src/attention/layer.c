@@ -38,7 +38,7 @@ static bool check_precision(Values values, Dtype dtype, Error *why)
 {
     EACH (value, values)
         if ((*value)->type.dtype != BOOL && !keeps_precision((*value)->type.dtype, dtype))
-            return fail(why, "'%s' is rounded to %s, and the cache is %s", (*value)->name,
+            return fail(why, "'%s' is rounded to %s, and the KV cache is %s", (*value)->name,
                         dtype_name((*value)->type.dtype), dtype_name(dtype));
     return true;
 }
@@ -51,23 +51,23 @@ static bool is_count(Dim dim, int64_t most)
 static bool check_cache(const LayerCache *cache, Error *why)
 {
     if (made_by(cache->past, OP_Cast))
-        return fail(why, "its cache goes in as %s and comes out as %s",
+        return fail(why, "the KV cache goes in as %s and comes out as %s",
                     dtype_name(input(cache->past->producer, 0)->type.dtype),
                     dtype_name(cache->past->type.dtype));
     if (!is_kv_cache(cache->past) || cache->past->type.rank != KV_RANK)
-        return fail(why, "it has no key/value cache of shape [batch, heads, past, size] among the "
-                         "graph's inputs");
+        return fail(why, "the layer has no KV cache of shape [batch, heads, past, head size] among "
+                         "the graph's inputs");
     if (!cache->present || !is_graph_output(cache->present))
-        return fail(why, "the cache '%s' does not come back whole as a graph output",
+        return fail(why, "the KV cache '%s' does not come back whole as a graph output",
                     cache->past->name);
     const Dim *dims = cache->past->type.dims;
     if (dim_is_number(dims[KV_LENGTH_AXIS]))
-        return fail(why, "the cache '%s' has a fixed length", cache->past->name);
+        return fail(why, "the KV cache '%s' has a fixed length", cache->past->name);
     if (!is_count(dims[KV_HEADS_AXIS], MOST_HEADS) || !is_count(dims[KV_SIZE_AXIS], LARGEST_HEAD))
-        return fail(why, "the head count and head size of the cache '%s' are not known",
+        return fail(why, "the head count and head size of the KV cache '%s' are not known",
                     cache->past->name);
     if (sole_reader(cache->past) != cache->present->producer)
-        return fail(why, "the cache '%s' is also read elsewhere", cache->past->name);
+        return fail(why, "the KV cache '%s' is also read elsewhere", cache->past->name);
     return true;
 }
 
@@ -82,7 +82,8 @@ static bool find_concat_cache(const Decoder *decoder, Value *operand, Arena *are
         concat && concat->input_count == 2 && axis_of((Call){.node = concat}, 0) == KV_LENGTH_AXIS;
     if (!extends && present->producer && sources_of(&decoder->flow, present) & FROM_CACHE &&
         !op_is(present->producer->op, IS_MATMUL))
-        return fail(why, "its keys or values come from %s '%s', not straight from a growing cache",
+        return fail(why,
+                    "the keys or values come from %s '%s', not straight from a growing KV cache",
                     present->producer->type, node_label(present->producer));
     *cache = extends ? (LayerCache){.past = input(concat, 0),
                                     .present = present,
@@ -101,8 +102,9 @@ static bool check_cache_read(const Decoder *decoder, const Layer *layer, bool of
     if (!find_cache_read(decoder, of_keys ? attention->key : attention->value,
                          attention->qk_matmul ? reader : NULL, of_keys && attention->qk_matmul,
                          layer->query_heads.count, arena, &read))
-        return fail(why, "%s '%s' does not read the cached %s head by head, in groups",
-                    reader->type, node_label(reader), of_keys ? "keys" : "values");
+        return fail(
+            why, "%s '%s' does not pair query heads with the cached %s as GroupQueryAttention does",
+            reader->type, node_label(reader), of_keys ? "keys" : "values");
     *scale *= read.scale;
     return check_private(read.path, reader, read.cache, why) &&
            check_precision(read.path, layer->dtype, why);
@@ -135,7 +137,7 @@ static bool count_heads(const Decoder *decoder, Layer *layer, Error *why)
     const Value *past = layer->keys.past, *query = layer->attention->query;
     if (past == layer->values.past || !same_shape(past, layer->values.past) ||
         past->type.dtype != layer->values.past->type.dtype)
-        return fail(why, "its keys and values differ in head size or type");
+        return fail(why, "the keys and values differ in head size or type");
     layer->dtype = past->type.dtype;
     layer->cache_heads.count = past->type.dims[KV_HEADS_AXIS].constant;
     layer->cache_heads.size = past->type.dims[KV_SIZE_AXIS].constant;
@@ -144,7 +146,7 @@ static bool count_heads(const Decoder *decoder, Layer *layer, Error *why)
                            past->type.dims[KV_SIZE_AXIS]);
     Dim heads = dim_div(element_count(query), per_head);
     if (!is_count(heads, MOST_HEADS) || heads.constant % layer->cache_heads.count)
-        return fail(why, "the shape of its queries '%s' could not be inferred", query->name);
+        return fail(why, "the shape of the queries '%s' could not be inferred", query->name);
     layer->query_heads.count = heads.constant;
     return true;
 }
@@ -172,12 +174,41 @@ static bool find_sinks(const Decoder *decoder, Layer *layer, Arena *arena, Error
         layer->sinks = array_to_tensor(&sinks->graph->model->arena, &each);
     array_free(&all);
     array_free(&each);
-    return ok || fail(why, "the scores get an extra column that is not a constant for each head");
+    return ok || fail(why, "the attention scores get an extra column that is not an attention "
+                           "sink, with one constant for each head");
+}
+
+/* A graph input with more axes than an attention mask has, from which a mask comes, or NULL. */
+static const Value *find_raw_mask_input(const Attention *attention, Arena *arena)
+{
+    const Model *model = attention->node->graph->model;
+    Values masks = {0};
+    EACH (term, attention->masks)
+        PUSH(arena, &masks, term->mask);
+    const bool *reaches_mask = find_upstream(model, masks, arena);
+    EACH (value, model->graph->inputs)
+        if (reaches_mask[(*value)->id] && (*value)->type.rank > 2 && !is_kv_cache(*value))
+            return *value;
+    return NULL;
+}
+
+/* A mask that the caller builds hides the scores' shape, and is the better reason to give. */
+static bool refuse_shape_of_scores(const Attention *attention, const Value *scores, Arena *arena,
+                                   Error *why)
+{
+    const Value *mask = find_raw_mask_input(attention, arena);
+    if (mask)
+        return fail(why,
+                    "the mask comes from the %d-D input '%s'; fusing needs a 2-D attention mask",
+                    mask->type.rank, mask->name);
+    return fail(
+        why, "the shape of the attention scores '%s' is not [batch, heads, sequence, total length]",
+        scores->name);
 }
 
 /* All the way from one MatMul to the other there is a row of scores for each row, head and new
  * token, in that order, and the Softmax acts on those rows. */
-static bool check_scores(const Decoder *decoder, const Layer *layer, Error *why)
+static bool check_scores(const Decoder *decoder, const Layer *layer, Arena *arena, Error *why)
 {
     const Attention *attention = layer->attention;
     Dim total = total_length(decoder);
@@ -196,8 +227,7 @@ static bool check_scores(const Decoder *decoder, const Layer *layer, Error *why)
                       dim_is(slicing.start[(*value)->type.rank - 1], 0) &&
                       slicing.step[(*value)->type.rank - 1] == 1;
         if (!is_row || !dim_equal(element_count(*value), dim_mul(rows, length)))
-            return fail(why, "the shape of its scores '%s' is not [batch, heads, new, total]",
-                        (*value)->name);
+            return refuse_shape_of_scores(attention, *value, arena, why);
     }
     const Node *softmax = attention->node;
     int64_t default_axis = model_opset(softmax->graph->model, "") < 13 ? 1 : -1;
@@ -205,7 +235,7 @@ static bool check_scores(const Decoder *decoder, const Layer *layer, Error *why)
         return fail(why, "the Softmax is not over the keys");
     if (!dim_equal(element_count(output(attention->result_node, 0)),
                    element_count(attention->query)))
-        return fail(why, "its result does not have the shape of its queries");
+        return fail(why, "the attention's result does not have the shape of its queries");
     return check_private(attention->scores, attention->result_node, NULL, why) &&
            check_precision(attention->scores, layer->dtype, why);
 }
@@ -219,8 +249,8 @@ bool find_layer(const Decoder *decoder, const Attention *attention, Arena *arena
     layer->scale =
         isnan(attention->scale) ? 1 / sqrt((double)layer->query_heads.size) : attention->scale;
     if (!(layer->scale > 0) || !(attention->softcap >= 0))
-        return fail(why, "its scale or softcap is not positive");
-    if (attention->qk_matmul && !check_scores(decoder, layer, why))
+        return fail(why, "the attention's scale or softcap is not positive");
+    if (attention->qk_matmul && !check_scores(decoder, layer, arena, why))
         return false;
     if (attention->sinks && !find_sinks(decoder, layer, arena, why))
         return false;
@@ -228,9 +258,9 @@ bool find_layer(const Decoder *decoder, const Attention *attention, Arena *arena
         return true;
     if (!attention->qk_matmul &&
         (is_used(output(attention->node, 1)) || is_used(output(attention->node, 2))))
-        return fail(why, "its keys and values also come out repeated");
+        return fail(why, "the Attention's present outputs are used, and hold repeated heads");
     if (!check_cache_read(decoder, layer, true, arena, &layer->scale, why) ||
         !check_cache_read(decoder, layer, false, arena, &layer->value_scale, why))
         return false;
-    return layer->value_scale == 1 || fail(why, "its cached values are scaled");
+    return layer->value_scale == 1 || fail(why, "the values are scaled after the KV cache");
 }

@@ -50,11 +50,11 @@ static bool check_query(const Probe *probe, int64_t row, int64_t query_slot,
         bool is_padding = probe_pads(probe, row, slot);
         bool is_visible = by_slot[slot] == VISIBLE;
         if (by_slot[slot] == BIASED)
-            return fail(why, "the scores get a bias besides the mask, such as ALiBi");
+            return fail(why, "the attention scores get a bias besides the mask, such as ALiBi");
         if (is_visible && slot > query_slot)
-            return fail(why, "it is not causal: a token sees later ones");
+            return fail(why, "the attention is not causal: a token sees later ones");
         if (is_visible && is_padding)
-            return fail(why, "a token sees padding");
+            return fail(why, "the mask lets a token attend to padding");
         if (slot > query_slot || is_padding)
             continue;
 
@@ -213,7 +213,7 @@ static bool run_longest_probe(Masks *masks, Thresholds thresholds, int64_t conte
     for (size_t i = 0; outcome != EVALUATED && i < thresholds.count; i++)
         outcome = run_masks(masks, probe_of_length(decoder, thresholds.at[i], 1));
     return outcome == EVALUATED ||
-           fail(why, "the mask cannot be computed for a token that has a past");
+           fail(why, "the mask cannot be computed for a call with a non-empty KV cache");
 }
 
 /* How many slots in a row, back from its own, the last token of the current probe sees. This is a

@@ -29,12 +29,12 @@ static bool compile_factor(const RopeTableMaker *maker, Factor source, RopeFacto
     const Tensor *table = source.rows ? constant_of(source.value) : NULL;
     if (source.rows && (!table || table->rank != 2 || !dtype_is_float(table->dtype) ||
                         table->dims[1] != factor->width))
-        return fail(why, "its table is not a constant");
+        return fail(why, "the cos or sin table is not a constant");
     Error cause;
     Value *computed = source.rows ? source.rows : source.value;
     factor->program = compile_program(maker->decoder, computed, maker->arena, &cause);
     if (!factor->program)
-        return fail(why, "its angle %s", cause.message);
+        return fail(why, "the cos or sin %s", cause.message);
     factor->stored = table;
     factor->length = table ? table->dims[0] : maker->length;
     for (SizeRole role = ROLE_BATCH; role < ROLE_COUNT; role++) {
@@ -98,7 +98,7 @@ static bool read_table(const Tensor *tensor, const Box *box, char *out, Error *e
         }
     }
     free(rows);
-    return ok || fail(err, "the rotary table could not be computed");
+    return ok || fail(err, "the cos and sin tables could not be computed");
 }
 
 static const Tensor *table_of(Arena *arena, const RopeFactor *factor, Dtype dtype)
@@ -122,11 +122,11 @@ static RopeTables *check_and_make_tables(Arena *arena, RopeFactor cos, RopeFacto
     /* A single position would show no step. */
     if (cos.length < 2 || position_origin(sin.program) != origin ||
         !depends_on_position_only(&cos) || !depends_on_position_only(&sin)) {
-        error_set(why, "its angles depend on more than the token's position");
+        error_set(why, "the RoPE angles depend on more than the token's position");
         return NULL;
     }
     if (!is_relative_encoding(&cos, &sin, dtype_epsilon(dtype))) {
-        error_set(why, "its angles do not grow evenly with the position");
+        error_set(why, "the RoPE angles do not grow linearly with the position");
         return NULL;
     }
     RopeTables *tables = NEW(arena, RopeTables, 1);

@@ -21,7 +21,7 @@ bool compile_masks(const Decoder *decoder, const Attention *attention, int64_t h
         .counts_past = input(node, ATTENTION_PAST_KEY) != NULL,
     };
     if (attention->masks.count > MOST_MASKS)
-        return fail(why, "the scores are masked more than %d times", MOST_MASKS);
+        return fail(why, "the attention scores are masked more than %d times", MOST_MASKS);
     EACH (term, attention->masks) {
         Error cause;
         const Program *program = compile_program(decoder, term->mask, arena, &cause);

@@ -194,8 +194,8 @@ static void require_own_kernels(const Settings *settings, Ledger *ledger, Suppor
         support->since = MAX(support->since, support->native_since);
     else if (support->native_since > target->version)
         add_warning(ledger,
-                    "the graph cannot be captured before ONNX Runtime %s: %s leaves some of its "
-                    "nodes to the CPU",
+                    "graph capture needs ONNX Runtime %s or later: before that, %s runs some of "
+                    "the nodes on the CPU",
                     format_version(&ledger->arena, support->native_since), target->provider->name);
 }
 
@@ -222,7 +222,7 @@ bool audit_result(const Model *model, const Baseline *baseline, const Settings *
         add_warning(ledger, "%s %s, which '%s' needs", target->provider->name, support->obstacle,
                     node_label(support->node));
     else if (support->since > newest_release() && support->obstacle)
-        add_warning(ledger, "ONNX Runtime %s, the newest that is known, %s",
+        add_warning(ledger, "ONNX Runtime %s, the newest that rewrite knows, %s",
                     format_version(&ledger->arena, newest_release()), support->obstacle);
     support->since = MAX(support->since, ledger->relied_on_release);
     if (settings->cache_layout == CACHE_STATIC && target->provider->registry == CUDA_KERNELS)

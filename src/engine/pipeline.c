@@ -42,7 +42,7 @@ static const char *target_obstacle(Arena *arena, const Pass *pass, const Target 
     if (!pass->is_feature ||
         provider_since(target->provider, pass->needs, NO_DTYPE) <= target->version)
         return NULL;
-    return arena_printf(arena, "%s on ONNX Runtime %s does not have it", target->provider->name,
+    return arena_printf(arena, "%s on ONNX Runtime %s does not support it", target->provider->name,
                         format_version(arena, target->version));
 }
 

@@ -147,15 +147,15 @@ bool supports(Rewriter *rw, Capability capability, Dtype dtype)
     Version since = dtype ? provider_since(target->provider, capability, dtype) : NEVER;
     if (since != NEVER) {
         const char *version = format_version(rw->arena, since);
-        decline(rw, "%s has %s for %s only from ONNX Runtime %s", name, meaning, dtype_name(dtype),
-                version);
+        decline(rw, "%s supports %s for %s only from ONNX Runtime %s", name, meaning,
+                dtype_name(dtype), version);
         return suggest(rw, "--ort-version %s", version);
     }
     const char *types = provider_types(rw->arena, target->provider, capability, target->version);
     if (*types)
-        decline(rw, "%s has %s for %s, not for %s", name, meaning, types, dtype_name(dtype));
+        decline(rw, "%s supports %s for %s, not for %s", name, meaning, types, dtype_name(dtype));
     else
-        decline(rw, "%s does not have %s", name, meaning);
+        decline(rw, "%s does not support %s", name, meaning);
     EACH (other, target->table->providers) {
         Target elsewhere = {.provider = *other, .version = target->version};
         if (!target_can(&elsewhere, capability, dtype))
@@ -188,7 +188,7 @@ bool gains_from(Rewriter *rw, Capability capability, Dtype dtype)
             target->provider->name, dtype_name(dtype),
             since > OLDEST_RUNTIME ? " since ONNX Runtime " : "",
             since > OLDEST_RUNTIME ? format_version(rw->arena, since) : "");
-    return suggest(rw, "--require %s", rw->tally->pass);
+    return suggest(rw, "--require %s to apply it anyway", rw->tally->pass);
 }
 
 bool rely_on(Rewriter *rw, Capability capability, Dtype dtype)
@@ -206,7 +206,7 @@ bool fits_target(Rewriter *rw, uint64_t size)
     const Provider *provider = rw->settings->target.provider;
     if (!provider->largest_tensor || size <= provider->largest_tensor)
         return true;
-    return decline(rw, "the result would be %s, and %s takes no tensor above %s",
+    return decline(rw, "the result would be %s, and %s accepts no tensor above %s",
                    format_size(rw->arena, size), provider->name,
                    format_size(rw->arena, provider->largest_tensor));
 }

@@ -315,7 +315,7 @@ static const char *replace_tf_half_pixel(Rewriter *rw)
     else if (equals(old, "round_prefer_floor"))
         rounding = "ceil";
     if (!rounding || !equals(attr_string(node, "mode", "nearest"), "nearest"))
-        return "no later mode samples where its tf_half_pixel_for_nn does";
+        return "later opsets have no equivalent of its tf_half_pixel_for_nn mode";
     set_attr(node, (Attr)TEXT(coordinate_transformation_mode, "half_pixel"));
     set_attr(node, (Attr)TEXT(nearest_mode, rounding));
     return NULL;
@@ -366,7 +366,7 @@ static const char *flatten_non_spatial(Rewriter *rw)
     if (is_spatial)
         return NULL;
     if (rw->root->output_count > 1)
-        return "it trains, with spatial = 0";
+        return "it is in training mode, with spatial = 0";
     run_on_matrix(rw, 1);
     for (int i = 1; i < rw->root->input_count; i++)
         if (input(rw->root, i))
@@ -383,7 +383,7 @@ static const char *set_training_mode(Rewriter *rw)
         return NULL;
     if (!output(node, RUNNING_MEAN) || !output(node, RUNNING_VARIANCE) ||
         is_used(output(node, SAVED_MEAN)) || is_used(output(node, SAVED_VARIANCE)))
-        return "training now gives both running statistics, and no saved ones";
+        return "in training mode, later opsets have different outputs";
     node->output_count = SAVED_MEAN;
     set_attr(node, (Attr)INT(training_mode, 1));
     return NULL;
@@ -420,7 +420,7 @@ static const char *quantize_from_floats(Rewriter *rw)
 static const char *refuse_integers(Rewriter *rw)
 {
     Dtype dtype = data_type(rw->root);
-    return dtype && !dtype_is_float(dtype) ? "it no longer takes integers" : NULL;
+    return dtype && !dtype_is_float(dtype) ? "later opsets do not accept integers for it" : NULL;
 }
 
 /* Experimental operators, which ONNX Runtime keeps for the opsets that had them. */
@@ -429,7 +429,7 @@ static const char *set_normalized_axes(Rewriter *rw)
 {
     Node *node = rw->root;
     if (!attr_int(node, "normalize_variance", 1))
-        return "it now always divides by the deviation";
+        return "in later opsets it always divides by the standard deviation";
     if (attr_int(node, "across_channels", 0))
         set_attr(node, (Attr)LIST(axes, INTS(0, 1, 2, 3)));
     remove_attr(node, "across_channels");
@@ -475,7 +475,7 @@ typedef struct OpsetChange {
 static const OpsetChange changes[] = {
     UPGRADE("BatchNormalization", 9, flatten_non_spatial),
     UPGRADE("MeanVarianceNormalization", 9, set_normalized_axes),
-    REFUSE("Scan", 9, "it no longer has a batch axis or sequence lengths"),
+    REFUSE("Scan", 9, "in later opsets it has no batch axis or sequence lengths"),
     UPGRADE("Upsample", 9, move_scales),
     REFUSE("Affine", 10, REMOVED),
     REFUSE("Crop", 10, REMOVED),

@@ -10,7 +10,7 @@ static void warn_of_idle_options(const Options *options, const Model *model,
 {
     bool is_static = settings->cache_layout == CACHE_STATIC;
     if (settings->target.version < OLDEST_RUNTIME)
-        add_warning(ledger, "nothing is known to work before ONNX Runtime %s, so little is fused",
+        add_warning(ledger, "rewrite has no data on ONNX Runtime before %s, so little is fused",
                     format_version(&ledger->arena, OLDEST_RUNTIME));
     if (options->padding == PADDING_OPTION_ANY && is_static)
         add_warning(ledger, "--padding any is ignored: static-cache needs padding on the right");

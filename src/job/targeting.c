@@ -57,7 +57,7 @@ bool choose_target(const Options *options, const Table *table, Target *target, c
         Strings names = {0};
         EACH (provider, table->providers)
             PUSH(table->arena, &names, (*provider)->name);
-        return fail(err, "unknown EP '%s'; the valid ones are %s", name,
+        return fail(err, "unknown execution provider '%s'; the valid ones are %s", name,
                     join(table->arena, names, ", "));
     }
     EACH (needed, requirements) {

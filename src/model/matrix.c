@@ -26,7 +26,7 @@ static Arena *arena_of(const Matrix *matrix)
 static const Tensor *reshaped(Matrix *matrix, const Tensor *tensor, int rank, const int64_t *dims)
 {
     tensor = tensor_reshape(arena_of(matrix), tensor, rank, dims);
-    return tensor ? tensor : obstructed(matrix, "it is reshaped after being rearranged");
+    return tensor ? tensor : obstructed(matrix, "it is reshaped after a Transpose or Concat");
 }
 
 /* What a node that prepares a weight makes of it. */
@@ -36,7 +36,7 @@ static const Tensor *prepared(Matrix *matrix, const Node *node, const Tensor *te
     int64_t dims[MAX_RANK];
     if (node->op == OP_Transpose) {
         if (!perm_of((Call){.node = node}, dims))
-            return obstructed(matrix, "its Transpose does not fit it");
+            return obstructed(matrix, "its Transpose does not match its rank");
         return tensor_transpose(arena_of(matrix), tensor, dims);
     }
     if (op_is(node->op, RESHAPES)) {
@@ -45,7 +45,7 @@ static const Tensor *prepared(Matrix *matrix, const Node *node, const Tensor *te
         return reshaped(matrix, tensor, type->rank, dims);
     }
     if (!is_quantizable(type->dtype))
-        return obstructed(matrix, "the format does not take the type that it is cast to");
+        return obstructed(matrix, "the format does not support the type that it is cast to");
     return tensor_convert(arena_of(matrix), tensor, type->dtype, matrix->source->name);
 }
 
@@ -62,7 +62,7 @@ static const Tensor *concatenated(Matrix *matrix, const Node *concat)
     }
     int axis = axis_of((Call){.node = concat}, 0);
     const Tensor *whole = axis < 0 ? NULL : tensor_concat(arena_of(matrix), parts, axis);
-    return whole ? whole : obstructed(matrix, "its parts do not fit together");
+    return whole ? whole : obstructed(matrix, "the shapes of its concatenated parts do not match");
 }
 
 /* For a value that has a constant_source(). */
@@ -70,10 +70,10 @@ static const Tensor *content_of(Matrix *matrix, const Value *value)
 {
     const Tensor *tensor = value->tensor;
     if (value->as_input)
-        return obstructed(matrix, "it is overridable, being a graph input");
+        return obstructed(matrix, "it is a graph input, so the caller may override it");
     if (tensor) {
         if (!is_quantizable(tensor->dtype) || !tensor_has_axes(tensor) || !tensor->size)
-            return obstructed(matrix, "the format does not take its type or its shape");
+            return obstructed(matrix, "the format does not support its type or its shape");
         return tensor;
     }
     if (made_by(value, OP_Concat))

@@ -120,7 +120,7 @@ static void print_totals(Printer *printer, const Diff *diff)
                    change->count, fate_name(change->fate), weight_change_types(arena, change),
                    change->name, change->count > 1 ? ", ..." : "");
     }
-    print_line(printer, "@@ in all @@");
+    print_line(printer, "@@ total @@");
     const char *sizes = before->size_nodes || after->size_nodes
                             ? arena_printf(arena, " (shape arithmetic, not shown: -%zu +%zu)",
                                            before->size_nodes, after->size_nodes)

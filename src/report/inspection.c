@@ -20,7 +20,7 @@ static const char *describe_layer(Arena *arena, const LayerOutline *layer)
     if (layer->head_size != UNKNOWN_SIZE)
         buffer_printf(&out, " of size %" PRId64, layer->head_size);
     if (layer->kv_heads != UNKNOWN_SIZE)
-        buffer_printf(&out, ", %" PRId64 " for keys and values", layer->kv_heads);
+        buffer_printf(&out, ", %" PRId64 " KV heads", layer->kv_heads);
     if (layer->window > 0)
         buffer_printf(&out, ", window %" PRId64, layer->window);
     return buffer_finish(&out, arena);
@@ -61,20 +61,30 @@ static void print_cache(Buffer *out, Arena *arena, const Outline *outline)
 {
     const CacheOutline *first = outline->caches.at;
     if (!outline->caches.count)
-        print_row(out, "cache", "%s",
+        print_row(out, "KV cache", "%s",
                   outline->interface->kv_caches.count ? "of a form that is not understood"
                                                       : "none");
     else
-        print_row(out, "cache", "%s, %s, %s a token",
+        print_row(out, "KV cache", "%s, %s, %s per token",
                   first->length == UNKNOWN_SIZE
                       ? "growing"
-                      : arena_printf(arena, "static with %" PRId64 " slots", first->length),
+                      : arena_printf(arena, "static, for %" PRId64 " tokens", first->length),
                   dtype_name(first->state->input->as_input->dtype),
                   format_size(arena, cache_bytes_per_token(outline)));
     if (outline->has_gqa && outline->interface->mask)
         print_row(out, "padding", "%s", needs_right_padding(outline) ? "right only" : "any");
     if (outline->context != UNKNOWN_SIZE && outline->caches.count)
         print_row(out, "context", "at most %" PRId64 " tokens", outline->context);
+}
+
+/* The roles' own names are JSON keys, and two of them are too short to read. */
+static const char *weight_role_label(WeightRole role)
+{
+    switch (role) {
+    case HEAD: return "lm_head";
+    case ROTARY_TABLE: return "RoPE tables";
+    default: return weight_role_name(role);
+    }
 }
 
 static void print_weights(Buffer *out, Arena *arena, const Inventory *inventory)
@@ -89,10 +99,10 @@ static void print_weights(Buffer *out, Arena *arena, const Inventory *inventory)
               types.count ? ": " : "", join(arena, types, ", "));
     for (WeightRole role = 0; role < WEIGHT_ROLES; role++)
         if (inventory->by_role[role])
-            print_row(out, arena_printf(arena, "  %s", weight_role_name(role)), "%s",
+            print_row(out, arena_printf(arena, "  %s", weight_role_label(role)), "%s",
                       format_size(arena, inventory->by_role[role]));
     EACH (name, inventory->tied)
-        print_row(out, "tied", "'%s' is both looked up and multiplied by", *name);
+        print_row(out, "tied", "'%s' is both an embedding table and a MatMul's weight", *name);
 }
 
 static void print_ports(Buffer *out, const char *label, Ports ports)
@@ -130,8 +140,8 @@ void print_inspection(Buffer *out, const Inspection *inspection)
                      : arena_printf(&arena, "%s (from %s)", each->provider,
                                     format_version(&arena, each->since)));
     print_row(out, "runs on", "%s",
-              able.count ? join(&arena, able, ", ") : "none of the known providers");
-    const char *label = "not on";
+              able.count ? join(&arena, able, ", ") : "none of the known execution providers");
+    const char *label = "does not run on";
     EACH (each, inspection->providers) {
         if (each->obstacle) {
             print_row(out, label, "%s, which %s", each->provider, each->obstacle);

@@ -262,6 +262,6 @@ Support support_for(const Model *model, Judge *judge)
         EACH (value, graph->initializers)
             if (largest && (*value)->tensor->size > largest && !support.obstacle)
                 support.obstacle =
-                    arena_printf(arena, "takes no tensor above %s", format_size(arena, largest));
+                    arena_printf(arena, "accepts no tensor above %s", format_size(arena, largest));
     return support;
 }

@@ -11,7 +11,7 @@
 #define CAPABILITIES(X)                                                                            \
     X(GQA, "gqa", "GroupQueryAttention")                                                           \
     X(GQA_PACKED, "packed-qkv", "packed QKV")                                                      \
-    X(GQA_ROTARY, "gqa-rotary", "rotation inside GroupQueryAttention")                             \
+    X(GQA_ROTARY, "gqa-rotary", "RoPE inside GroupQueryAttention")                                 \
     X(GQA_WINDOW, "gqa-window", "a sliding window in GroupQueryAttention")                         \
     X(GQA_SOFTCAP, "gqa-softcap", "a softcap in GroupQueryAttention")                              \
     X(GQA_SINK, "gqa-sink", "attention sinks in GroupQueryAttention")                              \
@@ -34,30 +34,30 @@
     X(MATMUL_FP8, "matmul-fp8", "MatMulBlockQuantizedFp8Weight")                                   \
     X(GATHER_QUANTIZED, "gather-quantized", "GatherBlockQuantized")                                \
     X(DEQUANTIZE, "dequantize", "DequantizeLinear in blocks")                                      \
-    X(FP8_CACHE, "fp8-kv-cache", "an fp8 cache in GroupQueryAttention")                            \
-    X(GQA_COMPUTED_TOTAL, "gqa-computed-total", "a total length computed from the mask")           \
+    X(FP8_CACHE, "fp8-kv-cache", "an fp8 KV cache in GroupQueryAttention")                         \
+    X(GQA_COMPUTED_TOTAL, "gqa-computed-total", "a computed total_sequence_length")                \
     X(MS_QUANTIZERS, "ms-quantizers", "com.microsoft QuantizeLinear and DequantizeLinear")         \
     X(MS_OTHER, "ms-other", "other com.microsoft operators")                                       \
-    X(SPLIT_K, "split-k", "our QuantizedMatMul")                                                   \
-    X(ROUTER, "bf16x3-router", "our RouterMatMul")
+    X(SPLIT_K, "split-k", "QuantizedMatMul (librewrite_ops.so)")                                   \
+    X(ROUTER, "bf16x3-router", "RouterMatMul (librewrite_ops.so)")
 
 /* Special cases of operators, in which some kernel is known to fail. Every provider has these
  * unless the table says that it does not. */
 #define USUAL_CAPABILITIES(X)                                                                      \
-    X(GQA_GROWING_CACHE, "gqa-growing-cache", "a growing cache in GroupQueryAttention")            \
-    X(GQA_PADDING, "gqa-padding", "padded rows in GroupQueryAttention")                            \
-    X(GQA_WIDE_HEADS, "gqa-wide-heads", "heads above 256 in GroupQueryAttention")                  \
-    X(GQA_SHARED_CACHE, "gqa-shared-cache", "a GroupQueryAttention on another layer's cache")      \
+    X(GQA_GROWING_CACHE, "gqa-growing-cache", "a growing KV cache in GroupQueryAttention")         \
+    X(GQA_PADDING, "gqa-padding", "padded batches in GroupQueryAttention")                         \
+    X(GQA_WIDE_HEADS, "gqa-wide-heads", "head sizes above 256 in GroupQueryAttention")             \
+    X(GQA_SHARED_CACHE, "gqa-shared-cache", "a GroupQueryAttention on another layer's KV cache")   \
     X(GQA_PACKED_NORMS, "gqa-packed-qk-norm", "query and key norms with packed QKV")               \
-    X(GQA_ANY_GPU, "gqa-any-gpu", "sinks and an fp8 cache on every GPU")                           \
-    X(FP8_WIDE_HEADS, "fp8-wide-heads", "an fp8 cache with heads above 256")                       \
+    X(GQA_ANY_GPU, "gqa-any-gpu", "sinks and an fp8 KV cache on every GPU")                        \
+    X(FP8_WIDE_HEADS, "fp8-wide-heads", "an fp8 KV cache with head sizes above 256")               \
     X(ATTENTION_FLAT_GROUPS, "attention-flat-groups", "a grouped Attention of rank 3 with no past")\
     X(ATTENTION_RAW_SCORES, "attention-raw-scores", "an Attention that gives unmasked scores")     \
     X(ATTENTION_ODD_HEADS, "attention-odd-heads", "an Attention with heads of unusual sizes")      \
     X(ATTENTION_WINDOW, "attention-window", "a sliding window in Attention")                       \
     X(TANH_GELU_ODD_WIDTH, "tanh-gelu-odd-width", "Gelu with tanh on a width that may be odd")     \
-    X(NORM_LARGE_MEAN, "norm-large-mean", "a LayerNormalization that takes large means")           \
-    X(SKIP_NORM_LARGE_MEAN, "skip-norm-large-mean", "a SkipLayerNormalization for large means")    \
+    X(NORM_LARGE_MEAN, "norm-large-mean", "LayerNormalization with a large mean")                  \
+    X(SKIP_NORM_LARGE_MEAN, "skip-norm-large-mean", "SkipLayerNormalization with a large mean")    \
     X(RMS_NORM_OF_HEADS, "rms-norm-rank-4", "RMSNormalization of rank 4")                          \
     X(NBITS_PADDED_ROWS, "nbits-padded-rows", "MatMulNBits with a partial or odd last block")      \
     X(NBITS_LARGE_BLOCKS, "nbits-large-blocks", "MatMulNBits with blocks above 128")               \

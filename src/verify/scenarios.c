@@ -71,13 +71,14 @@ static Limits limits_of(const Outline outlines[2], const InputPlan *input_plan, 
     if (!outlines[0].interface->mask && !outlines[1].interface->mask)
         limits.padding = "the models take no attention mask";
     if (window > LONGEST_WINDOW)
-        limits.window =
-            arena_printf(arena, "a window of %" PRId64 " tokens takes too long to pass", window);
+        limits.window = arena_printf(
+            arena, "a sliding window of %" PRId64 " tokens would take too long to test", window);
     for (const Outline *outline = outlines; outline < outlines + 2; outline++) {
         if (!outline->has_gqa)
             continue;
         if (input_plan->batch > 1)
-            limits.chunks = "GroupQueryAttention takes several tokens on a past only at batch 1";
+            limits.chunks = "GroupQueryAttention adds several tokens to a non-empty KV cache only "
+                            "at batch size 1";
         if (needs_right_padding(outline))
             limits.left_padding = "a GroupQueryAttention assumes padding on the right";
     }
@@ -86,8 +87,8 @@ static Limits limits_of(const Outline outlines[2], const InputPlan *input_plan, 
     if (fused->has_gqa && !plain->has_gqa &&
         (window || (fused->has_rope_in_gqa && !plain->interface->positions &&
                     !plain->takes_positions_from_mask)))
-        limits.mid_row_padding =
-            "GroupQueryAttention does not count padding in mid-row towards a window or a position";
+        limits.mid_row_padding = "GroupQueryAttention does not count padding after the prompt "
+                                 "towards a sliding window or a position";
     return limits;
 }
 

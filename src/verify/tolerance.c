@@ -79,7 +79,7 @@ void derive_tolerance(const Model *const models[2], Verification *verification, 
         int64_t bits =
             one_is_float ? MIN(a.fewest_weight_bits, b.fewest_weight_bits) : ACTIVATION_BITS;
         verification->tolerance = MAX(verification->tolerance, quantized_tolerance(bits));
-        verification->tolerance_reason = "at the median token, for quantized against float";
+        verification->tolerance_reason = "at the median token, because of quantization";
         verification->takes_median = true;
     }
 }

@@ -88,7 +88,7 @@ static bool run_scenario(Verifier *verifier, Side side, const Scenario *scenario
                   : call_once(&run, scenario->batch, scenario->length);
     *samples = run.samples;
     return ok && (side == CANDIDATE || has_numbers(*samples) ||
-                  fail(verifier->err, "it gives no numbers to compare"));
+                  fail(verifier->err, "the model has no numeric output to compare"));
 }
 
 /* A model that differs from itself cannot be compared with another. */
@@ -98,7 +98,7 @@ static bool check_repeatable(Verifier *verifier, const Scenario *scenario, Sampl
     Samples again;
     return run_scenario(verifier, REFERENCE, scenario, &again) &&
            (compare(first, again, false, verifier->arena).error <= tolerance ||
-            fail(verifier->err, "it gives other results each time it runs"));
+            fail(verifier->err, "the model gives different results each time it runs"));
 }
 
 static bool run_model(Verifier *verifier, Side side, double tolerance)
@@ -179,7 +179,7 @@ bool verify_models(const Subject subjects[2], const VerifyOptions *options, Aren
     *verification = (Verification){.runtime_version =
                                        arena_printf(arena, "%s", runtime_version(verifier.runtime)),
                                    .tolerance = options->tolerance,
-                                   .tolerance_reason = "as given"};
+                                   .tolerance_reason = "from --tolerance"};
     if (options->tolerance < 0)
         derive_tolerance((const Model *[]){subjects[0].model, subjects[1].model}, verification,
                          arena);
