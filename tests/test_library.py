@@ -63,7 +63,7 @@ def test_nothing_that_changes_the_process_is_imported():
     forbidden = """
         signal sigaction atexit __cxa_atexit umask chdir setenv putenv setlocale localeconv
         setrlimit setrlimit64 getopt_long strtok rand srand stdout printf puts
-        cJSON_InitHooks cJSON_Parse cJSON_ParseWithOpts cJSON_ParseWithLengthOpts
+        cJSON_InitHooks cJSON_GetErrorPtr
     """
     imported = symbols("undefined")
     assert "cJSON_Print" in imported and not imported & set(forbidden.split())

@@ -88,9 +88,13 @@ static int depth_at(const Json *json, const char *end)
 static bool parse_text(Json *json, Error *err)
 {
     const char *end = json->text;
+    errno = 0;
     json->root = cJSON_ParseWithOpts(json->text, &end, true);
     if (json->root)
         return true;
+    /* cJSON fails the same way for a sound file that it has no memory for. */
+    if (errno == ENOMEM)
+        out_of_memory();
     if (depth_at(json, end) >= CJSON_NESTING_LIMIT)
         return fail(err, "%s:%d: is nested more deeply than the limit of %d levels", json->path,
                     line_at(json, end), CJSON_NESTING_LIMIT);
