@@ -11,8 +11,8 @@ enum { FP8_OPSET = 19 };
 static bool check_scale_count(const ScaleList *list, size_t layers, Error *err)
 {
     return list->scales.count == layers ||
-           fail(err, "%s has %zu scales, but the model has %zu layers", list->where,
-                list->scales.count, layers);
+           fail(err, "%s has %zu scale%s, but the model has %zu layer%s", list->where,
+                list->scales.count, plural(list->scales.count), layers, plural(layers));
 }
 
 static bool can_quantize(Rewriter *rw)

@@ -36,7 +36,7 @@ static bool check_layer(Rewriter *rw, const Attention *attention, int64_t *lengt
 {
     const Node *gqa = attention->node;
     if (gqa->op != OP_GroupQueryAttention)
-        return fail(rw->err, "attention must be fused in every layer");
+        return fail_as_consequence(rw, "attention must be fused in every layer");
     if (!input(gqa, GQA_SEQLENS_K) || !input(gqa, GQA_TOTAL_SEQUENCE_LENGTH))
         return fail(rw->err, "'%s' lacks seqlens_k or total_sequence_length", node_label(gqa));
     for (int i = GQA_PAST_KEY; i <= GQA_PAST_VALUE; i++) {

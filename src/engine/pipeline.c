@@ -130,7 +130,7 @@ static bool call_pass(Driver *driver, const Stage *stage, Tally *tally)
     bool ok = stage->run(&rw) && !rw.has_failed;
     *state = rw.state;
     arena_free(&arena);
-    if (!ok)
+    if (rw.is_failure_a_consequence)
         explain_failure(driver, stage->pass);
     return ok;
 }

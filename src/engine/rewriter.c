@@ -53,6 +53,12 @@ bool decline_as_consequence(Rewriter *rw, const char *reason)
     return false;
 }
 
+bool fail_as_consequence(Rewriter *rw, const char *reason)
+{
+    rw->is_failure_a_consequence = true;
+    return fail(rw->err, "%s", reason);
+}
+
 void add_remark(Rewriter *rw, const char *format, ...)
 {
     va_list args;

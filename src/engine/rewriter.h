@@ -25,6 +25,7 @@ typedef struct Rewriter {
     struct Tally *tally;
     Map shared;      /* see engine/build.h */
     bool has_failed; /* see succeeds() */
+    bool is_failure_a_consequence;
 } Rewriter;
 
 /* False on bad input or I/O, with rw->err set. */
@@ -44,6 +45,8 @@ bool succeeds(Rewriter *rw, bool ok);
 bool decline(Rewriter *rw, const char *format, ...) PRINTF(2, 3);
 /* The same, where the cause is an earlier pass's refusal, which the user has been told of. */
 bool decline_as_consequence(Rewriter *rw, const char *reason);
+/* Fails, where the cause is a refusal of the pass that this one builds on. Its reason is added. */
+bool fail_as_consequence(Rewriter *rw, const char *reason);
 /* Records a part of rw->root that is left, though the rest is taken. */
 void add_remark(Rewriter *rw, const char *format, ...) PRINTF(2, 3);
 /* A remark about a weight, an input or an output, which the summary lists on its own. */
