@@ -2,6 +2,26 @@
 
 #include "base/text.h"
 
+Sections describe_verification(const Verification *verification, Arena *arena)
+{
+    Section section = {.title = "Verification",
+                       .lead = arena_printf(arena, "Relative error on ONNX Runtime %s (CPU).",
+                                            printable(arena, verification->runtime_version)),
+                       .headings = {"scenario", "result", "error"}};
+    EACH (finding, verification->findings) {
+        SectionRow row = {.cells = {finding->scenario, finding->skipped},
+                          .is_failure = !finding->agrees};
+        if (!finding->skipped) {
+            row.cells[1] = finding->agrees ? "same" : "DIFFERS";
+            row.cells[2] = arena_printf(arena, "%.1e", finding->error);
+        }
+        PUSH(arena, &section.rows, row);
+    }
+    Sections sections = {0};
+    PUSH(arena, &sections, section);
+    return sections;
+}
+
 void print_verification(Buffer *out, const Verification *verification)
 {
     Arena arena = {0};
