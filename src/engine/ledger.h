@@ -31,6 +31,7 @@ typedef struct Tally {
 typedef struct Assumption {
     const char *id, *text;
     const char *pass; /* that made it, or NULL */
+    bool is_guarded;  /* the result refuses a call that breaks it; see model/guard.h */
 } Assumption;
 
 typedef struct Ledger {
