@@ -58,7 +58,7 @@ class Result:
     def has_applied(self, name: str) -> bool:
         """Whether the summary says that a pass changed something."""
         row = re.search(f"^{name} +(.*)", self.stdout.partition("\n\n")[0], re.MULTILINE)
-        return bool(row) and not row[1].startswith(("not applied", "already applied"))
+        return row is not None and not row[1].startswith(("not applied", "already applied"))
 
     def reason(self, name: str) -> str:
         """What --explain says about a pass; empty if it says nothing."""
