@@ -24,6 +24,9 @@ PassFunction fuse_gqa, support_left_padding, declare_gqa_value_ranks, fuse_qk_no
 /* deploy/: features that change the model's inputs and outputs */
 PassFunction make_cache_static, quantize_kv_cache, keep_last_token_logits;
 
+/* guard/: the result refuses the calls that it would get wrong */
+PassFunction add_guard;
+
 /* quantize/ */
 PassFunction mark_excluded_weights, quantize_weights;
 

@@ -70,6 +70,10 @@ static const Pass LAST_TOKEN_LOGITS = {
     .is_feature = true, .needs = CAN_MATMUL,
     .outcome = "reduced {count} to the last token's logits",
     .summary = "computes logits for each sequence's last token only"};
+static const Pass GUARD = {
+    .name = "guard", .unit = "checks", .min_opset = 12,
+    .outcome = "added {count} of each call's inputs",
+    .summary = "makes a fused model refuse the calls that it would get wrong"};
 static const Pass SPLIT_K = {
     .name = "split-k", .unit = "MatMuls", .min_opset = 11,
     .is_feature = true, .needs = CAN_SPLIT_K,
@@ -163,6 +167,8 @@ static const Stage stages[] = {
     {.pass = &FP8_KV_CACHE, .run = quantize_kv_cache},
     /* Which token is the last depends on where padding may be, which is now final. */
     {.pass = &LAST_TOKEN_LOGITS, .run = keep_last_token_logits},
+    /* Which calls the model accepts, and whether it is meant for graph capture, is final too. */
+    {.pass = &GUARD, .run = add_guard},
 
     /* ---- 4. Quantize, and fit the result to the target ---- */
 

@@ -151,7 +151,7 @@ def test_static_cache_implies_right_padding():
         item["id"] for item in json.loads(Path("report.json").read_text())["assumptions"]
     }
     assert {"right-padding", "static-cache"} <= assumptions
-    assert result.ops["CumSum"] == 0
+    assert not any(node.name.startswith("padding/") for node in result.model.graph.node)
 
 
 def test_layer_that_cannot_fuse_is_refused():

@@ -4,7 +4,7 @@ import onnx
 import pytest
 from compare_decoders import SCENARIOS
 from support.checks import NO_MID_ROW_PADDING, VERIFY, assert_same_generation, assert_settled
-from support.cli import GQA, TRANSPOSED, rewrite
+from support.cli import GQA, GUARD_NAMES, TRANSPOSED, rewrite
 from support.corpus import exports, needs_exports
 
 EXPORTS = exports("corpus")
@@ -21,7 +21,9 @@ def test_export_fuses_and_agrees(name):
     result = rewrite(model, *(TRANSPOSED if name.endswith("fp16") else ("--ep", "cpu")))
     assert result.ops[GQA] == 2, result.stdout
     has_experts = any(node.op_type == "TopK" for node in model.graph.node)
-    assert has_experts or result.ops.total() <= 90
+    guard = [node for node in result.model.graph.node if node.name.startswith(GUARD_NAMES)]
+    assert len(guard) <= 55
+    assert has_experts or result.ops.total() - len(guard) <= 90
 
     scenarios = SCENARIOS
     has_window = max(result.attributes(GQA, "local_window_size", -1)) > 0

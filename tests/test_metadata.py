@@ -2,7 +2,7 @@
 
 import onnx
 import pytest
-from support.cli import GQA, rewrite
+from support.cli import GQA, GUARD_NAMES, rewrite
 from support.decoder import Decoder
 from support.graph import Graph
 
@@ -20,7 +20,7 @@ def bare_nodes(result):
     nodes = (
         node
         for node in result.model.graph.node
-        if not node.name.startswith(("padding/", "lengths/"))
+        if not node.name.startswith(("padding/", "lengths/", *GUARD_NAMES))
     )
     return [
         n.name

@@ -200,6 +200,12 @@ def models_of(folder: str, name: str) -> list[onnx.ModelProto]:
     return models_in((FOLDER / folder / f"{name}.onnxtxt").read_text())
 
 
+def pass_judged(case: Path) -> str:
+    """A case may need a static cache for its own pass to act on."""
+    is_guard_of_static = case.parent.name == "guard" and "static-cache" in case.read_text()
+    return "static-cache" if is_guard_of_static else case.parent.name
+
+
 def test_every_pass_has_cases() -> None:
     passes = json.loads(cli.run("list", "passes", "--json").stdout)["passes"]
     assert {case.parent.name for case in CASES} == {each["name"] for each in passes}
@@ -211,7 +217,7 @@ def test_interface_is_kept(case: Path) -> None:
     assert original.output
     for expected in rest:
         for after, before in ((expected.input, original.input), (expected.output, original.output)):
-            if case.parent.name in CHANGE_THE_INTERFACE:
+            if pass_judged(case) in CHANGE_THE_INTERFACE:
                 assert [value.name for value in after] == [value.name for value in before]
             else:
                 assert after == before
@@ -228,7 +234,7 @@ def test_results_are_kept(case: Path) -> None:
     for inputs in scenario_inputs(original):
         run(session, inputs)
     for expected in rest:
-        JUDGES.get(case.parent.name, judge_same)(original, expected)
+        JUDGES.get(pass_judged(case), judge_same)(original, expected)
 
 
 @pytest.mark.parametrize("name", ["export", "fused_for_right_padding", "total_length_is_computed"])

@@ -225,9 +225,27 @@ static void decline_functions(Rewriter *rw, const Decoder *decoder)
     }
 }
 
+/* A mask may tell packed sequences apart by their positions. */
+static bool loses_positions(const Decoder *decoder, const GqaPlan *plan)
+{
+    Sources positions = sources_of(&decoder->flow, decoder->interface->positions);
+    EACH (term, plan->layer.attention->masks)
+        if (sources_of(&decoder->flow, term->mask) & positions)
+            return true;
+    return plan->tables && positions;
+}
+
+static void limit_gaps(Demands *demands, int64_t width)
+{
+    demands->gapless_beyond = demands->has_gap_limit ? MIN(demands->gapless_beyond, width) : width;
+    demands->has_gap_limit = true;
+}
+
 static void note_assumptions(Rewriter *rw, const Decoder *decoder, const GqaPlan *plan)
 {
     const RopeTables *tables = plan->tables;
+    Demands *demands = &rw->model->interface.demands;
+    demands->are_new = true;
     if (decoder->interface->mask && rw->settings->pads_right)
         assume(rw, "right-padding", "Pad batches on the right.");
     if (decoder->interface->mask)
@@ -237,10 +255,13 @@ static void note_assumptions(Rewriter *rw, const Decoder *decoder, const GqaPlan
     if (decoder->interface->mask || tables)
         assume(rw, "cache-fed-back",
                "Pass each present output back unchanged as the next past input; its contents "
-               "differ from the export's KV cache.");
-    if (tables && decoder->interface->positions)
+               "differ from the export's KV cache.%s",
+               decoder->interface->mask ? " Do not mask out a token that is in it." : "");
+    if (loses_positions(decoder, plan)) {
+        demands->consecutive_positions = true;
         assume(rw, "consecutive-positions",
                "Position ids must go up by one from token to token, not counting padding.");
+    }
     if (!dim_is(decoder->sizes[ROLE_BATCH], 1))
         assume(
             rw, "batch-continuation",
@@ -250,11 +271,14 @@ static void note_assumptions(Rewriter *rw, const Decoder *decoder, const GqaPlan
                "A sequence may have at most %" PRId64
                " tokens, the length of the RoPE tables (--max-seq-len).",
                tables->cos->dims[0]);
-    if (decoder->interface->mask && (plan->window || (tables && tables->origin == FROM_SLOTS)))
+    bool counts_slots = tables && tables->origin == FROM_SLOTS;
+    if (decoder->interface->mask && (plan->window || counts_slots)) {
+        limit_gaps(demands, counts_slots ? 0 : plan->window);
         assume(rw, "mid-row-padding",
                "If you decode after a right-padded prompt, results can differ from the export's: "
                "the padding no longer counts towards a sliding window, or towards positions that "
                "the graph computes.");
+    }
 }
 
 /* A new GroupQueryAttention only counts the mask, so the model now wants right padding. Unless the

@@ -5,13 +5,13 @@
 #include "engine/build.h"
 #include "shapes/infer.h"
 
-/* The one operand of an elementwise node that is no scalar or vector constant, or NULL. */
+/* The one operand of an elementwise node that is no scalar or vector, or NULL. */
 static Value *only_varying_operand(const Node *node)
 {
     Value *varying = NULL;
     for (int i = 0; op_is(node->op, MAPS | BROADCASTS) && i < node->input_count; i++) {
         Value *operand = input(node, i);
-        if (!operand || (constant_of(operand) && operand->type.rank <= 1))
+        if (!operand || operand->type.rank == 0 || operand->type.rank == 1)
             continue;
         if (varying)
             return NULL;

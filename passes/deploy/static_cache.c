@@ -5,17 +5,19 @@
 
 #include "attention/padding.h"
 #include "engine/build.h"
+#include "model/guard.h"
 
 #include <inttypes.h>
 
 enum { LONGEST_CHAIN = 16 };
 
-/* A node that reads the value, other than on the way to GroupQueryAttention's lengths. */
-static const Node *other_reader(const Value *value, int steps)
+/* A node that reads the value, other than on the way to GroupQueryAttention's lengths. `is_guard`,
+ * here and below, marks the nodes of a guard in the input, which suit a cache of any length. */
+static const Node *other_reader(const Value *value, const bool *is_guard, int steps)
 {
     EACH_USE (use, value) {
         const Node *node = use->node;
-        if (!node ||
+        if (!node || is_guard[node->id] ||
             (node->op == OP_GroupQueryAttention &&
              (use_index(use) == GQA_SEQLENS_K || use_index(use) == GQA_TOTAL_SEQUENCE_LENGTH)))
             continue;
@@ -25,14 +27,24 @@ static const Node *other_reader(const Value *value, int steps)
             return node;
         /* The batch size is the same in any mask. */
         bool reads_batch = node->op == OP_Shape && attr_int(node, "end", 2) == 1;
-        const Node *reader = reads_batch ? NULL : other_reader(output(node, 0), steps - 1);
+        const Node *reader =
+            reads_batch ? NULL : other_reader(output(node, 0), is_guard, steps - 1);
         if (reader)
             return reader;
     }
     return NULL;
 }
 
-static bool check_layer(Rewriter *rw, const Attention *attention, int64_t *length)
+static bool is_read_only_by(const Value *value, const Node *reader, const bool *is_guard)
+{
+    EACH_USE (use, value)
+        if (use->node != reader && !(use->node && is_guard[use->node->id]))
+            return false;
+    return true;
+}
+
+static bool check_layer(Rewriter *rw, const Attention *attention, const bool *is_guard,
+                        int64_t *length)
 {
     const Node *gqa = attention->node;
     if (gqa->op != OP_GroupQueryAttention)
@@ -45,7 +57,7 @@ static bool check_layer(Rewriter *rw, const Attention *attention, int64_t *lengt
             return fail(rw->err, "the KV cache of '%s' is not a graph input and output",
                         node_label(gqa));
         const Value *past = cache->input, *present = present_of(cache);
-        if (past->uses->next || present->uses->next)
+        if (!is_read_only_by(past, gqa, is_guard) || present->uses->next)
             return fail(rw->err, "the length of '%s' is used for something else, such as positions",
                         past->name);
     }
@@ -61,12 +73,13 @@ static bool check_model_fits(Rewriter *rw, const Decoder *decoder, int64_t *leng
         return fail(rw->err, "%s", rw->settings->max_seq_len_trouble->message);
     if (!decoder->attentions.count)
         return fail(rw->err, "the model has no attention");
+    const bool *is_guard = find_guard_nodes(rw->model, rw->arena);
     EACH (attention, decoder->attentions)
-        if (!check_layer(rw, attention, length))
+        if (!check_layer(rw, attention, is_guard, length))
             return false;
     if (!decoder->interface->mask)
         return fail(rw->err, "the model has no attention mask to tell how full the KV cache is");
-    const Node *reader = other_reader(decoder->interface->mask, LONGEST_CHAIN);
+    const Node *reader = other_reader(decoder->interface->mask, is_guard, LONGEST_CHAIN);
     return !reader || fail(rw->err,
                            "%s '%s' needs an attention mask that ends with the new tokens; if "
                            "rewrite added it for left padding, start from the original export",
@@ -121,12 +134,10 @@ static void compute_total(Rewriter *rw, Node *gqa)
 
 static bool is_static_already(const Interface *interface, int64_t longest)
 {
-    EACH (cache, interface->kv_caches) {
-        int64_t length = (*cache)->input->as_input->dims[KV_LENGTH_AXIS].size;
-        if (length <= 0 || length > longest)
+    EACH (cache, interface->kv_caches)
+        if ((*cache)->input->as_input->dims[KV_LENGTH_AXIS].size > longest)
             return false;
-    }
-    return interface->kv_caches.count > 0;
+    return has_static_cache(interface);
 }
 
 static bool fix_cache_length(const Decoder *decoder, void *context)

@@ -70,6 +70,12 @@ bool dtype_is_number(Dtype dtype);
 /* The distance from 1 to the next larger value of a float type. */
 double dtype_epsilon(Dtype dtype);
 
+/* The less precise of a float type and any other type, which counts only if it is a float. */
+static inline Dtype coarser_float(Dtype a, Dtype b)
+{
+    return dtype_is_float(b) && dtype_epsilon(b) > dtype_epsilon(a) ? b : a;
+}
+
 /* One element: `f` for float types, `i` for integers and bool. */
 typedef union Number {
     int64_t i;

@@ -38,6 +38,7 @@ typedef struct Ledger {
     Arena arena;
     VEC(Tally *) tallies;
     VEC(Assumption) assumptions;
+    bool guard_gives_nan; /* in place of an error */
     Strings warnings;
     Refusals opaque;           /* nodes that no pass may touch; see ir/classify.h */
     Version relied_on_release; /* the result loads on older ones, but a pass counted on this one */

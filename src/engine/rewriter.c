@@ -131,6 +131,22 @@ void assume(Rewriter *rw, const char *id, const char *format, ...)
     add_assumption(rw->ledger, (Assumption){.id = id, .text = text, .pass = rw->tally->pass});
 }
 
+void report_guarded(Rewriter *rw, const char *id, const char *text)
+{
+    EACH (assumption, rw->ledger->assumptions) {
+        if (!equals(assumption->id, id))
+            continue;
+        assumption->is_guarded = true;
+        if (text)
+            assumption->text = arena_printf(&rw->ledger->arena, "%s", text);
+    }
+}
+
+void report_guard_gives_nan(Rewriter *rw)
+{
+    rw->ledger->guard_gives_nan = true;
+}
+
 void report_quantized(Rewriter *rw, const Quantized *quantized)
 {
     PUSH(&rw->ledger->arena, &rw->ledger->quantized, quantized);

@@ -65,6 +65,11 @@ void warn_of_refusal(Rewriter *rw, const char *what);
 /* Records a kind of call that the input accepted and the result does not, as an instruction to the
  * caller. Repeats are ignored. */
 void assume(Rewriter *rw, const char *id, const char *format, ...) PRINTF(3, 4);
+/* Records that the result refuses a call that breaks an assumption. `text` replaces its
+ * instruction, unless it is NULL. */
+void report_guarded(Rewriter *rw, const char *id, const char *text);
+/* Records that it refuses by giving NaN, and not by an error. */
+void report_guard_gives_nan(Rewriter *rw);
 /* Asks for a weight's rounding error to be reported, once it has been written. */
 void report_quantized(Rewriter *rw, const Quantized *quantized);
 /* For a feature that found nothing to take: warns with its first refusal, else with `otherwise`. */

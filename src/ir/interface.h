@@ -35,6 +35,15 @@ typedef enum Padding {
     PADDING_ON_THE_RIGHT,
 } Padding;
 
+/* What attention that this run has fused asks of a call, beyond where its padding is. */
+typedef struct Demands {
+    bool are_new; /* some attention was fused in this run; if not, the rest is zero */
+    bool consecutive_positions;
+    /* A mask that is wider than `gapless_beyond` may have no padding between real tokens. */
+    bool has_gap_limit;
+    int64_t gapless_beyond;
+} Demands;
+
 /* All of it is empty for a model without attention or states. */
 typedef struct Interface {
     struct Value *tokens;    /* ids [batch, new] or embeddings; or NULL */
@@ -45,4 +54,5 @@ typedef struct Interface {
     VEC(const State *) kv_caches; /* those of the states */
     Map state_by_input;
     Padding padding;
+    Demands demands;
 } Interface;

@@ -2,9 +2,16 @@
 
 #include "model/states.h"
 
+/* Whatever its target shape, such a node gives that element or fails. */
+static bool reshapes_one_element(const Node *node)
+{
+    const Tensor *data = node->op == OP_Reshape ? constant_of(input(node, 0)) : NULL;
+    return data && tensor_count(data) == 1;
+}
+
 static void each_source(const Node *node, void (*visit)(Value *value, void *context), void *context)
 {
-    if (node->op == OP_CastLike)
+    if (node->op == OP_CastLike || reshapes_one_element(node))
         visit(input(node, 0), context);
     else if (!op_is(node->op, READS_SHAPE_ONLY))
         each_dependency(node, visit, context);

@@ -94,15 +94,33 @@ static const Tensor *as_n_by_k(Matrix *matrix, const WeightView *weight, const T
                                            : tensor;
 }
 
-bool read_matrix(const WeightView *weight, Matrix *matrix)
+static void take_operand(Matrix *matrix, const WeightView *weight, const Tensor *operand)
 {
-    *matrix = (Matrix){.source = weight->data ? constant_source(weight->data) : NULL};
-    if (!matrix->source)
-        return false;
-    const Tensor *operand = content_of(matrix, weight->data);
     if (operand) {
         matrix->rank = operand->rank;
         matrix->tensor = as_n_by_k(matrix, weight, operand);
     }
-    return true;
+}
+
+bool read_matrix(const WeightView *weight, Matrix *matrix)
+{
+    *matrix = (Matrix){.source = weight->data ? constant_source(weight->data) : NULL};
+    if (matrix->source)
+        take_operand(matrix, weight, content_of(matrix, weight->data));
+    return matrix->source != NULL;
+}
+
+static const Tensor *prepared_from(Matrix *matrix, const Value *value, const Tensor *content)
+{
+    if (value == matrix->source)
+        return content;
+    const Tensor *tensor = prepared_from(matrix, input(value->producer, 0), content);
+    return tensor ? prepared(matrix, value->producer, tensor) : NULL;
+}
+
+Matrix read_matrix_from(const WeightView *weight, Value *origin, const Tensor *content)
+{
+    Matrix matrix = {.source = origin};
+    take_operand(&matrix, weight, prepared_from(&matrix, weight->data, content));
+    return matrix;
 }

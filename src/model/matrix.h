@@ -14,5 +14,8 @@ typedef struct Matrix {
 /* False if the weight is not made of constants. */
 bool read_matrix(const WeightView *weight, Matrix *matrix);
 
+/* The same for a weight that is prepared from `origin`, a computed value with this content. */
+Matrix read_matrix_from(const WeightView *weight, Value *origin, const Tensor *content);
+
 /* The obstacle of a weight that holds several matrices. */
 #define STACK_OBSTACLE "it is a stack of matrices"

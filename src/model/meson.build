@@ -1,6 +1,7 @@
 sources += files(
   'constant.c',
   'flow.c',
+  'guard.c',
   'lookup.c',
   'matrix.c',
   'projection.c',

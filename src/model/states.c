@@ -226,6 +226,14 @@ const State *state_of(const Value *value)
     return map_get(&value->graph->model->interface.state_by_input, &value->id, sizeof value->id);
 }
 
+bool has_static_cache(const Interface *interface)
+{
+    EACH (cache, interface->kv_caches)
+        if ((*cache)->input->as_input->dims[KV_LENGTH_AXIS].size <= 0)
+            return false;
+    return interface->kv_caches.count > 0;
+}
+
 const State *cache_updated_by(const Node *node, int index)
 {
     const Value *past = input(node, index);

@@ -28,6 +28,9 @@ static inline bool is_kv_cache(const Value *value)
     return state && state->kind == KV_CACHE;
 }
 
+/* Whether the KV cache has a fixed length. */
+bool has_static_cache(const Interface *interface);
+
 /* The graph output that a state comes back as, or NULL. */
 static inline Value *present_of(const State *state)
 {

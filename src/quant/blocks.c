@@ -83,6 +83,14 @@ static float decode(Minifloat type, int code)
            power_of_two(MAX(exponent - 1, 0) + type.min_exponent - type.mantissa_bits);
 }
 
+float small_float_value(Dtype dtype, uint8_t code)
+{
+    Minifloat type = dtype == F4E2M1 ? E2M1 : E4M3;
+    int size = code & (type.sign - 1);
+    float value = size > type.top ? NAN : decode(type, size);
+    return code & type.sign ? -value : value;
+}
+
 static uint8_t encode(Minifloat type, float size)
 {
     size = MIN(size, SATURATED);

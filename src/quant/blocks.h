@@ -25,3 +25,6 @@ float choose_global_scale(const Format *format, float largest);
  * Returns the squared relative error, or NAN if an element or its square is not finite. */
 double quantize_row(const Format *format, Dtype scale_dtype, float global_scale, const float *x,
                     Row row);
+
+/* What a code of F4E2M1 or F8E4M3 stands for. */
+float small_float_value(Dtype dtype, uint8_t code);

@@ -1,6 +1,7 @@
 sources += files(
   'bits.c',
   'blocks.c',
+  'dequantize.c',
   'grid.c',
   'grid_x86.c',
   'quantize.c',

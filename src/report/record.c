@@ -38,6 +38,7 @@ static void add_ledger(cJSON *document, const Ledger *ledger)
         cJSON *item = add_item(assumptions);
         add_text(item, "id", assumption->id);
         add_text(item, "text", assumption->text);
+        cJSON_AddBoolToObject(item, "guarded", assumption->is_guarded);
     }
     cJSON *quantized = cJSON_AddArrayToObject(document, "quantized");
     EACH (weight, ledger->quantized) {

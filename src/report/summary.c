@@ -192,6 +192,13 @@ static const char *sole_assuming_pass(const Ledger *ledger)
     return pass;
 }
 
+static const char *guard_heading(const Ledger *ledger)
+{
+    return ledger->guard_gives_nan
+               ? "The model checks these itself, and its outputs are NaN if a call breaks one:"
+               : "The model checks these itself, and raises an error if a call breaks one:";
+}
+
 static void print_assumptions(Buffer *out, const Ledger *ledger)
 {
     if (!ledger->assumptions.count)
@@ -203,7 +210,17 @@ static void print_assumptions(Buffer *out, const Ledger *ledger)
     else
         buffer_printf(out, "\nWhen you call this model:\n");
     EACH (assumption, ledger->assumptions)
+        if (!assumption->is_guarded)
+            buffer_printf(out, "  - %s\n", assumption->text);
+    const char *heading = guard_heading(ledger);
+    EACH (assumption, ledger->assumptions) {
+        if (!assumption->is_guarded)
+            continue;
+        if (heading)
+            buffer_printf(out, "%s\n", heading);
+        heading = NULL;
         buffer_printf(out, "  - %s\n", assumption->text);
+    }
 }
 
 void print_summary(Buffer *out, const Run *run)

@@ -2,5 +2,6 @@ sources += files(
   'interface.c',
   'inventory.c',
   'layer_numbers.c',
+  'matmul_roles.c',
   'outline.c',
 )

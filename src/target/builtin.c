@@ -64,6 +64,7 @@ static const Row grants[] = {
     {"webgpu", CAN_GQA_NORMS, FLOATS, VERSION(1, 28)},
     {"cuda", CAN_FP8_CACHE, IN_F16 | IN_BF16, VERSION(1, 30)},
     {"cpu webgpu", CAN_GQA_COMPUTED_TOTAL, IN_F32 | IN_F16, ALWAYS},
+    {"cuda webgpu dml trt-rtx", CAN_GRAPH_CAPTURE, FLOATS, ALWAYS},
     {"cuda", CAN_TRANSPOSED_MATMUL, ALL_FLOATS, ALWAYS},
     {"dml webgpu openvino qnn", CAN_LAYER_NORM, IN_F32 | IN_F16, ALWAYS},
     /* On openvino, a decoder with it does not load. */
@@ -175,6 +176,8 @@ static const Row limits[] = {
     {"openvino", CAN_SCATTER_ND_REDUCE, ALL_FLOATS, NEVER},
     /* Ran on 1.27: a buffer with views on two streams is reused too early (pull request 32466). */
     {"cuda", CAN_SHAPE_VIEWS, ALL_FLOATS, NEVER},
+    /* Not known: these compile the graph, and may refuse such a node or optimize it away. */
+    {"dml trt-rtx mlx openvino qnn", CAN_COMPUTED_SHAPES, ALL_FLOATS, NEVER},
     /* Ran: the inputs after one that nothing reads are shifted by one, in silence. */
     {"openvino", CAN_UNREAD_INPUTS, ALL_FLOATS, NEVER},
 };

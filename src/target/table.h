@@ -36,6 +36,7 @@
     X(DEQUANTIZE, "dequantize", "DequantizeLinear in blocks")                                      \
     X(FP8_CACHE, "fp8-kv-cache", "an fp8 KV cache in GroupQueryAttention")                         \
     X(GQA_COMPUTED_TOTAL, "gqa-computed-total", "a computed total_sequence_length")                \
+    X(GRAPH_CAPTURE, "graph-capture", "capturing a call as a graph, to replay it")                 \
     X(MS_QUANTIZERS, "ms-quantizers", "com.microsoft QuantizeLinear and DequantizeLinear")         \
     X(MS_OTHER, "ms-other", "other com.microsoft operators")                                       \
     X(SPLIT_K, "split-k", "QuantizedMatMul (librewrite_ops.so)")                                   \
@@ -68,6 +69,7 @@
     X(SCATTER_REDUCE, "scatter-reduction", "a scatter with a reduction")                           \
     X(SCATTER_ND_REDUCE, "scatter-nd-reduction", "a ScatterND with a reduction")                   \
     X(SHAPE_VIEWS, "shape-views", "a Squeeze that shares the buffer of a Shape")                   \
+    X(COMPUTED_SHAPES, "computed-shapes", "an error from a Reshape to a shape that values decide") \
     X(UNREAD_INPUTS, "unread-inputs", "graph inputs that nothing reads")
 
 #define ENUMERATOR(enumerator, name, meaning) CAN_##enumerator,

@@ -16,6 +16,7 @@ BINARY = Path(os.environ.get("REWRITE", ROOT / "build/rewrite")).resolve()
 LIBRARY = BINARY.parent / "kernels/librewrite_ops.so"
 TRANSPOSED = ("--features", "transposed-matmul")
 GQA = "GroupQueryAttention"
+GUARD_NAMES = ("guard/", "broken assumption ")  # how the names of its nodes begin
 
 
 def run(*args: object, status: int = 0, **options: Any) -> subprocess.CompletedProcess[str]:

@@ -1,0 +1,4 @@
+sources += files(
+  'checks.c',
+  'guard.c',
+)

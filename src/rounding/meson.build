@@ -1,0 +1,6 @@
+sources += files(
+  'bounds.c',
+  'match.c',
+  'rows.c',
+  'stored.c',
+)
