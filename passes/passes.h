@@ -7,6 +7,8 @@ Stages pipeline(void);
 const Pass *find_pass(const char *name);
 /* In the order of their first stages. */
 Strings pass_names(Arena *arena, bool features_only);
+/* Runs clean-up in memory. The analyses see more of a graph without no-ops and repeats. */
+MUST_CHECK bool tidy_model(Model *model, Error *err);
 
 /* clean_up/ */
 PassFunction clean_up;

@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "engine/expose.h"
+#include "engine/ledger.h"
 #include "survey/interface.h"
 
 /* clang-format off */
@@ -227,4 +228,14 @@ Strings pass_names(Arena *arena, bool features_only)
             PUSH(arena, &names, pass->name);
     }
     return names;
+}
+
+bool tidy_model(Model *model, Error *err)
+{
+    const char *pass = "clean-up";
+    Ledger ledger = {0};
+    bool ok = run_pipeline(pipeline(), &(Selection){.only = {.at = &pass, .count = 1}}, model,
+                           &(Settings){0}, &ledger, err);
+    arena_free(&ledger.arena);
+    return ok;
 }

@@ -53,6 +53,12 @@ static inline bool dtype_is_float(Dtype dtype)
     return dtype == F32 || dtype == F16 || dtype == BF16 || dtype == F64;
 }
 
+/* f32, f16 or bf16. */
+static inline bool is_convertible(Dtype dtype)
+{
+    return dtype_is_float(dtype) && dtype != F64;
+}
+
 /* Whether `dtype` is `precision` or a wider float type, so that a Cast to it loses nothing. */
 static inline bool keeps_precision(Dtype dtype, Dtype precision)
 {

@@ -13,6 +13,7 @@ enum { ORT_API_LEVEL = 18 };
 /* clang-format off */
 #define ORT_FUNCTIONS(X)                                                                           \
     X(CreateStatus, 0, void *, int code, const char *message)                                      \
+    X(GetErrorCode, 1, int, const void *status)                                                    \
     X(GetErrorMessage, 2, const char *, const void *status)                                        \
     X(CreateEnv, 3, void *, int log_level, const char *name, void **env)                           \
     X(DisableTelemetryEvents, 6, void *, const void *env)                                          \
@@ -52,9 +53,16 @@ enum { ORT_API_LEVEL = 18 };
     X(ReleaseValue, 96, void, void *value)                                                         \
     X(ReleaseTensorTypeAndShapeInfo, 99, void, void *info)                                         \
     X(ReleaseSessionOptions, 100, void, void *options)                                             \
+    X(GetAvailableProviders, 125, void *, char ***names, int *count)                               \
+    X(ReleaseAvailableProviders, 126, void *, char **names, int count)                             \
     X(ReleaseAllocator, 132, void, void *allocator)                                                \
     X(KernelContext_GetGPUComputeStream, 193, void *, const void *context, void **stream)          \
     X(GetTensorMemoryInfo, 194, void *, const void *value, const void **memory)                    \
+    X(SessionOptionsAppendExecutionProvider_CUDA_V2, 204, void *, void *options, const void *cuda) \
+    X(CreateCUDAProviderOptions, 205, void *, void **cuda)                                         \
+    X(ReleaseCUDAProviderOptions, 208, void, void *cuda)                                           \
+    X(SessionOptionsAppendExecutionProvider, 216, void *, void *options, const char *name,         \
+      const char *const *keys, const char *const *values, size_t count)                            \
     X(KernelInfoGetConstantInput_tensor, 249, void *, const void *info, size_t index,              \
       int *is_constant, const void **value)                                                        \
     X(KernelContext_GetAllocator, 253, void *, const void *context, const void *memory,            \

@@ -1,33 +1,13 @@
 #include "base/json.h"
 
 #include "base/text.h"
+#include "base/text_file.h"
 
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { READ_SIZE = 16 << 10, QUOTED_LENGTH = 24 };
-
-/* The file may be a pipe, or have no end. */
-static bool read_text(const char *path, Buffer *text, Error *err)
-{
-    FILE *file = fopen(path, "rbe"); /* e: child processes do not inherit it */
-    if (!file)
-        return fail(err, "%s: %s", path, strerror(errno));
-    while (text->size <= MAX_JSON_SIZE && !feof(file) && !ferror(file)) {
-        char block[READ_SIZE];
-        size_t size = fread(block, 1, sizeof block, file);
-        memcpy(buffer_extend(text, size), block, size);
-    }
-    int cause = ferror(file) ? errno : 0;
-    fclose(file);
-    if (cause)
-        return fail(err, "%s: %s", path, strerror(cause));
-    if (text->size > MAX_JSON_SIZE)
-        return fail(err, "%s: is larger than the limit of 16 MiB", path);
-    return strlen(text->bytes) == text->size ||
-           fail(err, "%s: is not UTF-8 text; if it is UTF-16, save it as UTF-8", path);
-}
+enum { QUOTED_LENGTH = 24 };
 
 /* The next character, or what follows the string that starts here. */
 static const char *skip_char_or_string(const char *at)
@@ -108,7 +88,7 @@ bool json_read(Json *json, const char *path, Error *err)
 {
     *json = (Json){.path = path};
     Buffer text = {0};
-    if (read_text(path, &text, err))
+    if (read_text_file(path, &text, err))
         json->text = without_python_words(text.bytes);
     buffer_free(&text);
     return json->text && parse_text(json, err);

@@ -7,8 +7,6 @@
 
 #include <cJSON.h>
 
-enum { MAX_JSON_SIZE = 16 << 20 };
-
 typedef struct Json {
     const char *path;
     char *text;

@@ -5,4 +5,5 @@ sources += files(
   'json.c',
   'map.c',
   'text.c',
+  'text_file.c',
 )

@@ -96,8 +96,7 @@ static void add_passes(const Gatherer *gatherer, const Hunk *hunk, Change *chang
     }
 }
 
-/* Keeps the list sorted, and without repeats. */
-static void insert_number(Arena *arena, Numbers *numbers, int number)
+void insert_number(Arena *arena, Numbers *numbers, int number)
 {
     size_t at = numbers->count;
     while (at > 0 && numbers->at[at - 1] > number)

@@ -137,13 +137,82 @@ static Lines write_side(Namer *namer, Nodes nodes)
     return lines;
 }
 
+/* ---- Nodes that differ in attributes alone ---- */
+
+static const char *attribute_text(const Attr *attr, Arena *arena)
+{
+    Buffer text = {0};
+    print_attribute(&text, attr);
+    return buffer_finish(&text, arena);
+}
+
+/* What the node has in place of its counterpart's attributes. Sets *has_equal if some are equal. */
+static Strings own_attributes(const Node *node, const Node *counterpart, bool *has_equal,
+                              Arena *arena)
+{
+    Strings own = {0};
+    EACH (attr, node->attrs) {
+        const Attr *other = find_attr(counterpart, attr->name, attr->kind);
+        const char *text = attribute_text(attr, arena);
+        if (other && equals(text, attribute_text(other, arena)))
+            *has_equal = true;
+        else
+            PUSH(arena, &own, text);
+    }
+    EACH (other, counterpart->attrs)
+        if (!find_attr(node, other->name, other->kind))
+            PUSH(arena, &own, arena_printf(arena, "no %s", printable(arena, other->name)));
+    return own;
+}
+
+static const char *without_attributes(Namer *namer, const Node *node)
+{
+    Node bare = *node;
+    bare.attrs = (Attrs){0};
+    namer->node = node;
+    Buffer text = {0};
+    print_node(&text, &bare, local_name, namer);
+    return buffer_finish(&text, namer->arena);
+}
+
+/* A short line with no other attribute says it as well, and says where. */
+static void show_attributes_alone(Namer namers[SIDES], const Node *const nodes[SIDES],
+                                  Line *lines[SIDES])
+{
+    enum { SHORT_LINE = 60 };
+    Arena *arena = namers[BEFORE].arena;
+    const char *bare = without_attributes(&namers[BEFORE], nodes[BEFORE]);
+    bool has_equal = false;
+    Strings own[SIDES];
+    for (int side = BEFORE; side < SIDES; side++)
+        own[side] = own_attributes(nodes[side], nodes[other_side(side)], &has_equal, arena);
+    if (!own[BEFORE].count || (!has_equal && strlen(bare) <= SHORT_LINE) ||
+        !equals(bare, without_attributes(&namers[AFTER], nodes[AFTER])))
+        return;
+    for (int side = BEFORE; side < SIDES; side++)
+        lines[side]->text =
+            arena_printf(arena, "%s <%s>", lines[side]->op, join(arena, own[side], ", "));
+}
+
 void write_lines(Alignment *alignment, const Hunk *hunk, LineStyle style, Lines lines[SIDES],
                  Arena *arena)
 {
     Names names = {.by_value = {.arena = arena}};
+    Namer namers[SIDES];
     for (int side = BEFORE; side < SIDES; side++) {
-        Namer namer = {
+        namers[side] = (Namer){
             .alignment = alignment, .arena = arena, .names = &names, .style = style, .side = side};
-        lines[side] = write_side(&namer, hunk->nodes[side]);
+        lines[side] = write_side(&namers[side], hunk->nodes[side]);
+    }
+    Map line_by_node = {.arena = arena};
+    for (size_t i = 0; i < lines[AFTER].count; i++)
+        *map_slot(&line_by_node, &hunk->nodes[AFTER].at[i], sizeof(Node *)) = &lines[AFTER].at[i];
+    for (size_t i = 0; i < lines[BEFORE].count; i++) {
+        const Node *node = hunk->nodes[BEFORE].at[i],
+                   *counterpart = alignment->nodes[BEFORE][node->id];
+        Line *other = map_get(&line_by_node, &counterpart, sizeof(Node *));
+        if (other)
+            show_attributes_alone(namers, (const Node *[]){node, counterpart},
+                                  (Line *[]){&lines[BEFORE].at[i], other});
     }
 }

@@ -6,6 +6,7 @@ sources += files(
   'diff.c',
   'lines.c',
   'operands.c',
+  'roles.c',
   'unmodelled.c',
   'weights.c',
 )

@@ -30,7 +30,7 @@ typedef struct Change {
 
 /* What became of a weight. */
 typedef enum Fate {
-    CHANGED,    /* it has other elements */
+    CHANGED,    /* it has other elements, as when it is converted or quantized */
     TRANSPOSED, /* it has the same elements in the other layout */
     PACKED,     /* several became one, as for packed QKV */
     UNPACKED,   /* one became several */
@@ -44,6 +44,8 @@ typedef struct WeightChange {
     Fate fate;
     const char *types[SIDES], *name; /* the name is the first one's */
     size_t count;
+    const char *role; /* of changed weights, if it is known */
+    Numbers layers;   /* those that they are in, with a role */
 } WeightChange;
 
 typedef struct Side {
@@ -61,3 +63,6 @@ typedef struct Diff {
 } Diff;
 
 const char *fate_name(Fate fate);
+
+/* Keeps the list sorted, and without repeats. */
+void insert_number(Arena *arena, Numbers *numbers, int number);

@@ -135,8 +135,7 @@ static bool call_pass(Driver *driver, const Stage *stage, Tally *tally)
     return ok;
 }
 
-/* A pass may leave dead nodes, a wrong order and stale types; the next one finds none. */
-static bool restore_invariants(Model *model, Error *err)
+bool restore_invariants(Model *model, Error *err)
 {
     erase_dead(model);
     EACH_GRAPH (graph, model)

@@ -48,6 +48,9 @@ bool lets_run(const Selection *selection, const char *name);
 /* Whether a feature is asked for, and not then left out. */
 bool selects_feature(const Selection *selection, const char *name);
 
+/* A pass may leave dead nodes, a wrong order and stale types. After this there are none. */
+MUST_CHECK bool restore_invariants(Model *model, Error *err);
+
 /* Takes and leaves the model sorted and typed. Leaves a tally for each pass in the ledger. */
 MUST_CHECK bool run_pipeline(Stages stages, const Selection *selection, Model *model,
                              const Settings *settings, struct Ledger *ledger, Error *err);

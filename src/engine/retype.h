@@ -5,12 +5,6 @@
 
 #include "engine/rewriter.h"
 
-/* f32, f16 or bf16. */
-static inline bool is_convertible(Dtype dtype)
-{
-    return dtype_is_float(dtype) && dtype != F64;
-}
-
 /* The new types. NO_DTYPE leaves a node or a port as it is. */
 typedef struct Retyping {
     Dtype *of_node; /* by node id: the type that it is to compute in */

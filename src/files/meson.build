@@ -2,6 +2,7 @@ sources += files(
   'destination.c',
   'folder.c',
   'permissions.c',
+  'scratch.c',
   'temporary.c',
   'write.c',
 )

@@ -61,7 +61,7 @@ static bool replaces_files(const Writer *writer)
 /* Tensors move between a model's files, so the most private of them decides for all. */
 static Readers readers_of_result(const Writer *writer)
 {
-    Readers readers = {.circle = EVERYBODY};
+    Readers readers = {.circle = writer->is_private ? OWNER_ONLY : EVERYBODY};
     EACH (source, writer->model->sources)
         narrow_readers(&readers, &(*source)->status);
     const char *written[] = {writer->path, writer->data_path};

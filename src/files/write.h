@@ -14,12 +14,14 @@ typedef struct Writer {
     Map links;
     Storage storage;
     Layout layout;
+    bool is_private; /* only the owner may read the files; set it before writer_plan() */
     /* `interim` is the model with `data` under its hidden name. `duplicate` takes the data's real
      * name while `interim` still needs the hidden one. */
     Temporary data, duplicate, interim, final;
 } Writer;
 
-/* Lays the files out and checks their names. The writer must be zeroed. Call writer_free() whatever
+/* Lays the files out and checks their names. The writer must be zeroed
+ * otherwise. Call writer_free() whatever
  * the outcome. */
 MUST_CHECK bool writer_plan(Writer *writer, const Model *model, const char *path, bool link_weights,
                             Error *err);

@@ -1,4 +1,5 @@
 sources += files(
+  'array_file.c',
   'cursor.c',
   'export.c',
   'external.c',

@@ -167,6 +167,11 @@ static void print_call(Buffer *out, const Node *node, NameOf *name_of, const voi
     buffer_printf(out, ")");
 }
 
+void print_attribute(Buffer *out, const Attr *attr)
+{
+    print_attr(out, attr, -1);
+}
+
 void print_node(Buffer *out, const Node *node, NameOf *name_of, const void *context)
 {
     print_call(out, node, name_of, context, -1);

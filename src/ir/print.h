@@ -10,6 +10,8 @@ void print_model(Buffer *out, const Model *model);
 /* One node, without a line break. `name_of` may rename values; NULL keeps their names. */
 typedef const char *NameOf(const Value *value, const void *context);
 void print_node(Buffer *out, const Node *node, NameOf *name_of, const void *context);
+/* "axis = 1", with subgraphs left out. */
+void print_attribute(Buffer *out, const Attr *attr);
 void print_name(Buffer *out, const char *name);
 /* "float16[batch,2]" */
 void print_declaration(Buffer *out, const Declaration *declared);

@@ -173,6 +173,8 @@ void rewrite_set_color(rewrite_job *job, int enabled)
 
 void rewrite_abandon(rewrite_job *job)
 {
-    if (job)
-        writer_abandon(&job->writer);
+    if (!job)
+        return;
+    writer_abandon(&job->writer);
+    scratch_abandon(&job->scratch);
 }

@@ -4,6 +4,7 @@
 #include "job/open.h"
 #include "job/settings.h"
 #include "job/side_file.h"
+#include "job/verification.h"
 #include "report/changes.h"
 #include "report/findings.h"
 
@@ -19,15 +20,12 @@ static bool compare_graphs(Job *job, Model *a, Model *b, Buffer *text, bool *is_
 {
     const Options *options = &job->options;
     Error *err = &job->err;
-    if (options->html &&
-        !(check_side_file(options->html, a, err) && check_side_file(options->html, b, err)))
-        return false;
     Workers workers = workers_for(options);
     ModelPair models = {.a = a, .b = b, .workers = &workers, .err = err};
     Diff diff;
     if (!diff_models(&models, false, &job->arena, &diff))
         return false;
-    if (options->html && !write_page(options->html, &diff, NULL, err))
+    if (!write_pages(options, &(Page){.paths = {a->path, b->path}, .diff = &diff}, err))
         return false;
     if (options->needs_json) {
         cJSON *document = new_document();
@@ -42,11 +40,11 @@ static bool compare_graphs(Job *job, Model *a, Model *b, Buffer *text, bool *is_
 
 static bool compare_results(Job *job, Model *a, Model *b, Buffer *text, bool *is_same)
 {
-    VerifyOptions options = verify_options_for(&job->options);
-    Subject subjects[] = {{.model = a, .file = a->path}, {.model = b, .file = b->path}};
+    Subject subjects[] = {{.name = a->path, .file = a->path}, {.name = b->path, .file = b->path}};
     Verification verification;
-    if (!tidy_model(a, &job->err) || !tidy_model(b, &job->err) ||
-        !verify_models(subjects, &options, &job->arena, &verification, &job->err))
+    Page page = {.paths = {a->path, b->path}, .verification = &verification};
+    if (!verify_for_job(job, subjects, NULL, &verification) ||
+        !write_pages(&job->options, &page, &job->err))
         return false;
     if (job->options.needs_json) {
         cJSON *document = new_document();
@@ -65,7 +63,9 @@ static rewrite_status compare_files(Job *job, Comparison *compare)
     Model *b = a ? open_model(job->options.operands.at[1], &job->err) : NULL;
     Buffer text = {0};
     bool is_same = false;
-    bool ok = b && compare(job, a, b, &text, &is_same) &&
+    bool ok = b && check_side_files(&job->options, a, &job->err) &&
+              check_side_files(&job->options, b, &job->err) &&
+              compare(job, a, b, &text, &is_same) &&
               (job->options.json ? job_output_json(job) : job_output(job, &text));
     model_free(a);
     model_free(b);

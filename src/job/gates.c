@@ -2,29 +2,35 @@
 
 #include "report/explanation.h"
 
-PRINTF(3, 4) static void add_failure(Job *job, Run *run, const char *format, ...)
+/* `failure` is NULL if the check passes. */
+static void add_gate(Job *job, Run *run, const char *option, const char *failure)
 {
-    va_list args;
-    va_start(args, format);
-    const char *text = arena_vprintf(&job->arena, format, args);
-    va_end(args);
+    PUSH(&job->arena, &run->gates, (Gate){.option = option, .failure = failure});
+    if (!failure)
+        return;
+    const char *text = arena_printf(&job->arena, "%s: %s", option, failure);
     PUSH(&job->arena, &run->failures, text);
     job_tell(job, REWRITE_MESSAGE_FAILED_CHECK, text);
 }
 
-static void check_required_pass(Job *job, Run *run, const Tally *tally)
+static const char *shortfall_of(const Tally *tally, Arena *arena)
 {
     size_t done = tally->taken + tally->already, left = tally->left.count;
     if (done && !left)
-        return;
+        return NULL;
     if (tally->idle)
-        add_failure(job, run, "--require %s: the pass did not run: %s", tally->pass, tally->idle);
-    else if (!left)
-        add_failure(job, run, "--require %s: the model has nothing that the pass applies to",
-                    tally->pass);
-    else
-        add_failure(job, run, "--require %s: applied to only %zu of %zu %s", tally->pass, done,
-                    done + left, tally->unit);
+        return arena_printf(arena, "the pass did not run: %s", tally->idle);
+    if (!left)
+        return "the model has nothing that the pass applies to";
+    return arena_printf(arena, "applied to only %zu of %zu %s", done, done + left, tally->unit);
+}
+
+static void check_required_pass(Job *job, Run *run, const Tally *tally)
+{
+    const char *shortfall = shortfall_of(tally, &job->arena);
+    add_gate(job, run, arena_printf(&job->arena, "--require %s", tally->pass), shortfall);
+    if (!shortfall)
+        return;
     Buffer reasons = {0};
     print_explanation(&reasons, tally);
     if (reasons.size)
@@ -37,8 +43,10 @@ void check_ledger(Job *job, Run *run)
     Strings warnings = run->ledger->warnings;
     EACH (warning, warnings)
         job_tell(job, REWRITE_MESSAGE_WARNING, *warning);
-    if (job->options.strict && warnings.count)
-        add_failure(job, run, "--strict: %zu warning%s", warnings.count, plural(warnings.count));
+    const char *count =
+        arena_printf(&job->arena, "%zu warning%s", warnings.count, plural(warnings.count));
+    if (job->options.strict)
+        add_gate(job, run, "--strict", warnings.count ? count : NULL);
     EACH (tally, run->ledger->tallies)
         if (is_among(job->options.selection.require, (*tally)->pass))
             check_required_pass(job, run, *tally);
@@ -46,6 +54,15 @@ void check_ledger(Job *job, Run *run)
 
 void check_verification(Job *job, Run *run)
 {
-    if (!run->verification->agrees)
-        add_failure(job, run, "--verify: the result differs from the input");
+    const Verification *verification = run->verification;
+    const Quality *quality = &verification->quality;
+    add_gate(job, run, "--verify",
+             verification->computes_alike ? NULL : "the result differs from the input");
+    if (quality->max_kl < 0)
+        return;
+    const char *excess = quality->unmeasured
+                             ? quality->unmeasured
+                             : arena_printf(&job->arena, "the KL divergence is %.3g", quality->kl);
+    add_gate(job, run, arena_printf(&job->arena, "--max-kl %g", quality->max_kl),
+             quality->passes ? NULL : excess);
 }

@@ -4,9 +4,8 @@
 static const char usage[] =
     "Usage: rewrite [OPTIONS] MODEL.onnx\n"
     "  or:  rewrite inspect MODEL.onnx [--graph] [--json]\n"
-    "  or:  rewrite diff A.onnx B.onnx [--json] [--html FILE]\n"
-    "  or:  rewrite verify A.onnx B.onnx [--json] [--tolerance X] [--ort-lib FILE] [--ops-lib "
-    "FILE]\n"
+    "  or:  rewrite diff A.onnx B.onnx [--json] [--html FILE] [--markdown FILE]\n"
+    "  or:  rewrite verify A.onnx B.onnx [--json] [--ep NAME] [VERIFICATION OPTIONS]\n"
     "  or:  rewrite list eps|features|passes [--json]\n"
     "\n"
     "Makes an exported ONNX language model run faster on ONNX Runtime.\n"
@@ -34,36 +33,46 @@ static const char usage[] =
     "  --dry-run             write no model\n"
     "  --explain             name the nodes to which a pass was not applied, and say why\n"
     "  --diff                print what changed\n"
-    "  --html FILE           write what changed as a web page\n"
+    "  --html FILE           write what changed, and the verification, as a web page\n"
+    "  --markdown FILE       write the summary, the checks and the diff for a pull request\n"
     "  --report FILE|-       write a JSON report\n"
     "  --verify              run the result and the input on ONNX Runtime; fail if they differ\n"
-    "  --tolerance X         the largest relative error that passes; default: by the models' "
-    "types\n"
-    "  --ort-lib FILE        the libonnxruntime to verify with; default: the system's, else "
-    "Python's\n"
-    "  --ops-lib FILE        the librewrite_ops.so to verify with; default: this program's own\n"
     "  --require PASS,...    fail unless each pass applies everywhere it could, and at least once\n"
     "  --strict              fail on a warning\n"
     "  --threads N           default: the number of processors\n"
     "  -q, --quiet           print no summary and no progress bar\n"
     "  -h, --help            print this help\n"
     "  --version             print the version\n"
+    "\n";
+
+static const char verification_usage[] =
+    "Verification options, for 'rewrite verify' and --verify:\n"
+    "  --max-kl X            fail if the mean KL divergence of the predictions is above X\n"
+    "  --tokens FILE         token ids to measure quality on; default: text that the input "
+    "samples\n"
+    "  --input-shape NAME=1,3,224,224  the sizes of an input, or as NAME=N of a named axis\n"
+    "  --inputs PATH         also run these: a .npy file, NAME=FILE, or a test_data_set folder\n"
+    "  --assume ID,...       accept a difference in calls that break these assumptions\n"
+    "  --tolerance X         the largest relative error that passes; default: by the types\n"
+    "  --weight-tolerance X  widen the bounds on a weight's rounding X times; inf fails no weight\n"
+    "  --ort-lib FILE        the libonnxruntime to run on; default: the system's, else Python's\n"
+    "  --ops-lib FILE        the librewrite_ops.so to run with; default: this program's own\n"
     "\n"
     "Exit status: 0 success; 1 a check failed; 2 an error. With 1 or 2, no model is written.\n";
 
-static rewrite_status output_string(Job *job, const char *string)
+static rewrite_status output_strings(Job *job, const char *first, const char *second)
 {
     Buffer text = {0};
-    buffer_printf(&text, "%s", string);
+    buffer_printf(&text, "%s%s", first, second);
     return status_of(job_output(job, &text));
 }
 
 rewrite_status run_help(Job *job)
 {
-    return output_string(job, usage);
+    return output_strings(job, usage, verification_usage);
 }
 
 rewrite_status run_version(Job *job)
 {
-    return output_string(job, "rewrite " PROJECT_VERSION "\n");
+    return output_strings(job, "rewrite ", PROJECT_VERSION "\n");
 }

@@ -3,6 +3,7 @@
 
 #include "ir/print.h"
 #include "job/open.h"
+#include "passes/passes.h"
 #include "report/inspection.h"
 #include "target/support.h"
 

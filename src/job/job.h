@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/buffer.h"
-#include "files/write.h"
+#include "files/scratch.h"
 #include "job/options.h"
 #include "rewrite.h"
 
@@ -33,8 +33,9 @@ typedef struct rewrite_job {
     Arena arena;
     Options options;
     Table table;
-    Writer writer; /* here, so that rewrite_abandon() finds it */
-    Error err;     /* filled by a command that gives REWRITE_ERROR */
+    Writer writer; /* here, like the next, so that rewrite_abandon() finds it */
+    Scratch scratch;
+    Error err; /* filled by a command that gives REWRITE_ERROR */
 } Job;
 
 /* Adds to the text, and frees the buffer. Fails if the listener could not deliver it. */

@@ -15,4 +15,5 @@ sources += api_source + files(
   'settings.c',
   'side_file.c',
   'targeting.c',
+  'verification.c',
 )

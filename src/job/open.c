@@ -1,12 +1,10 @@
 #include "job/open.h"
 
-#include "engine/ledger.h"
 #include "files/folder.h"
 #include "files/write.h"
 #include "io/read.h"
 #include "model/typing.h"
 #include "os/folder.h"
-#include "passes/passes.h"
 #include "survey/interface.h"
 
 /* Names the model that was meant, when a folder or a data file was given in its place. Leaves `err`
@@ -43,14 +41,4 @@ Model *open_model(const char *path, Error *err)
     infer_shapes(model);
     find_interface(model);
     return model;
-}
-
-bool tidy_model(Model *model, Error *err)
-{
-    const char *pass = "clean-up";
-    Ledger ledger = {0};
-    bool ok = run_pipeline(pipeline(), &(Selection){.only = {.at = &pass, .count = 1}}, model,
-                           &(Settings){0}, &ledger, err);
-    arena_free(&ledger.arena);
-    return ok;
 }

@@ -5,5 +5,3 @@
 
 /* Reads a model while no other run is replacing it, and infers its shapes. */
 Model *open_model(const char *path, Error *err);
-/* Runs clean-up in memory. The analyses see more of a graph without no-ops and repeats. */
-MUST_CHECK bool tidy_model(Model *model, Error *err);

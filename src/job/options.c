@@ -43,9 +43,9 @@ static bool read_output(const Argument *argument, Error *err)
     return *argument->value ? read_text(argument, err) : fail(err, "--output needs a file name");
 }
 
-static bool read_html(const Argument *argument, Error *err)
+static bool read_file_name(const Argument *argument, Error *err)
 {
-    return equals(argument->value, "-") ? fail(err, "--html needs a file name")
+    return equals(argument->value, "-") ? fail(err, "--%s needs a file name", argument->name)
                                         : read_text(argument, err);
 }
 
@@ -123,13 +123,32 @@ static bool read_padding(const Argument *argument, Error *err)
     return true;
 }
 
-static bool read_tolerance(const Argument *argument, Error *err)
+/* False unless the value is a number that is not negative; it may be infinite. */
+static bool parse_limit(const Argument *argument)
 {
     char *end;
-    double tolerance = strtod(argument->value, &end);
-    *(double *)argument->field = tolerance;
-    return (*argument->value && !*end && tolerance >= 0 && isfinite(tolerance)) ||
-           fail(err, "--tolerance needs a number such as 1e-3, not '%s'", argument->value);
+    double *limit = argument->field;
+    *limit = strtod(argument->value, &end);
+    return *argument->value && !*end && *limit >= 0;
+}
+
+static bool read_limit(const Argument *argument, Error *err)
+{
+    return (parse_limit(argument) && isfinite(*(double *)argument->field)) ||
+           fail(err, "--%s needs a number such as 1e-3, not '%s'", argument->name, argument->value);
+}
+
+static bool read_weight_slack(const Argument *argument, Error *err)
+{
+    return (parse_limit(argument) && *(double *)argument->field > 0) ||
+           fail(err, "--%s needs a factor such as 2, or inf, not '%s'", argument->name,
+                argument->value);
+}
+
+static bool add_assumptions(const Argument *argument, Error *err)
+{
+    const char *ids[] = {"right-padding", "mid-row-padding", "padding-first-call"};
+    return add_names(argument, "assumption", (Strings){.at = ids, .count = COUNT(ids)}, err);
 }
 
 static bool read_dtype(const Argument *argument, Error *err)
@@ -137,7 +156,7 @@ static bool read_dtype(const Argument *argument, Error *err)
     Dtype dtype = dtype_named(argument->value);
     *(Dtype *)argument->field = dtype;
     PUSH(argument->arena, &argument->options->selection.typed, "--dtype");
-    return (dtype_is_float(dtype) && dtype != F64) ||
+    return is_convertible(dtype) ||
            fail(err, "--dtype is f16, bf16 or f32, not '%s'", argument->value);
 }
 
@@ -167,22 +186,26 @@ enum {
 
 typedef struct KnownOption {
     const char *name;
-    char letter;        /* of its short form, if it has one */
-    unsigned commands;  /* that take it */
-    size_t field;       /* an offset into Options */
-    ReadArgument *read; /* NULL if it takes no value: its field is then a bool */
+    char letter;           /* of its short form, if it has one */
+    unsigned commands;     /* that take it */
+    size_t field;          /* an offset into Options */
+    ReadArgument *read;    /* NULL if it takes no value: its field is then a bool */
+    bool is_for_verifying; /* the main command takes it only with --verify */
+    const char *instead;   /* advice for the main command, if that does not take it */
     Command stands_for; /* if no command takes it, since it is one itself; it then has no field */
 } KnownOption;
 
 #define OPTION(option, takers, member)                                                             \
     .name = (option), .commands = (takers), .field = offsetof(Options, member)
+#define VERIFYING(option, member)                                                                  \
+    OPTION(option, REWRITE | VERIFY, verification.member), .is_for_verifying = true
 
 static const KnownOption known_options[] = {
     {OPTION("output", REWRITE, output), .read = read_output, .letter = 'o'},
     {OPTION("features", REWRITE, selection.features), .read = add_features},
-    {OPTION("ep", REWRITE, ep), .read = read_text},
-    {OPTION("ort-version", REWRITE, ort_version), .read = read_ort_version},
-    {OPTION("ep-file", REWRITE | LIST | INSPECT, ep_files), .read = add_to_list},
+    {OPTION("ep", REWRITE | VERIFY, ep), .read = read_text},
+    {OPTION("ort-version", REWRITE | VERIFY, ort_version), .read = read_ort_version},
+    {OPTION("ep-file", ALL & ~DIFF, ep_files), .read = add_to_list},
     {OPTION("skip", REWRITE, selection.skip), .read = add_passes},
     {OPTION("only", REWRITE, selection.only), .read = add_passes},
     {OPTION("padding", REWRITE, padding), .read = read_padding},
@@ -199,15 +222,22 @@ static const KnownOption known_options[] = {
     {OPTION("explain", REWRITE, explain)},
     {OPTION("require", REWRITE, selection.require), .read = add_passes},
     {OPTION("strict", REWRITE, strict)},
-    {OPTION("json", ALL & ~REWRITE, json)},
+    {OPTION("json", ALL & ~REWRITE, json), .instead = "--report - prints JSON"},
     {OPTION("graph", INSPECT, graph)},
     {OPTION("diff", REWRITE, diff)},
-    {OPTION("html", REWRITE | DIFF, html), .read = read_html},
+    {OPTION("html", REWRITE | DIFF | VERIFY, html), .read = read_file_name},
+    {OPTION("markdown", REWRITE | DIFF | VERIFY, markdown), .read = read_file_name},
     {OPTION("report", REWRITE, report), .read = read_text},
     {OPTION("verify", REWRITE, verify)},
-    {OPTION("tolerance", REWRITE | VERIFY, tolerance), .read = read_tolerance},
-    {OPTION("ort-lib", REWRITE | VERIFY, ort_library), .read = read_text},
-    {OPTION("ops-lib", REWRITE | VERIFY, ops_library), .read = read_text},
+    {VERIFYING("tolerance", tolerance), .read = read_limit},
+    {VERIFYING("weight-tolerance", weight_slack), .read = read_weight_slack},
+    {VERIFYING("max-kl", max_kl), .read = read_limit},
+    {VERIFYING("tokens", tokens), .read = read_text},
+    {VERIFYING("input-shape", input_shapes), .read = add_to_list},
+    {VERIFYING("inputs", inputs), .read = add_to_list},
+    {VERIFYING("assume", assumed), .read = add_assumptions},
+    {VERIFYING("ort-lib", library), .read = read_text},
+    {VERIFYING("ops-lib", ops_library), .read = read_text},
     {OPTION("threads", ALL, threads), .read = read_threads},
     {OPTION("quiet", ALL, quiet), .letter = 'q'},
     {.name = "help", .letter = 'h', .stands_for = COMMAND_HELP},
@@ -287,7 +317,8 @@ static bool take_words(Parser *parser)
     poptContext popt =
         poptGetContext(NULL, (int)parser->words.count, parser->words.at, table,
                        POPT_CONTEXT_KEEP_FIRST | POPT_CONTEXT_ARG_OPTS | POPT_CONTEXT_NO_EXEC);
-    *parser->options = (Options){.tolerance = -1};
+    *parser->options =
+        (Options){.verification = {.tolerance = -1, .weight_slack = 1, .max_kl = -1}};
     bool ok = true;
     for (int code = poptGetNextOpt(popt); ok && code != NO_MORE_WORDS; code = poptGetNextOpt(popt))
         ok = take_word(parser, popt, code);
@@ -298,11 +329,6 @@ static bool take_words(Parser *parser)
 static bool check_combination(const Options *options, Error *err)
 {
     const Format *format = options->format;
-    if (options->verify && options->dry_run)
-        return fail(err, "--verify needs the files that --dry-run does not write");
-    if (options->command == COMMAND_REWRITE && !options->verify &&
-        (options->tolerance >= 0 || options->ort_library || options->ops_library))
-        return fail(err, "--tolerance, --ort-lib and --ops-lib need --verify");
     if (!options->dtype && (options->keeps_io_types || options->dtype_exclude.count))
         return fail(err, "--keep-io-types and --dtype-exclude need --dtype");
     if (!format && (options->block_size || options->quantize_exclude.count))
@@ -319,10 +345,17 @@ static bool check_command(const Parser *parser)
     const Options *options = parser->options;
     Command command = options->command;
     const char *word = commands[command].word, *space = *word ? " " : "";
-    for (size_t i = 0; i < COUNT(known_options); i++)
-        if (parser->is_given[i] && !(known_options[i].commands & (1U << command)))
-            return fail(parser->err, "'rewrite%s%s' does not take --%s", space, word,
-                        known_options[i].name);
+    for (size_t i = 0; i < COUNT(known_options); i++) {
+        const KnownOption *known = &known_options[i];
+        if (!parser->is_given[i])
+            continue;
+        if (!(known->commands & (1U << command)))
+            return fail(parser->err, "'rewrite%s%s' does not take --%s%s%s", space, word,
+                        known->name, known->instead ? "; " : "",
+                        known->instead ? known->instead : "");
+        if (known->is_for_verifying && command == COMMAND_REWRITE && !options->verify)
+            return fail(parser->err, "--%s needs --verify", known->name);
+    }
     if (!check_combination(options, parser->err))
         return false;
     return options->operands.count == commands[command].operand_count ||

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/pipeline.h"
+#include "verify/verify.h"
 
 typedef enum Command {
     COMMAND_REWRITE,
@@ -53,12 +54,11 @@ typedef struct Options {
 
     /* Checks. */
     bool strict, verify;
-    double tolerance; /* negative if not given */
-    const char *ort_library, *ops_library;
+    VerifyOptions verification; /* as far as it is the user's to say; see its own comments */
 
     /* Reports. */
     bool quiet, explain, diff, graph, json;
-    const char *report, *html;
+    const char *report, *html, *markdown;
     bool needs_json; /* to be printed, written, or handed to the library's caller */
 
     int64_t threads;

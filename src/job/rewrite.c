@@ -8,6 +8,7 @@
 #include "job/run_reports.h"
 #include "job/settings.h"
 #include "job/targeting.h"
+#include "job/verification.h"
 #include "os/path.h"
 #include "passes/passes.h"
 
@@ -16,7 +17,7 @@ typedef struct RewriteJob {
     const Options *options;
     Error *err;
     Model *model;
-    Model *original; /* a second reading of the input, only for a comparison */
+    Model *original; /* a second reading of the input, only for a diff */
     Ledger ledger;
     Diff diff;
     Verification verification;
@@ -92,7 +93,9 @@ static bool compare_graphs(RewriteJob *work)
     return diff_models(&models, true, &work->job->arena, &work->diff);
 }
 
-static bool stage_files(RewriteJob *work)
+/* Writes the result under hidden names, and gives the path to load it from, or NULL. A dry run's
+ * go among the temporary files, since the output folder need not be writable. */
+static const char *stage_files(RewriteJob *work)
 {
     Job *job = work->job;
     Workers workers = workers_for(work->options);
@@ -100,26 +103,28 @@ static bool stage_files(RewriteJob *work)
         workers.progress = job->client.progress;
         workers.context = job->client.progress_context;
     }
-    return writer_stage(&job->writer, &workers, work->err);
+    if (work->options->dry_run)
+        return scratch_write_model(&job->scratch.result, work->model, &workers, work->err);
+    return writer_stage(&job->writer, &workers, work->err) ? writer_staged_path(&job->writer)
+                                                           : NULL;
 }
 
-static bool verify_staged_files(RewriteJob *work)
+static bool stage_and_verify(RewriteJob *work)
 {
-    Job *job = work->job;
-    VerifyOptions options = verify_options_for(work->options);
-    Subject subjects[] = {{.model = work->original, .file = work->original->path},
-                          {.model = work->model, .file = writer_staged_path(&job->writer)}};
-    if (!tidy_model(work->original, work->err) ||
-        !verify_models(subjects, &options, &job->arena, &work->verification, work->err))
+    const Options *options = work->options;
+    Run *run = &work->run;
+    if (run->failures.count || (options->dry_run && !options->verify))
+        return true;
+    const char *staged = stage_files(work);
+    if (!staged || !options->verify)
+        return staged != NULL;
+    Subject subjects[] = {{.name = run->input, .file = run->input},
+                          {.name = work->model->path, .file = staged}};
+    if (!verify_for_job(work->job, subjects, run, &work->verification))
         return false;
-    work->run.verification = &work->verification;
-    check_verification(job, &work->run);
+    run->verification = &work->verification;
+    check_verification(work->job, run);
     return true;
-}
-
-static bool will_write(const RewriteJob *work)
-{
-    return !work->options->dry_run && !work->run.failures.count;
 }
 
 /* False for an error, but not for a check that says no. The commit comes last, so that no status
@@ -134,8 +139,8 @@ static bool run_steps(RewriteJob *work)
     work->model = open_model(run->input, work->err);
     if (!work->model)
         return false;
-    bool shows_changes = options->diff || options->html;
-    if (shows_changes || options->verify) {
+    bool shows_changes = options->diff || options->html || options->markdown;
+    if (shows_changes) {
         work->original = open_model(run->input, work->err);
         if (!work->original)
             return false;
@@ -147,12 +152,10 @@ static bool run_steps(RewriteJob *work)
     check_ledger(job, run);
     if (shows_changes && !compare_graphs(work))
         return false;
-    if (will_write(work) && !stage_files(work))
-        return false;
-    if (will_write(work) && options->verify && !verify_staged_files(work))
+    if (!stage_and_verify(work))
         return false;
 
-    run->is_dry = !will_write(work);
+    run->is_dry = options->dry_run || run->failures.count;
     if (!give_reports(job, run))
         return false;
     if (run->is_dry || writer_commit(&job->writer, work->err))
@@ -169,6 +172,7 @@ rewrite_status run_rewrite(Job *job)
                        .run = {.ledger = &work.ledger, .input = job->options.operands.at[0]}};
     bool ok = run_steps(&work);
     writer_free(&job->writer);
+    scratch_free(&job->scratch);
     arena_free(&work.ledger.arena);
     model_free(work.model);
     model_free(work.original);

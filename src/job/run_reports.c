@@ -5,28 +5,20 @@
 #include "report/changes.h"
 #include "report/explanation.h"
 #include "report/findings.h"
-#include "report/html.h"
 #include "report/record.h"
 #include "report/summary.h"
 
-static bool check_report_name(Job *job, const char *path, const Run *run, const Model *model)
-{
-    if (!path)
-        return true;
-    if (!check_side_file(path, model, &job->err))
-        return false;
-    EACH (file, run->outputs)
-        if (path_replaces(&job->arena, file->path, path))
-            return fail(&job->err, "%s: is named for the result and for a report", path);
-    return true;
-}
-
 bool check_report_names(Job *job, const Run *run, const Model *model)
 {
-    const char *report = job->options.report, *html = job->options.html;
-    if (report && html && path_replaces(&job->arena, report, html))
-        return fail(&job->err, "%s: is named for both --report and --html", html);
-    return check_report_name(job, report, run, model) && check_report_name(job, html, run, model);
+    if (!check_side_files(&job->options, model, &job->err))
+        return false;
+    SideFiles reports = side_files_of(&job->options);
+    for (const SideFile *report = reports.at; report < reports.at + reports.count; report++)
+        EACH (file, run->outputs)
+            if (report->path && path_replaces(&job->arena, file->path, report->path))
+                return fail(&job->err, "%s: is named for the result and for a report",
+                            report->path);
+    return true;
 }
 
 static void start_section(Buffer *out)
@@ -76,7 +68,11 @@ static bool reports_to_file(const Options *options)
 bool give_reports(Job *job, const Run *run)
 {
     const Options *options = &job->options;
-    if (options->html && !write_page(options->html, run->diff, run->ledger, &job->err))
+    Page page = {.paths = {run->input, run->outputs.at[0].path},
+                 .run = run,
+                 .diff = run->diff,
+                 .verification = run->verification};
+    if (!write_pages(options, &page, &job->err))
         return false;
     if (options->needs_json)
         job_set_json(job, record_run(run));

@@ -65,11 +65,3 @@ Workers workers_for(const Options *options)
 {
     return (Workers){.threads = options->threads ? (int)options->threads : os_processors()};
 }
-
-VerifyOptions verify_options_for(const Options *options)
-{
-    return (VerifyOptions){.library = options->ort_library,
-                           .ops_library = options->ops_library,
-                           .tolerance = options->tolerance,
-                           .threads = workers_for(options).threads};
-}

@@ -3,7 +3,6 @@
 
 #include "engine/ledger.h"
 #include "job/options.h"
-#include "verify/verify.h"
 
 /* Warns in the ledger of options that will have no effect. What *settings points to lives in the
  * ledger's arena, or as long as the options. */
@@ -11,4 +10,3 @@ MUST_CHECK bool make_settings(const Options *options, const Model *model, Target
                               Ledger *ledger, Settings *settings, Error *err);
 
 Workers workers_for(const Options *options);
-VerifyOptions verify_options_for(const Options *options);

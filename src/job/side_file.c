@@ -3,14 +3,24 @@
 #include "base/text.h"
 #include "files/folder.h"
 #include "os/path.h"
-#include "report/html.h"
 
 #include <errno.h>
 
-bool check_side_file(const char *path, const Model *model, Error *err)
+SideFiles side_files_of(const Options *options)
+{
+    bool prints_report = options->report && equals(options->report, "-");
+    SideFiles files = {
+        .at = {{.option = "--report", .path = prints_report ? NULL : options->report},
+               {.option = "--html", .path = options->html},
+               {.option = "--markdown", .path = options->markdown}}};
+    files.count = COUNT(files.at);
+    return files;
+}
+
+static bool check_side_file(const char *path, const Model *model, Error *err)
 {
     FileStatus status;
-    if (equals(path, "-") || !os_status(path, &status))
+    if (!os_status(path, &status))
         return true;
     EACH (source, model->sources)
         if (is_same_file(&status, &(*source)->status))
@@ -20,6 +30,22 @@ bool check_side_file(const char *path, const Model *model, Error *err)
     const char *real = status.kind == REGULAR_FILE ? path_real(&arena, path) : NULL;
     const char *owner = real ? find_owner(&arena, real, NULL) : NULL;
     bool ok = !owner || fail(err, "%s: holds the weights of %s; choose another name", path, owner);
+    arena_free(&arena);
+    return ok;
+}
+
+bool check_side_files(const Options *options, const Model *model, Error *err)
+{
+    SideFiles files = side_files_of(options);
+    Arena arena = {0};
+    bool ok = true;
+    for (const SideFile *file = files.at; ok && file < files.at + files.count; file++) {
+        for (const SideFile *earlier = files.at; ok && file->path && earlier < file; earlier++)
+            ok = !earlier->path || !path_replaces(&arena, earlier->path, file->path) ||
+                 fail(err, "%s: is named for both %s and %s", file->path, earlier->option,
+                      file->option);
+        ok = ok && (!file->path || check_side_file(file->path, model, err));
+    }
     arena_free(&arena);
     return ok;
 }
@@ -35,11 +61,20 @@ bool write_side_file(const char *path, const Buffer *text, Error *err)
     return !cause || fail(err, "%s: %s", path, strerror(cause));
 }
 
-bool write_page(const char *path, const Diff *diff, const Ledger *ledger, Error *err)
+static bool write_page(const char *path, void (*print)(Buffer *, const Page *), const Page *page,
+                       Error *err)
 {
-    Buffer page = {0};
-    print_page(&page, diff, ledger);
-    bool ok = write_side_file(path, &page, err);
-    buffer_free(&page);
+    if (!path)
+        return true;
+    Buffer text = {0};
+    print(&text, page);
+    bool ok = write_side_file(path, &text, err);
+    buffer_free(&text);
     return ok;
+}
+
+bool write_pages(const Options *options, const Page *page, Error *err)
+{
+    return write_page(options->html, print_html, page, err) &&
+           write_page(options->markdown, print_markdown, page, err);
 }

@@ -1,13 +1,24 @@
-/* The files of --report and --html. */
+/* The files of --report, --html and --markdown. */
 #pragma once
 
-#include "base/buffer.h"
-#include "diff/diff.h"
-#include "engine/ledger.h"
+#include "job/options.h"
+#include "report/page.h"
 
-/* Fails if `path` is a file of the model, or holds the weights of another. */
-MUST_CHECK bool check_side_file(const char *path, const Model *model, Error *err);
+typedef struct SideFile {
+    const char *option;
+    const char *path; /* NULL if it is not asked for, or is to be printed */
+} SideFile;
+
+typedef struct SideFiles {
+    SideFile at[3];
+    size_t count;
+} SideFiles;
+
+SideFiles side_files_of(const Options *options);
+
+/* Fails if two have one name, or if one is a file of the model or holds the weights of another. */
+MUST_CHECK bool check_side_files(const Options *options, const Model *model, Error *err);
 
 MUST_CHECK bool write_side_file(const char *path, const Buffer *text, Error *err);
-/* The page of --html. The ledger may be NULL. */
-MUST_CHECK bool write_page(const char *path, const Diff *diff, const Ledger *ledger, Error *err);
+/* Those of --html and --markdown that are asked for. */
+MUST_CHECK bool write_pages(const Options *options, const Page *page, Error *err);

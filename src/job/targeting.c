@@ -34,6 +34,19 @@ static Requirements requirements_of(const Options *options, Arena *arena)
     return requirements;
 }
 
+const Provider *provider_named(const Table *table, const char *name, Error *err)
+{
+    const Provider *found = find_provider(table, name);
+    if (found)
+        return found;
+    Strings names = {0};
+    EACH (provider, table->providers)
+        PUSH(table->arena, &names, (*provider)->name);
+    error_set(err, "unknown execution provider '%s'; the valid ones are %s", name,
+              join(table->arena, names, ", "));
+    return NULL;
+}
+
 bool choose_target(const Options *options, const Table *table, Target *target, const char **reason,
                    Error *err)
 {
@@ -51,15 +64,10 @@ bool choose_target(const Options *options, const Table *table, Target *target, c
         }
     }
     *target = (Target){.table = table,
-                       .provider = find_provider(table, name),
+                       .provider = provider_named(table, name, err),
                        .version = options->ort_version ? options->ort_version : OLDEST_RUNTIME};
-    if (!target->provider) {
-        Strings names = {0};
-        EACH (provider, table->providers)
-            PUSH(table->arena, &names, (*provider)->name);
-        return fail(err, "unknown execution provider '%s'; the valid ones are %s", name,
-                    join(table->arena, names, ", "));
-    }
+    if (!target->provider)
+        return false;
     EACH (needed, requirements) {
         Version since = provider_since(target->provider, needed->capability, needed->dtype);
         if (!options->ort_version && since != NEVER)

@@ -6,11 +6,6 @@
 #include "weights/rearrange.h"
 #include "weights/reshape.h"
 
-static bool is_quantizable(Dtype dtype)
-{
-    return dtype == F32 || dtype == F16 || dtype == BF16;
-}
-
 /* The functions that give a tensor give NULL once they have met an obstacle. */
 static const Tensor *obstructed(Matrix *matrix, const char *obstacle)
 {
@@ -44,7 +39,7 @@ static const Tensor *prepared(Matrix *matrix, const Node *node, const Tensor *te
             return obstructed(matrix, "its shape is set at run time");
         return reshaped(matrix, tensor, type->rank, dims);
     }
-    if (!is_quantizable(type->dtype))
+    if (!is_convertible(type->dtype))
         return obstructed(matrix, "the format does not support the type that it is cast to");
     return tensor_convert(arena_of(matrix), tensor, type->dtype, matrix->source->name);
 }
@@ -72,7 +67,7 @@ static const Tensor *content_of(Matrix *matrix, const Value *value)
     if (value->as_input)
         return obstructed(matrix, "it is a graph input, so the caller may override it");
     if (tensor) {
-        if (!is_quantizable(tensor->dtype) || !tensor_has_axes(tensor) || !tensor->size)
+        if (!is_convertible(tensor->dtype) || !tensor_has_axes(tensor) || !tensor->size)
             return obstructed(matrix, "the format does not support its type or its shape");
         return tensor;
     }

@@ -56,7 +56,7 @@ Descriptor os_open_to_read(const char *path)
 
 Descriptor os_create(const char *path, Permissions permissions)
 {
-    return open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, permissions);
+    return open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, permissions);
 }
 
 Descriptor os_open_to_overwrite(const char *path)

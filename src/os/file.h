@@ -38,7 +38,7 @@ static inline bool is_same_file(const FileStatus *a, const FileStatus *b)
 
 /* These three give NO_DESCRIPTOR on failure. The first does not wait for a named pipe's writer. */
 Descriptor os_open_to_read(const char *path);
-/* Fails with EEXIST if the name is taken. The umask applies. */
+/* For writing and reading. Fails with EEXIST if the name is taken. The umask applies. */
 Descriptor os_create(const char *path, Permissions permissions);
 /* Empties the file if it exists. It may be a device or a pipe. */
 Descriptor os_open_to_overwrite(const char *path);

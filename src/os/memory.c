@@ -3,8 +3,12 @@
 #include "base/arena.h"
 
 #include <stdint.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
 
 void os_prefer_large_pages(void *block, size_t size)
 {
@@ -14,5 +18,12 @@ void os_prefer_large_pages(void *block, size_t size)
         madvise((char *)block + skipped, size - skipped, MADV_HUGEPAGE);
 #else
     (void)block, (void)size;
+#endif
+}
+
+void os_trim_memory(void)
+{
+#if defined(__GLIBC__) && !defined(PORTABLE)
+    malloc_trim(0);
 #endif
 }

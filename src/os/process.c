@@ -2,6 +2,7 @@
 
 #include "os/path.h"
 
+#include <stdlib.h>
 #include <string.h>
 #include <time.h>
 #include <unistd.h>
@@ -9,6 +10,12 @@
 long os_process_id(void)
 {
     return getpid();
+}
+
+const char *os_temporary_folder(void)
+{
+    const char *folder = getenv("TMPDIR");
+    return folder && *folder ? folder : P_tmpdir;
 }
 
 bool os_is_terminal(FILE *stream)

@@ -8,6 +8,8 @@
 
 long os_process_id(void);
 bool os_is_terminal(FILE *stream);
+/* $TMPDIR, or the system's default. */
+const char *os_temporary_folder(void);
 /* From a clock that never goes back. */
 double os_seconds(void);
 

@@ -276,8 +276,7 @@ const Tensor *tensor_from_panels(Arena *arena, const Tensor *panels, PanelForm f
 {
     FormatKind kind = form.format->kind;
     if (!is_size(form.n) || !is_size(form.k) || form.block_size < STRIP ||
-        PANEL % form.block_size != 0 ||
-        (kind == AFFINE && (!dtype_is_float(form.scale_dtype) || form.scale_dtype == F64)))
+        PANEL % form.block_size != 0 || (kind == AFFINE && !is_convertible(form.scale_dtype)))
         return NULL;
     Unpaneling *context = NEW(arena, Unpaneling, 1);
     StripLayout strip =

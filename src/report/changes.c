@@ -105,21 +105,46 @@ const char *weight_change_types(Arena *arena, const WeightChange *change)
                      : after;
 }
 
+const char *weight_change_subject(Arena *arena, const WeightChange *change)
+{
+    if (!change->role)
+        return change->name;
+    if (!change->layers.count)
+        return change->role;
+    return arena_printf(arena, "%s, %s", change->role,
+                        format_layers(arena, change->layers.at, change->layers.count));
+}
+
+static char sign_of(Fate fate)
+{
+    if (fate == ADDED)
+        return '+';
+    return fate == REMOVED ? '-' : ' ';
+}
+
+/* Exporters' names say little where the role is known, unless it is just the values that differ. */
+static void print_weight_change(Printer *printer, const WeightChange *change)
+{
+    Arena *arena = &printer->arena;
+    Strings notes = {0};
+    if (change->role)
+        PUSH(arena, &notes, weight_change_subject(arena, change));
+    if (!change->role || equals(change->types[BEFORE], change->types[AFTER]))
+        PUSH(arena, &notes,
+             arena_printf(arena, "'%s'%s", change->name, change->count > 1 ? ", ..." : ""));
+    print_line(printer, "%c %zu %s: %s (%s)", sign_of(change->fate), change->count,
+               fate_name(change->fate), weight_change_types(arena, change),
+               join(arena, notes, "; "));
+}
+
 static void print_totals(Printer *printer, const Diff *diff)
 {
     Arena *arena = &printer->arena;
     const Side *before = &diff->sides[BEFORE], *after = &diff->sides[AFTER];
     if (diff->weights.count)
         print_line(printer, "@@ weights @@");
-    EACH (each, diff->weights) {
-        const WeightChange *change = *each;
-        print_line(printer, "%c %zu %s: %s ('%s'%s)",
-                   change->fate == ADDED     ? '+'
-                   : change->fate == REMOVED ? '-'
-                                             : ' ',
-                   change->count, fate_name(change->fate), weight_change_types(arena, change),
-                   change->name, change->count > 1 ? ", ..." : "");
-    }
+    EACH (change, diff->weights)
+        print_weight_change(printer, *change);
     print_line(printer, "@@ total @@");
     const char *sizes = before->size_nodes || after->size_nodes
                             ? arena_printf(arena, " (shape arithmetic, not shown: -%zu +%zu)",
@@ -151,12 +176,17 @@ void print_diff(Buffer *out, const Diff *diff, bool in_colour)
     arena_free(&printer.arena);
 }
 
+static void add_layers(cJSON *item, Numbers layers)
+{
+    cJSON *list = cJSON_AddArrayToObject(item, "layers");
+    EACH (layer, layers)
+        cJSON_AddItemToArray(list, cJSON_CreateNumber(*layer));
+}
+
 static void add_change(cJSON *item, const Change *change)
 {
     add_texts(item, "passes", change->passes);
-    cJSON *layers = cJSON_AddArrayToObject(item, "layers");
-    EACH (layer, change->layers)
-        cJSON_AddItemToArray(layers, cJSON_CreateNumber(*layer));
+    add_layers(item, change->layers);
     cJSON_AddNumberToObject(item, "count", (double)change->count);
     add_text(item, "node", change->node);
     for (int side = BEFORE; side < SIDES; side++) {
@@ -187,6 +217,8 @@ void add_diff(cJSON *parent, const Diff *diff)
         add_text(item, "fate", fate_name((*change)->fate));
         cJSON_AddNumberToObject(item, "count", (double)(*change)->count);
         add_text(item, "name", (*change)->name);
+        add_text(item, "role", (*change)->role);
+        add_layers(item, (*change)->layers);
         for (int side = BEFORE; side < SIDES; side++)
             add_text(item, side_names[side],
                      *(*change)->types[side] ? (*change)->types[side] : NULL);

@@ -13,3 +13,5 @@ void add_diff(cJSON *parent, const Diff *diff);
 const char *change_title(Arena *arena, const Change *change);
 /* "float[64,32] -> float[32,64]" */
 const char *weight_change_types(Arena *arena, const WeightChange *change);
+/* "MLP up projection, layers 0-31", or else the name of the first weight. */
+const char *weight_change_subject(Arena *arena, const WeightChange *change);

@@ -1,4 +1,4 @@
-#include "report/html.h"
+#include "report/page.h"
 
 #include "base/text.h"
 #include "report/changes.h"
@@ -32,6 +32,9 @@ static const char head[] =
     "}\n"
     "rect { fill: color-mix(in srgb, var(--side) 14%, Canvas); stroke: var(--side) }\n"
     "text { fill: CanvasText; text-anchor: middle } path { fill: none; stroke: #888 }\n"
+    ".failure { color: var(--before); font-weight: 600 } .success { color: var(--after); "
+    "font-weight: 600 }\n"
+    "td:first-child { overflow-wrap: break-word } .table { overflow-x: auto }\n"
     "</style>\n";
 
 static void print_element(Buffer *out, const char *tag, const char *text)
@@ -75,7 +78,9 @@ static void print_passes(Buffer *out, Arena *arena, const Ledger *ledger)
     if (ledger->assumptions.count)
         buffer_printf(out, "<details><summary>When you call this model</summary><ul>\n");
     EACH (assumption, ledger->assumptions)
-        print_element(out, "li", assumption->text);
+        print_element(out, "li",
+                      arena_printf(arena, "%s%s", assumption->text,
+                                   assumption->is_guarded ? " The model checks this." : ""));
     buffer_printf(out, "%s", ledger->assumptions.count ? "</ul></details>\n" : "");
 }
 
@@ -102,12 +107,13 @@ static void print_change(Buffer *out, Arena *arena, const Change *change)
 
 static void print_weights(Buffer *out, Arena *arena, const Diff *diff)
 {
-    buffer_printf(out, "<h2>Weights</h2>\n<table id=\"weights\">\n");
-    print_cells(out, "th", (const char *[]){"Change", "Count", "Types", "First"});
+    buffer_printf(out, "<h2>Changed weights</h2>\n<table id=\"weights\">\n");
+    print_cells(out, "th", (const char *[]){"Change", "Count", "Types", "Which"});
     EACH (change, diff->weights)
         print_cells(out, "td",
                     (const char *[]){fate_name((*change)->fate), number(arena, (*change)->count),
-                                     weight_change_types(arena, *change), (*change)->name});
+                                     weight_change_types(arena, *change),
+                                     weight_change_subject(arena, *change)});
     buffer_printf(out, "</table>\n");
 }
 
@@ -123,37 +129,84 @@ static int by_importance(const void *a, const void *b)
                                              : strcmp(left->node, right->node);
 }
 
-void print_page(Buffer *out, const Diff *diff, const Ledger *ledger)
+static void print_section_row(Buffer *out, const char *tag, const char *const cells[MOST_COLUMNS],
+                              int columns, Arena *arena)
 {
-    Arena arena = {0};
+    for (int i = 0, count = cell_count(cells); i < count; i++) {
+        bool spans = i + 1 == count && count < columns;
+        print_element(out, spans ? arena_printf(arena, "%s colspan=\"%d\"", tag, columns - i) : tag,
+                      printable(arena, cells[i]));
+    }
+    buffer_printf(out, "</tr>\n");
+}
+
+static void print_section(Buffer *out, Arena *arena, const Section *section)
+{
+    print_element(out, "h2", section->title);
+    if (section->lead)
+        print_element(out, "p", printable(arena, as_sentence(arena, section->lead)));
+    if (!section->rows.count)
+        return;
+    int columns = cell_count(section->headings);
+    buffer_printf(out, "<div class=\"table\"><table>\n<tr>\n");
+    print_section_row(out, "th", section->headings, columns, arena);
+    EACH (row, section->rows) {
+        buffer_printf(out, "<tr%s>\n", row->is_failure ? " class=\"failure\"" : "");
+        print_section_row(out, "td", row->cells, columns, arena);
+    }
+    buffer_printf(out, "</table></div>\n");
+}
+
+static void print_changes(Buffer *out, Arena *arena, const Diff *diff)
+{
     const Side *before = &diff->sides[BEFORE], *after = &diff->sides[AFTER];
-    const char *title = arena_printf(&arena, "%s \xe2\x86\x92 %s", before->path, after->path);
-    buffer_printf(out, "%s", head);
-    print_element(out, "title", title);
-    print_element(out, "h1", title);
-    print_element(out, "p",
-                  diff_is_empty(diff)
-                      ? "The models are the same."
-                      : arena_printf(&arena, "From %zu to %zu nodes, and from %s to %s of weights.",
-                                     before->nodes, after->nodes,
-                                     format_size(&arena, before->weight_bytes),
-                                     format_size(&arena, after->weight_bytes)));
-    if (ledger)
-        print_passes(out, &arena, ledger);
     if (before->interface.count || after->interface.count)
         buffer_printf(out, "<h2>Interface</h2>\n");
     EACH (line, before->interface)
-        print_element(out, "pre class=\"before\"", arena_printf(&arena, "- %s", *line));
+        print_element(out, "pre class=\"before\"", arena_printf(arena, "- %s", *line));
     EACH (line, after->interface)
-        print_element(out, "pre class=\"after\"", arena_printf(&arena, "+ %s", *line));
+        print_element(out, "pre class=\"after\"", arena_printf(arena, "+ %s", *line));
     const Change **changes =
-        arena_copy(&arena, diff->changes.at, diff->changes.count, sizeof(Change *));
+        arena_copy(arena, diff->changes.at, diff->changes.count, sizeof(Change *));
     qsort(changes, diff->changes.count, sizeof(Change *), by_importance);
     buffer_printf(out, "%s", diff->changes.count ? "<h2>Changes, largest first</h2>\n" : "");
     for (size_t i = 0; i < diff->changes.count; i++)
-        print_change(out, &arena, changes[i]);
+        print_change(out, arena, changes[i]);
     if (diff->weights.count)
-        print_weights(out, &arena, diff);
+        print_weights(out, arena, diff);
+}
+
+static const char *describe_totals(Arena *arena, const Diff *diff)
+{
+    const Side *before = &diff->sides[BEFORE], *after = &diff->sides[AFTER];
+    return arena_printf(arena, "From %zu to %zu nodes, and from %s to %s of weights.",
+                        before->nodes, after->nodes, format_size(arena, before->weight_bytes),
+                        format_size(arena, after->weight_bytes));
+}
+
+void print_html(Buffer *out, const Page *page)
+{
+    Arena arena = {0};
+    const char *title = printable(&arena, arena_printf(&arena, "%s \xe2\x86\x92 %s",
+                                                       page->paths[BEFORE], page->paths[AFTER]));
+    buffer_printf(out, "%s", head);
+    print_element(out, "title", title);
+    print_element(out, "h1", title);
+    bool is_failure;
+    const char *verdict = page_verdict(page, &is_failure);
+    if (verdict)
+        print_element(out, is_failure ? "p class=\"failure\"" : "p class=\"success\"", verdict);
+    if (page->diff && (page->run || !diff_is_empty(page->diff)))
+        print_element(out, "p",
+                      diff_is_empty(page->diff) ? "The models are the same."
+                                                : describe_totals(&arena, page->diff));
+    Sections sections = page_sections(page, &arena);
+    EACH (section, sections)
+        print_section(out, &arena, section);
+    if (page->run)
+        print_passes(out, &arena, page->run->ledger);
+    if (page->diff)
+        print_changes(out, &arena, page->diff);
     buffer_printf(out, "</html>\n");
     arena_free(&arena);
 }

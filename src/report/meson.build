@@ -5,7 +5,10 @@ sources += files(
   'findings.c',
   'html.c',
   'inspection.c',
+  'markdown.c',
+  'page.c',
   'phrases.c',
   'record.c',
+  'section.c',
   'summary.c',
 )

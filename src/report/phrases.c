@@ -3,6 +3,8 @@
 #include "base/json.h"
 #include "base/text.h"
 
+#include <ctype.h>
+
 enum { LABEL_WIDTH = 18 };
 
 void print_row(Buffer *out, const char *label, const char *format, ...)
@@ -33,6 +35,13 @@ const char *format_layers(Arena *arena, const int *layers, size_t count)
             buffer_printf(&out, "-%d", layers[last]);
     }
     return buffer_finish(&out, arena);
+}
+
+const char *as_sentence(Arena *arena, const char *phrase)
+{
+    char *sentence = arena_printf(arena, "%s.", phrase);
+    *sentence = (char)toupper((unsigned char)*sentence);
+    return sentence;
 }
 
 cJSON *new_document(void)
@@ -66,6 +75,13 @@ void add_texts(cJSON *parent, const char *key, Strings texts)
     cJSON *list = cJSON_AddArrayToObject(parent, key);
     EACH (text, texts)
         add_text(list, NULL, *text);
+}
+
+void add_pair(cJSON *parent, const char *key, double before, double after)
+{
+    cJSON *pair = cJSON_AddObjectToObject(parent, key);
+    cJSON_AddNumberToObject(pair, "before", before);
+    cJSON_AddNumberToObject(pair, "after", after);
 }
 
 void print_escaped(Buffer *out, const char *text)

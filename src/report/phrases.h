@@ -14,6 +14,9 @@ void print_row(Buffer *out, const char *label, const char *format, ...) PRINTF(3
 /* "layers 0-2, 5", from rising numbers. */
 const char *format_layers(Arena *arena, const int *layers, size_t count);
 
+/* With a capital and a full stop. */
+const char *as_sentence(Arena *arena, const char *phrase);
+
 /* Text with all that means something in HTML escaped. */
 void print_escaped(Buffer *out, const char *text);
 
@@ -23,3 +26,5 @@ cJSON *add_item(cJSON *list);
  * key, `parent` is a list. */
 void add_text(cJSON *parent, const char *key, const char *text);
 void add_texts(cJSON *parent, const char *key, Strings texts);
+/* An object with the numbers `before` and `after`. */
+void add_pair(cJSON *parent, const char *key, double before, double after);

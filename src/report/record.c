@@ -49,13 +49,6 @@ static void add_ledger(cJSON *document, const Ledger *ledger)
     add_texts(document, "warnings", ledger->warnings);
 }
 
-static void add_pair(cJSON *document, const char *key, double before, double after)
-{
-    cJSON *pair = cJSON_AddObjectToObject(document, key);
-    cJSON_AddNumberToObject(pair, "before", before);
-    cJSON_AddNumberToObject(pair, "after", after);
-}
-
 cJSON *record_run(const Run *run)
 {
     Arena arena = {0};

@@ -11,6 +11,12 @@ typedef struct FileSize {
     uint64_t size;
 } FileSize;
 
+/* A check that the user asked for. */
+typedef struct Gate {
+    const char *option;  /* "--require gqa" */
+    const char *failure; /* why it says no, or NULL */
+} Gate;
+
 typedef struct Run {
     const Ledger *ledger;
     const char *input;
@@ -28,5 +34,6 @@ typedef struct Run {
     uint64_t bytes_before, bytes_after;
     const Diff *diff;                 /* or NULL */
     const Verification *verification; /* or NULL */
-    Strings failures;                 /* checks that said no */
+    VEC(Gate) gates;
+    Strings failures; /* a sentence for each gate that said no */
 } Run;

@@ -223,8 +223,8 @@ static const Tensor *read_floats(StoredMatrix *matrix, const WeightView *view)
         return NULL;
     add_parts(matrix, read.source);
     const Tensor *tensor = read.tensor, *stored = constant_of(read.source);
-    if (view->stack_size > 1 && stored && dtype_is_float(stored->dtype) && stored->dtype != F64 &&
-        stored->rank > 2 && stored->size) {
+    if (view->stack_size > 1 && stored && is_convertible(stored->dtype) && stored->rank > 2 &&
+        stored->size) {
         int64_t width = stored->dims[stored->rank - 1];
         matrix->use = MATRIX_STACKED;
         tensor = tensor_reshape(arena_of(view), stored, 2,

@@ -1,12 +1,31 @@
 #include "runtime/session.h"
 
 #include "abi/ort_api.h"
+#include "base/text.h"
+#include "os/memory.h"
 #include "runtime/library.h"
+#include "weights/convert.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-enum { LOG_FATAL = 4, NO_OPTIMIZATION = 0, LARGEST_BLOB = 1 << 30 };
+enum { LOG_FATAL = 4, NO_OPTIMIZATION = 0, NOT_IMPLEMENTED = 9 }; /* constants of the API */
+enum { LARGEST_BLOB = 1 << 30 };
+
+/* A provider's name in the capability table, in the library's list, and when it is added to a
+ * session. CUDA has a function of its own for that. */
+typedef struct ProviderNames {
+    const char *ours, *listed, *appended;
+} ProviderNames;
+
+static const ProviderNames provider_names[] = {
+    {.ours = "cuda", .listed = "CUDAExecutionProvider"},
+    {.ours = "webgpu", .listed = "WebGpuExecutionProvider", .appended = "WebGPU"},
+    {.ours = "openvino", .listed = "OpenVINOExecutionProvider", .appended = "OpenVINO"},
+    {.ours = "qnn", .listed = "QNNExecutionProvider", .appended = "QNN"},
+    {.ours = "dml", .listed = "DmlExecutionProvider", .appended = "DML"},
+    {.ours = "trt-rtx", .listed = "NvTensorRTRTXExecutionProvider", .appended = "NvTensorRtRtx"},
+};
 
 typedef const OrtEntry *GetApiBase(void);
 typedef void *RegisterCustomOps(void *options, const OrtEntry *entry);
@@ -14,6 +33,8 @@ typedef void *RegisterCustomOps(void *options, const OrtEntry *entry);
 struct Runtime {
     Ort ort;
     const OrtEntry *entry;
+    int threads;
+    RegisterCustomOps *add_operators; /* or NULL */
     void *env, *options, *allocator, *session;
 };
 
@@ -44,13 +65,9 @@ Runtime *runtime_open(const char *path, int threads, Error *err)
         return NULL;
     }
     Runtime *runtime = reallocate(NULL, 1, sizeof *runtime);
-    *runtime = (Runtime){.ort = ort_bind(slots), .entry = get_entry()};
+    *runtime = (Runtime){.ort = ort_bind(slots), .entry = get_entry(), .threads = threads};
     if (CALL(CreateEnv, LOG_FATAL, "rewrite", &runtime->env) &&
         CALL(DisableTelemetryEvents, runtime->env) &&
-        CALL(CreateSessionOptions, &runtime->options) &&
-        CALL(SetSessionLogSeverityLevel, runtime->options, LOG_FATAL) &&
-        CALL(SetSessionGraphOptimizationLevel, runtime->options, NO_OPTIMIZATION) &&
-        CALL(SetIntraOpNumThreads, runtime->options, threads) &&
         CALL(GetAllocatorWithDefaultOptions, &runtime->allocator))
         return runtime;
     runtime_close(runtime);
@@ -62,9 +79,9 @@ bool runtime_add_operators(Runtime *runtime, const char *path, Error *err)
     SharedLibrary *library = open_ops_library(path, err);
     if (!library)
         return false;
-    RegisterCustomOps *add =
+    runtime->add_operators =
         (RegisterCustomOps *)os_library_function(library, "RegisterCustomOps", err);
-    return add && succeeds(runtime, add(runtime->options, runtime->entry), err);
+    return runtime->add_operators != NULL;
 }
 
 const char *runtime_version(const Runtime *runtime)
@@ -72,27 +89,82 @@ const char *runtime_version(const Runtime *runtime)
     return runtime->entry->get_version();
 }
 
-static void unload(Runtime *runtime)
+static const ProviderNames *names_of(const char *provider)
+{
+    for (size_t i = 0; i < COUNT(provider_names); i++)
+        if (equals(provider_names[i].ours, provider))
+            return &provider_names[i];
+    return NULL;
+}
+
+bool runtime_has_provider(Runtime *runtime, const char *provider)
+{
+    const ProviderNames *names = names_of(provider);
+    Error *err = &(Error){.message = ""};
+    char **listed;
+    int count;
+    if (!names || !CALL(GetAvailableProviders, &listed, &count))
+        return false;
+    bool has =
+        is_among((Strings){.at = (const char **)listed, .count = (size_t)count}, names->listed);
+    return CALL(ReleaseAvailableProviders, listed, count) && has;
+}
+
+void runtime_unload(Runtime *runtime)
 {
     if (runtime->session)
         runtime->ort.ReleaseSession(runtime->session);
-    runtime->session = NULL;
+    if (runtime->options)
+        runtime->ort.ReleaseSessionOptions(runtime->options);
+    runtime->session = runtime->options = NULL;
+    os_trim_memory();
 }
 
 void runtime_close(Runtime *runtime)
 {
-    unload(runtime);
-    if (runtime->options)
-        runtime->ort.ReleaseSessionOptions(runtime->options);
+    runtime_unload(runtime);
     if (runtime->env)
         runtime->ort.ReleaseEnv(runtime->env);
     free(runtime);
 }
 
-bool runtime_load(Runtime *runtime, const char *path, Error *err)
+static bool add_provider(Runtime *runtime, const ProviderNames *names, Error *err)
 {
-    unload(runtime);
-    return CALL(CreateSession, runtime->env, path, runtime->options, &runtime->session);
+    if (names->appended)
+        return CALL(SessionOptionsAppendExecutionProvider, runtime->options, names->appended, NULL,
+                    NULL, 0);
+    void *cuda;
+    if (!CALL(CreateCUDAProviderOptions, &cuda))
+        return false;
+    bool ok = CALL(SessionOptionsAppendExecutionProvider_CUDA_V2, runtime->options, cuda);
+    runtime->ort.ReleaseCUDAProviderOptions(cuda);
+    return ok;
+}
+
+static bool create_options(Runtime *runtime, bool optimizes, Error *err)
+{
+    return CALL(CreateSessionOptions, &runtime->options) &&
+           CALL(SetSessionLogSeverityLevel, runtime->options, LOG_FATAL) &&
+           CALL(SetIntraOpNumThreads, runtime->options, runtime->threads) &&
+           (optimizes ||
+            CALL(SetSessionGraphOptimizationLevel, runtime->options, NO_OPTIMIZATION)) &&
+           (!runtime->add_operators ||
+            succeeds(runtime, runtime->add_operators(runtime->options, runtime->entry), err));
+}
+
+LoadOutcome runtime_load(Runtime *runtime, const char *path, SessionSettings settings, Error *err)
+{
+    runtime_unload(runtime);
+    if (!create_options(runtime, settings.optimizes, err))
+        return NOT_LOADED;
+    if (settings.provider && !add_provider(runtime, names_of(settings.provider), err))
+        return NO_PROVIDER;
+    void *status =
+        runtime->ort.CreateSession(runtime->env, path, runtime->options, &runtime->session);
+    bool lacks_kernel = status && runtime->ort.GetErrorCode(status) == NOT_IMPLEMENTED;
+    if (succeeds(runtime, status, err))
+        return LOADED;
+    return lacks_kernel ? NO_KERNEL : NOT_LOADED;
 }
 
 static bool describe(Runtime *runtime, Blob *blob, Error *err)
@@ -165,4 +237,15 @@ void blob_set(Blob *blob, int64_t index, double number)
     number_store(blob->dtype, blob->data, (size_t)index,
                  dtype_is_float(blob->dtype) ? (Number){.f = number}
                                              : (Number){.i = (int64_t)number});
+}
+
+void blob_floats(const Blob *blob, int64_t first, int64_t count, float *out)
+{
+    if (blob->dtype != F64) {
+        const char *from = (const char *)blob->data + first * (int64_t)dtype_bits(blob->dtype) / 8;
+        widen(out, from, blob->dtype, (size_t)count);
+        return;
+    }
+    for (int64_t i = 0; i < count; i++)
+        out[i] = (float)blob_get(blob, first + i);
 }

@@ -1,7 +1,16 @@
 sources += files(
-  'generation.c',
-  'model_run.c',
+  'conversation.c',
+  'given.c',
+  'judge.c',
+  'plan.c',
+  'quality.c',
+  'samples.c',
   'scenarios.c',
+  'sizes.c',
+  'tokens.c',
   'tolerance.c',
+  'trials.c',
+  'twin.c',
   'verify.c',
+  'weight_check.c',
 )

@@ -1,85 +1,59 @@
 #include "verify/tolerance.h"
 
 #include "base/text.h"
-#include "model/weight.h"
+#include "rounding/match.h"
 #include "target/needs.h"
 
-enum { NOT_QUANTIZED = INT32_MAX, E4M3_WORTH_IN_BITS = 6 };
+static const double INT8_ACTIVATIONS_TOLERANCE = 0.15;
 
-/* The precision of the weight that a node dequantizes, as that of integers with so many bits. */
-static int64_t weight_bits(const Node *node)
+Arithmetic arithmetic_of(const Model *model)
 {
-    WeightView weight = view_weight(node);
-    bool dequantizes = weight.scales || weight.format;
-    if (!dequantizes || weight.use == WEIGHT_LOOKED_UP)
-        return NOT_QUANTIZED;
-    return weight.code_dtype == F8E4M3 ? E4M3_WORTH_IN_BITS : weight.bits;
-}
-
-/* Where a model rounds. */
-typedef struct Precision {
-    Dtype coarsest_float;
-    int64_t fewest_weight_bits;
-    bool rounds_in_matmul; /* MatMulNBits with an accuracy_level */
-    bool has_quantizers;   /* of activations */
-} Precision;
-
-static Dtype coarser(Dtype a, Dtype b)
-{
-    return dtype_is_float(b) && dtype_epsilon(b) > dtype_epsilon(a) ? b : a;
-}
-
-static Precision precision_of(const Model *model)
-{
-    Precision precision = {.coarsest_float = F32, .fewest_weight_bits = NOT_QUANTIZED};
+    Arithmetic arithmetic = {.coarsest_float = coarsest_float(model)};
     EACH_GRAPH (graph, model) {
         EACH_NODE (node, graph) {
-            if (output(node, 0))
-                precision.coarsest_float =
-                    coarser(precision.coarsest_float, output(node, 0)->type.dtype);
-            precision.fewest_weight_bits = MIN(precision.fewest_weight_bits, weight_bits(node));
-            precision.has_quantizers |= equals(node->type, "DynamicQuantizeLinear");
-            precision.rounds_in_matmul |=
-                node->op == OP_MatMulNBits && nbits_form(node).rounds_activations;
+            Op op = named_op(node);
+            arithmetic.rounds_activations |=
+                op == OP_DynamicQuantizeLinear || equals(node->type, "DynamicQuantizeMatMul") ||
+                (node->op == OP_MatMulNBits && nbits_form(node).rounds_activations);
+            arithmetic.may_round_activations |= equals(node->type, "DequantizeLinear");
+            arithmetic.makes_choices |=
+                op == OP_TopK || op == OP_MoE || op == OP_QMoE || equals(node->type, "ArgMax");
         }
     }
-    return precision;
+    return arithmetic;
 }
 
-static double float_tolerance(Dtype dtype)
+Arithmetic combined_arithmetic(Arithmetic a, Arithmetic b)
+{
+    return (Arithmetic){.coarsest_float = coarser_float(a.coarsest_float, b.coarsest_float),
+                        .rounds_activations = a.rounds_activations || b.rounds_activations,
+                        .may_round_activations = a.may_round_activations || b.may_round_activations,
+                        .makes_choices = a.makes_choices || b.makes_choices};
+}
+
+static double float_tolerance(Dtype dtype, Setting setting)
 {
     switch (dtype) {
-    case BF16: return 1.5e-1;
-    case F16: return 2e-2;
-    default: return 1e-4;
+    case BF16: return setting == AS_TWINS ? 4e-2 : 1.5e-1;
+    case F16: return setting == AS_TWINS ? 5e-3 : 2e-2;
+    /* A device may multiply f32 with 10 bits of mantissa. */
+    default: return setting == ON_A_DEVICE ? 2e-2 : 1e-4;
     }
 }
 
-static double quantized_tolerance(int64_t bits)
+void derive_tolerance(Arithmetic arithmetic, Setting setting, Trial *trial, Arena *arena)
 {
-    if (bits == 3)
-        return 0.9;
-    if (bits < 6)
-        return 0.7;
-    return bits < 8 ? 0.3 : 0.15;
-}
-
-void derive_tolerance(const Model *const models[2], Verification *verification, Arena *arena)
-{
-    enum { ACTIVATION_BITS = 8 };
-    Precision a = precision_of(models[0]), b = precision_of(models[1]);
-    Dtype coarsest = coarser(a.coarsest_float, b.coarsest_float);
-    verification->tolerance = float_tolerance(coarsest);
-    verification->tolerance_reason = arena_printf(arena, "for %s", dtype_name(coarsest));
-    bool one_is_float =
-        (a.fewest_weight_bits == NOT_QUANTIZED) != (b.fewest_weight_bits == NOT_QUANTIZED);
+    Dtype dtype = arithmetic.coarsest_float;
+    bool is_coarse = dtype != F32 || setting == ON_A_DEVICE;
+    trial->tolerance = float_tolerance(dtype, setting);
+    trial->tolerance_reason = arena_printf(arena, "for %s%s", dtype_name(dtype),
+                                           setting == AS_TWINS && dtype != F32 ? " constants" : "");
+    trial->takes_median = is_coarse && arithmetic.makes_choices;
     /* A quantizer turns the least difference in its input into a whole step. */
-    if (one_is_float || a.rounds_in_matmul != b.rounds_in_matmul || a.has_quantizers ||
-        b.has_quantizers) {
-        int64_t bits =
-            one_is_float ? MIN(a.fewest_weight_bits, b.fewest_weight_bits) : ACTIVATION_BITS;
-        verification->tolerance = MAX(verification->tolerance, quantized_tolerance(bits));
-        verification->tolerance_reason = "at the median token, because of quantization";
-        verification->takes_median = true;
+    if (arithmetic.rounds_activations ||
+        (arithmetic.may_round_activations && setting >= OPTIMIZED)) {
+        trial->tolerance = MAX(trial->tolerance, INT8_ACTIVATIONS_TOLERANCE);
+        trial->tolerance_reason = "for int8 activations";
+        trial->takes_median = true;
     }
 }

@@ -1,7 +1,28 @@
 /* How far two models may differ by rounding alone. */
 #pragma once
 
+#include "ir/ir.h"
 #include "verify/verify.h"
 
-/* Sets the tolerance, its reason, and whether it applies to the median token. */
-void derive_tolerance(const Model *const models[2], Verification *verification, Arena *arena);
+/* Where a model rounds as it runs. */
+typedef struct Arithmetic {
+    Dtype coarsest_float;
+    bool rounds_activations; /* to 8 bits */
+    /* It has quantizers, of which the runtime's optimizer may make nodes that do. */
+    bool may_round_activations;
+    bool makes_choices; /* such as of experts, which the least difference can tip */
+} Arithmetic;
+
+Arithmetic arithmetic_of(const Model *model);
+/* All that either does. */
+Arithmetic combined_arithmetic(Arithmetic a, Arithmetic b);
+
+typedef enum Setting {
+    AS_TWINS, /* in f32, so that only constants show the types that they had */
+    AS_WRITTEN,
+    OPTIMIZED,
+    ON_A_DEVICE,
+} Setting;
+
+/* Sets the trial's tolerance, its reason, and whether it applies to the median token. */
+void derive_tolerance(Arithmetic arithmetic, Setting setting, Trial *trial, Arena *arena);

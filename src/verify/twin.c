@@ -1,0 +1,257 @@
+#include "verify/twin.h"
+
+#include "engine/build.h"
+#include "engine/expose.h"
+#include "engine/ledger.h"
+#include "io/read.h"
+#include "model/flow.h"
+#include "model/states.h"
+#include "model/typing.h"
+#include "passes/passes.h"
+#include "survey/interface.h"
+#include "target/support.h"
+#include "weights/convert.h"
+#include "weights/rearrange.h"
+
+#include <math.h>
+
+/* Sets *is_changed if a pass applied. */
+static bool run_passes(Model *model, Selection selection, const Settings *settings,
+                       bool *is_changed, Error *err)
+{
+    Ledger ledger = {0};
+    bool ok = run_pipeline(pipeline(), &selection, model, settings, &ledger, err);
+    EACH (tally, ledger.tallies)
+        *is_changed |= (*tally)->taken > 0;
+    arena_free(&ledger.arena);
+    return ok;
+}
+
+static Strings just(const char **word)
+{
+    return (Strings){.at = word, .count = 1};
+}
+
+Model *open_subject(const char *file, bool is_tidied, Error *err)
+{
+    Model *model = read_model(file, err);
+    if (!model)
+        return NULL;
+    infer_shapes(model);
+    find_interface(model);
+    if (expose_weights(&(Rewriter){.model = model, .err = err}) &&
+        (!is_tidied || tidy_model(model, err)))
+        return model;
+    model_free(model);
+    return NULL;
+}
+
+/* ---- Quantized weights as floats ---- */
+
+typedef struct Twin {
+    Rewriter rw;
+    Map exact; /* the tensors that hold quantized values, and must not be rounded again */
+    bool is_changed;
+} Twin;
+
+static Value *emit_exact(Twin *twin, const StoredMatrix *matrix, const Tensor *tensor)
+{
+    *map_slot(&twin->exact, &tensor, sizeof(const Tensor *)) = twin;
+    return emit_weight_beside(matrix->parts.at[0], "twin_weight", tensor);
+}
+
+/* The node stays, with all its attributes, and reads `weight`. */
+static void swap_operand(Rewriter *rw, const WeightView *view, Value *weight)
+{
+    Value *old = view->data;
+    Int64s unit_axes = {0};
+    for (int axis = 0; axis < old->type.rank - 2; axis++)
+        PUSH(rw->arena, &unit_axes, axis);
+    if (unit_axes.count)
+        weight = emit_on_axes(rw, OP_Unsqueeze, weight, unit_axes, NO_ATTRS);
+    set_input(rw->root, view->use == WEIGHT_LOOKED_UP ? 0 : 1,
+              emit_cast(rw, weight, old->type.dtype));
+}
+
+/* For an operator that holds its weight in a form of its own. `weight` is [K, N]. */
+static void multiply_in_f32(Rewriter *rw, const WeightView *view, Value *weight)
+{
+    Value *result = output(rw->root, 0);
+    Value *y = APPLY(MatMul, emit_cast(rw, input(rw->root, 0), F32), weight);
+    if (view->bias)
+        y = APPLY(Add, y, emit_cast(rw, view->bias, F32));
+    replace(result, result->type.dtype ? emit_cast(rw, y, result->type.dtype) : y);
+}
+
+static void use_values(Twin *twin, const StoredMatrix *matrix, const Tensor *values)
+{
+    Rewriter *rw = &twin->rw;
+    Value *weight = NULL;
+    EACH (node, matrix->readers) {
+        if ((*node)->erased)
+            continue;
+        WeightView view = view_weight(*node);
+        bool is_own_form = view.is_quantized || view.is_prepacked;
+        if (!weight)
+            weight = emit_exact(twin, matrix,
+                                is_own_form || view.is_transposed
+                                    ? tensor_matrix_transpose(&rw->model->arena, values)
+                                    : values);
+        rw->root = *node;
+        if (is_own_form)
+            multiply_in_f32(rw, &view, weight);
+        else
+            swap_operand(rw, &view, weight);
+        twin->is_changed = true;
+    }
+}
+
+/* A quantized lookup stays as it is: the CPU computes it exactly. */
+static void take_weights(Twin *twin, const TwinRecipe *recipe)
+{
+    for (size_t i = 0; i < recipe->matrices.count; i++) {
+        const StoredMatrix *matrix = recipe->matrices.at[i];
+        const Tensor *adopted = recipe->matches ? recipe->matches->matches.at[i].quantized : NULL;
+        bool is_coded = matrix->grid.bits || matrix->readers.at[0]->op == OP_RouterMatMul;
+        if (matrix->use == MATRIX_STACKED || (matrix->use == MATRIX_LOOKED_UP && is_coded))
+            continue;
+        if (adopted || is_coded)
+            use_values(twin, matrix, adopted ? adopted : matrix->values);
+    }
+}
+
+/* What only trades accuracy for speed or memory. */
+static void drop_approximations(Twin *twin, Node *node)
+{
+    if (node->op == OP_MatMulNBits && nbits_form(node).rounds_activations) {
+        remove_attr(node, "accuracy_level");
+        twin->is_changed = true;
+    }
+    if (node->op != OP_GroupQueryAttention || !gqa_form(node).has_fp8_cache)
+        return;
+    const char *const attributes[] = {"k_quant_type", "v_quant_type", "kv_cache_bit_width"};
+    for (size_t i = 0; i < COUNT(attributes); i++)
+        remove_attr(node, attributes[i]);
+    omit_inputs(node, GQA_KEY_SCALE, GQA_VALUE_SCALE);
+    for (int i = GQA_PAST_KEY; i <= GQA_PAST_VALUE; i++) {
+        const State *cache = cache_updated_by(node, i);
+        if (cache) {
+            declare_dtype(cache->input, input(node, GQA_QUERY)->type.dtype);
+            declare_dtype(present_of(cache), input(node, GQA_QUERY)->type.dtype);
+        }
+    }
+    twin->is_changed = true;
+}
+
+/* ---- Rounding the other weights ---- */
+
+typedef struct Rounding {
+    const Tensor *of;
+    Dtype precision;
+} Rounding;
+
+/* What the type cannot hold stays as it is. */
+static bool round_run(const void *context, uint64_t offset, char *memory, size_t size, Error *err)
+{
+    enum { CHUNK = 256 };
+    Dtype precision = ((const Rounding *)context)->precision;
+    float *x = (float *)(void *)memory, rounded[CHUNK];
+    uint16_t narrowed[CHUNK];
+    (void)offset, (void)err;
+    for (size_t done = 0, total = size / sizeof(float); done < total; done += CHUNK) {
+        size_t count = MIN(CHUNK, total - done);
+        narrow(narrowed, precision, x + done, count);
+        widen(rounded, narrowed, precision, count);
+        for (size_t i = 0; i < count; i++)
+            x[done + i] = isfinite(rounded[i]) ? rounded[i] : x[done + i];
+    }
+    return true;
+}
+
+static bool read_rounded(const Tensor *tensor, const Box *box, char *out, Error *err)
+{
+    const Rounding *rounding = tensor->context;
+    return tensor_read(rounding->of, box, out, err) &&
+           box_each_run(tensor, box, out, round_run, rounding, err);
+}
+
+/* RoPE's frequencies and a quantizer's scales are in f32 on purpose, in a model of any type. */
+static const bool *find_exact_values(const Model *model, Arena *arena)
+{
+    Values operands = {0};
+    EACH_GRAPH (graph, model) {
+        EACH_NODE (node, graph) {
+            if (node->op == OP_Sin || node->op == OP_Cos)
+                PUSH(arena, &operands, input(node, 0));
+            bool is_quantizer = view_named_weight(node).is_quantized || node->op == OP_QMoE ||
+                                node->op == OP_QuantizeLinear;
+            for (int i = 1; is_quantizer && i < node->input_count; i++)
+                if (constant_of(input(node, i)))
+                    PUSH(arena, &operands, input(node, i));
+        }
+    }
+    return find_upstream(model, operands, arena);
+}
+
+/* Each model's weights may be the finer ones, so both get the coarser precision. A short vector is
+ * a setting, such as a Resize's scales, and not a weight. */
+static void round_weights(Twin *twin, Dtype precision)
+{
+    enum { SHORTEST_WEIGHT = 8 };
+    Model *model = twin->rw.model;
+    const bool *is_exact = find_exact_values(model, twin->rw.arena);
+    EACH_GRAPH (graph, model) {
+        EACH (each, graph->initializers) {
+            const Tensor *tensor = (*each)->tensor;
+            if (tensor->dtype != F32 || !tensor_has_axes(tensor) ||
+                tensor_count(tensor) < SHORTEST_WEIGHT || is_exact[(*each)->id] ||
+                map_get(&twin->exact, &tensor, sizeof(const Tensor *)))
+                continue;
+            Rounding *rounding = NEW(&model->arena, Rounding, 1);
+            *rounding = (Rounding){.of = tensor, .precision = precision};
+            (*each)->tensor = tensor_computed(&model->arena, F32, tensor->rank, tensor->dims,
+                                              read_rounded, rounding);
+            twin->is_changed = true;
+        }
+    }
+}
+
+/* ---- The steps ---- */
+
+static bool fit_to_cpu(Twin *twin, const TwinRecipe *recipe, Error *err)
+{
+    Model *model = twin->rw.model;
+    Settings settings = {.target = recipe->cpu,
+                         .is_version_given = true,
+                         .keeps_up_to = recipe->cpu.version,
+                         .workers = recipe->workers};
+    const char *dtype = "dtype", *option = "--dtype", *lower = "lower";
+    if (recipe->precision != F32 || coarsest_float(model) != F32) {
+        settings.dtype = F32;
+        if (!run_passes(model, (Selection){.only = just(&dtype), .typed = just(&option)}, &settings,
+                        &twin->is_changed, err))
+            return false;
+    }
+    Judge judge = judge_for(recipe->cpu.provider, twin->rw.arena);
+    Support support = support_for(model, &judge);
+    return (!support.node && support.since <= recipe->cpu.version) ||
+           run_passes(model, (Selection){.only = just(&lower)}, &settings, &twin->is_changed, err);
+}
+
+bool make_twin(Model *model, const TwinRecipe *recipe, bool *is_changed, Error *err)
+{
+    Arena arena = {0};
+    Twin twin = {.rw = {.model = model, .arena = &arena, .err = err, .shared = {.arena = &arena}},
+                 .exact = {.arena = &arena}};
+    take_weights(&twin, recipe);
+    EACH_GRAPH (graph, model)
+        EACH_NODE (node, graph)
+            drop_approximations(&twin, node);
+    bool ok =
+        (!twin.is_changed || restore_invariants(model, err)) && fit_to_cpu(&twin, recipe, err);
+    if (ok && recipe->precision != F32)
+        round_weights(&twin, recipe->precision);
+    *is_changed = twin.is_changed;
+    arena_free(&arena);
+    return ok;
+}
