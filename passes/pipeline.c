@@ -4,7 +4,6 @@
 
 #include "base/text.h"
 #include "engine/expose.h"
-#include "engine/ledger.h"
 #include "survey/interface.h"
 
 /* clang-format off */
@@ -232,10 +231,8 @@ Strings pass_names(Arena *arena, bool features_only)
 
 bool tidy_model(Model *model, Error *err)
 {
-    const char *pass = "clean-up";
-    Ledger ledger = {0};
-    bool ok = run_pipeline(pipeline(), &(Selection){.only = {.at = &pass, .count = 1}}, model,
-                           &(Settings){0}, &ledger, err);
-    arena_free(&ledger.arena);
-    return ok;
+    const char *pass = CLEAN_UP.name;
+    bool is_changed = false;
+    return run_unreported(pipeline(), model, &(Selection){.only = {.at = &pass, .count = 1}},
+                          &(Settings){0}, &is_changed, err);
 }

@@ -23,5 +23,5 @@ sweep backend || status=1
 sweep exports "${places[@]}" || status=1
 sweep verify "${places[@]}" || status=1
 REWRITE_SEEDS=${REWRITE_SEEDS-4} "$root/.venv/bin/pytest" --quiet --numprocesses=auto \
-    "$root"/tests/test_{option_chains,properties,unknown_forms}.py || status=1
+    "$root"/tests/test_{option_chains,properties,unknown_forms,verify_damage}.py || status=1
 exit "$status"

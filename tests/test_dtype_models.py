@@ -5,8 +5,9 @@ import os
 import numpy as np
 import onnx
 import pytest
+from compare_decoders import empty_cache
 from onnx import TensorProto, numpy_helper
-from support.checks import VERIFY, assert_settled
+from support.checks import VERIFY, assert_settled, session_for
 from support.cli import rewrite, run, save
 from support.conversion import (
     F16,
@@ -287,3 +288,14 @@ def test_bf16_raises_the_opset_no_further_than_it_needs():
     g = Graph(11)
     g.output(dense(g, g.input("x", [2, 32])), [2, 32])
     assert bf16_result(g.model(), "cuda").model.opset_import[0].version == 16
+
+
+def test_masked_scores_stay_finite_in_f16():
+    """Or left padding, which sees no key, gets NaN. The CPU rounds only what leaves the graph."""
+    result = rewrite(Decoder(scale=8.0).build(), "--dtype", "f16", "--skip", "gqa")
+    scores = [node.input[0] for node in result.nodes("Softmax")]
+    result.model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in scores)
+    session, ids = session_for(save(result.model)), np.arange(8)[None]
+    feed = {"input_ids": ids, "attention_mask": np.sign(ids), "position_ids": ids}
+    feed |= {name: past.astype(np.float16) for name, past in empty_cache(session, 1, {}).items()}
+    assert all(np.isfinite(array).all() for array in session.run(scores, feed))

@@ -15,6 +15,7 @@ from support.cli import TRANSPOSED, refuse, rewrite, run, save, snapshot
 from support.corpus import exports, needs_exports
 from support.decoder import Decoder, causal, tiny, window
 from support.graph import Graph
+from support.verification import scenarios_of, verification
 
 LIBRARY = max(Path(onnxruntime.__file__).parent.glob("capi/libonnxruntime.*"))
 SCENARIOS = [
@@ -37,11 +38,7 @@ def own_python(monkeypatch: pytest.MonkeyPatch) -> None:
 
 def verify(a, b, *options: object, status: int = 0) -> dict:
     """The scenarios by name."""
-    paths = [m if isinstance(m, Path) else save(m, f"{i}.onnx") for i, m in enumerate((a, b))]
-    done = run("verify", *paths, "--json", "--ort-lib", LIBRARY, *options, status=status)
-    document = json.loads(done.stdout)
-    assert document["same"] == (status == 0)
-    return {row["name"]: row for row in document["scenarios"]}
+    return scenarios_of(verification(a, b, *options, status=status))
 
 
 def with_status(scenarios: dict, status: str) -> list[str]:
@@ -74,10 +71,15 @@ def test_text_gives_the_error_of_each_scenario():
     result = rewrite(tiny("--external"), "--verify", *TRANSPOSED)
     text = run("verify", result.source, result.path).stdout
     assert text in result.stdout
-    title, *rows = text.splitlines()
-    assert "ONNX Runtime" in title and "2.0e-02, for f16" in title
-    assert [row.split(" same ")[0].strip() for row in rows] == SCENARIOS
-    assert all(0 <= float(row.split()[-1]) < 2e-2 for row in rows)
+    trials, scenarios, weights, quality = (part.splitlines() for part in text.split("\n\n"))
+    assert (
+        f"ONNX Runtime {onnxruntime.__version__}" in trials[0] and "2.0e-02, for f16" in trials[3]
+    )
+    assert scenarios[1].split("  ")[-1] == "optimized"
+    assert [row.split(" same ")[0].strip() for row in scenarios[2:]] == SCENARIOS
+    assert all(0 <= float(row.split()[-1]) < 2e-2 for row in scenarios[2:])
+    assert "with equal values" in weights[0]
+    assert [row.split()[0] for row in quality[1:]] == ["KL", "top-1", "perplexity"]
 
 
 def test_one_wrong_element_of_any_weight_fails():

@@ -19,6 +19,7 @@ typedef struct Planner {
     MaskChecker masks;
     const Node *const *mixers; /* NULL until they are needed */
     RopeTableMaker tables;
+    bool knows_if_static, could_be_static;
 } Planner;
 
 /* True if what the attention gives for padded tokens can reach no real token. */
@@ -107,9 +108,41 @@ static bool plan_qkv(Planner *planner, GqaPlan *plan)
     return true;
 }
 
-/* A static cache is built as this operator, which is lowered again where the target lacks it. */
-static bool has_gqa_for(Rewriter *rw, GqaForm form)
+/* Whether static-cache would succeed, as far as can be told before any layer is planned. Without
+ * position ids, the graph may need the cache's length. */
+static bool could_be_static(Planner *planner)
 {
+    const Decoder *decoder = planner->decoder;
+    const Interface *interface = decoder->interface;
+    if (!interface->mask || !interface->positions ||
+        interface->states.count > interface->kv_caches.count)
+        return false;
+    EACH (attention, decoder->attentions) {
+        Layer layer;
+        int64_t window;
+        Error why;
+        if (attention->obstacle || attention->node->op == OP_GroupQueryAttention ||
+            !find_layer(decoder, attention, planner->rw->arena, &layer, &why) ||
+            layer.query_heads.size % HEAD_MULTIPLE != 0 ||
+            !check_mask(&planner->masks, attention, layer.query_heads.count, &window, &why) ||
+            !check_padding_is_ignored(planner, attention, &why))
+            return false;
+    }
+    return true;
+}
+
+static bool suits_static_cache(Planner *planner)
+{
+    if (!planner->knows_if_static)
+        planner->could_be_static = could_be_static(planner);
+    planner->knows_if_static = true;
+    return planner->could_be_static;
+}
+
+/* A static cache is built as this operator, which is lowered again where the target lacks it. */
+static bool has_gqa_for(Planner *planner, GqaForm form)
+{
+    Rewriter *rw = planner->rw;
     if (rw->settings->cache_layout == CACHE_STATIC || supports_all(rw, gqa_needs(form)))
         return true;
     /* Where the cause is not this model's own, the user has most likely named the wrong target. */
@@ -118,13 +151,15 @@ static bool has_gqa_for(Rewriter *rw, GqaForm form)
         !target_has_all(&rw->settings->target, plain))
         warn_of_refusal(rw, "attention is not fused");
     else if (form.cache_grows &&
-             !target_can(&rw->settings->target, CAN_GQA_GROWING_CACHE, form.dtype))
+             !target_can(&rw->settings->target, CAN_GQA_GROWING_CACHE, form.dtype) &&
+             suits_static_cache(planner))
         suggest(rw, "--features static-cache");
     return false;
 }
 
-static bool target_takes(Rewriter *rw, const Decoder *decoder, const GqaPlan *plan)
+static bool target_takes(Planner *planner, const GqaPlan *plan)
 {
+    Rewriter *rw = planner->rw;
     const Layer *layer = &plan->layer;
     GqaForm form = {.dtype = layer->dtype,
                     .head_size = layer->query_heads.size,
@@ -132,8 +167,8 @@ static bool target_takes(Rewriter *rw, const Decoder *decoder, const GqaPlan *pl
                     .has_softcap = layer->attention->softcap != 0,
                     .has_sinks = layer->sinks,
                     .cache_grows = true,
-                    .takes_padding = decoder->interface->mask};
-    if (!has_gqa_for(rw, form))
+                    .takes_padding = planner->decoder->interface->mask};
+    if (!has_gqa_for(planner, form))
         return false;
     return layer->query_heads.size % HEAD_MULTIPLE == 0 ||
            decline(rw, "the head size %" PRId64 " is not a multiple of %d", layer->query_heads.size,
@@ -180,7 +215,7 @@ static bool plan_layer(Planner *planner, const Attention *attention, GqaPlan *pl
     Rewriter *rw = planner->rw;
     const Decoder *decoder = planner->decoder;
     if (attention->node->op == OP_GroupQueryAttention)
-        return has_gqa_for(rw, (GqaForm){.dtype = attention->query->type.dtype}) &&
+        return has_gqa_for(planner, (GqaForm){.dtype = attention->query->type.dtype}) &&
                already_done(rw);
     if (attention->node->graph->owner) {
         decline(rw, "the attention is inside a branch or loop, whose other paths expect the "
@@ -204,7 +239,7 @@ static bool plan_layer(Planner *planner, const Attention *attention, GqaPlan *pl
                     &why) ||
         !check_padding_is_ignored(planner, attention, &why))
         return decline(rw, "%s", why.message);
-    return may_absorb(rw, attention, plan->layer.dtype) && target_takes(rw, decoder, plan) &&
+    return may_absorb(rw, attention, plan->layer.dtype) && target_takes(planner, plan) &&
            plan_qkv(planner, plan);
 }
 

@@ -6,8 +6,6 @@
 #include "engine/build.h"
 #include "engine/opset.h"
 
-enum { FP8_OPSET = 19 };
-
 static bool check_scale_count(const ScaleList *list, size_t layers, Error *err)
 {
     return list->scales.count == layers ||
@@ -72,7 +70,7 @@ static void warn_of_pitfalls(Rewriter *rw)
                       "static-cache, or bind each present output to the memory of its past input");
 }
 
-/* Shape takes fp8 only from FP8_OPSET on. */
+/* Shape takes fp8 only from OPSET_WITH_FP8 on. */
 static bool has_shape_reader(const Node *gqa)
 {
     return input(gqa, GQA_PAST_KEY)->uses->next || input(gqa, GQA_PAST_VALUE)->uses->next;
@@ -107,5 +105,5 @@ bool quantize_kv_cache(Rewriter *rw)
                                      left, attentions.count));
     if (taken)
         warn_of_pitfalls(rw);
-    return !needs_fp8_opset || raise_opset(rw, FP8_OPSET);
+    return !needs_fp8_opset || raise_opset(rw, OPSET_WITH_FP8);
 }

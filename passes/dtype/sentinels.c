@@ -296,14 +296,15 @@ typedef struct Saturation {
     bool is_for_all;
 } Saturation;
 
-static bool saturate(Rewriter *rw, const Saturation *saturation)
+/* `share` is how much of the type's range the constant may take. */
+static bool saturate(Rewriter *rw, const Saturation *saturation, double share)
 {
     Dtype dtype = rw->settings->dtype;
     Value *value = saturation->constant;
     const Tensor *tensor = stored_floats(value);
     double limit =
         tensor->dtype == BF16 && dtype == F16 ? LARGEST_BF16_IN_F16 : largest_float(dtype);
-    tensor = converted_weight(rw, tensor, value->name, tensor->dtype, (float)limit);
+    tensor = converted_weight(rw, tensor, value->name, tensor->dtype, (float)(share * limit));
     if (!tensor)
         return false;
     if (value->producer) {
@@ -358,6 +359,24 @@ static bool saturates_equal_operand(const Sentinels *sentinels, const Saturation
     return false;
 }
 
+/* In f16, the lowest number plus a score below -16 is minus infinity. Left padding sees no key at
+ * all, so its Softmax would be NaN, and that spreads to real tokens. Half the range leaves room. A
+ * graph that has a bound clamps its scores itself, or needs the whole range for what it clamps. */
+static double share_of_range(const Sentinels *sentinels, Values too_large)
+{
+    if (sentinels->rw->settings->dtype != F16 || !sentinels->decoder->interface->mask)
+        return 1;
+    /* A fused attention knows such a row by the lowest number itself. */
+    EACH (attention, sentinels->decoder->attentions)
+        if (!attention->qk_matmul)
+            return 1;
+    EACH (constant, too_large)
+        EACH_USE (use, *constant)
+            if (is_read_as_bound(use))
+                return 1;
+    return 0.5;
+}
+
 bool saturate_sentinels(const Sentinels *sentinels, IsNarrowed *is_narrowed, const void *context)
 {
     Rewriter *rw = sentinels->rw;
@@ -374,8 +393,9 @@ bool saturate_sentinels(const Sentinels *sentinels, IsNarrowed *is_narrowed, con
     VEC(Saturation) plans = {0};
     EACH (constant, too_large)
         PUSH(rw->arena, &plans, plan_saturation(&saturator, *constant));
+    double share = share_of_range(sentinels, too_large);
     EACH (plan, plans)
-        if (plan->uses.count && !saturate(rw, plan))
+        if (plan->uses.count && !saturate(rw, plan, share))
             return false;
     return true;
 }

@@ -7,6 +7,7 @@
  * The first reads a value on the host, which graph capture and some providers do not allow. */
 #include "passes/passes.h"
 
+#include "engine/opset.h"
 #include "model/guard.h"
 #include "passes/guard/checks.h"
 
@@ -173,6 +174,15 @@ static bool guard_decoder(const Decoder *decoder, void *context)
     return true;
 }
 
+/* The checks read the length of a growing KV cache, and Shape took fp8 late. */
+static bool fit_opset(Rewriter *rw)
+{
+    const Interface *interface = &rw->model->interface;
+    bool reads_fp8 = interface->kv_caches.count && !has_static_cache(interface) &&
+                     interface->kv_caches.at[0]->input->type.dtype == F8E4M3;
+    return !reads_fp8 || raise_opset(rw, OPSET_WITH_FP8);
+}
+
 bool add_guard(Rewriter *rw)
 {
     bool must_work = rw->model->interface.demands.are_new;
@@ -186,5 +196,5 @@ bool add_guard(Rewriter *rw)
             already_done(rw);
     }
     return !must_work || !rw->model->interface.tokens ||
-           visit_decoder(rw->model, rw->arena, guard_decoder, rw);
+           (fit_opset(rw) && visit_decoder(rw->model, rw->arena, guard_decoder, rw));
 }

@@ -3,22 +3,6 @@
 
 #include "base/text.h"
 
-/* The type in which DequantizeLinear would take a format's codes of 4 or 8 bits. */
-static Dtype code_dtype_of(const Format *format)
-{
-    if (format->kind == AFFINE)
-        return format->bits == 4 ? U4 : U8;
-    return format->bits == 4 ? F4E2M1 : F8E4M3;
-}
-
-bool runs_format(const Target *target, const Format *format, Dtype dtype)
-{
-    if (format->bits != 4 && format->bits != 8)
-        return false;
-    return target_can(target, capability_for(format), dtype) ||
-           target_can(target, CAN_DEQUANTIZE, code_dtype_of(format));
-}
-
 void warn_if_lowered(Rewriter *rw, Needs needs)
 {
     const Target *target = &rw->settings->target;
@@ -40,7 +24,7 @@ static const char *options_for_provider(Rewriter *rw, const Provider *provider, 
     Target newest = {.provider = provider, .version = NEVER - 1};
     Target chosen = {.provider = provider, .version = rw->settings->target.version};
     Dtype fitting = runs_format(&newest, format, dtype) ? dtype : F16;
-    if (!runs_format(&newest, format, fitting))
+    if (!runs_format(&newest, format, fitting) || !target_can(&newest, CAN_MATMUL, fitting))
         return NULL;
     const char *options = arena_printf(rw->arena, "--ep %s%s", provider->name,
                                        fitting == dtype ? "" : " --dtype f16");

@@ -53,9 +53,6 @@ MUST_CHECK bool emit_candidate(Quantizer *quantizer, const Candidate *candidate)
 /* lookups.c: makes the lookups of a tied embedding read the quantized weight too. */
 MUST_CHECK bool share_with_lookups(Quantizer *quantizer);
 
-/* formats.c */
-/* Whether the runtime has an operator for the format, or one to lower it to. */
-bool runs_format(const Target *target, const Format *format, Dtype dtype);
 /* Warns if the target has the operator but not this form of it, which then runs much more slowly.
  */
 void warn_if_lowered(Rewriter *rw, Needs needs);

@@ -6,6 +6,7 @@
 /* The first opsets that have these. */
 enum {
     OPSET_WITH_SLICE_INPUTS = 10,
+    OPSET_WITH_FP8 = 19,
     OPSET_WITH_GELU = 20,
     OPSET_WITH_RMS_NORM = 23,
     OPSET_WITH_TENSOR_SCATTER = 24,

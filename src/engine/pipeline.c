@@ -211,3 +211,14 @@ bool run_pipeline(Stages stages, const Selection *selection, Model *model, const
         list_opaque_nodes(model, ledger);
     return ok;
 }
+
+bool run_unreported(Stages stages, Model *model, const Selection *selection,
+                    const Settings *settings, bool *is_changed, Error *err)
+{
+    Ledger ledger = {0};
+    bool ok = run_pipeline(stages, selection, model, settings, &ledger, err);
+    EACH (tally, ledger.tallies)
+        *is_changed |= (*tally)->taken > 0;
+    arena_free(&ledger.arena);
+    return ok;
+}

@@ -54,3 +54,6 @@ MUST_CHECK bool restore_invariants(Model *model, Error *err);
 /* Takes and leaves the model sorted and typed. Leaves a tally for each pass in the ledger. */
 MUST_CHECK bool run_pipeline(Stages stages, const Selection *selection, Model *model,
                              const Settings *settings, struct Ledger *ledger, Error *err);
+/* The same, for work that the user is not told of. Sets *is_changed if a pass applies. */
+MUST_CHECK bool run_unreported(Stages stages, Model *model, const Selection *selection,
+                               const Settings *settings, bool *is_changed, Error *err);

@@ -160,6 +160,37 @@ void warn_if_fruitless(Rewriter *rw, const char *otherwise)
         warn_with_reason(rw, arena_printf(rw->arena, "%s was not applied", tally->pass), first);
 }
 
+/* Whether the user's other options would still be valid there. */
+static bool suits_options(const Settings *settings, const Target *target, Dtype dtype)
+{
+    bool has_own_kernels =
+        settings->opted_in[CAN_SPLIT_K] && target_can(target, CAN_SPLIT_K, dtype);
+    return target_can(target, CAN_MATMUL, dtype) &&
+           (!settings->dtype || target_can(target, CAN_MATMUL, settings->dtype)) &&
+           (!settings->format || has_own_kernels || runs_format(target, settings->format, dtype));
+}
+
+/* Another type on this provider, or this type on another. Always false. */
+static bool suggest_another_target(Rewriter *rw, Capability capability, Dtype dtype)
+{
+    const Dtype dtypes[] = {F32, F16, BF16};
+    const Target *target = &rw->settings->target;
+    Strings ways = {0};
+    for (size_t i = 0; !ways.count && i < COUNT(dtypes); i++)
+        if (target_can(target, capability, dtypes[i]) &&
+            suits_options(rw->settings, target, dtypes[i]))
+            PUSH(rw->arena, &ways, arena_printf(rw->arena, "--dtype %s", dtype_name(dtypes[i])));
+    EACH (other, target->table->providers) {
+        Target elsewhere = {.provider = *other, .version = target->version};
+        if (target_can(&elsewhere, capability, dtype) &&
+            suits_options(rw->settings, &elsewhere, dtype)) {
+            PUSH(rw->arena, &ways, arena_printf(rw->arena, "--ep %s", (*other)->name));
+            break;
+        }
+    }
+    return ways.count && suggest(rw, "%s", join(rw->arena, ways, ", or "));
+}
+
 bool supports(Rewriter *rw, Capability capability, Dtype dtype)
 {
     const Target *target = &rw->settings->target;
@@ -178,16 +209,7 @@ bool supports(Rewriter *rw, Capability capability, Dtype dtype)
         decline(rw, "%s supports %s for %s, not for %s", name, meaning, types, dtype_name(dtype));
     else
         decline(rw, "%s does not support %s", name, meaning);
-    EACH (other, target->table->providers) {
-        Target elsewhere = {.provider = *other, .version = target->version};
-        if (!target_can(&elsewhere, capability, dtype))
-            continue;
-        if (!*types)
-            return suggest(rw, "--ep %s", (*other)->name);
-        int first_type = (int)strcspn(types, ",");
-        return suggest(rw, "--dtype %.*s, or --ep %s", first_type, types, (*other)->name);
-    }
-    return false;
+    return suggest_another_target(rw, capability, dtype);
 }
 
 bool supports_all(Rewriter *rw, Needs needs)

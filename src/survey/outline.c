@@ -149,9 +149,13 @@ Outline outline_model(Model *model, Arena *arena)
         outline.caches.count = 0;
     EACH (cache, outline.caches)
         outline.context = shorter(outline.context, cache->length);
-    EACH (value, model->graph->inputs)
-        if (interface->tokens && *value != interface->tokens && (*value)->type.rank == 2)
-            outline.context = shorter(outline.context, lookup_limit(*value));
+    EACH (value, model->graph->inputs) {
+        bool may_be_positions =
+            interface->tokens && *value != interface->tokens && (*value)->type.rank == 2;
+        int64_t limit = may_be_positions ? lookup_limit(*value) : UNKNOWN_SIZE;
+        if (limit >= SMALLEST_POSITION_TABLE || *value == interface->positions)
+            outline.context = shorter(outline.context, limit);
+    }
     return outline;
 }
 
@@ -169,8 +173,24 @@ static int64_t rows_looked_up(const Node *node, const Value **indices)
     return table && table->rank == 2 && lookup.axis >= 0 ? table->dims[lookup.axis] : UNKNOWN_SIZE;
 }
 
+/* Whether indices come out of another table, as BERT's token types do by the positions. */
+static bool come_from_a_table(const Value *indices, const Flow *flow, Sources own, int steps)
+{
+    const Node *node = indices->producer;
+    if (!node || steps == 0)
+        return false;
+    if ((node->op == OP_Gather || node->op == OP_GatherElements || node->op == OP_GatherND) &&
+        !(sources_of(flow, input(node, 0)) & own))
+        return true;
+    for (int i = 0; i < node->input_count; i++)
+        if (sources_of(flow, input(node, i)) & own)
+            return come_from_a_table(input(node, i), flow, own, steps - 1);
+    return false;
+}
+
 int64_t lookup_limit(Value *input_value)
 {
+    enum { LONGEST_PATH = 16 };
     if (!dtype_is_index(input_value->as_input->dtype))
         return UNKNOWN_SIZE;
     Arena scratch = {0};
@@ -186,7 +206,8 @@ int64_t lookup_limit(Value *input_value)
             const Value *indices = NULL;
             int64_t rows = rows_looked_up(node, &indices);
             Sources sources = sources_of(&flow, indices);
-            if (sources == own || (sources & ~mask) == own)
+            if ((sources == own || (sources & ~mask) == own) &&
+                !come_from_a_table(indices, &flow, own, LONGEST_PATH))
                 limit = shorter(limit, rows);
         }
     }

@@ -4,6 +4,8 @@
 #include "model/states.h"
 
 enum { UNKNOWN_SIZE = -1 };
+/* A shorter table is for something else, such as BERT's token types. */
+enum { SMALLEST_POSITION_TABLE = 16 };
 
 static inline int64_t shorter(int64_t a, int64_t b)
 {

@@ -282,6 +282,22 @@ Capability capability_for(const Format *format)
     }
 }
 
+/* The type in which DequantizeLinear would take a format's codes of 4 or 8 bits. */
+static Dtype code_dtype_of(const Format *format)
+{
+    if (format->kind == AFFINE)
+        return format->bits == 4 ? U4 : U8;
+    return format->bits == 4 ? F4E2M1 : F8E4M3;
+}
+
+bool runs_format(const Target *target, const Format *format, Dtype dtype)
+{
+    if (format->bits != 4 && format->bits != 8)
+        return false;
+    return target_can(target, capability_for(format), dtype) ||
+           target_can(target, CAN_DEQUANTIZE, code_dtype_of(format));
+}
+
 bool uses_own_operators(const Model *model)
 {
     EACH_GRAPH (graph, model)

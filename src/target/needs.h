@@ -55,5 +55,9 @@ Needs gelu_needs(Capability capability, bool uses_tanh, const Value *x);
 /* The runtime's own operator for weights of a format. */
 Capability capability_for(const Format *format);
 
+/* Whether a target runs such weights with such activations, by that operator or by
+ * DequantizeLinear. */
+bool runs_format(const Target *target, const Format *format, Dtype dtype);
+
 /* Whether the model loads only with librewrite_ops.so. */
 bool uses_own_operators(const Model *model);

@@ -91,6 +91,25 @@ void recording_free(Recording *recording)
     *recording = (Recording){0};
 }
 
+bool measure_movement(const Callee *callee, Scenarios scenarios, const Recording *recording,
+                      Measure measure, double *movement)
+{
+    bool ok = true;
+    *movement = 0;
+    for (size_t i = 0; ok && i < scenarios.count; i++) {
+        if (scenarios.at[i].skipped)
+            continue;
+        Arena arena = {0};
+        Samples moved;
+        ok = record_scenario(callee, &scenarios.at[i], &arena, &moved);
+        *movement = fmax(
+            *movement,
+            compare_samples(recording->samples[i], (Samples){0}, moved, measure, &arena).error);
+        arena_free(&arena);
+    }
+    return ok;
+}
+
 /* ---- The second model ---- */
 
 typedef struct Case {

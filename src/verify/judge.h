@@ -14,6 +14,10 @@ MUST_CHECK bool record_reference(const Callee *callee, Scenarios scenarios, doub
                                  Arena *arena, Recording *recording);
 void recording_free(Recording *recording);
 
+/* How far the loaded model is from a recording of the first, in the scenario where that is most. */
+MUST_CHECK bool measure_movement(const Callee *callee, Scenarios scenarios,
+                                 const Recording *recording, Measure measure, double *movement);
+
 typedef struct Judging {
     const VerifyOptions *options;
     Scenarios scenarios;

@@ -2,6 +2,7 @@ sources += files(
   'conversation.c',
   'given.c',
   'judge.c',
+  'perturb.c',
   'plan.c',
   'quality.c',
   'samples.c',

@@ -4,8 +4,6 @@
 
 #include "base/text.h"
 
-enum { SMALLEST_POSITION_TABLE = 16 };
-
 Value *input_named(const Graph *graph, const char *name)
 {
     EACH (value, graph->inputs)
@@ -44,7 +42,7 @@ void set_size(Map *sizes, const char *key, int64_t size)
 static bool is_fed(const Value *input)
 {
     const Declaration *declared = input->as_input;
-    return !input->tensor && dtype_is_number(declared->dtype) && declared->rank >= 0 &&
+    return !input->tensor && dtype_bits(declared->dtype) > 0 && declared->rank >= 0 &&
            declared->rank <= MAX_RANK;
 }
 

@@ -2,6 +2,7 @@
 
 #include "base/buffer.h"
 #include "base/text.h"
+#include "weights/convert.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -186,14 +187,6 @@ static double number_at(const Sample *sample, int64_t index)
     return sample->floats ? sample->floats[index] : sample->others[index];
 }
 
-/* A stand-in for minus infinity, as in a mask, is the lowest number of whatever type it is in. */
-static bool are_both_masked(double a, double b)
-{
-    const double lowest_f16 = -65504, far_below = -1e30;
-    return isfinite(a) && isfinite(b) && (a == lowest_f16 || a < far_below) &&
-           (b == lowest_f16 || b < far_below);
-}
-
 static double relative_error(const Sample *expected, const Sample *actual)
 {
     if (!expected || expected->count != actual->count)
@@ -203,7 +196,7 @@ static double relative_error(const Sample *expected, const Sample *actual)
         double a = number_at(expected, i), b = number_at(actual, i);
         if (a != b && (expected->is_exact || isnan(a) != isnan(b) || isinf(a) || isinf(b)))
             return INFINITY;
-        if (isfinite(a) && !are_both_masked(a, b)) {
+        if (isfinite(a) && !(is_mask_fill(a) && is_mask_fill(b))) {
             difference += (a - b) * (a - b);
             size += a * a;
         }

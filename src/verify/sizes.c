@@ -45,7 +45,7 @@ static int64_t convolve(Node *conv)
     Dim groups = dim_of(attr_int(conv, "group", 1));
     int64_t clash = gap(x->dims[CHANNELS], dim_mul(kernel->dims[CHANNELS], groups));
     bool keeps_size = strstr(attr_string(conv, "auto_pad", ""), "SAME") != NULL;
-    for (int axis = FIRST_SPATIAL; !clash && axis < x->rank; axis++) {
+    for (int axis = FIRST_SPATIAL; axis < x->rank; axis++) {
         int i = axis - FIRST_SPATIAL;
         int64_t stride = attr_item(conv, "strides", i, 1);
         Dim reach = dim_mul(dim_sub(kernel->dims[axis], dim_of(1)),
@@ -55,7 +55,7 @@ static int64_t convolve(Node *conv)
         Dim room = keeps_size ? x->dims[axis] : dim_sub(dim_add(x->dims[axis], padding), reach);
         if (!dim_is_number(room) || stride < 1)
             continue;
-        clash = MIN(room.constant - 1, 0);
+        clash = clash ? clash : MIN(room.constant - 1, 0);
         dims[axis] = dim_of(MAX(room.constant - 1, 0) / stride + 1);
     }
     return clash;
@@ -140,7 +140,10 @@ static int64_t bisect(const Solver *solver, Strings keys, const Node *node, int6
         else
             far = middle;
     }
-    return clash_with(solver, keys, far, node) == 0 ? far : 0;
+    /* It must not have come about by a clash further up. */
+    bool is_ended = clash_with(solver, keys, far, node) == 0;
+    const Node *next = infer_until(solver, NULL, &clash);
+    return is_ended && (!next || next->order > node->order) ? far : 0;
 }
 
 /* Gives all the axes one size. If none ends the clash, they keep what they had. */

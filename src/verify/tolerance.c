@@ -4,6 +4,8 @@
 #include "rounding/match.h"
 #include "target/needs.h"
 
+#include <math.h>
+
 static const double INT8_ACTIVATIONS_TOLERANCE = 0.15;
 
 Arithmetic arithmetic_of(const Model *model)
@@ -41,6 +43,13 @@ static double float_tolerance(Dtype dtype, Setting setting)
     }
 }
 
+/* A quantizer turns the least difference in its input into a whole step. */
+static bool has_int8_activations(Arithmetic arithmetic, Setting setting)
+{
+    return arithmetic.rounds_activations ||
+           (arithmetic.may_round_activations && setting >= OPTIMIZED);
+}
+
 void derive_tolerance(Arithmetic arithmetic, Setting setting, Trial *trial, Arena *arena)
 {
     Dtype dtype = arithmetic.coarsest_float;
@@ -49,11 +58,35 @@ void derive_tolerance(Arithmetic arithmetic, Setting setting, Trial *trial, Aren
     trial->tolerance_reason = arena_printf(arena, "for %s%s", dtype_name(dtype),
                                            setting == AS_TWINS && dtype != F32 ? " constants" : "");
     trial->takes_median = is_coarse && arithmetic.makes_choices;
-    /* A quantizer turns the least difference in its input into a whole step. */
-    if (arithmetic.rounds_activations ||
-        (arithmetic.may_round_activations && setting >= OPTIMIZED)) {
+    if (has_int8_activations(arithmetic, setting)) {
         trial->tolerance = MAX(trial->tolerance, INT8_ACTIVATIONS_TOLERANCE);
         trial->tolerance_reason = "for int8 activations";
         trial->takes_median = true;
     }
+}
+
+double noise_for(Arithmetic arithmetic, Setting setting)
+{
+    const double of_int8 = 0x1p-6, of_f32_sums = 0x1p-22;
+    Dtype dtype = setting == ON_A_DEVICE ? coarser_float(arithmetic.coarsest_float, F16)
+                                         : arithmetic.coarsest_float;
+    double noise = MAX(dtype_epsilon(dtype) / 2, of_f32_sums);
+    return has_int8_activations(arithmetic, setting) ? MAX(noise, of_int8) : noise;
+}
+
+bool widen_tolerance(double movement, Setting setting, bool is_strictest, Trial *trial,
+                     Arena *arena)
+{
+    /* Twins differ in a few constants, while a model as written rounds at every node. */
+    const double margin = setting == AS_TWINS ? 2 : 4;
+    /* Beyond this, nothing would be left that tells a right graph from a wrong one. */
+    const double widest_of_strictest = 0.15;
+    double tolerance =
+        is_strictest ? MIN(margin * movement, widest_of_strictest) : margin * movement;
+    if (!isfinite(movement) || tolerance <= trial->tolerance)
+        return false;
+    trial->tolerance = tolerance;
+    trial->tolerance_reason = arena_printf(
+        arena, "since noise as small as the rounding moves the first model by %.1e", movement);
+    return true;
 }

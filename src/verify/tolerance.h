@@ -26,3 +26,11 @@ typedef enum Setting {
 
 /* Sets the trial's tolerance, its reason, and whether it applies to the median token. */
 void derive_tolerance(Arithmetic arithmetic, Setting setting, Trial *trial, Arena *arena);
+
+/* Some models magnify every rounding error. To measure that, the first model runs with noise of
+ * this relative size on its weights, which stands for the trial's rounding. */
+double noise_for(Arithmetic arithmetic, Setting setting);
+/* Raises the tolerance to suit how far that noise moved the model's results. False if it does
+ * already. */
+bool widen_tolerance(double movement, Setting setting, bool is_strictest, Trial *trial,
+                     Arena *arena);

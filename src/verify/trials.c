@@ -2,7 +2,10 @@
 
 #include "base/text.h"
 #include "target/support.h"
+#include "verify/perturb.h"
 #include "verify/tolerance.h"
+
+#include <math.h>
 
 /* A tie between experts tips for some tokens and not for others, while a fault shows for all. */
 enum { SEEDS_FOR_CHOICES = 3 };
@@ -42,6 +45,15 @@ static bool holds_against_twin(const Verifier *verifier)
            verifier->has_twin[REFERENCE];
 }
 
+static Arithmetic arithmetic_in(const Verifier *verifier, Setting setting)
+{
+    Model *const *models = setting == AS_TWINS ? verifier->pairing.models : verifier->models;
+    Arithmetic arithmetic =
+        combined_arithmetic(arithmetic_of(models[REFERENCE]), arithmetic_of(models[CANDIDATE]));
+    arithmetic.coarsest_float = verifier->pairing.precision;
+    return arithmetic;
+}
+
 static Trial plan_trial(const Verifier *verifier, Setting setting)
 {
     static const Trial named[] = {
@@ -53,11 +65,7 @@ static Trial plan_trial(const Verifier *verifier, Setting setting)
     Trial trial = named[setting];
     trial.provider = setting == ON_A_DEVICE ? device_of(verifier->options) : "cpu";
     trial.name = trial.name ? trial.name : trial.provider;
-    Model *const *models = setting == AS_TWINS ? verifier->pairing.models : verifier->models;
-    Arithmetic arithmetic =
-        combined_arithmetic(arithmetic_of(models[REFERENCE]), arithmetic_of(models[CANDIDATE]));
-    arithmetic.coarsest_float = verifier->pairing.precision;
-    derive_tolerance(arithmetic, setting, &trial, verifier->arena);
+    derive_tolerance(arithmetic_in(verifier, setting), setting, &trial, verifier->arena);
     if (verifier->options->tolerance >= 0) {
         trial.tolerance = verifier->options->tolerance;
         trial.tolerance_reason = "from --tolerance";
@@ -281,7 +289,7 @@ static bool run_trial(Attempt *attempt, Setting setting)
 {
     Verifier *verifier = attempt->verifier;
     Trial *trial = attempt->trials[setting];
-    if (!trial || trial->skipped || (attempt->seed > 0 && !has_difference(verifier, trial)))
+    if (!trial || trial->skipped || (trial->findings && !has_difference(verifier, trial)))
         return true;
     if (!load_second_model(verifier, setting, trial))
         return false;
@@ -310,6 +318,55 @@ static bool run_trial(Attempt *attempt, Setting setting)
            give_up_scoring(verifier, CANDIDATE);
 }
 
+/* Whether a trial failed by errors that a sensitive model might explain. */
+static bool may_be_noise(const Verifier *verifier, const Trial *trial)
+{
+    for (size_t i = 0; trial && trial->findings && i < verifier->scenarios.count; i++)
+        if (trial->findings[i].status == DIFFERS && isfinite(trial->findings[i].error))
+            return verifier->options->tolerance < 0 && verifier->verification->weights.passes;
+    return false;
+}
+
+/* The second model has no part in this, so no damage to it can widen its own tolerance. */
+static bool measure_sensitivity(Attempt *attempt, Setting setting, double *movement)
+{
+    Verifier *verifier = attempt->verifier;
+    const Trial *trial = attempt->trials[setting];
+    Model *twin = verifier->pairing.models[REFERENCE];
+    Callee callee = callee_for(attempt, twin);
+    Measure measure = {.takes_median = trial->takes_median,
+                       .takes_states = trial == verifier->verification->trials.at};
+    set_noise(twin, noise_for(arithmetic_in(verifier, setting), setting));
+    bool ok = load_twin(verifier, REFERENCE, twin) &&
+              measure_movement(&callee, verifier->scenarios,
+                               attempt->of_twin.samples ? &attempt->of_twin : &attempt->of_model,
+                               measure, movement);
+    set_noise(twin, 0);
+    return ok;
+}
+
+/* Tries each failed trial again at the tolerance that the first model's sensitivity calls for, up
+ * to the first that still fails. */
+static bool allow_for_sensitivity(Attempt *attempt)
+{
+    Verifier *verifier = attempt->verifier;
+    for (Setting setting = AS_TWINS; setting <= ON_A_DEVICE; setting++) {
+        Trial *trial = attempt->trials[setting];
+        double movement;
+        if (!may_be_noise(verifier, trial))
+            continue;
+        if (!measure_sensitivity(attempt, setting, &movement))
+            return false;
+        bool is_strictest = trial == verifier->verification->trials.at;
+        if (widen_tolerance(movement, setting, is_strictest, trial, verifier->arena) &&
+            !run_trial(attempt, setting))
+            return false;
+        if (has_difference(verifier, trial))
+            break;
+    }
+    return true;
+}
+
 /* The trial that is most like real use comes first, and so gives the figures of quality. */
 static bool run_attempt(Attempt *attempt)
 {
@@ -317,6 +374,7 @@ static bool run_attempt(Attempt *attempt)
     bool ok = run_first_model(attempt);
     for (size_t i = 0; ok && i < COUNT(order); i++)
         ok = run_trial(attempt, order[i]);
+    ok = ok && allow_for_sensitivity(attempt);
     runtime_unload(attempt->verifier->runtime);
     recording_free(&attempt->of_model);
     recording_free(&attempt->of_twin);

@@ -2,30 +2,14 @@
 
 #include "engine/build.h"
 #include "engine/expose.h"
-#include "engine/ledger.h"
 #include "io/read.h"
-#include "model/flow.h"
 #include "model/states.h"
 #include "model/typing.h"
 #include "passes/passes.h"
 #include "survey/interface.h"
 #include "target/support.h"
-#include "weights/convert.h"
+#include "verify/perturb.h"
 #include "weights/rearrange.h"
-
-#include <math.h>
-
-/* Sets *is_changed if a pass applied. */
-static bool run_passes(Model *model, Selection selection, const Settings *settings,
-                       bool *is_changed, Error *err)
-{
-    Ledger ledger = {0};
-    bool ok = run_pipeline(pipeline(), &selection, model, settings, &ledger, err);
-    EACH (tally, ledger.tallies)
-        *is_changed |= (*tally)->taken > 0;
-    arena_free(&ledger.arena);
-    return ok;
-}
 
 static Strings just(const char **word)
 {
@@ -143,79 +127,6 @@ static void drop_approximations(Twin *twin, Node *node)
     twin->is_changed = true;
 }
 
-/* ---- Rounding the other weights ---- */
-
-typedef struct Rounding {
-    const Tensor *of;
-    Dtype precision;
-} Rounding;
-
-/* What the type cannot hold stays as it is. */
-static bool round_run(const void *context, uint64_t offset, char *memory, size_t size, Error *err)
-{
-    enum { CHUNK = 256 };
-    Dtype precision = ((const Rounding *)context)->precision;
-    float *x = (float *)(void *)memory, rounded[CHUNK];
-    uint16_t narrowed[CHUNK];
-    (void)offset, (void)err;
-    for (size_t done = 0, total = size / sizeof(float); done < total; done += CHUNK) {
-        size_t count = MIN(CHUNK, total - done);
-        narrow(narrowed, precision, x + done, count);
-        widen(rounded, narrowed, precision, count);
-        for (size_t i = 0; i < count; i++)
-            x[done + i] = isfinite(rounded[i]) ? rounded[i] : x[done + i];
-    }
-    return true;
-}
-
-static bool read_rounded(const Tensor *tensor, const Box *box, char *out, Error *err)
-{
-    const Rounding *rounding = tensor->context;
-    return tensor_read(rounding->of, box, out, err) &&
-           box_each_run(tensor, box, out, round_run, rounding, err);
-}
-
-/* RoPE's frequencies and a quantizer's scales are in f32 on purpose, in a model of any type. */
-static const bool *find_exact_values(const Model *model, Arena *arena)
-{
-    Values operands = {0};
-    EACH_GRAPH (graph, model) {
-        EACH_NODE (node, graph) {
-            if (node->op == OP_Sin || node->op == OP_Cos)
-                PUSH(arena, &operands, input(node, 0));
-            bool is_quantizer = view_named_weight(node).is_quantized || node->op == OP_QMoE ||
-                                node->op == OP_QuantizeLinear;
-            for (int i = 1; is_quantizer && i < node->input_count; i++)
-                if (constant_of(input(node, i)))
-                    PUSH(arena, &operands, input(node, i));
-        }
-    }
-    return find_upstream(model, operands, arena);
-}
-
-/* Each model's weights may be the finer ones, so both get the coarser precision. A short vector is
- * a setting, such as a Resize's scales, and not a weight. */
-static void round_weights(Twin *twin, Dtype precision)
-{
-    enum { SHORTEST_WEIGHT = 8 };
-    Model *model = twin->rw.model;
-    const bool *is_exact = find_exact_values(model, twin->rw.arena);
-    EACH_GRAPH (graph, model) {
-        EACH (each, graph->initializers) {
-            const Tensor *tensor = (*each)->tensor;
-            if (tensor->dtype != F32 || !tensor_has_axes(tensor) ||
-                tensor_count(tensor) < SHORTEST_WEIGHT || is_exact[(*each)->id] ||
-                map_get(&twin->exact, &tensor, sizeof(const Tensor *)))
-                continue;
-            Rounding *rounding = NEW(&model->arena, Rounding, 1);
-            *rounding = (Rounding){.of = tensor, .precision = precision};
-            (*each)->tensor = tensor_computed(&model->arena, F32, tensor->rank, tensor->dims,
-                                              read_rounded, rounding);
-            twin->is_changed = true;
-        }
-    }
-}
-
 /* ---- The steps ---- */
 
 static bool fit_to_cpu(Twin *twin, const TwinRecipe *recipe, Error *err)
@@ -228,14 +139,16 @@ static bool fit_to_cpu(Twin *twin, const TwinRecipe *recipe, Error *err)
     const char *dtype = "dtype", *option = "--dtype", *lower = "lower";
     if (recipe->precision != F32 || coarsest_float(model) != F32) {
         settings.dtype = F32;
-        if (!run_passes(model, (Selection){.only = just(&dtype), .typed = just(&option)}, &settings,
-                        &twin->is_changed, err))
+        if (!run_unreported(pipeline(), model,
+                            &(Selection){.only = just(&dtype), .typed = just(&option)}, &settings,
+                            &twin->is_changed, err))
             return false;
     }
     Judge judge = judge_for(recipe->cpu.provider, twin->rw.arena);
     Support support = support_for(model, &judge);
     return (!support.node && support.since <= recipe->cpu.version) ||
-           run_passes(model, (Selection){.only = just(&lower)}, &settings, &twin->is_changed, err);
+           run_unreported(pipeline(), model, &(Selection){.only = just(&lower)}, &settings,
+                          &twin->is_changed, err);
 }
 
 bool make_twin(Model *model, const TwinRecipe *recipe, bool *is_changed, Error *err)
@@ -249,8 +162,9 @@ bool make_twin(Model *model, const TwinRecipe *recipe, bool *is_changed, Error *
             drop_approximations(&twin, node);
     bool ok =
         (!twin.is_changed || restore_invariants(model, err)) && fit_to_cpu(&twin, recipe, err);
+    /* Either model's weights may be the finer ones, so both get the coarser precision. */
     if (ok && recipe->precision != F32)
-        round_weights(&twin, recipe->precision);
+        twin.is_changed |= round_weights(model, recipe->precision, &twin.exact);
     *is_changed = twin.is_changed;
     arena_free(&arena);
     return ok;

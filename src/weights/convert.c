@@ -144,6 +144,13 @@ const Tensor *tensor_saturate(Arena *arena, const Tensor *tensor, Dtype dtype, c
     return result;
 }
 
+bool is_mask_fill(double x)
+{
+    const double far_below = -1e30;
+    return isfinite(x) &&
+           (x < far_below || x == -largest_float(F16) || x == -largest_float(F16) / 2);
+}
+
 const Tensor *tensor_convert(Arena *arena, const Tensor *tensor, Dtype dtype, const char *name)
 {
     return tensor_saturate(arena, tensor, dtype, name, INFINITY);
