@@ -35,6 +35,11 @@ PROMPTS = {
     "left-padded": ["0001111", "1111111"],
     "right-padded": ["1111000", "1111111"],
 }
+# The names of the guard's checks that refuse a prompt. Right padding is followed by decode steps.
+REFUSED_BY = {
+    "left-padded": "broken assumption .*right-padding",
+    "right-padded": "broken assumption .*mid-row-padding",
+}
 STEPS, GREEDY_TOKENS = 4, 32
 F16, BF16, NEW = "--dtype f16", "--dtype bf16", "--ort-version 1.30"
 STATIC = "--max-seq-len 64 --features static-cache"
@@ -183,10 +188,11 @@ def check(case: Case, model: Path, rewrite: Path, device: str, folder: Path) -> 
         write_decoded(path, expected)
     reference = Decoder(expected, "cpu")
     result = Decoder(path, device, capture=static and device == "cuda")
+    names = [node.name for node in onnx.load(path, load_external_data=False).graph.node]
     errors = {
         name: error_of(case, reference, result, prompt)
         for name, prompt in PROMPTS.items()
-        if name != "left-padded" or not (static or "--padding right" in case.options)
+        if name not in REFUSED_BY or not any(re.match(REFUSED_BY[name], node) for node in names)
     }
     passed, tokens = all(error <= case.tolerance for error in errors.values()), ""
     if static:
