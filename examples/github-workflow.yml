@@ -1,4 +1,4 @@
-# Exports a model, rewrites and checks it, and posts the diff on the pull request.
+# Exports a model, rewrites and checks it, and posts the summary and the diff on the pull request.
 # Copy this file to .github/workflows/, and keep rewrite's source in the folder REWRITE_SOURCE.
 name: Export
 
@@ -49,18 +49,11 @@ jobs:
           path: out
 
       # The token of a pull request from a fork cannot comment.
-      - name: Post the diff
+      - name: Post the summary
         if: >-
           ${{ !cancelled() && hashFiles('out/report.json') != ''
           && github.event.pull_request.head.repo.full_name == github.repository }}
         env:
           GH_TOKEN: ${{ github.token }}
           NUMBER: ${{ github.event.pull_request.number }}
-        run: |
-          {
-            echo '```diff'
-            jq --raw-output '"! " + .failures[]' out/report.json
-            head --bytes 60000 out/diff.txt
-            printf '\n```\n'
-          } >comment.md
-          gh pr comment "$NUMBER" --body-file comment.md
+        run: gh pr comment "$NUMBER" --body-file out/summary.md

@@ -10,7 +10,7 @@ import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 from subgraphs import graphs_in
-from support.cli import TRANSPOSED, refuse, run, save
+from support.cli import TRANSPOSED, refuse, rewrite, run, save
 from support.decoder import Decoder, tiny
 from support.faults import calls_of
 from support.graph import Graph
@@ -425,3 +425,41 @@ def test_trouble_is_not_a_difference():
     assert "missing.onnx" in refuse("diff", source, "missing.onnx")
     assert "junk.onnx" in refuse("diff", "junk.onnx", source)
     assert "two models" in refuse("diff", source)
+
+
+@pytest.mark.parametrize(
+    "options",
+    ["--quantize int4", "--quantize int8 --ep qnn", "--quantize nvfp4 --features split-k"],
+)
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_a_quantized_weight_is_one_change_named_by_role_and_layer(options, dtype):
+    source = tiny("--dtype", dtype, "--folded")
+    provider = () if "--ep" in options else ("--ep", "cpu")
+    result = rewrite(source, *options.split(), *provider, "--skip", "pack-qkv")
+    document = json.loads(run("diff", source, result.path, "--json", status=1).stdout)
+    changed = {row["role"]: row for row in document["weights"] if row["fate"] == "changed"}
+    for role in ("query", "key", "value", "attention output", "MLP gate", "MLP up", "MLP down"):
+        row = changed[f"{role} projection"]
+        assert (row["count"], row["layers"]) == (2, [0, 1])
+        assert row["after"].startswith(options.split()[1].replace("nvfp4", "fp4"))
+    assert not any("_proj" in row["name"] for row in document["weights"] if not row["role"])
+
+
+def test_a_converted_weight_is_one_change():
+    source = tiny("--dtype", "float32")
+    shown = run(source, "--dtype", "f16", "--dry-run", "--quiet", "--diff").stdout
+    weights = shown.partition("@@ weights @@")[2]
+    assert "(MLP down projection, layers 0-1)" in weights and "(QKV projection" in weights
+    assert not re.search(r"(added|removed).*_proj", weights)
+
+
+def test_a_changed_attribute_is_shown_alone():
+    before = rewrite(tiny()).model
+    after = clone(before)
+    for node in after.graph.node:
+        for attribute in node.attribute:
+            if attribute.name == "kv_num_heads":
+                attribute.i = 1
+    shown = compare(before, after)
+    assert marked(shown, "-") == ["GroupQueryAttention <kv_num_heads = 2>"]
+    assert marked(shown, "+") == ["GroupQueryAttention <kv_num_heads = 1>"]

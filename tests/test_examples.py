@@ -9,7 +9,7 @@ from pathlib import Path
 from support.cli import BINARY, GQA, ROOT, save, snapshot
 from support.decoder import Decoder, tiny
 
-REPORTS = {"diff.txt", "diff.html", "report.json"}
+REPORTS = {"diff.txt", "diff.html", "summary.md", "report.json"}
 
 
 def pipeline(*args: object, status: int = 0) -> subprocess.CompletedProcess[str]:

@@ -10,6 +10,7 @@ from typing import Any
 from urllib.parse import unquote
 
 import pytest
+from support.checks import RUNTIME
 from support.cli import GQA, TRANSPOSED, refuse, run, save
 from support.decoder import Decoder, tiny
 from support.graph import Graph
@@ -150,3 +151,16 @@ def test_page_does_not_replace_either_model():
     a, b = tiny(path="a.onnx"), tiny("--external", path="b.onnx")
     for path in (a, b, "b.onnx.data"):
         assert str(path) in refuse("diff", a, b, "--html", path)
+
+
+@needs_browser
+def test_page_has_the_verification_and_the_quality():
+    options = ("--quantize", "int4", "--verify", "--max-kl", "1e-6", "--ort-lib", RUNTIME)
+    run(tiny(), *options, "--html", "page.html", "--report", "report.json", status=1)
+    page, verified = browse(), json.loads(Path("report.json").read_text())["verify"]
+    assert_inert(page)
+    assert page["overflow"] == 0
+    quality = verified["quality"]
+    for text in (verified["runtime"], f"{quality['kl']:.3g}", f"{quality['top1']:.1%}", "--max-kl"):
+        assert text in page["text"]
+    assert all(row["name"] in page["text"] for row in verified["scenarios"] + verified["trials"])

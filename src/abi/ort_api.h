@@ -23,6 +23,8 @@ enum { ORT_API_LEVEL = 18 };
       const void *const *inputs, size_t input_count, const char *const *output_names,              \
       size_t output_count, void **outputs)                                                         \
     X(CreateSessionOptions, 10, void *, void **options)                                            \
+    X(DisableMemPattern, 17, void *, void *options) \
+    X(DisableCpuMemArena, 19, void *, void *options) \
     X(SetSessionLogSeverityLevel, 22, void *, void *options, int level)                            \
     X(SetSessionGraphOptimizationLevel, 23, void *, void *options, int level)                      \
     X(SetIntraOpNumThreads, 24, void *, void *options, int threads)                                \

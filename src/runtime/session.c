@@ -141,13 +141,20 @@ static bool add_provider(Runtime *runtime, const ProviderNames *names, Error *er
     return ok;
 }
 
+/* The runtime then transposes and casts weights in every call, and its arena would keep room for
+ * all of those copies. */
+static bool turn_optimizer_off(Runtime *runtime, Error *err)
+{
+    return CALL(SetSessionGraphOptimizationLevel, runtime->options, NO_OPTIMIZATION) &&
+           CALL(DisableMemPattern, runtime->options) && CALL(DisableCpuMemArena, runtime->options);
+}
+
 static bool create_options(Runtime *runtime, bool optimizes, Error *err)
 {
     return CALL(CreateSessionOptions, &runtime->options) &&
            CALL(SetSessionLogSeverityLevel, runtime->options, LOG_FATAL) &&
            CALL(SetIntraOpNumThreads, runtime->options, runtime->threads) &&
-           (optimizes ||
-            CALL(SetSessionGraphOptimizationLevel, runtime->options, NO_OPTIMIZATION)) &&
+           (optimizes || turn_optimizer_off(runtime, err)) &&
            (!runtime->add_operators ||
             succeeds(runtime, runtime->add_operators(runtime->options, runtime->entry), err));
 }

@@ -68,6 +68,8 @@ static int64_t mark_attentions(const Decoder *decoder, MatMulRole *roles)
 static bool is_gate(const WeightView *weight)
 {
     const Node *reader = sole_reader(find_bias(weight).result);
+    while (reader && reader->op == OP_Cast)
+        reader = sole_reader(output(reader, 0));
     if (reader && reader->op == OP_Mul)
         return false;
     EACH_USE (use, input(weight->node, 0))

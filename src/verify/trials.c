@@ -232,6 +232,17 @@ static bool run_stand_in(Attempt *attempt)
     return ok;
 }
 
+/* Sampling takes many calls, which the optimizer makes up to 15 times as fast. It fails on some
+ * sound exports in f16, though, and that is no fault of the second model. */
+static bool load_first_for_scoring(Verifier *verifier)
+{
+    const char *file = verifier->subjects[REFERENCE].file;
+    return runtime_load(verifier->runtime, file, (SessionSettings){.optimizes = true},
+                        verifier->err) == LOADED ||
+           runtime_load(verifier->runtime, file, (SessionSettings){0}, verifier->err) == LOADED ||
+           fail_to_load(verifier, REFERENCE, NULL);
+}
+
 static bool run_first_model(Attempt *attempt)
 {
     Verifier *verifier = attempt->verifier;
@@ -247,7 +258,8 @@ static bool run_first_model(Attempt *attempt)
     if (obstacle)
         return !wants_scoring(attempt) || run_stand_in(attempt);
     return (holds_against_twin(verifier) || record(attempt, model, &attempt->of_model)) &&
-           score_first(attempt, model);
+           (!wants_scoring(attempt) ||
+            (load_first_for_scoring(verifier) && score_first(attempt, model)));
 }
 
 /* ---- The second model ---- */

@@ -31,7 +31,7 @@ IDS, REAL = np.arange(3, 9)[None], np.ones((1, 6), np.int64)
 
 
 def step_with_gap(decoder: Decoder) -> Array:
-    """Two right steps, the second of which replays a graph if there is one, and then a wrong one."""
+    """Two right steps, of which the second replays a graph if there is one; then a wrong one."""
     decoder.reset(1)
     for end in (6, 1, 1):
         if not np.isfinite(decoder.step(IDS[:, :end], REAL[:, :end])).all():

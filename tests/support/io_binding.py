@@ -83,6 +83,8 @@ class Decoder:
         options = ort.SessionOptions()
         options.log_severity_level = 3
         options.intra_op_num_threads = 2
+        # An idle session would otherwise take the processors from the one that is timed.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
         options.register_custom_ops_library(str(ROOT / "build/kernels/librewrite_ops.so"))
         provider = f"{device.upper()}ExecutionProvider"
         settings = {"enable_cuda_graph": "1"} if capture else {}
