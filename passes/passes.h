@@ -30,7 +30,7 @@ PassFunction make_cache_static, quantize_kv_cache, keep_last_token_logits;
 PassFunction add_guard;
 
 /* quantize/ */
-PassFunction mark_excluded_weights, quantize_weights;
+PassFunction assign_encodings, quantize_weights;
 
 /* own_ops/: the operators of librewrite_ops.so */
 PassFunction use_split_k, respell_routers, use_bf16x3_router;

@@ -121,7 +121,7 @@ static const Stage stages[] = {
     /* No-ops may have hidden an input's role, or a KV cache. */
     {.run = settle_interface},
     /* Weights are now next to their MatMuls, and have not been packed or renamed yet. */
-    {.pass = &QUANTIZE, .run = mark_excluded_weights},
+    {.pass = &QUANTIZE, .run = assign_encodings},
     /* A router becomes a plain f32 MatMul, which dtype then recognises and leaves in f32. */
     {.pass = &ROUTER, .run = respell_routers},
     /* Whether a fusion is allowed depends on the type, so types change before all fusions. */

@@ -101,7 +101,7 @@ def test_overridable_weight_is_not_packed():
 
 def test_projections_that_are_to_be_quantized_differently_are_not_packed():
     result = rewrite(tiny(), "--quantize", "int4", "--quantize-exclude", "*k_proj*")
-    assert "names only some of the Q, K and V weights" in result.reason("pack-qkv")
+    assert "treats the Q, K and V weights differently" in result.reason("pack-qkv")
 
 
 def test_projection_that_is_also_an_output_keeps_its_value():

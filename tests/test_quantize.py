@@ -82,7 +82,8 @@ def test_bytes_decode_to_the_nearest_values(name, ep, dtype, op, length):
 
     by_row = np.linalg.norm(errors, axis=1) / np.maximum(np.linalg.norm(weight, axis=1), 1e-30)
     expected = pytest.approx(np.sqrt(np.mean(by_row**2)), rel=1e-3)
-    assert report()["quantized"] == [{"name": "w", "error": expected}]
+    (entry,) = report()["quantized"]
+    assert (entry["name"], entry["format"], entry["error"]) == ("w", name, expected)
     assert_settled(result)
 
 

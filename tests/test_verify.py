@@ -26,6 +26,7 @@ SCENARIOS = [
     "left padding",
     "right padding",
     "right padding, decode",
+    "far positions",
 ]
 
 pytestmark = pytest.mark.usefixtures("short_context")
@@ -69,7 +70,7 @@ def test_a_rewrite_agrees_in_every_scenario(dtype):
 
 def test_text_gives_the_error_of_each_scenario():
     result = rewrite(tiny("--external"), "--verify", *TRANSPOSED)
-    text = run("verify", result.source, result.path).stdout
+    text = run("verify", result.source, result.path, "--ep", "cuda").stdout
     assert text in result.stdout
     trials, scenarios, weights, quality = (part.splitlines() for part in text.split("\n\n"))
     assert (
@@ -110,7 +111,7 @@ def test_dropped_window_fails(size):
 
 def test_window_that_is_off_by_one_fails():
     models = [Decoder(rules=(causal, window(size))).build() for size in (100, 101)]
-    assert with_status(verify(*models, status=1), "differs") == ["past the window"]
+    assert with_status(verify(*models, status=1), "differs") == ["far positions", "past the window"]
 
 
 @pytest.mark.parametrize("epsilon", [1e-6, 1e-3])

@@ -112,7 +112,7 @@ def test_a_decoder_is_given_its_tokens_and_mask_alone():
     np.save("attention_mask.npy", np.array([[0, 1, 1], [1, 1, 1]]))
     given = ("--inputs", "input_ids.npy", "--inputs", "attention_mask.npy")
     result = rewrite(Decoder().build(), "--dtype", "f16")
-    assert statuses(verification(result.source, result.path, *given)) == ["same"] * 8
+    assert statuses(verification(result.source, result.path, *given)) == ["same"] * 9
     unmasked = Decoder(hides_padding=False).build()
     assert "given inputs" in differing(verification(result.source, unmasked, *given, status=1))
 

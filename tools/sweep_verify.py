@@ -35,7 +35,7 @@ def verify(binary: Path, export: bytes, options: str) -> Report | str | None:
     with tempfile.TemporaryDirectory() as folder:
         model = Path(folder, "model.onnx")
         model.write_bytes(export)
-        command = [binary, model, "--dry-run", "--max-seq-len", "256", *options.split()]
+        command = [str(binary), str(model), "--dry-run", "--max-seq-len", "256", *options.split()]
         checks = ["--verify", "--threads", "1", "--ort-lib", str(RUNTIME), "--report", "-"]
         done = subprocess.run([*command, *checks], capture_output=True, text=True)
         if done.stdout:

@@ -166,15 +166,25 @@ static bool concat_part(Rewriter *rw, const Projection projections[QKV], const P
     return true;
 }
 
+static bool get_one_encoding(Rewriter *rw, const Value *a, const Value *b)
+{
+    const Assignment *of_a = assignment_of(rw->exclusions, a),
+                     *of_b = assignment_of(rw->exclusions, b);
+    Encoding usual = rw->settings->encoding;
+    if (encodings_equal(of_a ? of_a->encoding : usual, of_b ? of_b->encoding : usual))
+        return true;
+    return decline(rw, "%s treats the Q, K and V weights differently",
+                   (of_b ? of_b : of_a)->option);
+}
+
 static bool concat_parts(Rewriter *rw, const Projection projections[QKV], Parts *packed)
 {
     Parts parts[QKV];
     for (int i = 0; i < QKV; i++) {
         if (!read_parts(rw, &projections[i], &parts[i]))
             return false;
-        if (stays_float(rw->exclusions, projections[i].stored) !=
-            stays_float(rw->exclusions, projections[0].stored))
-            return decline(rw, "--quantize-exclude names only some of the Q, K and V weights");
+        if (!get_one_encoding(rw, projections[0].stored, projections[i].stored))
+            return false;
         if (!are_quantized_alike(&projections[0].view, &projections[i].view))
             return decline(rw, "the Q, K and V weights are not quantized alike");
     }

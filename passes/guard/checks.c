@@ -180,9 +180,9 @@ static Check check_positions(const CallFacts *call)
         fault = APPLY(Mul, fault, APPLY(Sub, skipped, emit_left_padding(call)));
     add_fault(call, &check, fault);
     report_guarded(rw, check.id,
-                   may_count_padding ? "Position ids must count a row's real tokens from 0. They "
-                                       "may count its left padding too, if they do in every call."
-                                     : "Position ids must count a row's real tokens from 0.");
+                   "Position ids must go up by one, and go on from the tokens in the KV cache.");
+    assume(rw, "positions-from-0", "Count a row's position ids from 0%s.",
+           may_count_padding ? ", and count its left padding either in every call or in none" : "");
     return check;
 }
 

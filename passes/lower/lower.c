@@ -192,6 +192,19 @@ static bool inline_fallbacks(Rewriter *rw)
     return true;
 }
 
+/* For a MatMul that will be quantized, and perhaps then spelt out with DequantizeLinear. */
+static int64_t opset_for_formats(const Settings *settings, Dtype dtype)
+{
+    int64_t opset = 0;
+    EACH_FORMAT (format) {
+        Capability needed = capability_for(format);
+        if (asks_for_format(settings, format) && !result_uses(settings, CAN_SPLIT_K, dtype) &&
+            !target_can(&settings->target, needed, dtype))
+            opset = MAX(opset, needed == CAN_MATMUL_FP4 ? FP4_OPSET : BLOCKS_OPSET);
+    }
+    return opset;
+}
+
 /* So that the fusions see the opset that the result will have. */
 bool prepare_lowering(Rewriter *rw)
 {
@@ -207,14 +220,8 @@ bool prepare_lowering(Rewriter *rw)
             if (is_lowerable(node) && judge_node(&judge, node).since > version &&
                 !falls_back_to_f32(&judge, node, version))
                 opset = MAX(opset, opset_for_lowering(&settings->target, node));
-            if (node->op != OP_MatMul || !dtype_is_float(dtype))
-                continue;
-            if (!settings->format || result_uses(settings, CAN_SPLIT_K, dtype))
-                continue;
-            /* The MatMul will be quantized, and then spelt out with DequantizeLinear. */
-            Capability needed = capability_for(settings->format);
-            if (!target_can(&settings->target, needed, dtype))
-                opset = MAX(opset, needed == CAN_MATMUL_FP4 ? FP4_OPSET : BLOCKS_OPSET);
+            if (node->op == OP_MatMul && dtype_is_float(dtype))
+                opset = MAX(opset, opset_for_formats(settings, dtype));
         }
     }
     EACH (cache, rw->model->interface.kv_caches)

@@ -71,7 +71,7 @@ static bool read_float_format(Rewriter *rw, const WeightView *view, Packed *weig
                                "constant global scale");
         weight->global_scale = (float)global_scale;
     }
-    weight->format = recipe ? recipe->format : format_named("nvfp4");
+    weight->format = recipe ? recipe->encoding.format : format_named("nvfp4");
     weight->dtype = recipe ? recipe->dtype : input(view->node, 0)->type.dtype;
     return true;
 }

@@ -9,13 +9,13 @@
 enum { LARGEST_K = 1 << 20, FIRST_OPSET_WITH_BATCHED_GEMM = 29 };
 
 /* Where the fast kernels are wrong for a 16-bit type, the MatMul runs in f32 between Casts. */
-static Dtype matmul_dtype(const Settings *settings, Dtype dtype)
+static Dtype matmul_dtype(const Settings *settings, const Format *format, Dtype dtype)
 {
     const Target *target = &settings->target;
-    bool widens = settings->format->kind == AFFINE && !result_uses(settings, CAN_SPLIT_K, dtype) &&
-                  target_can(target, CAN_NBITS_INT8, dtype) &&
-                  !target_can(target, CAN_NBITS_ACCURACY, dtype) &&
-                  target_can(target, CAN_MATMUL_NBITS, F32);
+    bool widens =
+        format->kind == AFFINE && may_round_activations(settings) &&
+        !result_uses(settings, CAN_SPLIT_K, dtype) && target_can(target, CAN_NBITS_INT8, dtype) &&
+        !target_can(target, CAN_NBITS_ACCURACY, dtype) && target_can(target, CAN_MATMUL_NBITS, F32);
     return widens ? F32 : dtype;
 }
 
@@ -26,11 +26,13 @@ static Candidate candidate_of(const Rewriter *rw, const WeightView *view, const 
     bool takes_matrices = node->op == OP_Gemm && opset_of(rw) < FIRST_OPSET_WITH_BATCHED_GEMM;
     int x_rank = takes_matrices ? 2 : x->type.rank;
     float beta = view->bias ? attr_float(node, "beta", 1) : 0;
+    Encoding encoding = encoding_for(rw, view->data);
     return (Candidate){
         .x = x,
         .bias = beta != 0 ? view->bias : NULL,
         .weight = *weight,
-        .dtype = matmul_dtype(rw->settings, weight->tensor->dtype),
+        .encoding = encoding,
+        .dtype = matmul_dtype(rw->settings, encoding.format, weight->tensor->dtype),
         .x_rank = x_rank,
         .transposes_x = attr_int(node, "transA", 0) && x_rank != 1,
         .alpha = attr_float(node, "alpha", 1),
@@ -52,9 +54,10 @@ static const char *obstacle_to(Quantizer *quantizer, const WeightView *view,
 {
     Rewriter *rw = quantizer->rw;
     const Settings *settings = rw->settings;
+    const Format *format = candidate->encoding.format;
     Dtype dtype = candidate->dtype;
     int64_t k = candidate->weight.tensor->dims[1];
-    bool packs_pairs = capability_for(settings->format) == CAN_MATMUL_FP4;
+    bool packs_pairs = capability_for(format) == CAN_MATMUL_FP4;
     if (attr_int(view->node, "transBatchA", 0) || attr_int(view->node, "transBatchB", 0))
         return "its MatMul transposes the batch axes";
     if (candidate->x_rank == UNKNOWN_RANK &&
@@ -66,12 +69,14 @@ static const char *obstacle_to(Quantizer *quantizer, const WeightView *view,
         return "the format does not support its K dimension";
     if (chooses_experts(find_bias(view).result, rw->arena, &(Nodes){0}))
         return "it is a MoE router's weight";
-    if (runs_format(&settings->target, settings->format, dtype) ||
-        result_uses(settings, CAN_SPLIT_K, dtype))
+    if (runs_format(&settings->target, format, dtype) || result_uses(settings, CAN_SPLIT_K, dtype))
         return NULL;
+    /* A format that was asked for weight by weight is not one that may fit only some. */
+    if (format != settings->encoding.format)
+        succeeds(rw, refuse_format(rw, format, dtype));
     quantizer->unsupported_dtype = dtype;
     return arena_printf(rw->arena, "%s cannot run %s weights with %s activations",
-                        settings->target.provider->name, settings->format->name, dtype_name(dtype));
+                        settings->target.provider->name, format->name, dtype_name(dtype));
 }
 
 /* Experts' weights come as [experts, N, K], for a MoE operator or for a lookup to pick from. */
@@ -97,8 +102,10 @@ bool find_candidate(Quantizer *quantizer, Candidate *candidate)
     Matrix weight;
     if (note_if_quantized(quantizer, &view) || view.is_prepacked || !read_matrix(&view, &weight))
         return false;
-    if (is_weight_excluded(rw, view.data)) {
-        add_remark(rw, "'%s' stays in float: --quantize-exclude names it", weight.source->name);
+    if (!encoding_for(rw, view.data).format) {
+        add_remark(rw, "'%s' stays in float: %s names it", weight.source->name,
+                   assignment_for(rw, view.data)->option);
+        quantizer->has_excluded = true;
         note_explained(quantizer, weight.source);
         return false;
     }

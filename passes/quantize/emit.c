@@ -17,12 +17,10 @@ static void emit_initializers(Rewriter *rw, Stored *stored)
     }
 }
 
-/* MatMuls that read one weight the same way share its quantized tensors. NULL on failure. */
-static Stored *store_quantized(Quantizer *quantizer, const Candidate *candidate)
+Stored *store_quantized(Quantizer *quantizer, const Matrix *weight, Encoding encoding, Dtype dtype)
 {
     Rewriter *rw = quantizer->rw;
     const Settings *settings = rw->settings;
-    const Matrix *weight = &candidate->weight;
     void **first = map_slot(&quantizer->by_source, &weight->source->id, sizeof weight->source->id);
     for (Stored *known = *first; known; known = known->next) {
         bool equal;
@@ -32,11 +30,12 @@ static Stored *store_quantized(Quantizer *quantizer, const Candidate *candidate)
         if (equal)
             return known;
     }
-    Quantized *quantized =
-        quantize_weight(&rw->model->arena, weight->tensor, weight->source->name, candidate->dtype,
-                        settings->format, quantizer->block_size, &settings->workers, rw->err);
+    Quantized *quantized = quantize_weight(&rw->model->arena, weight->tensor, weight->source->name,
+                                           dtype, encoding, &settings->workers, rw->err);
     if (!quantized)
         return NULL;
+    quantized->role = role_name(&quantizer->roles, rw->root);
+    quantized->layer = role_layer(&quantizer->roles, rw->root);
     report_quantized(rw, quantized);
 
     Stored *stored = NEW(rw->arena, Stored, 1);
@@ -47,21 +46,39 @@ static Stored *store_quantized(Quantizer *quantizer, const Candidate *candidate)
     return stored;
 }
 
+/* 0 leaves it to the runtime, which then computes in the type of the activations. */
+static int64_t accuracy_level_for(Rewriter *rw, NbitsForm form, const Format *format)
+{
+    const Settings *settings = rw->settings;
+    const Target *target = &settings->target;
+    bool is_faster_in_int8 = target_can(target, CAN_NBITS_INT8, form.dtype);
+    if (!may_round_activations(settings)) {
+        if (is_faster_in_int8 && format->bits == 8 && !settings->opted_in[CAN_SPLIT_K])
+            warn_user(rw, "%s runs int8 weights very slowly unless --accuracy-level is 4",
+                      target->provider->name);
+        return settings->accuracy_level;
+    }
+    form.rounds_activations = true;
+    bool is_wanted = is_faster_in_int8 || settings->accuracy_level == INT8_ACTIVATIONS;
+    return is_wanted && target_has_all(target, nbits_needs(form)) ? INT8_ACTIVATIONS : 0;
+}
+
 static Value *emit_matmul_nbits(Rewriter *rw, Value *x, const Stored *stored)
 {
-    const Target *target = &rw->settings->target;
     const Quantized *quantized = stored->quantized;
+    Encoding encoding = quantized->encoding;
     int64_t n = quantized->weight->dims[0], k = quantized->weight->dims[1];
-    Attrs attrs = ATTRS(INT(K, k), INT(N, n), INT(bits, quantized->format->bits),
-                        INT(block_size, quantized->block));
-    NbitsForm exact = {.dtype = quantized->dtype, .k = k, .block_size = quantized->block};
-    NbitsForm fast = exact;
-    fast.rounds_activations = true;
-    fast.has_outer_scales = stored->original.source->graph != rw->root->graph;
-    if (target_can(target, CAN_NBITS_INT8, quantized->dtype) &&
-        target_has_all(target, nbits_needs(fast)))
-        PUSH(rw->arena, &attrs, (Attr)INT(accuracy_level, INT8_ACTIVATIONS));
-    warn_if_lowered(rw, nbits_needs(exact));
+    Attrs attrs = ATTRS(INT(K, k), INT(N, n), INT(bits, encoding.format->bits),
+                        INT(block_size, encoding.block));
+    NbitsForm form = {.dtype = quantized->dtype,
+                      .k = k,
+                      .block_size = encoding.block,
+                      .has_outer_scales = stored->original.source->graph != rw->root->graph};
+    int64_t level = accuracy_level_for(rw, form, encoding.format);
+    if (level)
+        PUSH(rw->arena, &attrs, (Attr)INT(accuracy_level, level));
+    warn_if_lowered(rw, nbits_needs(form));
+    advise_on_kernels(rw, quantized);
     Value *const *in = stored->values;
     return emit(rw, OP_MatMulNBits, IN(x, in[CODES], in[SCALES], in[ZERO_POINTS]), attrs);
 }
@@ -70,11 +87,11 @@ static Value *emit_matmul(Rewriter *rw, Value *x, const Stored *stored)
 {
     const Quantized *quantized = stored->quantized;
     Value *const *in = stored->values;
-    if (quantized->format->kind == AFFINE)
+    if (quantized->encoding.format->kind == AFFINE)
         return emit_matmul_nbits(rw, x, stored);
-    if (quantized->format->kind == MXFP8)
+    if (quantized->encoding.format->kind == MXFP8)
         return emit(rw, OP_MatMulFp8, IN(x, in[CODES], in[SCALES]),
-                    ATTRS(INT(block_size, quantized->block)));
+                    ATTRS(INT(block_size, quantized->encoding.block)));
     Value *global_scale = emit_scalar(rw, F32, quantized->global_scale);
     return APPLY(MatMulFp4, x, in[CODES], in[SCALES], global_scale);
 }
@@ -113,7 +130,8 @@ static Value *emit_converted(Rewriter *rw, Value *x, Dtype from, Dtype to)
 bool emit_candidate(Quantizer *quantizer, const Candidate *candidate)
 {
     Rewriter *rw = quantizer->rw;
-    const Stored *stored = store_quantized(quantizer, candidate);
+    const Stored *stored =
+        store_quantized(quantizer, &candidate->weight, candidate->encoding, candidate->dtype);
     if (!stored)
         return false;
     Dtype outer = candidate->weight.tensor->dtype, inner = candidate->dtype;

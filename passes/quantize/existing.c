@@ -63,7 +63,7 @@ static Scheme fp4_scheme(Arena *arena, const WeightView *weight)
     return (Scheme){.format = "nvfp4", .block_size = weight->block_size};
 }
 
-static Scheme scheme_of(const Quantizer *quantizer, const WeightView *weight)
+static Scheme scheme_of(const Quantizer *quantizer, const WeightView *weight, Encoding wanted)
 {
     Arena *arena = quantizer->rw->arena;
     Scheme scheme = {.block_size = weight->block_size};
@@ -72,7 +72,7 @@ static Scheme scheme_of(const Quantizer *quantizer, const WeightView *weight)
         scheme.format = weight->format ? weight->format : "an unknown format";
         /* It stores any larger block as blocks of a panel. */
         if (weight->block_size == PANEL)
-            scheme.block_size = MAX(quantizer->block_size, PANEL);
+            scheme.block_size = MAX(wanted.block, PANEL);
     } else if (code == F4E2M1) {
         scheme = fp4_scheme(arena, weight);
     } else if (code == F8E4M3) {
@@ -99,23 +99,30 @@ bool note_if_quantized(Quantizer *quantizer, const WeightView *weight)
     /* A MatMulInteger may as well multiply two activations. */
     if (!stored.is_quantized || (stored.node->op == OP_MatMulInteger && !stored.data->tensor))
         return false;
-    Scheme scheme = scheme_of(quantizer, &stored);
-    const char *wanted = rw->settings->format->name;
-    if (equals(scheme.format, wanted) && scheme.block_size == quantizer->block_size) {
+    Encoding wanted = encoding_for(rw, stored.data);
+    Scheme scheme = scheme_of(quantizer, &stored, wanted);
+    const char *name = weight->data->name, *actual = describe_scheme(rw->arena, scheme);
+    if (!wanted.format) {
+        add_remark(rw, "'%s' stays %s: %s names it", name, actual,
+                   assignment_for(rw, stored.data)->option);
+        quantizer->has_excluded = true;
+        return true;
+    }
+    bool has_spare_zero_points = wanted.is_symmetric && stored.is_bit_packed && stored.zero_points;
+    if (equals(scheme.format, wanted.format->name) && scheme.block_size == wanted.block &&
+        !has_spare_zero_points) {
         quantizer->has_wanted_format = true;
         already_done(rw);
         return true;
     }
-    const char *name = weight->data->name, *actual = describe_scheme(rw->arena, scheme);
-    if (stays_float(rw->exclusions, weight->data)) {
-        add_remark(rw, "'%s' stays %s: --quantize-exclude names it", name, actual);
-        return true;
-    }
+    if (has_spare_zero_points)
+        actual = arena_printf(rw->arena, "%s with zero points", actual);
     quantizer->has_other_format = true;
     decline(rw, "'%s' is already %s", name, actual);
     warn_user(rw,
-              "weights that are already %s cannot be requantized to %s in blocks of %" PRId64
+              "weights that are already %s cannot be requantized to %s%s in blocks of %" PRId64
               "; start from the float model",
-              printable(rw->arena, actual), wanted, quantizer->block_size);
+              printable(rw->arena, actual), wanted.is_symmetric ? "symmetric " : "",
+              wanted.format->name, wanted.block);
     return true;
 }

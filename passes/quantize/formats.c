@@ -18,9 +18,9 @@ void warn_if_lowered(Rewriter *rw, Needs needs)
 }
 
 /* The options under which a provider runs the format, or NULL if none of its releases does. */
-static const char *options_for_provider(Rewriter *rw, const Provider *provider, Dtype dtype)
+static const char *options_for_provider(Rewriter *rw, const Provider *provider,
+                                        const Format *format, Dtype dtype)
 {
-    const Format *format = rw->settings->format;
     Target newest = {.provider = provider, .version = NEVER - 1};
     Target chosen = {.provider = provider, .version = rw->settings->target.version};
     Dtype fitting = runs_format(&newest, format, dtype) ? dtype : F16;
@@ -35,7 +35,7 @@ static const char *options_for_provider(Rewriter *rw, const Provider *provider, 
                         format_version(rw->arena, since));
 }
 
-bool refuse_format(Rewriter *rw, Dtype dtype)
+bool refuse_format(Rewriter *rw, const Format *format, Dtype dtype)
 {
     const Target *target = &rw->settings->target;
     Strings ways = {0};
@@ -43,16 +43,33 @@ bool refuse_format(Rewriter *rw, Dtype dtype)
         PUSH(rw->arena, &ways,
              target_can(target, CAN_SPLIT_K, dtype) ? "--features split-k"
                                                     : "--features split-k --dtype f16");
-    for (const Format *other = formats; other < formats + COUNT(formats); other++)
+    const char *option = format == rw->settings->encoding.format ? "--quantize " : "";
+    EACH_FORMAT (other)
         if (runs_format(target, other, dtype))
-            PUSH(rw->arena, &ways, arena_printf(rw->arena, "--quantize %s", other->name));
+            PUSH(rw->arena, &ways, arena_printf(rw->arena, "%s%s", option, other->name));
     EACH (provider, target->table->providers) {
-        const char *options = options_for_provider(rw, *provider, dtype);
+        const char *options = options_for_provider(rw, *provider, format, dtype);
         if (options)
             PUSH(rw->arena, &ways, options);
     }
     return fail(rw->err,
                 "%s on ONNX Runtime %s cannot run %s weights with %s activations; try one of: %s",
-                target->provider->name, format_version(rw->arena, target->version),
-                rw->settings->format->name, dtype_name(dtype), join(rw->arena, ways, ", "));
+                target->provider->name, format_version(rw->arena, target->version), format->name,
+                dtype_name(dtype), join(rw->arena, ways, ", "));
+}
+
+void advise_on_kernels(Rewriter *rw, const Quantized *quantized)
+{
+    enum { FPA_INTB_BLOCK = 32 };
+    const Settings *settings = rw->settings;
+    Version since = provider_since(settings->target.provider, CAN_NBITS_FPA_INTB, quantized->dtype);
+    if (since != NEVER && quantized->encoding.is_symmetric &&
+        quantized->encoding.block == FPA_INTB_BLOCK &&
+        !result_uses(settings, CAN_SPLIT_K, quantized->dtype))
+        advise(rw,
+               arena_printf(rw->arena,
+                            "ONNX Runtime %s and later have faster kernels for these weights. "
+                            "Turn them on with:\n"
+                            "  options.add_session_config_entry(\"ep.cuda.fpa_intb_gemm\", \"1\")",
+                            format_version(rw->arena, since)));
 }

@@ -1,5 +1,5 @@
-/* Tied embeddings: a table that the lm_head also multiplies by is stored once, quantized, and
- * looked up by GatherBlockQuantized. */
+/* Quantized embedding tables, which GatherBlockQuantized looks up. One that the lm_head also
+ * multiplies by is stored once. */
 #include "passes/quantize/quantizer.h"
 
 #include "base/text.h"
@@ -22,15 +22,20 @@ static bool find_tied_weight(Quantizer *quantizer, const Matrix *table, Stored *
     return true;
 }
 
-/* Whether GatherBlockQuantized, in the place of rw->root, could read a quantized weight. */
-static bool can_look_up(const Rewriter *rw, const Stored *stored)
+const char *obstacle_to_lookup(const Rewriter *rw, const Matrix *table, Encoding encoding,
+                               Dtype dtype)
 {
-    const Quantized *quantized = stored->quantized;
-    const Format *format = quantized->format;
-    return format->kind == AFFINE && (format->bits == 4 || format->bits == 8) &&
-           quantized->weight->dims[1] % quantized->block == 0 &&
-           encloses(stored->original.source->graph, rw->root->graph) &&
-           target_can(&rw->settings->target, CAN_GATHER_QUANTIZED, quantized->dtype);
+    const Format *format = encoding.format;
+    const Target *target = &rw->settings->target;
+    if (!is_only_looked_up(table->source))
+        return "other nodes read it too";
+    if (format->kind != AFFINE || (format->bits != 4 && format->bits != 8))
+        return "GatherBlockQuantized takes int4 and int8 only";
+    if (table->tensor->dims[1] % encoding.block != 0)
+        return "its width is not a multiple of the block size";
+    if (!target_can(target, CAN_GATHER_QUANTIZED, dtype))
+        return arena_printf(rw->arena, "%s lacks GatherBlockQuantized", target->provider->name);
+    return NULL;
 }
 
 /* Reshapes what was looked up to the shape of the indices, followed by `row`. */
@@ -57,7 +62,8 @@ static Value *emit_offsets(Rewriter *rw, Stored *stored, Value *rows, Value *ind
         stored->values[OFFSETS] = emit_weight_beside(
             stored->original.source, arena_printf(rw->arena, "%s_offsets", quantized->name),
             add_offsets(&rw->model->arena, quantized));
-    Value *blocks = emit_row_shape(rw, rows, indices, INTS(quantized->blocks, quantized->block));
+    Value *blocks =
+        emit_row_shape(rw, rows, indices, INTS(quantized->blocks, quantized->encoding.block));
     Value *offsets = APPLY(Gather, stored->values[OFFSETS], indices);
     return emit_row_shape(rw, APPLY(Add, blocks, offsets), indices,
                           INTS(quantized->weight->dims[1]));
@@ -70,48 +76,82 @@ static Value *emit_lookup(Rewriter *rw, Stored *stored, Value *indices)
 {
     const Quantized *quantized = stored->quantized;
     const int64_t *dims = quantized->family.members[CODES]->dims;
-    int bits = quantized->format->bits;
-    bool is_padded = quantized->blocks * bits % 8 != 0;
+    int bits = quantized->encoding.format->bits;
+    bool is_padded = has_zero_points(quantized->encoding) && quantized->blocks * bits % 8 != 0;
     Value **in = stored->values;
     Value *codes = emit_reshape(rw, in[CODES], DIMS(dim_of(dims[0]), dim_of(dims[1] * dims[2])));
     Value *rows = emit(rw, OP_GatherBlockQuantized,
                        IN(codes, indices, in[SCALES], is_padded ? NULL : in[ZERO_POINTS]),
-                       ATTRS(INT(bits, bits), INT(block_size, quantized->block),
+                       ATTRS(INT(bits, bits), INT(block_size, quantized->encoding.block),
                              INT(gather_axis, 0), INT(quantize_axis, 1)));
     return is_padded ? emit_offsets(rw, stored, rows, indices) : rows;
 }
 
-static bool share_with_lookup(Quantizer *quantizer)
+static void look_up_in(Rewriter *rw, Stored *stored, const Lookup *lookup, const Matrix *table)
+{
+    Value *rows = emit_lookup(rw, stored, lookup->indices);
+    replace(output(rw->root, 0), emit_cast(rw, rows, table->tensor->dtype));
+}
+
+static void share_with_head(Quantizer *quantizer, const Lookup *lookup, const Matrix *table,
+                            Stored *tied)
 {
     Rewriter *rw = quantizer->rw;
-    Lookup lookup;
-    Matrix table;
-    Stored *tied;
-    if (!embedding_lookup_at(rw->root, &lookup) || !read_matrix(&lookup.table, &table) ||
-        table.obstacle || table.rank != 2)
-        return true;
-    if (!find_tied_weight(quantizer, &table, &tied))
-        return false;
-    if (!tied)
-        return true;
-    if (can_look_up(rw, tied) && is_only_looked_up(table.source) &&
-        !is_weight_excluded(rw, lookup.table.data)) {
-        Value *rows = emit_lookup(rw, tied, lookup.indices);
-        replace(output(rw->root, 0), emit_cast(rw, rows, table.tensor->dtype));
-    } else {
-        add_remark(rw, "'%s' is also an embedding table, so a float copy of %s stays too",
-                   table.source->name, format_size(rw->arena, table.tensor->size));
-        note_explained(quantizer, table.source);
+    const Quantized *quantized = tied->quantized;
+    if (encoding_for(rw, lookup->table.data).format &&
+        encloses(tied->original.source->graph, rw->root->graph) &&
+        !obstacle_to_lookup(rw, table, quantized->encoding, quantized->dtype)) {
+        look_up_in(rw, tied, lookup, table);
+        return;
     }
+    add_remark(rw, "'%s' is also an embedding table, so a float copy of %s stays too",
+               table->source->name, format_size(rw->arena, table->tensor->size));
+    note_explained(quantizer, table->source);
+}
+
+/* Only on request: a lookup is no faster for it. */
+static bool quantize_table(Quantizer *quantizer, const Lookup *lookup, const Matrix *table)
+{
+    Rewriter *rw = quantizer->rw;
+    const Assignment *assignment = assignment_for(rw, lookup->table.data);
+    if (!assignment || !assignment->encoding.format)
+        return true;
+    Dtype dtype = table->tensor->dtype;
+    const char *obstacle = obstacle_to_lookup(rw, table, assignment->encoding, dtype);
+    if (obstacle) {
+        leave_weight(quantizer, table->source, obstacle);
+        warn_of_refusal(
+            rw, arena_printf(rw->arena, "%s was not applied to a table", assignment->option));
+        return true;
+    }
+    Stored *stored = store_quantized(quantizer, table, assignment->encoding, dtype);
+    if (!stored)
+        return false;
+    look_up_in(rw, stored, lookup, table);
+    count_taken(rw, 1);
     return true;
 }
 
-bool share_with_lookups(Quantizer *quantizer)
+static bool quantize_lookup(Quantizer *quantizer)
+{
+    Lookup lookup;
+    Matrix table;
+    Stored *tied;
+    if (!read_float_table(quantizer->rw->root, &lookup, &table))
+        return true;
+    if (!find_tied_weight(quantizer, &table, &tied))
+        return false;
+    if (tied)
+        share_with_head(quantizer, &lookup, &table, tied);
+    return tied || quantize_table(quantizer, &lookup, &table);
+}
+
+bool quantize_lookups(Quantizer *quantizer)
 {
     EACH_GRAPH (graph, quantizer->rw->model) {
         EACH_NODE (node, graph) {
             quantizer->rw->root = node;
-            if (!share_with_lookup(quantizer))
+            if (!quantize_lookup(quantizer))
                 return false;
         }
     }

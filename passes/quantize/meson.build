@@ -1,7 +1,7 @@
 sources += files(
+  'assign.c',
   'candidates.c',
   'emit.c',
-  'exclude.c',
   'existing.c',
   'formats.c',
   'lookups.c',

@@ -4,13 +4,6 @@
 
 #include "passes/quantize/quantizer.h"
 
-static int64_t block_size_for(const Settings *settings)
-{
-    if (settings->format->block)
-        return settings->format->block;
-    return settings->block_size ? settings->block_size : DEFAULT_BLOCK_SIZE;
-}
-
 static bool quantize_matmuls(Quantizer *quantizer)
 {
     Rewriter *rw = quantizer->rw;
@@ -18,8 +11,11 @@ static bool quantize_matmuls(Quantizer *quantizer)
         EACH_NODE (node, graph) {
             Candidate candidate;
             rw->root = node;
-            if (!find_candidate(quantizer, &candidate))
+            if (!find_candidate(quantizer, &candidate)) {
+                if (rw->has_failed)
+                    return false;
                 continue;
+            }
             if (!emit_candidate(quantizer, &candidate))
                 return false;
             quantizer->has_wanted_format = true;
@@ -34,19 +30,19 @@ bool quantize_weights(Rewriter *rw)
     const Settings *settings = rw->settings;
     Quantizer quantizer = {
         .rw = rw,
-        .block_size = block_size_for(settings),
+        .roles = find_weight_roles(rw->model, rw->arena),
         .by_source = {.arena = rw->arena},
         .explained = {.arena = rw->arena},
     };
     if (!quantize_matmuls(&quantizer))
         return false;
     if (quantizer.unsupported_dtype != NO_DTYPE && !quantizer.has_wanted_format)
-        return refuse_format(rw, quantizer.unsupported_dtype);
-    if (!share_with_lookups(&quantizer))
+        return refuse_format(rw, settings->encoding.format, quantizer.unsupported_dtype);
+    if (!quantize_lookups(&quantizer))
         return false;
     name_float_matrices(&quantizer);
     if (!quantizer.has_other_format)
-        warn_if_fruitless(rw, settings->quantize_exclude.count
+        warn_if_fruitless(rw, quantizer.has_excluded
                                   ? "--quantize-exclude excludes every weight"
                                   : "the model has no MatMul with a constant weight");
     return true;

@@ -48,7 +48,9 @@ static void name_if_matrix(Quantizer *quantizer, const Value *weight)
             continue;
         rw->root = use->node;
         if (use->node->op == OP_Gather)
-            add_remark(rw, "'%s' stays in float: it is an embedding table that no MatMul shares",
+            add_remark(rw,
+                       "'%s' stays in float: it is an embedding table that no MatMul shares, and "
+                       "--quantize-as does not name it",
                        weight->name);
         else
             add_remark(rw, "'%s' stays in float: %s reads it, and not as a MatMul's weight",

@@ -18,6 +18,8 @@ typedef struct Format {
 
 enum { FORMAT_COUNT = 8 };
 extern const Format formats[FORMAT_COUNT];
+#define EACH_FORMAT(format)                                                                        \
+    for (const Format *format = formats; format < formats + FORMAT_COUNT; format++)
 
 enum {
     DEFAULT_BLOCK_SIZE = 32, /* the block size of the integer formats, unless one is chosen */

@@ -1,15 +1,5 @@
 #include "engine/exclusions.h"
 
-static void add(Map *set, uint32_t id)
-{
-    *map_slot(set, &id, sizeof id) = set;
-}
-
-static bool contains(const Map *set, uint32_t id)
-{
-    return map_get(set, &id, sizeof id) != NULL;
-}
-
 Exclusions no_exclusions(Arena *arena)
 {
     return (Exclusions){.nodes = {.arena = arena}, .weights = {.arena = arena}};
@@ -17,26 +7,37 @@ Exclusions no_exclusions(Arena *arena)
 
 void exclude_from_conversion(Exclusions *exclusions, const Node *node)
 {
-    add(&exclusions->nodes, node->id);
+    *map_slot(&exclusions->nodes, &node->id, sizeof node->id) = exclusions;
 }
 
 bool keeps_dtype(const Exclusions *exclusions, const Node *node)
 {
     for (; node; node = node->inlined_from)
-        if (contains(&exclusions->nodes, node->id))
+        if (map_get(&exclusions->nodes, &node->id, sizeof node->id))
             return true;
     return false;
 }
 
-void exclude_from_quantization(Exclusions *exclusions, const Value *weight)
+void copy_assignment(Exclusions *exclusions, const Value *weight, const Assignment *assignment)
 {
-    add(&exclusions->weights, weight->id);
+    *map_slot(&exclusions->weights, &weight->id, sizeof weight->id) = (void *)assignment;
 }
 
-bool stays_float(const Exclusions *exclusions, const Value *weight)
+void assign_encoding(Exclusions *exclusions, const Value *weight, Encoding encoding,
+                     const char *option)
 {
-    for (; weight; weight = weight->derived_from)
-        if (contains(&exclusions->weights, weight->id))
-            return true;
-    return false;
+    Assignment *assignment = NEW(exclusions->weights.arena, Assignment, 1);
+    *assignment =
+        (Assignment){.encoding = encoding, .option = option, .serial = ++exclusions->assignments};
+    copy_assignment(exclusions, weight, assignment);
+}
+
+const Assignment *assignment_of(const Exclusions *exclusions, const Value *weight)
+{
+    for (; weight; weight = weight->derived_from) {
+        const Assignment *found = map_get(&exclusions->weights, &weight->id, sizeof weight->id);
+        if (found)
+            return found;
+    }
+    return NULL;
 }

@@ -40,6 +40,7 @@ typedef struct Ledger {
     VEC(Assumption) assumptions;
     bool guard_gives_nan; /* in place of an error */
     Strings warnings;
+    Strings advice;            /* on how to load the result */
     Refusals opaque;           /* nodes that no pass may touch; see ir/classify.h */
     Version relied_on_release; /* the result loads on older ones, but a pass counted on this one */
     VEC(const struct Quantized *) quantized; /* their errors are known once they are written */

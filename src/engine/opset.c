@@ -47,9 +47,10 @@ static bool inline_functions(Rewriter *rw)
  * lacks. */
 static bool loses_its_kernel(const Rewriter *rw, Judge *judge, const Node *node, int64_t from)
 {
-    const Format *format = rw->settings->format;
-    bool is_for_others =
-        rw->settings->dtype == BF16 || (format && capability_for(format) == CAN_MATMUL_FP4);
+    bool is_for_others = rw->settings->dtype == BF16;
+    EACH_FORMAT (format)
+        is_for_others |=
+            asks_for_format(rw->settings, format) && capability_for(format) == CAN_MATMUL_FP4;
     return !is_for_others && !node->erased && judge_node(judge, node).is_only_standard &&
            !judge_types_at(judge, node, from).is_only_standard;
 }

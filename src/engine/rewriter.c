@@ -147,6 +147,13 @@ void report_guard_gives_nan(Rewriter *rw)
     rw->ledger->guard_gives_nan = true;
 }
 
+void advise(Rewriter *rw, const char *text)
+{
+    Ledger *ledger = rw->ledger;
+    if (!is_among(ledger->advice, text))
+        PUSH(&ledger->arena, &ledger->advice, arena_printf(&ledger->arena, "%s", text));
+}
+
 void report_quantized(Rewriter *rw, const Quantized *quantized)
 {
     PUSH(&rw->ledger->arena, &rw->ledger->quantized, quantized);
@@ -165,9 +172,12 @@ static bool suits_options(const Settings *settings, const Target *target, Dtype 
 {
     bool has_own_kernels =
         settings->opted_in[CAN_SPLIT_K] && target_can(target, CAN_SPLIT_K, dtype);
+    EACH_FORMAT (format)
+        if (asks_for_format(settings, format) && !has_own_kernels &&
+            !runs_format(target, format, dtype))
+            return false;
     return target_can(target, CAN_MATMUL, dtype) &&
-           (!settings->dtype || target_can(target, CAN_MATMUL, settings->dtype)) &&
-           (!settings->format || has_own_kernels || runs_format(target, settings->format, dtype));
+           (!settings->dtype || target_can(target, CAN_MATMUL, settings->dtype));
 }
 
 /* Another type on this provider, or this type on another. Always false. */

@@ -62,6 +62,8 @@ void stand_down(Rewriter *rw, const char *reason);
 void warn_user(Rewriter *rw, const char *format, ...) PRINTF(2, 3);
 /* Warns with `what`, followed by the reason and the suggestion of the last decline(). */
 void warn_of_refusal(Rewriter *rw, const char *what);
+/* Tells the user how best to load the result. */
+void advise(Rewriter *rw, const char *text);
 /* Records a kind of call that the input accepted and the result does not, as an instruction to the
  * caller. Repeats are ignored. */
 void assume(Rewriter *rw, const char *id, const char *format, ...) PRINTF(3, 4);

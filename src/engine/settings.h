@@ -2,8 +2,8 @@
  * changes it. A pass plans for this result, and never asks which other passes will run. */
 #pragma once
 
-#include "abi/format.h"
 #include "base/text.h"
+#include "quant/encoding.h"
 #include "target/table.h"
 #include "weights/tiles.h"
 
@@ -23,6 +23,17 @@ typedef struct KvScales {
     ScaleList keys, values;
 } KvScales;
 
+/* One use of --quantize-as or --quantize-exclude. */
+typedef struct QuantizeRule {
+    const char *option;
+    const char *selector; /* a glob */
+    bool takes_roles;     /* or else one of role_words() */
+    Encoding encoding;
+} QuantizeRule;
+typedef VEC(QuantizeRule) QuantizeRules;
+
+enum { BEST_ACCURACY_LEVEL = -1 }; /* the one that is fastest on the target */
+
 typedef struct Settings {
     Target target;
     bool is_version_given;
@@ -33,9 +44,9 @@ typedef struct Settings {
     bool keeps_io_types;
     Strings dtype_exclude;
 
-    const Format *format; /* to quantize to, or NULL */
-    int64_t block_size;
-    Strings quantize_exclude;
+    Encoding encoding;            /* of --quantize; without that, its format is NULL */
+    QuantizeRules quantize_rules; /* a later one overrides an earlier one */
+    int64_t accuracy_level;       /* of MatMulNBits */
 
     CacheLayout cache_layout;
     const KvScales *kv_scales; /* or NULL */
@@ -45,6 +56,15 @@ typedef struct Settings {
 
     Workers workers;
 } Settings;
+
+/* Whether --quantize or --quantize-as asks for the format. */
+static inline bool asks_for_format(const Settings *settings, const Format *format)
+{
+    EACH (rule, settings->quantize_rules)
+        if (rule->encoding.format == format)
+            return true;
+    return settings->encoding.format == format;
+}
 
 /* Whether the result is to use an opt-in capability, such as our own kernels, for a type. */
 static inline bool result_uses(const Settings *settings, Capability capability, Dtype dtype)

@@ -54,6 +54,8 @@ static bool compare_results(Job *job, Model *a, Model *b, Buffer *text, bool *is
     if (wants_text(&job->options))
         print_verification(text, &verification);
     *is_same = verification.agrees;
+    if (verification.computes_alike && !verification.agrees)
+        job->results.error = "the KL divergence is not within --max-kl";
     return true;
 }
 
@@ -72,7 +74,8 @@ static rewrite_status compare_files(Job *job, Comparison *compare)
     if (!ok || is_same)
         return status_of(ok);
     /* The listener is not told: the text says it already. */
-    job->results.error = "the models differ";
+    if (!job->results.error)
+        job->results.error = "the models differ";
     return REWRITE_CHECK_FAILED;
 }
 

@@ -94,14 +94,20 @@ static bool read_threads(const Argument *argument, Error *err)
     return read_count(argument, MOST_THREADS, err);
 }
 
+static bool parse_block_size(const Argument *argument, const char *what, Error *err)
+{
+    for (int size = SMALLEST_BLOCK_SIZE; size <= LARGEST_BLOCK; size *= 2) {
+        char *end;
+        *(int64_t *)argument->field = size;
+        if (strtoimax(argument->value, &end, 10) == size && !*end)
+            return true;
+    }
+    return fail(err, "%s is 16, 32, 64, 128 or 256, not '%s'", what, argument->value);
+}
+
 static bool read_block_size(const Argument *argument, Error *err)
 {
-    const int64_t *size = argument->field;
-    if (read_count(argument, LARGEST_BLOCK, err))
-        for (int64_t valid = SMALLEST_BLOCK_SIZE; valid <= LARGEST_BLOCK; valid *= 2)
-            if (*size == valid)
-                return true;
-    return fail(err, "--block-size is 16, 32, 64, 128 or 256, not '%s'", argument->value);
+    return parse_block_size(argument, "--block-size", err);
 }
 
 static bool read_ort_version(const Argument *argument, Error *err)
@@ -147,7 +153,8 @@ static bool read_weight_slack(const Argument *argument, Error *err)
 
 static bool add_assumptions(const Argument *argument, Error *err)
 {
-    const char *ids[] = {"right-padding", "mid-row-padding", "padding-first-call"};
+    const char *ids[] = {"right-padding", "mid-row-padding", "padding-first-call",
+                         "cache-fed-back"};
     return add_names(argument, "assumption", (Strings){.at = ids, .count = COUNT(ids)}, err);
 }
 
@@ -160,18 +167,61 @@ static bool read_dtype(const Argument *argument, Error *err)
            fail(err, "--dtype is f16, bf16 or f32, not '%s'", argument->value);
 }
 
-static bool read_format(const Argument *argument, Error *err)
+static bool parse_format(const char *name, Arena *arena, const Format **found, Error *err)
 {
-    const Format *format = format_named(argument->value);
-    *(const Format **)argument->field = format;
-    PUSH(argument->arena, &argument->options->selection.typed, "--quantize");
-    if (format)
+    *found = format_named(name);
+    if (*found)
         return true;
     Strings names = {0};
-    for (size_t i = 0; i < COUNT(formats); i++)
-        PUSH(argument->arena, &names, formats[i].name);
-    return fail(err, "unknown format '%s'; the valid ones are %s", argument->value,
-                join(argument->arena, names, ", "));
+    EACH_FORMAT (format)
+        PUSH(arena, &names, format->name);
+    return fail(err, "unknown format '%s'; the valid ones are %s", name, join(arena, names, ", "));
+}
+
+static bool read_format(const Argument *argument, Error *err)
+{
+    PUSH(argument->arena, &argument->options->selection.typed, "--quantize");
+    return parse_format(argument->value, argument->arena, argument->field, err);
+}
+
+static bool check_block_size(const Format *format, int64_t block, const char *option, Error *err)
+{
+    return !format || !format->block || !block || block == format->block ||
+           fail(err, "%s has blocks of %d, so %s cannot change them", format->name, format->block,
+                option);
+}
+
+/* SELECTOR=FORMAT[:BLOCK]. A name may itself hold either mark. */
+static bool add_quantize_rule(const Argument *argument, Error *err)
+{
+    const char *text = argument->value, *mark = strrchr(text, '=');
+    if (!mark || mark == text)
+        return fail(err,
+                    "--quantize-as needs a role or a glob, and a format, as in head=int8, "
+                    "not '%s'",
+                    text);
+    Arena *arena = argument->arena;
+    const char *colon = strchr(mark, ':');
+    const char *name = arena_printf(arena, "%.*s", (int)strcspn(mark + 1, ":"), mark + 1);
+    QuantizeRule rule = {.option = "--quantize-as",
+                         .selector = arena_printf(arena, "%.*s", (int)(mark - text), text),
+                         .takes_roles = true};
+    Encoding *encoding = &rule.encoding;
+    Argument block = {.value = colon ? colon + 1 : NULL, .field = &encoding->block};
+    if ((!equals(mark + 1, "float") && !parse_format(name, arena, &encoding->format, err)) ||
+        (colon && !parse_block_size(&block, "a block size", err)) ||
+        !check_block_size(encoding->format, encoding->block, "a block size", err))
+        return fail_in(err, "--quantize-as %s", text);
+    PUSH(arena, (QuantizeRules *)argument->field, rule);
+    return true;
+}
+
+static bool read_accuracy_level(const Argument *argument, Error *err)
+{
+    const char *value = argument->value;
+    *(int64_t *)argument->field = *value - '0';
+    return (strlen(value) == 1 && strchr("01234", *value)) ||
+           fail(err, "--accuracy-level is 0, 1, 2, 3 or 4, not '%s'", value);
 }
 
 /* Sets of commands. */
@@ -186,19 +236,20 @@ enum {
 
 typedef struct KnownOption {
     const char *name;
-    char letter;           /* of its short form, if it has one */
-    unsigned commands;     /* that take it */
-    size_t field;          /* an offset into Options */
-    ReadArgument *read;    /* NULL if it takes no value: its field is then a bool */
-    bool is_for_verifying; /* the main command takes it only with --verify */
-    const char *instead;   /* advice for the main command, if that does not take it */
-    Command stands_for; /* if no command takes it, since it is one itself; it then has no field */
+    size_t field;        /* an offset into Options */
+    ReadArgument *read;  /* NULL if it takes no value: its field is then a bool */
+    const char *needs;   /* the main command takes it only with one of these, apart by spaces */
+    const char *instead; /* advice for a command that does not take it */
+    unsigned commands;   /* that take it */
+    Command stands_for;  /* if no command takes it, since it is one itself; it then has no field */
+    char letter;         /* of its short form, if it has one */
 } KnownOption;
 
 #define OPTION(option, takers, member)                                                             \
     .name = (option), .commands = (takers), .field = offsetof(Options, member)
 #define VERIFYING(option, member)                                                                  \
-    OPTION(option, REWRITE | VERIFY, verification.member), .is_for_verifying = true
+    OPTION(option, REWRITE | VERIFY, verification.member), .needs = "verify"
+#define QUANTIZING(option, member) OPTION(option, REWRITE, member), .needs = "quantize"
 
 static const KnownOption known_options[] = {
     {OPTION("output", REWRITE, output), .read = read_output, .letter = 'o'},
@@ -215,6 +266,9 @@ static const KnownOption known_options[] = {
     {OPTION("dtype-exclude", REWRITE, dtype_exclude), .read = add_to_list},
     {OPTION("quantize", REWRITE, format), .read = read_format},
     {OPTION("block-size", REWRITE, block_size), .read = read_block_size},
+    {QUANTIZING("symmetric", is_symmetric)},
+    {QUANTIZING("accuracy-level", accuracy_level), .read = read_accuracy_level},
+    {QUANTIZING("quantize-as", quantize_as), .read = add_quantize_rule},
     {OPTION("quantize-exclude", REWRITE, quantize_exclude), .read = add_to_list},
     {OPTION("kv-cache-scale-file", REWRITE, scale_file), .read = read_text},
     {OPTION("link-weights", REWRITE, link_weights)},
@@ -227,7 +281,7 @@ static const KnownOption known_options[] = {
     {OPTION("diff", REWRITE, diff)},
     {OPTION("html", REWRITE | DIFF | VERIFY, html), .read = read_file_name},
     {OPTION("markdown", REWRITE | DIFF | VERIFY, markdown), .read = read_file_name},
-    {OPTION("report", REWRITE, report), .read = read_text},
+    {OPTION("report", REWRITE, report), .read = read_text, .instead = "--json prints JSON"},
     {OPTION("verify", REWRITE, verify)},
     {VERIFYING("tolerance", tolerance), .read = read_limit},
     {VERIFYING("weight-tolerance", weight_slack), .read = read_weight_slack},
@@ -318,7 +372,8 @@ static bool take_words(Parser *parser)
         poptGetContext(NULL, (int)parser->words.count, parser->words.at, table,
                        POPT_CONTEXT_KEEP_FIRST | POPT_CONTEXT_ARG_OPTS | POPT_CONTEXT_NO_EXEC);
     *parser->options =
-        (Options){.verification = {.tolerance = -1, .weight_slack = 1, .max_kl = -1}};
+        (Options){.accuracy_level = BEST_ACCURACY_LEVEL,
+                  .verification = {.tolerance = -1, .weight_slack = 1, .max_kl = -1}};
     bool ok = true;
     for (int code = poptGetNextOpt(popt); ok && code != NO_MORE_WORDS; code = poptGetNextOpt(popt))
         ok = take_word(parser, popt, code);
@@ -333,11 +388,19 @@ static bool check_combination(const Options *options, Error *err)
         return fail(err, "--keep-io-types and --dtype-exclude need --dtype");
     if (!format && (options->block_size || options->quantize_exclude.count))
         return fail(err, "--block-size and --quantize-exclude need --quantize");
-    if (format && format->block && options->block_size && options->block_size != format->block)
-        return fail(err, "%s has blocks of %d, so --block-size cannot change them", format->name,
-                    format->block);
+    if (!check_block_size(format, options->block_size, "--block-size", err))
+        return false;
     return !options->scale_file || is_among(options->selection.features, "fp8-kv-cache") ||
            fail(err, "--kv-cache-scale-file needs --features fp8-kv-cache");
+}
+
+static bool check_companions(const Parser *parser, const KnownOption *known)
+{
+    Strings names = split_words(parser->arena, known->needs, " ");
+    for (size_t i = 0; i < COUNT(known_options); i++)
+        if (parser->is_given[i] && is_among(names, known_options[i].name))
+            return true;
+    return fail(parser->err, "--%s needs --%s", known->name, join(parser->arena, names, " or --"));
 }
 
 static bool check_command(const Parser *parser)
@@ -353,8 +416,8 @@ static bool check_command(const Parser *parser)
             return fail(parser->err, "'rewrite%s%s' does not take --%s%s%s", space, word,
                         known->name, known->instead ? "; " : "",
                         known->instead ? known->instead : "");
-        if (known->is_for_verifying && command == COMMAND_REWRITE && !options->verify)
-            return fail(parser->err, "--%s needs --verify", known->name);
+        if (known->needs && command == COMMAND_REWRITE && !check_companions(parser, known))
+            return false;
     }
     if (!check_combination(options, parser->err))
         return false;

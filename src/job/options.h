@@ -45,6 +45,9 @@ typedef struct Options {
     Strings dtype_exclude;
     const Format *format;
     int64_t block_size;
+    bool is_symmetric;
+    int64_t accuracy_level;    /* BEST_ACCURACY_LEVEL if it is not given */
+    QuantizeRules quantize_as; /* each block size is as typed, and so may be 0 */
     Strings quantize_exclude;
     const char *scale_file;
 

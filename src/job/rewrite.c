@@ -37,7 +37,6 @@ static bool transform(RewriteJob *work)
     fit_versions_to_input(&settings, &baseline);
     run->target = settings.target;
     run->dtype = settings.dtype;
-    run->format = settings.format ? settings.format->name : NULL;
     run->nodes_before = model_live_nodes(model);
     EACH (source, model->sources)
         run->bytes_before += (*source)->status.size;

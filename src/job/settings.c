@@ -16,6 +16,14 @@ static void warn_of_idle_options(const Options *options, const Model *model,
         add_warning(ledger, "--padding any is ignored: static-cache needs padding on the right");
     if (options->max_seq_len && !is_static && !lets_run(&options->selection, "gqa"))
         add_warning(ledger, "--max-seq-len is ignored: neither gqa nor static-cache runs");
+    bool has_integers = false;
+    EACH_FORMAT (format)
+        has_integers |= format->kind == AFFINE && asks_for_format(settings, format);
+    if (options->is_symmetric && !has_integers)
+        add_warning(ledger, "--symmetric is ignored: only the integer formats have zero points");
+    if (options->accuracy_level != BEST_ACCURACY_LEVEL &&
+        (!has_integers || settings->opted_in[CAN_SPLIT_K]))
+        add_warning(ledger, "--accuracy-level is ignored: only MatMulNBits has one");
     if (options->link_weights && model->sources.count <= 1)
         add_warning(ledger, "--link-weights is ignored: the model has no data file");
 }
@@ -26,6 +34,20 @@ static void take_max_seq_len_from_config(const Model *model, Arena *arena, Setti
     Error *trouble = NEW(arena, Error, 1);
     if (!read_context_length(model->path, &settings->max_seq_len, trouble))
         settings->max_seq_len_trouble = trouble;
+}
+
+static void take_encodings(const Options *options, Arena *arena, Settings *settings)
+{
+    settings->encoding = make_encoding(options->format, options->block_size, options->is_symmetric);
+    EACH (given, options->quantize_as) {
+        QuantizeRule rule = *given;
+        int64_t block = rule.encoding.block ? rule.encoding.block : options->block_size;
+        rule.encoding = make_encoding(rule.encoding.format, block, options->is_symmetric);
+        PUSH(arena, &settings->quantize_rules, rule);
+    }
+    EACH (glob, options->quantize_exclude)
+        PUSH(arena, &settings->quantize_rules,
+             (QuantizeRule){.option = "--quantize-exclude", .selector = *glob});
 }
 
 bool make_settings(const Options *options, const Model *model, Target target, Ledger *ledger,
@@ -39,14 +61,14 @@ bool make_settings(const Options *options, const Model *model, Target target, Le
         .dtype = lets_run(selection, "dtype") ? options->dtype : NO_DTYPE,
         .keeps_io_types = options->keeps_io_types,
         .dtype_exclude = options->dtype_exclude,
-        .format = lets_run(selection, "quantize") ? options->format : NULL,
-        .block_size = options->block_size,
-        .quantize_exclude = options->quantize_exclude,
+        .accuracy_level = options->accuracy_level,
         .cache_layout = is_static ? CACHE_STATIC : CACHE_AS_EXPORTED,
         .pads_right = options->padding == PADDING_OPTION_RIGHT || is_static,
         .max_seq_len = options->max_seq_len,
         .workers = workers_for(options),
     };
+    if (lets_run(selection, "quantize"))
+        take_encodings(options, &ledger->arena, settings);
     EACH (name, selection->features)
         if (lets_run(selection, *name))
             settings->opted_in[find_pass(*name)->needs] = true;

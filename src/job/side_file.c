@@ -34,17 +34,51 @@ static bool check_side_file(const char *path, const Model *model, Error *err)
     return ok;
 }
 
+/* The files and folders that options name for reading. */
+static Strings paths_to_read(const Options *options, Arena *arena)
+{
+    const VerifyOptions *verification = &options->verification;
+    const char *const single[] = {options->scale_file, verification->tokens, verification->library,
+                                  verification->ops_library};
+    Strings paths = {0};
+    for (size_t i = 0; i < COUNT(single); i++)
+        if (single[i])
+            PUSH(arena, &paths, single[i]);
+    EACH (path, options->ep_files)
+        PUSH(arena, &paths, *path);
+    EACH (text, verification->inputs)
+        PUSH(arena, &paths,
+             os_entry_exists(*text) || !strchr(*text, '=') ? *text : strchr(*text, '=') + 1);
+    return paths;
+}
+
+static bool check_is_not_read(const Options *options, const char *path, Arena *arena, Error *err)
+{
+    FileStatus own, folder, other;
+    if (!os_status(path, &own) || own.kind != REGULAR_FILE)
+        return true;
+    bool may_be_an_input = (path_has_extension(path, ".npy") || path_has_extension(path, ".pb")) &&
+                           os_status(path_folder(arena, path), &folder);
+    Strings paths = paths_to_read(options, arena);
+    EACH (read, paths)
+        if (os_status(*read, &other) &&
+            (is_same_file(&own, &other) || (may_be_an_input && is_same_file(&folder, &other))))
+            return fail(err, "%s: is read by another option; choose another name", path);
+    return true;
+}
+
 bool check_side_files(const Options *options, const Model *model, Error *err)
 {
     SideFiles files = side_files_of(options);
     Arena arena = {0};
-    bool ok = true;
+    bool ok = !options->output || check_is_not_read(options, options->output, &arena, err);
     for (const SideFile *file = files.at; ok && file < files.at + files.count; file++) {
         for (const SideFile *earlier = files.at; ok && file->path && earlier < file; earlier++)
             ok = !earlier->path || !path_replaces(&arena, earlier->path, file->path) ||
                  fail(err, "%s: is named for both %s and %s", file->path, earlier->option,
                       file->option);
-        ok = ok && (!file->path || check_side_file(file->path, model, err));
+        ok = ok && (!file->path || (check_side_file(file->path, model, err) &&
+                                    check_is_not_read(options, file->path, &arena, err)));
     }
     arena_free(&arena);
     return ok;

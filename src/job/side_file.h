@@ -16,7 +16,8 @@ typedef struct SideFiles {
 
 SideFiles side_files_of(const Options *options);
 
-/* Fails if two have one name, or if one is a file of the model or holds the weights of another. */
+/* Fails if two have one name, or if one is a file that the job reads or holds the weights of
+ * another model. */
 MUST_CHECK bool check_side_files(const Options *options, const Model *model, Error *err);
 
 MUST_CHECK bool write_side_file(const char *path, const Buffer *text, Error *err);

@@ -22,11 +22,12 @@ static Requirements requirements_of(const Options *options, Arena *arena)
              (Requirement){.option = dtype_name(options->dtype),
                            .capability = CAN_MATMUL,
                            .dtype = options->dtype});
-    if (options->format && options->format->kind != AFFINE &&
-        !selects_feature(&options->selection, "split-k"))
-        PUSH(arena, &requirements,
-             (Requirement){.option = options->format->name,
-                           .capability = capability_for(options->format)});
+    Settings asked = {.encoding.format = options->format, .quantize_rules = options->quantize_as};
+    EACH_FORMAT (format)
+        if (asks_for_format(&asked, format) && format->kind != AFFINE &&
+            !selects_feature(&options->selection, "split-k"))
+            PUSH(arena, &requirements,
+                 (Requirement){.option = format->name, .capability = capability_for(format)});
     EACH (feature, features)
         if (is_among(options->selection.features, *feature))
             PUSH(arena, &requirements,

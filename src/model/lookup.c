@@ -38,6 +38,12 @@ static bool leads_only_to_lookups(const Value *table, int steps)
     return true;
 }
 
+bool read_float_table(const Node *node, Lookup *lookup, Matrix *table)
+{
+    return embedding_lookup_at(node, lookup) && read_matrix(&lookup->table, table) &&
+           !table->obstacle && table->rank == 2;
+}
+
 bool is_only_looked_up(const Value *table)
 {
     return leads_only_to_lookups(table, LONGEST_CHAIN);

@@ -16,6 +16,9 @@ bool lookup_at(const Node *node, Lookup *lookup);
 /* The same, but only for one that takes whole rows, as an embedding does. */
 bool embedding_lookup_at(const Node *node, Lookup *lookup);
 
+/* For an embedding lookup in a constant matrix of floats. */
+bool read_float_table(const Node *node, Lookup *lookup, Matrix *table);
+
 /* Whether nothing but embedding lookups reads a value, directly or through nodes that prepare it.
  */
 bool is_only_looked_up(const Value *table);

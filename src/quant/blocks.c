@@ -38,10 +38,12 @@ typedef struct Sums {
     double squares, errors;
 } Sums;
 
-static Sums quantize_affine(int bits, Dtype scale_dtype, const float *x, Row row)
+static Sums quantize_affine(Encoding encoding, Dtype scale_dtype, const float *x, Row row)
 {
     Sums sums = {0};
-    Blocks blocks = {.size = row.block, .top = (float)((1 << bits) - 1)};
+    Blocks blocks = {.size = row.block,
+                     .top = (float)((1 << encoding.format->bits) - 1),
+                     .is_symmetric = encoding.is_symmetric};
     for (size_t first = 0; first < row.blocks; first += blocks.count) {
         blocks.x = x + first * row.block;
         blocks.count = MIN(row.blocks - first, MOST_BLOCKS);
@@ -189,11 +191,12 @@ static Sums quantize_floats(FormatKind kind, float global_scale, const float *el
     return sums;
 }
 
-double quantize_row(const Format *format, Dtype scale_dtype, float global_scale, const float *x,
+double quantize_row(Encoding encoding, Dtype scale_dtype, float global_scale, const float *x,
                     Row row)
 {
-    Sums sums = format->kind == AFFINE ? quantize_affine(format->bits, scale_dtype, x, row)
-                                       : quantize_floats(format->kind, global_scale, x, row);
+    FormatKind kind = encoding.format->kind;
+    Sums sums = kind == AFFINE ? quantize_affine(encoding, scale_dtype, x, row)
+                               : quantize_floats(kind, global_scale, x, row);
     if (!isfinite(sums.squares))
         return NAN;
     return sums.squares > 0 ? sums.errors / sums.squares : 0;

@@ -4,6 +4,7 @@
 #include "abi/dtype.h"
 #include "abi/format.h"
 #include "base/arena.h"
+#include "quant/encoding.h"
 #include "quant/grid.h"
 
 /* A row in blocks, with nothing packed. */
@@ -23,7 +24,7 @@ float choose_global_scale(const Format *format, float largest);
 
 /* `x` fills the row's blocks, and `scale_dtype` is the type in which an affine scale is stored.
  * Returns the squared relative error, or NAN if an element or its square is not finite. */
-double quantize_row(const Format *format, Dtype scale_dtype, float global_scale, const float *x,
+double quantize_row(Encoding encoding, Dtype scale_dtype, float global_scale, const float *x,
                     Row row);
 
 /* What a code of F4E2M1 or F8E4M3 stands for. */

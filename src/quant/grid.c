@@ -28,10 +28,15 @@ static float choose_grid(Blocks *blocks, size_t index, float smallest)
         squares[i % X86_LANES] += x[i] * x[i];
     }
     float rms = sqrtf(sum_lanes(squares) / (float)blocks->size);
+    float middle = (top + 1) / 2, reach = fmaxf(fmaxf(high, -low), smallest * top);
     for (int i = 0; i < GRIDS; i++) {
         float extra = extra_steps[i];
         float inverse = (top + extra) / fmaxf(high - low, smallest * top);
         float zero = clamp(-low * inverse - extra / 2, 0, top) + ROUNDER - ROUNDER;
+        if (blocks->is_symmetric) {
+            inverse = (middle + extra) / (high > -low ? -reach : reach);
+            zero = middle;
+        }
         float xq[2] = {0}, qq[2] = {0};
         for (size_t j = 0; j < blocks->size; j++) {
             float q = clamp(fmaf(x[j], inverse, ROUNDER) - ROUNDER, -zero, top - zero);
@@ -43,7 +48,7 @@ static float choose_grid(Blocks *blocks, size_t index, float smallest)
         float scale = (xq[0] + xq[1]) / fmaxf(qq[0] + qq[1], FLT_MIN);
         float gain = scale * (xq[0] + xq[1]);
         if (gain > best) {
-            blocks->scales[index] = fmaxf(scale, smallest);
+            blocks->scales[index] = at_least(scale, smallest);
             blocks->zeros[index] = zero;
         }
         best = fmaxf(best, gain);

@@ -4,6 +4,8 @@
 
 #include "weights/x86.h"
 
+#include <stdbool.h>
+
 enum { LARGEST_BLOCK = 256, MOST_BLOCKS = 32 };
 
 /* A few blocks and their grids. Each loop runs over all of them, so that the long chains of
@@ -12,6 +14,9 @@ typedef struct Blocks {
     const float *x;
     size_t count, size; /* of the blocks; a size is a multiple of 16 */
     float top;
+    /* Every zero is then (top + 1) / 2. There is one more code below it than above, so a scale
+     * takes the sign that puts the block's extreme there. */
+    bool is_symmetric;
     float scales[MOST_BLOCKS], zeros[MOST_BLOCKS];
 } Blocks;
 
@@ -31,6 +36,14 @@ double choose_grids(Blocks *blocks, float smallest_scale);
 
 /* Writes the nearest codes, one to a byte. Returns the sum of squared errors. */
 float round_to_grids(const Blocks *blocks, uint8_t *codes);
+
+/* A scale that keeps its sign, and is no nearer to 0 than `smallest`. */
+static inline float at_least(float scale, float smallest)
+{
+    if (scale < 0)
+        return scale < -smallest ? scale : -smallest;
+    return scale > smallest ? scale : smallest;
+}
 
 /* Their twins in grid_x86.c, which those two call where they can. */
 double x86_choose_grids(Blocks *blocks, float smallest_scale);

@@ -85,6 +85,12 @@ X86_AVX2 double x86_choose_grids(Blocks *blocks, float smallest_scale)
         search->inverse = (top + extra) / _mm256_max_ps(spread.high - spread.low, smallest * top);
         search->zero = clamp(-spread.low * search->inverse - extra / 2, _mm256_setzero_ps(), top) +
                        ROUNDER - ROUNDER;
+        if (blocks->is_symmetric) {
+            __m256 reach = _mm256_max_ps(_mm256_max_ps(spread.high, -spread.low), smallest * top);
+            search->zero = (top + 1) / 2;
+            search->inverse =
+                (search->zero + extra) / (spread.high[0] > -spread.low[0] ? -reach : reach);
+        }
     }
     for (size_t i = 0; i < blocks->count; i++)
         fit_grids(&searches[i], blocks->x + i * blocks->size, blocks->size, top);
@@ -94,7 +100,7 @@ X86_AVX2 double x86_choose_grids(Blocks *blocks, float smallest_scale)
         FOLD(_mm256_max_ps, best);
         unsigned winners = (unsigned)_mm256_movemask_ps(_mm256_cmp_ps(gain, best, _CMP_EQ_OQ));
         int lane = __builtin_ctz(winners | 1U << (GRIDS - 1)); /* a NaN leaves no winner */
-        blocks->scales[i] = _mm256_max_ps(scale, smallest)[lane];
+        blocks->scales[i] = at_least(scale[lane], smallest_scale);
         blocks->zeros[i] = searches[i].zero[lane];
     }
     return squares;

@@ -2,6 +2,7 @@ sources += files(
   'bits.c',
   'blocks.c',
   'dequantize.c',
+  'encoding.c',
   'grid.c',
   'grid_x86.c',
   'quantize.c',

@@ -24,9 +24,9 @@ static void store_row(const Quantized *quantized, Row row, char *const out[FAMIL
         sizes[i] = family->members[i]->size / (uint64_t)quantized->weight->dims[0];
         at[i] = (uint8_t *)out[i] + index * sizes[i];
     }
-    int bits = quantized->format->bits;
+    int bits = quantized->encoding.format->bits;
     pack_codes(at[CODES], row.codes, sizes[CODES] * 8 / (size_t)bits, bits);
-    if (quantized->format->kind == AFFINE)
+    if (has_zero_points(quantized->encoding))
         pack_codes(at[ZERO_POINTS], row.bytes, row.blocks, bits);
     if (family->members[SCALES]->dtype != U8) {
         narrow(at[SCALES], family->members[SCALES]->dtype, row.scales, row.blocks);
@@ -46,7 +46,7 @@ static bool quantize_into(Quantized *quantized, const float *x, Row scratch,
                           char *const out[FAMILY_SIZE], size_t index, bool is_final, Error *err)
 {
     double error =
-        quantize_row(quantized->format, quantized->dtype, quantized->global_scale, x, scratch);
+        quantize_row(quantized->encoding, quantized->dtype, quantized->global_scale, x, scratch);
     if (isnan(error))
         return fail(err, "weight '%s' holds a value that is not finite, or too large to quantize",
                     quantized->name);
@@ -68,7 +68,7 @@ static bool make_rows(const Family *family, int64_t first, int64_t count,
     int64_t height = MIN(count, MAX(SLAB_BYTES / (int64_t)slab.stride[0], 1));
     char *in = reallocate(NULL, (size_t)height, slab.stride[0]);
     Arena arena = {0};
-    Row scratch = row_new(&arena, (size_t)quantized->blocks, (size_t)quantized->block);
+    Row scratch = row_new(&arena, (size_t)quantized->blocks, (size_t)quantized->encoding.block);
     size_t padded_length = scratch.blocks * scratch.block;
     float *x = NEW(&arena, float, padded_length);
     bool ok = true;
@@ -118,7 +118,7 @@ static bool find_global_scale(Quantized *quantized, const Workers *workers, Erro
     float magnitude = float_of_bits(largest.bits);
     if (!isfinite(magnitude))
         return fail(err, "weight '%s' holds a value that is not finite", quantized->name);
-    quantized->global_scale = choose_global_scale(quantized->format, magnitude);
+    quantized->global_scale = choose_global_scale(quantized->encoding.format, magnitude);
     return true;
 }
 
@@ -127,12 +127,14 @@ static void add_members(Arena *arena, Quantized *quantized)
 {
     Family *family = &quantized->family;
     int64_t n = quantized->weight->dims[0], k = quantized->weight->dims[1];
-    int64_t blocks = quantized->blocks, bits = quantized->format->bits;
-    switch (quantized->format->kind) {
+    int64_t blocks = quantized->blocks, bits = quantized->encoding.format->bits;
+    switch (quantized->encoding.format->kind) {
     case AFFINE:
-        family_add(arena, family, U8, 3, (int64_t[]){n, blocks, quantized->block * bits / 8});
+        family_add(arena, family, U8, 3,
+                   (int64_t[]){n, blocks, quantized->encoding.block * bits / 8});
         family_add(arena, family, quantized->dtype, 2, (int64_t[]){n, blocks});
-        family_add(arena, family, U8, 2, (int64_t[]){n, divide_up(blocks * bits, 8)});
+        if (has_zero_points(quantized->encoding))
+            family_add(arena, family, U8, 2, (int64_t[]){n, divide_up(blocks * bits, 8)});
         break;
     case MXFP8:
         family_add(arena, family, F8E4M3, 2, (int64_t[]){n, k});
@@ -147,18 +149,18 @@ static void add_members(Arena *arena, Quantized *quantized)
 }
 
 Quantized *quantize_weight(Arena *arena, const Tensor *weight, const char *name, Dtype dtype,
-                           const Format *format, int64_t block, const Workers *workers, Error *err)
+                           Encoding encoding, const Workers *workers, Error *err)
 {
     Quantized *quantized = NEW(arena, Quantized, 1);
     *quantized = (Quantized){.family = {.make_rows = make_rows},
                              .weight = weight,
-                             .format = format,
+                             .encoding = encoding,
                              .name = name,
-                             .block = block,
-                             .blocks = divide_up(weight->dims[1], block),
+                             .layer = -1,
+                             .blocks = divide_up(weight->dims[1], encoding.block),
                              .dtype = dtype};
     add_members(arena, quantized);
-    bool is_fp4 = format->kind == MXFP4 || format->kind == NVFP4;
+    bool is_fp4 = encoding.format->kind == MXFP4 || encoding.format->kind == NVFP4;
     return !is_fp4 || find_global_scale(quantized, workers, err) ? quantized : NULL;
 }
 

@@ -12,19 +12,21 @@
 enum { CODES, SCALES, ZERO_POINTS, OFFSETS };
 
 typedef struct Quantized {
-    Family family;        /* its members: CODES, SCALES and, if the format is affine, ZERO_POINTS */
+    Family family;        /* its members: CODES, SCALES and, if it has any, ZERO_POINTS */
     const Tensor *weight; /* [N, K], in float */
-    const Format *format;
+    Encoding encoding;
     const char *name;
-    int64_t block, blocks; /* the size of one, and how many a row has */
-    Dtype dtype;           /* of the values that the codes stand for, and so of affine scales */
-    float global_scale;    /* of the FP4 formats */
+    const char *role;   /* for reports, like the layer; or NULL */
+    int layer;          /* or negative */
+    int64_t blocks;     /* of a row */
+    Dtype dtype;        /* of the values that the codes stand for, and so of affine scales */
+    float global_scale; /* of the FP4 formats */
     atomic_uint_least64_t rows, errors; /* of the rows written so far; errors in units of 2^-32 */
 } Quantized;
 
 /* `weight` is [N, K], and f32, f16 or bf16. The FP4 formats read it once here. */
 Quantized *quantize_weight(Arena *arena, const Tensor *weight, const char *name, Dtype dtype,
-                           const Format *format, int64_t block, const Workers *workers, Error *err);
+                           Encoding encoding, const Workers *workers, Error *err);
 
 /* The weight whose codes a tensor is, if quantize_weight() made it; else NULL. */
 const Quantized *quantization_of(const Tensor *codes);

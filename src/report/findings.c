@@ -6,6 +6,11 @@
 
 /* ---- For people ---- */
 
+static const char *describe_quantile(double quantile, Arena *arena)
+{
+    return quantile < 1 ? arena_printf(arena, " for %.0f%% of the tokens", 100 * quantile) : "";
+}
+
 static Section describe_trials(const Verification *verification, Arena *arena)
 {
     Section section = {
@@ -14,12 +19,11 @@ static Section describe_trials(const Verification *verification, Arena *arena)
                              verification->runtime_version),
         .headings = {"trial", "provider", "how"}};
     EACH (trial, verification->trials) {
-        const char *how =
-            trial->skipped
-                ? arena_printf(arena, "not run: %s", trial->skipped)
-                : arena_printf(arena, "%s; the tolerance is %.1e%s, %s", trial->description,
-                               trial->tolerance, trial->takes_median ? " at the median token" : "",
-                               trial->tolerance_reason);
+        const char *how = trial->skipped ? arena_printf(arena, "not run: %s", trial->skipped)
+                                         : arena_printf(arena, "%s; the tolerance is %.1e%s, %s",
+                                                        trial->description, trial->tolerance,
+                                                        describe_quantile(trial->quantile, arena),
+                                                        trial->tolerance_reason);
         PUSH(arena, &section.rows, (SectionRow){.cells = {trial->name, trial->provider, how}});
     }
     return section;
@@ -89,7 +93,10 @@ static Section describe_weights(const WeightCheck *check, Arena *arena)
         section.lead = arena_printf(arena, "%s; rounding changed them by at most %.2g%%, in %s",
                                     found, 100 * check->worst_error, check->worst);
     else
-        section.lead = arena_printf(arena, "%s, with equal values", found);
+        section.lead =
+            arena_printf(arena, "%s%s", found, check->found ? ", with equal values" : "");
+    if (check->found < check->matrices && !check->faults.count)
+        section.lead = arena_printf(arena, "%s; only the trials judge the rest", section.lead);
     add_remark_rows(&section, check->faults, !check->passes, arena);
     return section;
 }
@@ -120,6 +127,11 @@ static Section describe_quality(const Quality *quality, Arena *arena)
                             quality->worst_kl, gate),
                arena);
     section.rows.at[0].is_failure = !quality->passes;
+    if (quality->is_spoilt)
+        PUSH(
+            arena, &section.rows,
+            (SectionRow){.cells = {"DIFFERS", "only the second model gives NaN or infinite logits"},
+                         .is_failure = true});
     add_figure(&section, "top-1 agreement", arena_printf(arena, "%.1f%%", 100 * quality->top1),
                arena);
     add_figure(&section, "perplexity",
@@ -176,7 +188,7 @@ static void add_trial(cJSON *item, const Trial *trial, Strings scenarios)
     add_text(item, "provider", trial->provider);
     add_text(item, "not_run", trial->skipped);
     cJSON_AddNumberToObject(item, "tolerance", trial->tolerance);
-    cJSON_AddBoolToObject(item, "median", trial->takes_median);
+    cJSON_AddNumberToObject(item, "quantile", trial->quantile);
     cJSON *list = cJSON_AddArrayToObject(item, "scenarios");
     for (size_t i = 0; trial->findings && i < scenarios.count; i++)
         add_finding(list, scenarios.at[i], trial->findings[i]);

@@ -4,6 +4,7 @@
 #include "report/changes.h"
 #include "report/drawing.h"
 #include "report/explanation.h"
+#include "report/quantized.h"
 
 #include <stdlib.h>
 
@@ -205,6 +206,10 @@ void print_html(Buffer *out, const Page *page)
         print_section(out, &arena, section);
     if (page->run)
         print_passes(out, &arena, page->run->ledger);
+    if (page->run && page->run->ledger->quantized.count) {
+        Section weights = describe_quantized(page->run->ledger, &arena);
+        print_section(out, &arena, &weights);
+    }
     if (page->diff)
         print_changes(out, &arena, page->diff);
     buffer_printf(out, "</html>\n");

@@ -8,6 +8,7 @@ sources += files(
   'markdown.c',
   'page.c',
   'phrases.c',
+  'quantized.c',
   'record.c',
   'section.c',
   'summary.c',

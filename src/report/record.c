@@ -1,8 +1,8 @@
 #include "report/record.h"
 
-#include "quant/quantize.h"
 #include "report/changes.h"
 #include "report/findings.h"
+#include "report/quantized.h"
 
 static void add_refusals(cJSON *parent, const char *key, Refusals refusals)
 {
@@ -40,12 +40,8 @@ static void add_ledger(cJSON *document, const Ledger *ledger)
         add_text(item, "text", assumption->text);
         cJSON_AddBoolToObject(item, "guarded", assumption->is_guarded);
     }
-    cJSON *quantized = cJSON_AddArrayToObject(document, "quantized");
-    EACH (weight, ledger->quantized) {
-        cJSON *item = add_item(quantized);
-        add_text(item, "name", (*weight)->name);
-        cJSON_AddNumberToObject(item, "error", quantization_error(*weight));
-    }
+    add_quantized(document, ledger);
+    add_texts(document, "advice", ledger->advice);
     add_texts(document, "warnings", ledger->warnings);
 }
 

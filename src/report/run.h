@@ -23,8 +23,7 @@ typedef struct Run {
     VEC(FileSize) outputs;
     Strings linked; /* the input's data files that the result depends on */
     bool is_dry;
-    Dtype dtype;        /* of --dtype, or NO_DTYPE */
-    const char *format; /* of --quantize, or NULL */
+    Dtype dtype; /* of --dtype, or NO_DTYPE */
     Target target;
     const char *target_reason;
     Version minimum_version;

@@ -4,6 +4,7 @@
 #include "quant/quantize.h"
 #include "report/explanation.h"
 #include "report/phrases.h"
+#include "report/quantized.h"
 
 /* How many different reasons a pass gives in the summary. --explain has them all. */
 enum { MOST_REASONS = 3 };
@@ -78,7 +79,7 @@ static const char *describe_outcome(Arena *arena, const Run *run, const Tally *t
     const char *outcome = substitute(arena, tally->outcome, "{count}", amount);
     outcome = substitute(arena, outcome, "{ep}", run->target.provider->name);
     outcome = substitute(arena, outcome, "{dtype}", dtype_name(run->dtype));
-    outcome = substitute(arena, outcome, "{format}", run->format);
+    outcome = substitute(arena, outcome, "{format}", describe_formats(run->ledger, arena));
     if (tells_already)
         return arena_printf(arena, "%s (%zu already in the input)", outcome, tally->already);
     return outcome;
@@ -152,6 +153,11 @@ static void print_target(Buffer *out, Arena *arena, const Run *run)
     const char *name = run->target.provider->name;
     if (run->obstacle)
         print_row(out, "target", "%s (%s), which %s", name, run->target_reason, run->obstacle);
+    else if (run->target.version < OLDEST_RUNTIME)
+        print_row(out, "target",
+                  "%s (%s); made for ONNX Runtime %s, but checked only for %s or later", name,
+                  run->target_reason, format_version(arena, run->target.version),
+                  format_version(arena, run->minimum_version));
     else
         print_row(out, "target", "%s (%s); needs ONNX Runtime %s or later", name,
                   run->target_reason, format_version(arena, run->minimum_version));
@@ -182,12 +188,13 @@ static void print_files(Buffer *out, const Run *run)
         print_row(out, path == run->linked.at ? "depends on" : "", "%s", *path);
 }
 
-/* The pass that made all the assumptions, or NULL. */
+/* The pass that made all the assumptions, or NULL. The guard only adds to another's. */
 static const char *sole_assuming_pass(const Ledger *ledger)
 {
     const char *pass = ledger->assumptions.at[0].pass;
     EACH (assumption, ledger->assumptions)
-        if (!assumption->pass || !equals(assumption->pass, pass))
+        if (!assumption->pass ||
+            !(equals(assumption->pass, pass) || equals(assumption->pass, "guard")))
             return NULL;
     return pass;
 }
@@ -239,6 +246,8 @@ void print_summary(Buffer *out, const Run *run)
     print_files(out, run);
     if (run->needs_ops_library)
         buffer_printf(out, "%s", how_to_register);
+    EACH (advice, ledger->advice)
+        buffer_printf(out, "\n%s\n", *advice);
     print_assumptions(out, ledger);
     arena_free(&arena);
 }

@@ -33,9 +33,10 @@ static Steps steps_of(const Grid *grid, int64_t length)
         return (Steps){
             .widest = 1.0 / 3, .rms_bound = 0.3, .block = MAX(block, DEFAULT_BLOCK_SIZE)};
     case F8E4M3: return (Steps){.widest = 1.0 / 8, .rms_bound = 0.2, .block = block};
-    default:
-        return (Steps){.widest = 2.0 / ((1 << grid->bits) - 1), .rms_bound = 0.4, .block = block};
+    default: break;
     }
+    int bits = grid->may_spare_a_bit ? grid->bits - 1 : grid->bits;
+    return (Steps){.widest = 2.0 / ((1 << bits) - 1), .rms_bound = 0.4, .block = block};
 }
 
 /* The step is never finer than the least scale that can be stored. */
@@ -121,8 +122,8 @@ static bool can_store(const Grid *grid, const Format *format)
 }
 
 /* The sum of squared errors that our own quantizer leaves in a format. */
-static bool quantize_again(const Bounds *bounds, const Format *format, const Tensor *source,
-                           double *errors, Error *err)
+static bool quantize_again(const Bounds *bounds, const Format *format, bool is_symmetric,
+                           const Tensor *source, double *errors, Error *err)
 {
     enum { SLAB_ELEMENTS = 1 << 20, SMALLEST_BLOCK = 16 };
     int64_t length = source->dims[1], block = format->block ? format->block : SMALLEST_BLOCK;
@@ -143,8 +144,9 @@ static bool quantize_again(const Bounds *bounds, const Format *format, const Ten
         for (const float *x = rows; ok && x < rows + (size_t)slab.extent[0] * padded; x += padded) {
             Sums sums;
             elements_are_near(x, x, length, 0, 0, &sums);
-            *errors += sums.xx * quantize_row(format, bounds->precision, bounds->grid->global_scale,
-                                              x, scratch);
+            *errors +=
+                sums.xx * quantize_row(make_encoding(format, block, is_symmetric),
+                                       bounds->precision, bounds->grid->global_scale, x, scratch);
         }
     }
     arena_free(&arena);
@@ -155,7 +157,9 @@ static bool quantize_again(const Bounds *bounds, const Format *format, const Ten
  * that a fitted scale shrinks. */
 static bool has_unit_slope(const Bounds *bounds, Sums sums)
 {
-    const double shrinking = 1.5, deviations = 6, least = 0.002;
+    const double shrinking = 1.5, deviations = 6;
+    /* Those grids are not ours, so quantize_again() cannot tell what bias they bring. */
+    const double least = bounds->grid->may_spare_a_bit ? 0.01 : 0.002;
     double squared_error = sums.errors / sums.xx;
     double limit = shrinking * squared_error + deviations * sqrt(squared_error / sums.count) +
                    least + dtype_epsilon(bounds->precision);
@@ -171,12 +175,13 @@ bool check_sums(const Bounds *bounds, Sums sums, const Tensor *source, Arena *ar
         return true;
     /* Errors do not average out where the source has few different values, or a few huge ones. */
     const double margin = 1.05;
-    for (const Format *format = formats; format < formats + FORMAT_COUNT; format++) {
-        double errors = 0;
+    EACH_FORMAT (format) {
+        double errors = 0, symmetric_errors = 0;
         if (can_store(bounds->grid, format) &&
-            !quantize_again(bounds, format, source, &errors, err))
+            !(quantize_again(bounds, format, false, source, &errors, err) &&
+              quantize_again(bounds, format, true, source, &symmetric_errors, err)))
             return false;
-        if (sums.errors <= margin * errors)
+        if (sums.errors <= margin * MAX(errors, symmetric_errors))
             return true;
     }
     if (sums.errors > sums.allowed)

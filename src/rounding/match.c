@@ -322,7 +322,7 @@ static void check_source(Matcher *matcher, Entry *source, WeightMatches *matches
         PUSH(arena, &matches->faults, fault);
 }
 
-static void check_rounded(const Entry *rounded, WeightMatches *matches, Arena *arena)
+static void check_rounded(Matcher *matcher, Entry *rounded, WeightMatches *matches, Arena *arena)
 {
     /* A run uses every row of a MatMul's weight, and few of a table's. */
     enum { SHARE_OF_MATMUL = 8, SHARE_OF_TABLE = 2 };
@@ -331,10 +331,13 @@ static void check_rounded(const Entry *rounded, WeightMatches *matches, Arena *a
         if (!rounded->counterparts[row].entry)
             unexplained++;
     int64_t few = rounded->rows / (keeps_row_order(rounded) ? SHARE_OF_TABLE : SHARE_OF_MATMUL);
-    if (!unexplained || (!rounded->matrix->grid.bits && unexplained > few))
+    bool is_wiped = unexplained && largest_in(matcher, rounded) == 0;
+    if (!unexplained || (!rounded->matrix->grid.bits && unexplained > few && !is_wiped))
         return;
     WeightFault fault = {.matrix = rounded->matrix, .is_unrelated = unexplained == rounded->rows};
-    if (fault.is_unrelated)
+    if (is_wiped)
+        fault.reason = "it is all zeros";
+    else if (fault.is_unrelated)
         fault.reason = "no weight of the other model rounds to it";
     else if (unexplained == 1)
         fault.reason = arena_printf(arena, "row %" PRId64 " is off by more than rounding explains",
@@ -368,12 +371,23 @@ bool match_weights(StoredMatrices sources, StoredMatrices rounded, Dtype precisi
         check_source(&matcher, entry, matches, arena);
     }
     EACH (entry, after)
-        check_rounded(entry, matches, arena);
+        check_rounded(&matcher, entry, matches, arena);
     row_cache_free(&matcher.own_rows);
     row_cache_free(&matcher.other_rows);
     row_cache_free(&matcher.probed_row);
     arena_free(&matcher.arena);
     return !matcher.has_failed;
+}
+
+Dtype coarsest_constant(const Model *model)
+{
+    Dtype coarsest = F32;
+    EACH_GRAPH (graph, model)
+        EACH_NODE (node, graph)
+            for (int i = 0; i < node->input_count; i++)
+                if (input(node, i) && input(node, i)->tensor)
+                    coarsest = coarser_float(coarsest, input(node, i)->tensor->dtype);
+    return coarsest;
 }
 
 Dtype coarsest_float(const Model *model)

@@ -37,3 +37,5 @@ MUST_CHECK bool match_weights(StoredMatrices sources, StoredMatrices rounded, Dt
 
 /* The coarsest float type that a model computes in; f32 if there is none coarser. */
 Dtype coarsest_float(const Model *model);
+/* The same among its constants alone. */
+Dtype coarsest_constant(const Model *model);

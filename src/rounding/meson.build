@@ -1,5 +1,6 @@
 sources += files(
   'bounds.c',
+  'dynamic.c',
   'match.c',
   'rows.c',
   'stored.c',

@@ -6,10 +6,11 @@
 #include "model/constant.h"
 #include "model/lookup.h"
 #include "quant/dequantize.h"
+#include "rounding/dynamic.h"
 #include "shapes/call.h"
-#include "survey/layer_numbers.h"
-#include "survey/matmul_roles.h"
+#include "survey/weight_roles.h"
 #include "weights/convert.h"
+#include "weights/rearrange.h"
 #include "weights/reshape.h"
 
 #include <limits.h>
@@ -165,6 +166,7 @@ static const Tensor *read_dequantizer(StoredMatrix *matrix, const WeightView *vi
     } else if (tensor_count(coded->scales) > 1) {
         block[axis] = 1;
     }
+    matrix->grid.may_spare_a_bit = view->bits == 8 && view->block_size <= 0;
     coded->rows = dims[0];
     coded->columns = columns ? columns : dims[1];
     coded->block_rows = block[0];
@@ -216,6 +218,59 @@ static const Tensor *read_dequantized(StoredMatrix *matrix, const WeightView *vi
     return read_matrix_from(view, origin, content).tensor;
 }
 
+static bool has_one_scale(const WeightView *view)
+{
+    return constant_of(view->scales) && tensor_count(constant_of(view->scales)) == 1;
+}
+
+/* For DequantizeLinear(Transpose(codes)), as a tied head is spelt. Leaves any other. */
+static bool read_transposed_codes(StoredMatrix *matrix, const WeightView *view,
+                                  const Tensor **values)
+{
+    Value *origin = unprepared(view->data);
+    const Node *dequantizer = made_by(origin, OP_DequantizeLinear);
+    const Node *transpose = dequantizer ? made_by(input(dequantizer, 0), OP_Transpose) : NULL;
+    int64_t perm[MAX_RANK];
+    if (!transpose || origin->type.rank != 2 || !perm_of((Call){.node = transpose}, perm))
+        return false;
+    WeightView stored = view_weight(dequantizer);
+    stored.data = input(transpose, 0);
+    Coded coded;
+    const Tensor *content =
+        has_one_scale(&stored) ? read_dequantizer(matrix, &stored, 0, &coded) : NULL;
+    *values =
+        content
+            ? read_matrix_from(view, origin, tensor_transpose(arena_of(view), content, perm)).tensor
+            : NULL;
+    return true;
+}
+
+/* For codes whose scales are applied only after the MatMul or the lookup. */
+static const Tensor *read_scaled_later(StoredMatrix *matrix, const WeightView *view)
+{
+    DynamicMatMul dynamic;
+    WeightView whole = *view;
+    const Node *next = sole_reader(output(view->node, 0));
+    while (next && (next->op == OP_Transpose || op_is(next->op, RESHAPES)))
+        next = sole_reader(output(next, 0));
+    if (dynamic_matmul_at(view->node, &dynamic)) {
+        whole.scales = dynamic.scales;
+        whole.block_axis = 1;
+    } else if (view->use == WEIGHT_LOOKED_UP && next && next->op == OP_DequantizeLinear) {
+        whole = view_weight(next);
+        whole.data = view->data;
+        whole.block_axis = 0;
+        if (!has_one_scale(&whole))
+            return NULL;
+    }
+    Coded coded;
+    const Tensor *content = whole.scales ? read_dequantizer(matrix, &whole, 0, &coded) : NULL;
+    if (!content || !view->is_transposed)
+        return content;
+    matrix->grid.block = coded.block_columns == 1 ? coded.block_rows : 0;
+    return tensor_matrix_transpose(arena_of(view), content);
+}
+
 static const Tensor *read_floats(StoredMatrix *matrix, const WeightView *view)
 {
     Matrix read;
@@ -249,11 +304,13 @@ static bool read_stored(StoredMatrix *matrix, const WeightView *view)
     const Tensor *values;
     if (view->node->op == OP_QuantizedMatMul || view->node->op == OP_RouterMatMul)
         values = read_panels(matrix, view);
+    else if (!view->scales && constant_of(view->data) && !dtype_is_float(view->data->type.dtype))
+        values = read_scaled_later(matrix, view);
     else if (view->is_quantized)
         values = read_quantized_rows(matrix, view);
     else if (stored.use == WEIGHT_DEQUANTIZED)
         values = read_dequantized(matrix, view, &stored);
-    else
+    else if (!read_transposed_codes(matrix, view, &values))
         values = read_floats(matrix, view);
     /* With K = 1 it is an outer product, as of RoPE's positions and frequencies. */
     if (!values || values->dims[1] == 1)
@@ -280,22 +337,45 @@ static StoredMatrix **slot_for(Map *known, const StoredMatrix *matrix, const Wei
     return (StoredMatrix **)slot;
 }
 
+/* Exporters also pick experts with GatherND, Einsum and more, so any other constant of their rank
+ * counts as a stack. */
+static void add_other_stacks(const Model *model, StoredMatrices *matrices, Arena *arena)
+{
+    bool *is_known = NEW(arena, bool, model->value_count);
+    EACH (matrix, *matrices)
+        EACH (part, (*matrix)->parts)
+            is_known[(*part)->id] = true;
+    EACH_GRAPH (graph, model) {
+        EACH (value, graph->initializers) {
+            const Tensor *tensor = constant_of(*value);
+            Node *reader = (*value)->uses ? (*value)->uses->node : NULL;
+            if (is_known[(*value)->id] || !reader || !tensor || !is_convertible(tensor->dtype) ||
+                tensor->rank != 3 ||
+                MIN(MIN(tensor->dims[0], tensor->dims[1]), tensor->dims[2]) < 2)
+                continue;
+            const int64_t dims[] = {tensor->dims[0] * tensor->dims[1], tensor->dims[2]};
+            const Tensor *rows = tensor_reshape(arena, tensor, 2, dims);
+            if (!rows)
+                continue;
+            StoredMatrix *matrix = NEW(arena, StoredMatrix, 1);
+            *matrix = (StoredMatrix){
+                .use = MATRIX_STACKED,
+                .values =
+                    rows->dtype == F32 ? rows : tensor_convert(arena, rows, F32, (*value)->name),
+                .grid = {.name = dtype_name(tensor->dtype), .precision = tensor->dtype}};
+            PUSH(arena, &matrix->readers, reader);
+            PUSH(arena, &matrix->parts, *value);
+            PUSH(arena, matrices, matrix);
+        }
+    }
+}
+
 static void name_roles(const Model *model, StoredMatrices matrices, Arena *arena)
 {
-    Decoder decoder = find_decoder(model, arena);
-    const MatMulRole *roles = find_matmul_roles(model, &decoder, arena);
-    const int *layers = number_layers(model, decoder.attentions, arena);
-    EACH (each, matrices) {
-        StoredMatrix *matrix = *each;
-        const Node *node = matrix->readers.at[0];
-        bool is_outside = matrix->use == MATRIX_LOOKED_UP || roles[node->id] == LM_HEAD;
-        matrix->layer = is_outside ? -1 : layers[node->id];
-        if (matrix->use == MATRIX_MULTIPLIED)
-            matrix->role = matmul_role_name(roles[node->id]);
-        else if (matrix->use == MATRIX_STACKED)
-            matrix->role = "experts";
-        else if (is_activation(&decoder, output(node, 0)))
-            matrix->role = "embedding";
+    WeightRoles roles = find_weight_roles(model, arena);
+    EACH (matrix, matrices) {
+        (*matrix)->role = role_name(&roles, (*matrix)->readers.at[0]);
+        (*matrix)->layer = role_layer(&roles, (*matrix)->readers.at[0]);
     }
 }
 
@@ -319,6 +399,7 @@ StoredMatrices find_matrices(const Model *model, Arena *arena)
             }
         }
     }
+    add_other_stacks(model, &matrices, arena);
     if (matrices.count)
         name_roles(model, matrices, arena);
     return matrices;

@@ -16,6 +16,7 @@ typedef struct Grid {
     /* How many elements of a row share a scale; 0 if a scale is shared between rows. */
     int64_t block;
     float global_scale;
+    bool may_spare_a_bit; /* as other tools do, so that sums of products cannot saturate */
 } Grid;
 
 typedef struct StoredMatrix {

@@ -4,4 +4,5 @@ sources += files(
   'layer_numbers.c',
   'matmul_roles.c',
   'outline.c',
+  'weight_roles.c',
 )

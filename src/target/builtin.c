@@ -82,6 +82,8 @@ static const Row grants[] = {
     {"dml webgpu openvino", CAN_MATMUL_NBITS, IN_F32 | IN_F16, ALWAYS},
     {"trt-rtx mlx", CAN_MATMUL_NBITS, FLOATS, ALWAYS},
     {"cpu", CAN_NBITS_INT8, IN_F32 | IN_F16, ALWAYS},
+    {"cuda", CAN_NBITS_FPA_INTB, IN_F16, VERSION(1, 30)},
+    {"cuda", CAN_NBITS_FPA_INTB, IN_BF16, VERSION(1, 31)},
     {"webgpu", CAN_GATHER_QUANTIZED, IN_F32 | IN_F16, ALWAYS},
     {"cpu cuda dml webgpu trt-rtx mlx openvino qnn onnx-standard", CAN_DEQUANTIZE,
      DTYPE_BIT(U4) | DTYPE_BIT(U8), ALWAYS},

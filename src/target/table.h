@@ -19,7 +19,7 @@
     X(TRANSPOSED_MATMUL, "transposed-matmul", "FusedMatMul on [out, in] weights")                  \
     X(LAYER_NORM, "layer-norm", "LayerNormalization")                                              \
     X(RMS_NORM, "rms-norm", "RMSNormalization")                                                    \
-    X(EARLY_NORMS, "early-norms", "norm operators that the model's opset lacks")                   \
+    X(EARLY_NORMS, "early-norms", "norm operators below their own opset")                   \
     X(SKIP_NORM, "skip-norm", "Skip[Simplified]LayerNormalization")                                \
     X(GELU, "gelu", "Gelu")                                                                        \
     X(MS_GELU, "ms-gelu", "com.microsoft Gelu, FastGelu and QuickGelu")                            \
@@ -30,6 +30,7 @@
     X(FUSED_MATMUL, "fused-matmul", "FusedMatMul")                                                 \
     X(MATMUL_NBITS, "matmul-nbits", "MatMulNBits")                                                 \
     X(NBITS_INT8, "nbits-int8", "MatMulNBits on activations quantized to int8")                    \
+    X(NBITS_FPA_INTB, "nbits-fpa-intb", "the opt-in fpA_intB kernels of MatMulNBits") \
     X(MATMUL_FP4, "matmul-fp4", "MatMulBlockQuantizedFp4Weight")                                   \
     X(MATMUL_FP8, "matmul-fp8", "MatMulBlockQuantizedFp8Weight")                                   \
     X(GATHER_QUANTIZED, "gather-quantized", "GatherBlockQuantized")                                \

@@ -31,12 +31,6 @@ static const Tensor *given_array(const Conversation *conversation, const char *n
     return given ? map_get_name(&given->arrays, name) : NULL;
 }
 
-static double element_of(const Tensor *array, int64_t index)
-{
-    Number number = number_load(array->dtype, array->bytes, (size_t)index);
-    return dtype_is_float(array->dtype) ? number.f : (double)number.i;
-}
-
 static const InputSpec *spec_for(const Conversation *conversation, const Value *input)
 {
     return spec_of(conversation->callee->plan, input->name);
@@ -263,9 +257,8 @@ static bool make_input(Conversation *conversation, const Value *input, Blob *blo
 
 Conversation begin_conversation(const Callee *callee, const Scenario *scenario)
 {
-    Conversation conversation = {.callee = callee,
-                                 .scenario = scenario,
-                                 .past = scenario->given ? scenario->given->past : 0};
+    Conversation conversation = {
+        .callee = callee, .scenario = scenario, .past = scenario->past, .ids = scenario->ids};
     Arena *arena = &conversation.arena;
     EACH (value, callee->graph->inputs) {
         if (!(*value)->tensor || given_array(&conversation, (*value)->name)) {

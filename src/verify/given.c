@@ -109,6 +109,12 @@ bool apply_input_shapes(Strings shapes, const Model *model, CallPlan *plan, Aren
 
 /* ---- --inputs ---- */
 
+double element_of(const Tensor *array, int64_t index)
+{
+    Number number = number_load(array->dtype, array->bytes, (size_t)index);
+    return dtype_is_float(array->dtype) ? number.f : (double)number.i;
+}
+
 typedef struct Reader {
     const Graph *graph;
     const CallPlan *plan;
@@ -188,6 +194,15 @@ static void add_call(const Reader *reader, GivenCall call, GivenCalls *calls)
 {
     call.batch = size_of_kind(reader->graph, reader->plan, &call.sizes, BATCH_AXIS, reader->arena);
     call.length = size_of_kind(reader->graph, reader->plan, &call.sizes, NEW_AXIS, reader->arena);
+    EACH (value, reader->graph->inputs) {
+        const Tensor *mask = map_get_name(&call.arrays, (*value)->name);
+        if (!mask || mask->rank != 2 || spec_of(reader->plan, (*value)->name)->role != MASK_INPUT)
+            continue;
+        call.batch = mask->dims[0];
+        call.length = call.length ? call.length : MAX(mask->dims[1] - call.past, 1);
+        for (int64_t i = 0; i < tensor_count(mask); i++)
+            call.has_padding |= element_of(mask, i) == 0;
+    }
     if (call.arrays.count)
         PUSH(reader->arena, calls, call);
 }

@@ -9,6 +9,7 @@ typedef struct GivenCall {
     Map arrays;                  /* Tensors in memory, by input name */
     Map sizes;                   /* of their dynamic axes; see CallPlan */
     int64_t batch, length, past; /* 0 where the arrays do not tell */
+    bool has_padding;
 } GivenCall;
 typedef VEC(GivenCall) GivenCalls;
 
@@ -20,3 +21,6 @@ MUST_CHECK bool apply_input_shapes(Strings shapes, const Model *model, CallPlan 
  * a call, and all other files together are one more. */
 MUST_CHECK bool read_given_calls(Strings paths, const Model *model, const CallPlan *plan,
                                  Arena *arena, GivenCalls *calls, Error *err);
+
+/* Of one of those arrays. */
+double element_of(const Tensor *array, int64_t index);

@@ -47,7 +47,8 @@ static bool check_repeatable(const Callee *callee, const Scenario *scenario, Sam
     Samples again;
     bool ok =
         record_scenario(callee, scenario, &arena, &again) &&
-        (compare_samples(first, (Samples){0}, again, (Measure){0}, &arena).error <= tolerance ||
+        (compare_samples(first, (Samples){0}, again, (Measure){.quantile = 1}, &arena).error <=
+             tolerance ||
          fail(callee->err, "the model gives different results each time it runs"));
     arena_free(&arena);
     return ok;
@@ -180,6 +181,11 @@ static Finding excuse(const Case *at, Finding finding)
     EACH (broken, scenario->breaks)
         if (is_among(at->judging->options->assumed, *broken))
             return skipped(at, "it differs, and lies outside an assumption", *broken);
+    if (scenario->given && scenario->breaks.count)
+        finding.worst =
+            arena_printf(at->judging->arena,
+                         "%s; a fused model keeps padding at the end of its KV cache (--assume %s)",
+                         finding.worst, scenario->breaks.at[0]);
     return finding;
 }
 
@@ -251,8 +257,7 @@ bool judge_candidate(const Callee *callee, const Judging *judging, Trial *trial)
                    .trial = trial,
                    .scenario = scenario,
                    .expected = judging->reference->samples[i],
-                   .measure = {.takes_median = trial->takes_median,
-                               .takes_states = judging->takes_states}};
+                   .measure = {.quantile = trial->quantile, .takes_states = judging->takes_states}};
         Arena arena = {0};
         bool ran = record_scenario(callee, scenario, &arena, &at.actual);
         at.actual = shared_with(at.actual, judging->first, &arena);

@@ -245,8 +245,10 @@ static void add_limits(CallPlan *plan, Model *model, const Value *tokens, int si
     plan->context = shorter(plan->context, outline.context);
     EACH (layer, outline.layers)
         plan->window = MAX(plan->window, layer->window);
-    if (side == REFERENCE)
+    if (side == REFERENCE) {
         plan->first_has_gqa = outline.has_gqa;
+        plan->first_context = plan->context;
+    }
     if (tokens) {
         plan->batch = MAX(plan->batch, tokens->as_input->dims[0].size);
         plan->length = MAX(plan->length, tokens->as_input->dims[1].size);
@@ -273,6 +275,11 @@ CallPlan plan_calls(Model *const models[SUBJECTS], Arena *arena)
             if (is_fed(*value) &&
                 (side == REFERENCE || !input_named(models[REFERENCE]->graph, (*value)->name)))
                 place_axes(&plan, map_get_name(&plan.specs, (*value)->name), *value, tokens);
+    }
+    plan.has_only_kv_caches = true;
+    EACH (value, models[REFERENCE]->graph->inputs) {
+        const InputSpec *spec = spec_of(&plan, (*value)->name);
+        plan.has_only_kv_caches &= spec->role != STATE_INPUT || spec->is_kv_cache;
     }
     return plan;
 }

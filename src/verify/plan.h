@@ -32,13 +32,15 @@ typedef struct CallPlan {
     Map sizes; /* int64_t by axis_key(): those that the user gave, or that were worked out */
     const char *tokens; /* the input's name, or NULL */
     bool has_mask, has_source_mask;
-    bool generates;  /* states come back, so that one call can continue another */
-    int64_t batch;   /* if a model or the user fixes it, else 0 */
-    int64_t length;  /* likewise the number of new tokens in a call */
-    int64_t prompt;  /* the length that the user asks for, or 0 */
-    int64_t context; /* or UNKNOWN_SIZE */
-    int64_t window;  /* the longest sliding window, or 0 */
+    bool generates;        /* states come back, so that one call can continue another */
+    int64_t batch;         /* if a model or the user fixes it, else 0 */
+    int64_t length;        /* likewise the number of new tokens in a call */
+    int64_t prompt;        /* the length that the user asks for, or 0 */
+    int64_t context;       /* or UNKNOWN_SIZE */
+    int64_t first_context; /* the same of the first model alone */
+    int64_t window;        /* the longest sliding window, or 0 */
     bool first_has_gqa;
+    bool has_only_kv_caches; /* among its states */
 } CallPlan;
 
 /* The models must have their Interfaces. */

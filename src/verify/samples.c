@@ -106,25 +106,40 @@ static bool has_tokens_on_axis_1(const Conversation *conversation, const Blob *b
            (blob->dims[1] == conversation->new_tokens || (blob->dims[1] == 1 && plan->generates));
 }
 
-static bool has_padding(const Conversation *conversation)
+/* Whether an element of an output of another layout may be a result for padding, which means
+ * nothing. Any axis that is as long as the tokens is taken to be theirs. */
+static bool may_be_padding(const Conversation *conversation, const Blob *blob, int64_t index)
 {
-    for (int64_t row = 0; row < conversation->scenario->batch; row++) {
-        int64_t total = conversation->past + conversation->new_tokens;
-        if (tokens_before_slot(conversation, row, total) < total)
+    int64_t batch = conversation->scenario->batch, tokens = conversation->new_tokens;
+    int64_t past = conversation->past, stride = blob->count / blob->dims[0], row = index / stride;
+    if (blob->dims[0] == batch * tokens && tokens > 1)
+        return !is_real(conversation, row / tokens, past + row % tokens);
+    for (int axis = 1; axis < blob->rank; axis++) {
+        stride /= blob->dims[axis];
+        int64_t length = blob->dims[axis], slot = past + tokens - length + index / stride % length;
+        /* Without a batch axis in front, it is judged by row 0, which has the padding. */
+        if ((length == tokens || length == past + tokens) &&
+            !is_real(conversation, blob->dims[0] == batch ? row : 0, slot))
             return true;
     }
     return false;
 }
 
-/* Whether an output of another layout may hold results for padding, which mean nothing. */
-static bool may_hold_padding(const Conversation *conversation, const Blob *blob)
+static void record_whole(Recorder *recorder, const char *name, const Blob *blob)
 {
-    int64_t batch = conversation->scenario->batch, tokens = conversation->new_tokens;
-    bool has_token_axis = blob->rank > 0 && blob->dims[0] == batch * tokens && tokens > 1;
-    for (int axis = 1; axis < blob->rank; axis++)
-        has_token_axis |=
-            blob->dims[axis] == tokens || blob->dims[axis] == conversation->past + tokens;
-    return has_token_axis && has_padding(conversation);
+    const Conversation *conversation = &recorder->conversation;
+    add_sample(recorder,
+               (Sample){.key = whole_key(recorder, name, blob), .output = name, .row = NO_ROW},
+               blob, (Span){.length = blob->count, .runs = 1});
+    Sample *sample = &recorder->samples->at[recorder->samples->count - 1];
+    for (int64_t i = 0; blob->rank > 0 && i < blob->count; i++) {
+        if (!may_be_padding(conversation, blob, i))
+            continue;
+        if (sample->floats)
+            sample->floats[i] = 0;
+        else
+            sample->others[i] = 0;
+    }
 }
 
 static void record_call(Recorder *recorder, bool takes_states)
@@ -140,11 +155,8 @@ static void record_call(Recorder *recorder, bool takes_states)
             continue;
         else if (has_tokens_on_axis_1(conversation, blob))
             record_tokens(recorder, name, blob);
-        else if (!may_hold_padding(conversation, blob))
-            add_sample(
-                recorder,
-                (Sample){.key = whole_key(recorder, name, blob), .output = name, .row = NO_ROW},
-                blob, (Span){.length = blob->count, .runs = 1});
+        else
+            record_whole(recorder, name, blob);
     }
 }
 
@@ -267,8 +279,8 @@ Finding compare_samples(Samples expected, Samples preferred, Samples actual, Mea
     for (size_t first = 0, end = 0; first < count; first = end) {
         while (end < count && by_group(scores[first].sample, scores[end].sample) == 0)
             end++;
-        bool takes_median = measure.takes_median && isfinite(scores[end - 1].error);
-        Scored own = scores[takes_median ? (first + end - 1) / 2 : end - 1];
+        double quantile = isfinite(scores[end - 1].error) ? measure.quantile : 1;
+        Scored own = scores[first + (size_t)(quantile * (double)(end - 1 - first))];
         if (own.error > worst.error)
             worst = own;
     }

@@ -13,9 +13,9 @@ typedef struct Sample {
     int64_t row; /* of a token; else NO_ROW */
     bool is_from_later_call, is_state;
     int64_t count;
-    const float *floats;  /* for floats of up to 32 bits */
-    const double *others; /* for f64 and integers */
-    bool is_exact;        /* they are integers */
+    float *floats;  /* for floats of up to 32 bits */
+    double *others; /* for f64 and integers */
+    bool is_exact;  /* they are integers */
 } Sample;
 typedef VEC(Sample) Samples;
 
@@ -24,7 +24,7 @@ MUST_CHECK bool record_scenario(const Callee *callee, const Scenario *scenario, 
                                 Samples *samples);
 
 typedef struct Measure {
-    bool takes_median; /* of each row's tokens, in the first call and in the later ones apart */
+    double quantile; /* of each row's tokens, in the first call and in the later ones apart */
     bool takes_states;
     bool takes_nan_as_refusal; /* a sample that is all NaN is passed over */
 } Measure;

@@ -1,17 +1,18 @@
 #include "verify/scenarios.h"
 
+#include "base/text.h"
+
 #include <inttypes.h>
 
 /* A CPU takes minutes to get past a window of this many tokens. */
 enum { LONGEST_WINDOW = 8192 };
-/* The long prompt is just past 64, which is a tile of many kernels. */
-enum { LONG_PROMPT = 66, SHORT_PROMPT = 3, PADDED_PROMPT = 12, PADDING = 5 };
+enum { SHORT_PROMPT = 3, PADDED_PROMPT = 12, PADDING = 5 };
 
 static const char NO_MASK[] = "the models take no attention mask";
 
 static int64_t length_of(const Scenario *scenario)
 {
-    int64_t length = scenario->prompt + scenario->filler;
+    int64_t length = scenario->past + scenario->prompt + scenario->filler;
     for (int i = 0; i < MOST_STEPS; i++)
         length += scenario->steps[i];
     return length;
@@ -41,6 +42,12 @@ static void name_broken_assumptions(Scenario *scenario, const CallPlan *plan, Ar
         PUSH(arena, &scenario->breaks, "padding-first-call");
     if (scenario->batch > 1 && scenario->steps[0] > 1 && plan->length != 1)
         PUSH(arena, &scenario->breaks, "batch-continuation");
+}
+
+/* A KV cache from a file may have padding where a fused model would have left none. */
+static Strings assumptions_broken_by(const GivenCall *call, Arena *arena)
+{
+    return split_words(arena, call->past && call->has_padding ? "cache-fed-back" : "", " ");
 }
 
 static int64_t first_prompt(const CallPlan *plan, int64_t usual)
@@ -94,6 +101,12 @@ static void add_decoder_scenarios(const CallPlan *plan, Scenarios *scenarios, Ar
                         .prompt = 3,
                         .steps = {1, 1},
                         .pads_source = true});
+    /* A cache of zeros reaches far positions at no cost. */
+    enum { FAR_POSITION = 2048, FAR_PROMPT = 8 };
+    int64_t far = shorter(FAR_POSITION, plan->context) - FAR_PROMPT - 1;
+    if (plan->has_only_kv_caches && !plan->has_source_mask && far > LONG_PROMPT)
+        PUSH(arena, scenarios,
+             (Scenario){.name = "far positions", .past = far, .prompt = FAR_PROMPT, .steps = {1}});
     if (!plan->window)
         return;
     Scenario past = {.name = "past the window",
@@ -129,13 +142,16 @@ static void add_single_calls(const CallPlan *plan, Scenarios *scenarios, Arena *
              .name = "right padding", .batch = 2, .prompt = prompt, .right_padding = padding});
 }
 
-Scenarios choose_scenarios(const CallPlan *plan, GivenCalls given, Arena *arena)
+Scenarios choose_scenarios(const CallPlan *plan, GivenCalls given, Ids text, Arena *arena)
 {
     Scenarios scenarios = {0};
     if (plan->generates && plan->length <= 1)
         add_decoder_scenarios(plan, &scenarios, arena);
     else
         add_single_calls(plan, &scenarios, arena);
+    if (text.count)
+        PUSH(arena, &scenarios,
+             (Scenario){.name = "given tokens", .prompt = (int64_t)text.count - 1, .ids = text.at});
     EACH (scenario, scenarios) {
         scenario->batch = plan->batch ? plan->batch : MAX(scenario->batch, 1);
         scenario->free_length = MAX(scenario->free_length, USUAL_FREE_LENGTH);
@@ -150,6 +166,8 @@ Scenarios choose_scenarios(const CallPlan *plan, GivenCalls given, Arena *arena)
         PUSH(arena, &scenarios,
              (Scenario){.name = call->name,
                         .is_essential = true,
+                        .past = call->past,
+                        .breaks = assumptions_broken_by(call, arena),
                         .batch = call->batch ? call->batch : MAX(plan->batch, 1),
                         .prompt = call->length ? call->length : usual_prompt,
                         .free_length = USUAL_FREE_LENGTH,

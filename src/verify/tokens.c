@@ -1,5 +1,6 @@
 #include "verify/tokens.h"
 
+#include "base/text.h"
 #include "base/text_file.h"
 #include "io/array_file.h"
 #include "os/path.h"
@@ -15,6 +16,18 @@ static void end_sequence(Ids *ids, Arena *arena, Sequences *sequences)
     *ids = (Ids){0};
 }
 
+/* As numpy's savetxt() writes a matrix. A list that is merely wrapped has lines of other lengths.
+ */
+static bool has_equal_rows(const char *text, Arena *arena)
+{
+    Strings lines = strchr(text, '[') ? (Strings){0} : split_words(arena, text, "\r\n");
+    size_t width = lines.count ? split_words(arena, lines.at[0], " \t,").count : 0;
+    EACH (line, lines)
+        if (width < 2 || split_words(arena, *line, " \t,").count != width)
+            return false;
+    return lines.count > 1;
+}
+
 static bool parse_ids(const char *text, Arena *arena, Sequences *sequences, Error *err)
 {
     static const char byte_order_mark[] = "\xef\xbb\xbf", separators[] = " \t\r\n,[]";
@@ -22,11 +35,12 @@ static bool parse_ids(const char *text, Arena *arena, Sequences *sequences, Erro
     if (strncmp(text, byte_order_mark, strlen(byte_order_mark)) == 0)
         text += strlen(byte_order_mark);
     Ids ids = {0};
+    bool is_table = has_equal_rows(text, arena);
     for (int line = 1; *text;) {
         char *end = (char *)text + 1;
         if (*text == '\n')
             line++;
-        if (*text == ']')
+        if (*text == ']' || (*text == '\n' && is_table))
             end_sequence(&ids, arena, sequences);
         if (isdigit((unsigned char)*text))
             PUSH(arena, &ids, strtoimax(text, &end, 10));
@@ -43,7 +57,7 @@ static bool parse_ids(const char *text, Arena *arena, Sequences *sequences, Erro
 
 static bool take_rows(const Tensor *array, Arena *arena, Sequences *sequences, Error *err)
 {
-    if (dtype_is_float(array->dtype) || array->rank < 1 || array->rank > 2)
+    if (dtype_is_float(array->dtype) || array->dtype == BOOL || array->rank < 1 || array->rank > 2)
         return fail(err, "is not a vector or a matrix of integers");
     Ids ids = {0};
     for (int64_t i = 0; i < tensor_count(array); i++) {
@@ -68,6 +82,9 @@ bool read_tokens(const char *path, Arena *arena, Sequences *sequences, Error *er
 {
     *sequences = (Sequences){0};
     bool is_array = path_has_extension(path, ".npy") || path_has_extension(path, ".pb");
+    if (path_has_extension(path, ".npz") || path_has_extension(path, ".bin") ||
+        path_has_extension(path, ".pt"))
+        return fail(err, "%s: token ids must be text, JSON or one .npy array", path);
     NamedArray array = {0};
     Buffer text = {0};
     if (!(is_array ? read_array(path, arena, &array, err) : read_text_file(path, &text, err))) {

@@ -8,5 +8,5 @@ typedef VEC(Ids) Sequences;
 
 enum { MOST_TOKENS = 1 << 20 };
 
-/* Each list, or each row of an array, is a sequence. Plain numbers are a single one. */
+/* Each list, or each row of an array or a table, is a sequence. Other numbers are a single one. */
 MUST_CHECK bool read_tokens(const char *path, Arena *arena, Sequences *sequences, Error *err);

@@ -7,6 +7,8 @@
 #include <math.h>
 
 static const double INT8_ACTIVATIONS_TOLERANCE = 0.15;
+/* Twins differ so little that few ties tip, while a faulty expert spoils its share of tokens. */
+static const double MEDIAN = 0.5, MOST_TOKENS_QUANTILE = 0.9;
 
 Arithmetic arithmetic_of(const Model *model)
 {
@@ -18,6 +20,8 @@ Arithmetic arithmetic_of(const Model *model)
                 op == OP_DynamicQuantizeLinear || equals(node->type, "DynamicQuantizeMatMul") ||
                 (node->op == OP_MatMulNBits && nbits_form(node).rounds_activations);
             arithmetic.may_round_activations |= equals(node->type, "DequantizeLinear");
+            arithmetic.has_static_quantizers |=
+                equals(node->type, "QuantizeLinear") && input(node, 0) && !input(node, 0)->tensor;
             arithmetic.makes_choices |=
                 op == OP_TopK || op == OP_MoE || op == OP_QMoE || equals(node->type, "ArgMax");
         }
@@ -25,12 +29,14 @@ Arithmetic arithmetic_of(const Model *model)
     return arithmetic;
 }
 
-Arithmetic combined_arithmetic(Arithmetic a, Arithmetic b)
+Arithmetic combined_arithmetic(Arithmetic first, Arithmetic second)
 {
-    return (Arithmetic){.coarsest_float = coarser_float(a.coarsest_float, b.coarsest_float),
-                        .rounds_activations = a.rounds_activations || b.rounds_activations,
-                        .may_round_activations = a.may_round_activations || b.may_round_activations,
-                        .makes_choices = a.makes_choices || b.makes_choices};
+    return (Arithmetic){
+        .coarsest_float = coarser_float(first.coarsest_float, second.coarsest_float),
+        .rounds_activations = first.rounds_activations || second.rounds_activations ||
+                              first.has_static_quantizers != second.has_static_quantizers,
+        .may_round_activations = first.may_round_activations || second.may_round_activations,
+        .makes_choices = first.makes_choices};
 }
 
 static double float_tolerance(Dtype dtype, Setting setting)
@@ -57,11 +63,13 @@ void derive_tolerance(Arithmetic arithmetic, Setting setting, Trial *trial, Aren
     trial->tolerance = float_tolerance(dtype, setting);
     trial->tolerance_reason = arena_printf(arena, "for %s%s", dtype_name(dtype),
                                            setting == AS_TWINS && dtype != F32 ? " constants" : "");
-    trial->takes_median = is_coarse && arithmetic.makes_choices;
+    trial->quantile = 1;
+    if (is_coarse && arithmetic.makes_choices)
+        trial->quantile = setting == AS_TWINS ? MOST_TOKENS_QUANTILE : MEDIAN;
     if (has_int8_activations(arithmetic, setting)) {
         trial->tolerance = MAX(trial->tolerance, INT8_ACTIVATIONS_TOLERANCE);
         trial->tolerance_reason = "for int8 activations";
-        trial->takes_median = true;
+        trial->quantile = MEDIAN;
     }
 }
 

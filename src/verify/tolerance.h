@@ -10,12 +10,13 @@ typedef struct Arithmetic {
     bool rounds_activations; /* to 8 bits */
     /* It has quantizers, of which the runtime's optimizer may make nodes that do. */
     bool may_round_activations;
-    bool makes_choices; /* such as of experts, which the least difference can tip */
+    bool has_static_quantizers; /* of activations; where both models have them, they round alike */
+    bool makes_choices;         /* such as of experts, which the least difference can tip */
 } Arithmetic;
 
 Arithmetic arithmetic_of(const Model *model);
-/* All that either does. */
-Arithmetic combined_arithmetic(Arithmetic a, Arithmetic b);
+/* How the two may differ by rounding. Only choices that the first makes count. */
+Arithmetic combined_arithmetic(Arithmetic first, Arithmetic second);
 
 typedef enum Setting {
     AS_TWINS, /* in f32, so that only constants show the types that they had */
@@ -24,7 +25,7 @@ typedef enum Setting {
     ON_A_DEVICE,
 } Setting;
 
-/* Sets the trial's tolerance, its reason, and whether it applies to the median token. */
+/* Sets the trial's tolerance, its reason, and the quantile that it applies to. */
 void derive_tolerance(Arithmetic arithmetic, Setting setting, Trial *trial, Arena *arena);
 
 /* Some models magnify every rounding error. To measure that, the first model runs with noise of

@@ -50,7 +50,8 @@ static Arithmetic arithmetic_in(const Verifier *verifier, Setting setting)
     Model *const *models = setting == AS_TWINS ? verifier->pairing.models : verifier->models;
     Arithmetic arithmetic =
         combined_arithmetic(arithmetic_of(models[REFERENCE]), arithmetic_of(models[CANDIDATE]));
-    arithmetic.coarsest_float = verifier->pairing.precision;
+    arithmetic.coarsest_float =
+        setting == AS_TWINS ? verifier->pairing.constant_precision : verifier->pairing.precision;
     return arithmetic;
 }
 
@@ -346,7 +347,7 @@ static bool measure_sensitivity(Attempt *attempt, Setting setting, double *movem
     const Trial *trial = attempt->trials[setting];
     Model *twin = verifier->pairing.models[REFERENCE];
     Callee callee = callee_for(attempt, twin);
-    Measure measure = {.takes_median = trial->takes_median,
+    Measure measure = {.quantile = trial->quantile,
                        .takes_states = trial == verifier->verification->trials.at};
     set_noise(twin, noise_for(arithmetic_in(verifier, setting), setting));
     bool ok = load_twin(verifier, REFERENCE, twin) &&

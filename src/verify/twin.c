@@ -6,6 +6,7 @@
 #include "model/states.h"
 #include "model/typing.h"
 #include "passes/passes.h"
+#include "rounding/dynamic.h"
 #include "survey/interface.h"
 #include "target/support.h"
 #include "verify/perturb.h"
@@ -60,8 +61,10 @@ static void swap_operand(Rewriter *rw, const WeightView *view, Value *weight)
 /* For an operator that holds its weight in a form of its own. `weight` is [K, N]. */
 static void multiply_in_f32(Rewriter *rw, const WeightView *view, Value *weight)
 {
-    Value *result = output(rw->root, 0);
-    Value *y = APPLY(MatMul, emit_cast(rw, input(rw->root, 0), F32), weight);
+    DynamicMatMul whole = {.x = input(rw->root, 0), .result = output(rw->root, 0)};
+    dynamic_matmul_at(rw->root, &whole);
+    Value *result = whole.result;
+    Value *y = APPLY(MatMul, emit_cast(rw, whole.x, F32), weight);
     if (view->bias)
         y = APPLY(Add, y, emit_cast(rw, view->bias, F32));
     replace(result, result->type.dtype ? emit_cast(rw, y, result->type.dtype) : y);

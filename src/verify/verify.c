@@ -5,6 +5,8 @@
 #include "verify/sizes.h"
 #include "verify/trials.h"
 
+#include <inttypes.h>
+
 Finding overall_finding(const Verification *verification, size_t scenario)
 {
     const Finding *first = NULL;
@@ -41,7 +43,9 @@ static bool plan_scenarios(Verifier *verifier)
     solve_sizes(first, plan, USUAL_FREE_LENGTH, arena);
     /* A size that happened to fit is found out by another. */
     solve_sizes(first, plan, BATCH_FREE_LENGTH, arena);
-    verifier->scenarios = choose_scenarios(plan, given, arena);
+    Ids text = tokens.count && verifier->scoring.windows.count ? verifier->scoring.windows.at[0]
+                                                               : (Ids){0};
+    verifier->scenarios = choose_scenarios(plan, given, text, arena);
     EACH (scenario, verifier->scenarios)
         PUSH(arena, &verifier->verification->scenarios, scenario->name);
     return true;
@@ -77,7 +81,7 @@ static const char *why_not_compared(const Verifier *verifier, const Output *out)
         if (present && equals(present, name))
             return "it is a state, and no scenario that compares states ran";
     }
-    return dtype_is_number(out->declared->dtype) ? "no scenario that ran gave it apart from padding"
+    return dtype_is_number(out->declared->dtype) ? "no scenario that gives it ran"
                                                  : "it is not a tensor of numbers";
 }
 
@@ -109,6 +113,13 @@ static void add_warnings(Verifier *verifier)
                           "verified on ONNX Runtime %s, which is newer than the target, %s; "
                           "--ort-lib names another library",
                           verification->runtime_version, format_version(arena, target)));
+    const CallPlan *plan = &verifier->plan;
+    if (plan->context != plan->first_context && plan->context < LONG_PROMPT)
+        PUSH(arena, &verification->warnings,
+             arena_printf(arena,
+                          "the second model takes only %" PRId64 " tokens, which is fewer than "
+                          "the first, and too few for some scenarios",
+                          plan->context));
     bool ran_as_written = false;
     EACH (trial, verification->trials)
         ran_as_written |= trial->findings && !equals(trial->name, "graph");
@@ -130,7 +141,8 @@ static void conclude(Verifier *verifier)
     }
     quality->passes =
         quality->max_kl < 0 || (!quality->unmeasured && quality->kl <= quality->max_kl);
-    verification->computes_alike = has_compared && !differs && verification->weights.passes;
+    verification->computes_alike =
+        has_compared && !differs && verification->weights.passes && !quality->is_spoilt;
     verification->agrees = verification->computes_alike && quality->passes;
     list_uncompared_outputs(verifier);
     add_warnings(verifier);

@@ -27,7 +27,7 @@ typedef struct Trial {
     const char *skipped; /* why it did not run, or NULL */
     double tolerance;
     const char *tolerance_reason;
-    bool takes_median; /* errors are the median token's, and not the worst's */
+    double quantile;   /* of the tokens' errors that counts: 1 is the worst, and 0.5 the median */
     Finding *findings; /* by scenario */
 } Trial;
 
@@ -55,6 +55,7 @@ typedef struct Quality {
     double perplexity[2];
     double max_kl; /* negative if there is no gate */
     bool passes;
+    bool is_spoilt; /* the second model has NaN or infinite logits where the first has none */
 } Quality;
 
 typedef struct Verification {

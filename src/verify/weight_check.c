@@ -14,6 +14,8 @@ static bool open_side(Pairing *pairing, const Subject *subjects, int side, bool 
         return false;
     pairing->matrices[side] = find_matrices(pairing->models[side], &pairing->arena);
     pairing->precision = coarser_float(pairing->precision, coarsest_float(pairing->models[side]));
+    pairing->constant_precision =
+        coarser_float(pairing->constant_precision, coarsest_constant(pairing->models[side]));
     return true;
 }
 
@@ -64,7 +66,7 @@ static WeightCheck summarize(Pairing *pairing, double slack, Arena *arena)
 bool check_weights(const Subject subjects[SUBJECTS], const VerifyOptions *options, Pairing *pairing,
                    Arena *arena, WeightCheck *check, Error *err)
 {
-    *pairing = (Pairing){.precision = F32};
+    *pairing = (Pairing){.precision = F32, .constant_precision = F32};
     if (!open_side(pairing, subjects, REFERENCE, false, err) ||
         !open_side(pairing, subjects, CANDIDATE, false, err))
         return false;
@@ -89,7 +91,7 @@ bool make_twins(Pairing *pairing, Target cpu, Workers workers, bool is_changed[S
         TwinRecipe recipe = {.cpu = cpu,
                              .matrices = pairing->matrices[side],
                              .matches = side == pairing->source ? &pairing->matches : NULL,
-                             .precision = pairing->precision,
+                             .precision = pairing->constant_precision,
                              .workers = workers};
         if (!make_twin(pairing->models[side], &recipe, &is_changed[side], err))
             return false;

@@ -12,6 +12,7 @@ typedef struct Pairing {
     int source; /* the model whose weights are the finer: mostly the first */
     WeightMatches matches;
     Dtype precision;
+    Dtype constant_precision; /* the same among their constants, which is all that twins show */
     bool shares_quantized_weights; /* the source's twin takes some from the other */
 } Pairing;
 
