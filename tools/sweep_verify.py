@@ -26,7 +26,15 @@ MODES = {
     "f16 and int8, standard": "--ep onnx-standard --dtype f16 --quantize int8",
 }
 # Results that are really wrong, in a way that docs/dtype.md warns of.
-TRUE_ALARMS = {("zoo/zamba-dynamo_step", "f16 and int8, standard"): "an activation overflows f16"}
+TRUE_ALARMS = {
+    (f"zoo/{name}", mode): reason
+    for name, reason in [
+        ("zamba-dynamo_step", "an activation overflows f16"),
+        ("bloom-dynamo", "f16 is too coarse for ALiBi at far positions"),
+        ("bloom-torchscript", "f16 is too coarse for ALiBi at far positions"),
+    ]
+    for mode in ("f16", "f16 and int8, standard")
+}
 Report = dict[str, Any]
 
 
@@ -56,7 +64,7 @@ def alarms(verification: Report | str | None) -> list[str]:
         if row["status"] == "differs"
     ]
     found += [f"output {o['name']}: {o['reason']}" for o in verification["uncompared"]]
-    return found or ([] if verification["same"] else ["nothing was compared"])
+    return found or ([] if verification["same"] else ["it gave NaN, or nothing was compared"])
 
 
 def main() -> int:

@@ -149,10 +149,12 @@ static bool tie_assignments(Rewriter *rw)
 
 bool assign_encodings(Rewriter *rw)
 {
-    if (!rw->settings->quantize_rules.count)
+    const Calibration *calibration = rw->settings->calibration;
+    bool fits_a_size = calibration && calibration->fits_a_size;
+    if (!rw->settings->quantize_rules.count && !fits_a_size)
         return true;
     if (!apply_rules(rw))
         return false;
     pass_on_to_concats(rw);
-    return tie_assignments(rw);
+    return (!fits_a_size || fit_to_size(rw)) && tie_assignments(rw);
 }

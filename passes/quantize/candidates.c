@@ -9,7 +9,7 @@
 enum { LARGEST_K = 1 << 20, FIRST_OPSET_WITH_BATCHED_GEMM = 29 };
 
 /* Where the fast kernels are wrong for a 16-bit type, the MatMul runs in f32 between Casts. */
-static Dtype matmul_dtype(const Settings *settings, const Format *format, Dtype dtype)
+Dtype matmul_dtype(const Settings *settings, const Format *format, Dtype dtype)
 {
     const Target *target = &settings->target;
     bool widens =
@@ -28,8 +28,7 @@ static Candidate candidate_of(const Rewriter *rw, const WeightView *view, const 
     float beta = view->bias ? attr_float(node, "beta", 1) : 0;
     Encoding encoding = encoding_for(rw, view->data);
     return (Candidate){
-        .x = x,
-        .bias = beta != 0 ? view->bias : NULL,
+        .node = rw->root,
         .weight = *weight,
         .encoding = encoding,
         .dtype = matmul_dtype(rw->settings, encoding.format, weight->tensor->dtype),

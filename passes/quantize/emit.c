@@ -17,8 +17,9 @@ static void emit_initializers(Rewriter *rw, Stored *stored)
     }
 }
 
-Stored *store_quantized(Quantizer *quantizer, const Matrix *weight, Encoding encoding, Dtype dtype)
+Stored *store_quantized(Quantizer *quantizer, const Candidate *candidate)
 {
+    const Matrix *weight = &candidate->weight;
     Rewriter *rw = quantizer->rw;
     const Settings *settings = rw->settings;
     void **first = map_slot(&quantizer->by_source, &weight->source->id, sizeof weight->source->id);
@@ -30,9 +31,8 @@ Stored *store_quantized(Quantizer *quantizer, const Matrix *weight, Encoding enc
         if (equal)
             return known;
     }
-    Quantized *quantized = quantize_weight(&rw->model->arena, weight->tensor, weight->source->name,
-                                           dtype, encoding, &settings->workers, rw->err);
-    if (!quantized)
+    Quantized *quantized = quantize_weight(&rw->model->arena, weight_to_round(rw, candidate), weight->source->name, candidate->dtype, candidate->encoding, &settings->workers, rw->err);
+    if (!quantized || !round_by_statistics(rw, candidate, quantized))
         return NULL;
     quantized->role = role_name(&quantizer->roles, rw->root);
     quantized->layer = role_layer(&quantizer->roles, rw->root);
@@ -131,14 +131,14 @@ bool emit_candidate(Quantizer *quantizer, const Candidate *candidate)
 {
     Rewriter *rw = quantizer->rw;
     const Stored *stored =
-        store_quantized(quantizer, &candidate->weight, candidate->encoding, candidate->dtype);
+        store_quantized(quantizer, candidate);
     if (!stored)
         return false;
     Dtype outer = candidate->weight.tensor->dtype, inner = candidate->dtype;
     /* In f16, the result may be finite only once it is scaled down. */
     bool scales_first = inner == F16 && fabsf(candidate->alpha) < 1;
 
-    Value *x = emit_converted(rw, candidate->x, outer, inner);
+    Value *x = emit_converted(rw, input(rw->root, 0), outer, inner);
     if (candidate->transposes_x)
         x = emit_matrix_transpose(rw, x, candidate->x_rank);
     if (scales_first)
@@ -147,8 +147,8 @@ bool emit_candidate(Quantizer *quantizer, const Candidate *candidate)
     if (!scales_first)
         y = emit_scaled(rw, y, candidate->alpha, inner);
     y = emit_unit_axes(rw, y, candidate);
-    if (candidate->bias) {
-        Value *bias = emit_converted(rw, candidate->bias, outer, inner);
+    if (candidate->beta != 0) {
+        Value *bias = emit_converted(rw, view_weight(rw->root).bias, outer, inner);
         y = APPLY(Add, y, emit_scaled(rw, bias, candidate->beta, inner));
     }
     replace(output(rw->root, 0), emit_converted(rw, y, inner, outer));

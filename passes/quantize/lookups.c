@@ -38,6 +38,11 @@ const char *obstacle_to_lookup(const Rewriter *rw, const Matrix *table, Encoding
     return NULL;
 }
 
+bool needs_offsets(Encoding encoding, int64_t blocks)
+{
+    return has_zero_points(encoding) && blocks * encoding.format->bits % 8 != 0;
+}
+
 /* Reshapes what was looked up to the shape of the indices, followed by `row`. */
 static Value *emit_row_shape(Rewriter *rw, Value *rows, Value *indices, Int64s row)
 {
@@ -77,7 +82,7 @@ static Value *emit_lookup(Rewriter *rw, Stored *stored, Value *indices)
     const Quantized *quantized = stored->quantized;
     const int64_t *dims = quantized->family.members[CODES]->dims;
     int bits = quantized->encoding.format->bits;
-    bool is_padded = has_zero_points(quantized->encoding) && quantized->blocks * bits % 8 != 0;
+    bool is_padded = needs_offsets(quantized->encoding, quantized->blocks);
     Value **in = stored->values;
     Value *codes = emit_reshape(rw, in[CODES], DIMS(dim_of(dims[0]), dim_of(dims[1] * dims[2])));
     Value *rows = emit(rw, OP_GatherBlockQuantized,
@@ -124,7 +129,7 @@ static bool quantize_table(Quantizer *quantizer, const Lookup *lookup, const Mat
             rw, arena_printf(rw->arena, "%s was not applied to a table", assignment->option));
         return true;
     }
-    Stored *stored = store_quantized(quantizer, table, assignment->encoding, dtype);
+    Stored *stored = store_quantized(quantizer, &(Candidate){.weight = *table, .encoding = assignment->encoding, .dtype = dtype});
     if (!stored)
         return false;
     look_up_in(rw, stored, lookup, table);

@@ -1,5 +1,7 @@
 sources += files(
   'assign.c',
+  'budget.c',
+  'calibrated.c',
   'candidates.c',
   'emit.c',
   'existing.c',
@@ -7,4 +9,5 @@ sources += files(
   'lookups.c',
   'quantize.c',
   'report.c',
+  'scaling.c',
 )

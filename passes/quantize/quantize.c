@@ -4,23 +4,35 @@
 
 #include "passes/quantize/quantizer.h"
 
-static bool quantize_matmuls(Quantizer *quantizer)
+static Candidates find_candidates(Quantizer *quantizer)
 {
     Rewriter *rw = quantizer->rw;
+    Candidates candidates = {0};
     EACH_GRAPH (graph, rw->model) {
         EACH_NODE (node, graph) {
             Candidate candidate;
             rw->root = node;
-            if (!find_candidate(quantizer, &candidate)) {
-                if (rw->has_failed)
-                    return false;
-                continue;
-            }
-            if (!emit_candidate(quantizer, &candidate))
-                return false;
-            quantizer->has_wanted_format = true;
-            count_taken(rw, 1);
+            if (!rw->has_failed && find_candidate(quantizer, &candidate))
+                PUSH(rw->arena, &candidates, candidate);
         }
+    }
+    return candidates;
+}
+
+static bool quantize_matmuls(Quantizer *quantizer)
+{
+    Rewriter *rw = quantizer->rw;
+    const Calibration *calibration = rw->settings->calibration;
+    Candidates candidates = find_candidates(quantizer);
+    bool is_calibrated = calibration && calibration->effort != ROUND_PLAINLY;
+    if (rw->has_failed || (is_calibrated && !prepare_calibration(rw, candidates)))
+        return false;
+    EACH (candidate, candidates) {
+        rw->root = candidate->node;
+        if (!emit_candidate(quantizer, candidate))
+            return false;
+        quantizer->has_wanted_format = true;
+        count_taken(rw, 1);
     }
     return true;
 }

@@ -1,7 +1,9 @@
 /* What the steps of --quantize share. quantize.c runs them. */
 #pragma once
 
+#include "calibration/calibration.h"
 #include "engine/build.h"
+#include "model/calibrated.h"
 #include "model/matrix.h"
 #include "quant/quantize.h"
 #include "survey/weight_roles.h"
@@ -10,14 +12,20 @@
  *
  *     alpha * x @ transpose(weight) + beta * bias */
 typedef struct Candidate {
-    Value *x, *bias; /* `bias` is NULL where beta is 0 */
+    Node *node;
     Matrix weight;
     Encoding encoding;
     Dtype dtype; /* in which the quantized MatMul will run */
     int x_rank;
     bool transposes_x;
-    float alpha, beta;
+    float alpha, beta; /* beta is 0 if there is no bias */
+
+    /* With --calibrate. */
+    bool is_tied;
+    const Moments *moments; /* or NULL */
+    ChannelScales input_scales, output_scales;
 } Candidate;
+typedef VEC(Candidate) Candidates;
 
 /* A weight that has been quantized, and the initializers that hold it. */
 typedef struct Stored {
@@ -53,18 +61,37 @@ Encoding encoding_for(const Rewriter *rw, const Value *operand);
 /* candidates.c: whether rw->root is to be quantized. If it has a weight that is not, says why. */
 bool find_candidate(Quantizer *quantizer, Candidate *candidate);
 
+/* The type that a quantized MatMul runs in, and that of its scales. */
+Dtype matmul_dtype(const Settings *settings, const Format *format, Dtype dtype);
+
+/* budget.c: assigns an encoding to each weight that has none. */
+MUST_CHECK bool fit_to_size(Rewriter *rw);
+
+/* calibrated.c */
+const WeightStatistics *statistics_for(const Rewriter *rw, const Value *source);
+MUST_CHECK bool prepare_calibration(Rewriter *rw, Candidates candidates);
+/* The candidate's weight, with its channels scaled. */
+const Tensor *weight_to_round(Rewriter *rw, const Candidate *candidate);
+/* Does nothing without moments, which leaves the weight to be rounded plainly as it is written. */
+MUST_CHECK bool round_by_statistics(Rewriter *rw, const Candidate *candidate, Quantized *quantized);
+
+/* scaling.c: sets the candidates' scales, and makes up for them in the graph. */
+MUST_CHECK bool scale_channels(Rewriter *rw, Candidates candidates);
+
 /* existing.c: whether a weight of rw->root is quantized already. If so, counts it as done, or
  * declines and warns that its format is another. */
 bool note_if_quantized(Quantizer *quantizer, const WeightView *weight);
 
 /* emit.c: the quantized form of the weight of rw->root. Readers that take one weight the same way
  * share it. NULL on failure. */
-Stored *store_quantized(Quantizer *quantizer, const Matrix *weight, Encoding encoding, Dtype dtype);
+Stored *store_quantized(Quantizer *quantizer, const Candidate *candidate);
 /* Replaces rw->root. */
 MUST_CHECK bool emit_candidate(Quantizer *quantizer, const Candidate *candidate);
 
 /* lookups.c: for tables that are tied to a quantized weight, or were assigned a format. */
 MUST_CHECK bool quantize_lookups(Quantizer *quantizer);
+/* Whether a lookup must do without the zero points of a row of so many blocks. */
+bool needs_offsets(Encoding encoding, int64_t blocks);
 /* Why a table cannot be looked up in that encoding, or NULL. */
 const char *obstacle_to_lookup(const Rewriter *rw, const Matrix *table, Encoding encoding,
                                Dtype dtype);

@@ -85,6 +85,7 @@ Roles find_roles(Alignment *alignment, const bool *is_kept)
     StoredMatrices after = unaccounted(all, is_kept, arena);
     if (!has_several_forms(before, after, arena))
         return roles;
+    note_calibration(after, models->b, models->a, arena);
     WeightMatches matches;
     Dtype precision = coarser_float(coarsest_float(models->a), coarsest_float(models->b));
     if (!match_weights(before, after, precision, slack, arena, &matches, models->err)) {

@@ -1,5 +1,7 @@
 #include "diff/unmodelled.h"
 
+#include "base/text.h"
+#include "model/calibrated.h"
 #include "io/payload.h"
 #include "weights/compare.h"
 
@@ -115,7 +117,11 @@ Strings model_labels(const Model *model, Arena *arena)
     if (proto->model_version)
         add_label(arena, &labels, "model version",
                   arena_printf(arena, "%" PRId64, proto->model_version));
-    for (size_t i = 0; i < proto->n_metadata_props; i++)
-        add_label(arena, &labels, proto->metadata_props[i]->key, proto->metadata_props[i]->value);
+    for (size_t i = 0; i < proto->n_metadata_props; i++) {
+        const char *key = proto->metadata_props[i]->key, *value = proto->metadata_props[i]->value;
+        /* It has a letter for each channel, and any change in it shows in the weights. */
+        bool is_record = key && equals(key, CALIBRATED_WEIGHTS_KEY);
+        add_label(arena, &labels, key, is_record ? "{...}" : value);
+    }
     return labels;
 }

@@ -46,6 +46,8 @@ typedef struct Settings {
 
     Encoding encoding;            /* of --quantize; without that, its format is NULL */
     QuantizeRules quantize_rules; /* a later one overrides an earlier one */
+    const struct Calibration *calibration; /* or NULL */
+    bool is_block_size_given;
     int64_t accuracy_level;       /* of MatMulNBits */
 
     CacheLayout cache_layout;

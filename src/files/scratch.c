@@ -25,9 +25,9 @@ const char *scratch_write_model(Writer *writer, const Model *model, const Worker
     return NULL;
 }
 
-bool scratch_open_spool(Scratch *scratch, Arena *arena, Error *err)
+bool scratch_open_spool(Temporary *spool, Arena *arena, Error *err)
 {
-    return temporary_create(&scratch->spool, destination(arena), (Readers){.circle = OWNER_ONLY},
+    return temporary_create(spool, destination(arena), (Readers){.circle = OWNER_ONLY},
                             arena, err) ||
            fail_in(err, "%s", ADVICE);
 }
@@ -37,6 +37,8 @@ void scratch_abandon(const Scratch *scratch)
     writer_abandon(&scratch->result);
     writer_abandon(&scratch->twin);
     temporary_abandon(&scratch->spool);
+    temporary_abandon(&scratch->statistics);
+    temporary_abandon(&scratch->rounded);
 }
 
 void scratch_free(Scratch *scratch)
@@ -44,4 +46,6 @@ void scratch_free(Scratch *scratch)
     writer_free(&scratch->result);
     writer_free(&scratch->twin);
     temporary_remove(&scratch->spool);
+    temporary_remove(&scratch->statistics);
+    temporary_remove(&scratch->rounded);
 }

@@ -68,6 +68,8 @@ static Onnx__TypeProto *new_type(Exporter *exporter, const Declaration *declared
     type->tensor_type = tensor;
     tensor->has_elem_type = true;
     tensor->elem_type = (int32_t)declared->dtype;
+    if (declared->rank == UNKNOWN_RANK)
+        return type;
     Onnx__TensorShapeProto *shape =
         message_like(exporter, NULL, &onnx__tensor_shape_proto__descriptor);
     tensor->shape = shape;

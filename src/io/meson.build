@@ -1,5 +1,6 @@
 sources += files(
   'array_file.c',
+  'checksum.c',
   'cursor.c',
   'export.c',
   'external.c',
@@ -7,6 +8,7 @@ sources += files(
   'limits.c',
   'locations.c',
   'lookalike.c',
+  'metadata.c',
   'payload.c',
   'read.c',
   'scan.c',

@@ -93,6 +93,24 @@ void add_graph_output(Graph *graph, Value *value, const Declaration *declared)
     PUSH(&graph->model->arena, &graph->outputs, out);
 }
 
+void drop_graph_outputs(Graph *graph, size_t count)
+{
+    while (graph->outputs.count > count)
+        redirect_use(&graph->outputs.at[--graph->outputs.count]->use, NULL);
+}
+
+void list_as_input(Value *initializer)
+{
+    Arena *arena = &initializer->graph->model->arena;
+    const Tensor *tensor = initializer->tensor;
+    DeclaredDim *dims = NEW(arena, DeclaredDim, (size_t)tensor->rank);
+    for (int axis = 0; axis < tensor->rank; axis++)
+        dims[axis].size = tensor->dims[axis];
+    Declaration declared = {.dtype = tensor->dtype, .rank = tensor->rank, .dims = dims};
+    initializer->as_input = arena_copy(arena, &declared, 1, sizeof declared);
+    PUSH(arena, &initializer->graph->inputs, initializer);
+}
+
 /* Makes two nodes neighbours. NULL stands for the start or the end of the graph. */
 static void join_nodes(Graph *graph, Node *first, Node *second)
 {

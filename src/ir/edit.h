@@ -17,6 +17,10 @@ Graph *add_graph(Model *model, Node *owner);
 Value *add_value(Graph *graph, const char *name);
 void add_initializer(Value *value, const Tensor *tensor);
 void add_graph_output(Graph *graph, Value *value, const Declaration *declared);
+/* Keeps the first `count`. */
+void drop_graph_outputs(Graph *graph, size_t count);
+/* Lets the caller override an initializer. */
+void list_as_input(Value *initializer);
 
 /* A node with all inputs and outputs omitted, before `before` or else at the end. */
 Node *add_node(Graph *graph, Node *before, Op op, int input_count, int output_count);

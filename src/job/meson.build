@@ -1,7 +1,9 @@
 api_source = files('api.c')
 sources += api_source + files(
+  'calibrate.c',
   'compare.c',
   'config.c',
+  'draft.c',
   'gates.c',
   'help.c',
   'inspect.c',

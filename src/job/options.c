@@ -11,6 +11,7 @@
 #include <math.h>
 #include <popt.h>
 #include <stdlib.h>
+#include <strings.h>
 
 enum { MOST_THREADS = 1024, SMALLEST_BLOCK_SIZE = 16 };
 
@@ -216,6 +217,26 @@ static bool add_quantize_rule(const Argument *argument, Error *err)
     return true;
 }
 
+static bool read_size(const Argument *argument, Error *err)
+{
+    static const struct {
+        const char *name;
+        double bytes;
+    } units[] = {{"B", 1},  {"KB", 1e3},    {"MB", 1e6},    {"GB", 1e9},
+                 {"KiB", 0x1p10}, {"MiB", 0x1p20}, {"GiB", 0x1p30}};
+    char *unit;
+    double number = strtod(argument->value, &unit);
+    unit += strspn(unit, " ");
+    for (size_t i = 0; i < COUNT(units); i++) {
+        double bytes = round(number * units[i].bytes);
+        if (strcasecmp(*unit ? unit : "B", units[i].name) == 0 && bytes >= 1 && bytes < 0x1p60) {
+            *(uint64_t *)argument->field = (uint64_t)bytes;
+            return true;
+        }
+    }
+    return fail(err, "--%s needs a size such as 105MB or 4.5GiB, not '%s'", argument->name, argument->value);
+}
+
 static bool read_accuracy_level(const Argument *argument, Error *err)
 {
     const char *value = argument->value;
@@ -249,6 +270,8 @@ typedef struct KnownOption {
     .name = (option), .commands = (takers), .field = offsetof(Options, member)
 #define VERIFYING(option, member)                                                                  \
     OPTION(option, REWRITE | VERIFY, verification.member), .needs = "verify"
+#define RUNNING(option, member) OPTION(option, REWRITE | VERIFY, verification.member), .needs = "verify calibrate"
+#define CALIBRATING(option, member) OPTION(option, REWRITE, member), .needs = "calibrate"
 #define QUANTIZING(option, member) OPTION(option, REWRITE, member), .needs = "quantize"
 
 static const KnownOption known_options[] = {
@@ -270,6 +293,10 @@ static const KnownOption known_options[] = {
     {QUANTIZING("accuracy-level", accuracy_level), .read = read_accuracy_level},
     {QUANTIZING("quantize-as", quantize_as), .read = add_quantize_rule},
     {OPTION("quantize-exclude", REWRITE, quantize_exclude), .read = add_to_list},
+    {QUANTIZING("calibrate", calibrates)},
+    {CALIBRATING("max-size", max_size), .read = read_size},
+    {CALIBRATING("statistics", statistics), .read = read_file_name},
+    {CALIBRATING("save-statistics", save_statistics), .read = read_file_name},
     {OPTION("kv-cache-scale-file", REWRITE, scale_file), .read = read_text},
     {OPTION("link-weights", REWRITE, link_weights)},
     {OPTION("dry-run", REWRITE, dry_run)},
@@ -286,11 +313,11 @@ static const KnownOption known_options[] = {
     {VERIFYING("tolerance", tolerance), .read = read_limit},
     {VERIFYING("weight-tolerance", weight_slack), .read = read_weight_slack},
     {VERIFYING("max-kl", max_kl), .read = read_limit},
-    {VERIFYING("tokens", tokens), .read = read_text},
-    {VERIFYING("input-shape", input_shapes), .read = add_to_list},
-    {VERIFYING("inputs", inputs), .read = add_to_list},
+    {RUNNING("tokens", tokens), .read = read_text},
+    {RUNNING("input-shape", input_shapes), .read = add_to_list},
+    {RUNNING("inputs", inputs), .read = add_to_list},
     {VERIFYING("assume", assumed), .read = add_assumptions},
-    {VERIFYING("ort-lib", library), .read = read_text},
+    {RUNNING("ort-lib", library), .read = read_text},
     {VERIFYING("ops-lib", ops_library), .read = read_text},
     {OPTION("threads", ALL, threads), .read = read_threads},
     {OPTION("quiet", ALL, quiet), .letter = 'q'},
@@ -390,6 +417,8 @@ static bool check_combination(const Options *options, Error *err)
         return fail(err, "--block-size and --quantize-exclude need --quantize");
     if (!check_block_size(format, options->block_size, "--block-size", err))
         return false;
+    if (options->statistics && options->save_statistics)
+        return fail(err, "--statistics and --save-statistics exclude each other");
     return !options->scale_file || is_among(options->selection.features, "fp8-kv-cache") ||
            fail(err, "--kv-cache-scale-file needs --features fp8-kv-cache");
 }

@@ -49,6 +49,9 @@ typedef struct Options {
     int64_t accuracy_level;    /* BEST_ACCURACY_LEVEL if it is not given */
     QuantizeRules quantize_as; /* each block size is as typed, and so may be 0 */
     Strings quantize_exclude;
+    bool calibrates;
+    const char *statistics, *save_statistics;
+    uint64_t max_size; /* in bytes */
     const char *scale_file;
 
     /* Its files. */

@@ -61,6 +61,7 @@ bool make_settings(const Options *options, const Model *model, Target target, Le
         .dtype = lets_run(selection, "dtype") ? options->dtype : NO_DTYPE,
         .keeps_io_types = options->keeps_io_types,
         .dtype_exclude = options->dtype_exclude,
+        .is_block_size_given = options->block_size != 0,
         .accuracy_level = options->accuracy_level,
         .cache_layout = is_static ? CACHE_STATIC : CACHE_AS_EXPORTED,
         .pads_right = options->padding == PADDING_OPTION_RIGHT || is_static,

@@ -1,4 +1,4 @@
-/* The files of --report, --html and --markdown. */
+/* The files of --report, --html, --markdown and --save-statistics. */
 #pragma once
 
 #include "job/options.h"
@@ -10,7 +10,7 @@ typedef struct SideFile {
 } SideFile;
 
 typedef struct SideFiles {
-    SideFile at[3];
+    SideFile at[4];
     size_t count;
 } SideFiles;
 

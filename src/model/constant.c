@@ -64,3 +64,10 @@ bool read_fixed_shape(const Type *type, int64_t dims[MAX_RANK])
     }
     return true;
 }
+
+const char *original_name(const Value *weight)
+{
+    while (weight->derived_from)
+        weight = weight->derived_from;
+    return weight->name;
+}

@@ -19,5 +19,8 @@ Value *unprepared(Value *value);
  * The caller may be able to override it. */
 Value *constant_source(Value *operand);
 
+/* The name that a weight had in the file, before any pass derived it anew. */
+const char *original_name(const Value *weight);
+
 /* False unless the type's rank is known and every size is a number. */
 bool read_fixed_shape(const Type *type, int64_t dims[MAX_RANK]);

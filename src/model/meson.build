@@ -1,4 +1,5 @@
 sources += files(
+  'calibrated.c',
   'constant.c',
   'flow.c',
   'guard.c',

@@ -103,6 +103,13 @@ static uint8_t encode(Minifloat type, float size)
     return (uint8_t)MIN(code, type.top);
 }
 
+uint8_t small_float_code(Dtype dtype, float x)
+{
+    Minifloat type = dtype == F4E2M1 ? E2M1 : E4M3;
+    uint8_t code = encode(type, fabsf(x));
+    return code | (x < 0 && code ? type.sign : 0);
+}
+
 /* One way to write a block of a float format. */
 typedef struct Candidate {
     float scale, error;

@@ -29,3 +29,5 @@ double quantize_row(Encoding encoding, Dtype scale_dtype, float global_scale, co
 
 /* What a code of F4E2M1 or F8E4M3 stands for. */
 float small_float_value(Dtype dtype, uint8_t code);
+/* The code that is nearest to a number. */
+uint8_t small_float_code(Dtype dtype, float x);

@@ -25,3 +25,6 @@ static inline bool encodings_equal(Encoding a, Encoding b)
 {
     return a.format == b.format && a.block == b.block && a.is_symmetric == b.is_symmetric;
 }
+
+/* The largest gap between neighbouring values, relative to the largest magnitude in their block. */
+double widest_step(FormatKind kind, int bits);

@@ -8,5 +8,6 @@ sources += files(
   'quantize.c',
   'repack.c',
   'router_terms.c',
+  'weighted.c',
   'zero_points.c',
 )

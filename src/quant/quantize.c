@@ -41,44 +41,62 @@ static void store_row(const Quantized *quantized, Row row, char *const out[FAMIL
     }
 }
 
-/* `x` is a row of the weight, padded with zeros to whole blocks. */
-static bool quantize_into(Quantized *quantized, const float *x, Row scratch,
-                          char *const out[FAMILY_SIZE], size_t index, bool is_final, Error *err)
+size_t stored_row_size(const Quantized *quantized)
 {
-    double error =
-        quantize_row(quantized->encoding, quantized->dtype, quantized->global_scale, x, scratch);
-    if (isnan(error))
-        return fail(err, "weight '%s' holds a value that is not finite, or too large to quantize",
-                    quantized->name);
-    store_row(quantized, scratch, out, index);
-    if (is_final) {
-        quantized->rows++;
-        quantized->errors += (uint64_t)(error / ERROR_UNIT);
-    }
-    return true;
+    int64_t bytes = quantized->blocks * (quantized->encoding.block + 1);
+    return (size_t)(quantized->blocks + 1 + divide_up(bytes, sizeof(float))) * sizeof(float);
 }
 
-/* The weight is read in slabs of whole rows. */
+Row stored_row(const Quantized *quantized, char *memory)
+{
+    Row row = {.blocks = (size_t)quantized->blocks,
+               .block = (size_t)quantized->encoding.block,
+               .scales = (float *)(void *)memory};
+    row.codes = (uint8_t *)(stored_row_error(row) + 1);
+    row.bytes = row.codes + row.blocks * row.block;
+    return row;
+}
+
+bool fail_to_quantize(const Quantized *quantized, Error *err)
+{
+    return fail(err, "weight '%s' holds a value that is not finite, or too large to quantize", quantized->name);
+}
+
+/* `x` has room for the row in whole blocks. */
+static double round_plainly(const Quantized *quantized, const char *elements, float *x, Row row)
+{
+    widen(x, elements, quantized->weight->dtype, (size_t)quantized->weight->dims[1]);
+    return quantize_row(quantized->encoding, quantized->dtype, quantized->global_scale, x, row);
+}
+
+/* The weight, or what it was rounded to, is read in slabs of whole rows. */
 static bool make_rows(const Family *family, int64_t first, int64_t count,
                       char *const out[FAMILY_SIZE], bool is_final, Error *err)
 {
     Quantized *quantized = (Quantized *)family;
-    const Tensor *weight = quantized->weight;
-    Box slab = tensor_box(weight);
+    const Tensor *source = quantized->rounded ? quantized->rounded : quantized->weight;
+    Box slab = tensor_box(source);
     int64_t height = MIN(count, MAX(SLAB_BYTES / (int64_t)slab.stride[0], 1));
     char *in = reallocate(NULL, (size_t)height, slab.stride[0]);
     Arena arena = {0};
     Row scratch = row_new(&arena, (size_t)quantized->blocks, (size_t)quantized->encoding.block);
-    size_t padded_length = scratch.blocks * scratch.block;
-    float *x = NEW(&arena, float, padded_length);
+    float *x = NEW(&arena, float, scratch.blocks * scratch.block); /* padded with zeros */
     bool ok = true;
     for (int64_t done = 0; ok && done < count; done += height) {
         slab.start[0] = first + done;
         slab.extent[0] = MIN(height, count - done);
-        ok = tensor_read(weight, &slab, in, err);
-        for (int64_t row = 0; ok && row < slab.extent[0]; row++) {
-            widen(x, in + (size_t)row * slab.stride[0], weight->dtype, (size_t)weight->dims[1]);
-            ok = quantize_into(quantized, x, scratch, out, (size_t)(done + row), is_final, err);
+        ok = tensor_read(source, &slab, in, err);
+        for (int64_t i = 0; ok && i < slab.extent[0]; i++) {
+            char *own = in + (size_t)i * slab.stride[0];
+            Row row = quantized->rounded ? stored_row(quantized, own) : scratch;
+            double error = quantized->rounded ? *stored_row_error(row) : round_plainly(quantized, own, x, row);
+            ok = !isnan(error) || fail_to_quantize(quantized, err);
+            if (ok)
+                store_row(quantized, row, out, (size_t)(done + i));
+            if (ok && is_final) {
+                quantized->rows++;
+                quantized->errors += (uint64_t)(error / ERROR_UNIT);
+            }
         }
     }
     free(in);

@@ -21,12 +21,22 @@ typedef struct Quantized {
     int64_t blocks;     /* of a row */
     Dtype dtype;        /* of the values that the codes stand for, and so of affine scales */
     float global_scale; /* of the FP4 formats */
+    /* If it was rounded beforehand: its rows as stored_row() lays them out. Else NULL. */
+    const Tensor *rounded;
     atomic_uint_least64_t rows, errors; /* of the rows written so far; errors in units of 2^-32 */
 } Quantized;
 
 /* `weight` is [N, K], and f32, f16 or bf16. The FP4 formats read it once here. */
 Quantized *quantize_weight(Arena *arena, const Tensor *weight, const char *name, Dtype dtype,
                            Encoding encoding, const Workers *workers, Error *err);
+
+/* A Row and its squared relative error in one run of memory, which is aligned for floats. */
+size_t stored_row_size(const Quantized *quantized);
+Row stored_row(const Quantized *quantized, char *memory);
+static inline float *stored_row_error(Row row)
+{
+    return row.scales + row.blocks;
+}
 
 /* The weight whose codes a tensor is, if quantize_weight() made it; else NULL. */
 const Quantized *quantization_of(const Tensor *codes);
@@ -37,3 +47,6 @@ const Tensor *add_offsets(Arena *arena, Quantized *quantized);
 
 /* The root mean square of the rows' relative errors. NAN until the codes have been written. */
 double quantization_error(const Quantized *quantized);
+
+/* For a row that quantize_row() refuses. Always false. */
+bool fail_to_quantize(const Quantized *quantized, Error *err);

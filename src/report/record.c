@@ -45,6 +45,15 @@ static void add_ledger(cJSON *document, const Ledger *ledger)
     add_texts(document, "warnings", ledger->warnings);
 }
 
+static void add_calibration(cJSON *item, const CalibrationOutcome *outcome)
+{
+    cJSON_AddBoolToObject(item, "used", outcome->is_used);
+    cJSON_AddNumberToObject(item, "tokens", (double)outcome->tokens);
+    add_text(item, "measure", outcome->is_kl ? "kl" : "squared error");
+    cJSON_AddNumberToObject(item, "plain", outcome->plain);
+    cJSON_AddNumberToObject(item, "calibrated", outcome->calibrated);
+}
+
 cJSON *record_run(const Run *run)
 {
     Arena arena = {0};
@@ -67,6 +76,8 @@ cJSON *record_run(const Run *run)
     add_pair(document, "nodes", (double)run->nodes_before, (double)run->nodes_after);
     add_pair(document, "bytes", (double)run->bytes_before, (double)run->bytes_after);
     add_ledger(document, run->ledger);
+    if (run->calibration)
+        add_calibration(cJSON_AddObjectToObject(document, "calibration"), run->calibration);
     if (run->verification)
         add_verification(cJSON_AddObjectToObject(document, "verify"), run->verification);
     if (run->diff)

@@ -17,6 +17,14 @@ typedef struct Gate {
     const char *failure; /* why it says no, or NULL */
 } Gate;
 
+/* How far the result is from the input, with and without --calibrate. */
+typedef struct CalibrationOutcome {
+    int64_t tokens; /* that the statistics are of */
+    double plain, calibrated;
+    bool is_kl; /* those are KL divergences, and not squared relative errors */
+    bool is_used;
+} CalibrationOutcome;
+
 typedef struct Run {
     const Ledger *ledger;
     const char *input;
@@ -31,6 +39,7 @@ typedef struct Run {
     bool needs_ops_library;
     size_t nodes_before, nodes_after;
     uint64_t bytes_before, bytes_after;
+    const CalibrationOutcome *calibration; /* or NULL */
     const Diff *diff;                 /* or NULL */
     const Verification *verification; /* or NULL */
     VEC(Gate) gates;

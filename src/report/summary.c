@@ -179,6 +179,13 @@ static void print_quantization_error(Buffer *out, const Ledger *ledger)
                   worst->name);
 }
 
+static void print_calibration(Buffer *out, const CalibrationOutcome *outcome)
+{
+    print_row(out, "calibration", "%s %.3g, against %.3g with plain rounding%s",
+              outcome->is_kl ? "KL divergence" : "squared relative error", outcome->calibrated,
+              outcome->plain, outcome->is_used ? "" : ", which is therefore used");
+}
+
 static void print_files(Buffer *out, const Run *run)
 {
     const char *verb = run->is_dry ? "would write" : "wrote";
@@ -240,6 +247,8 @@ void print_summary(Buffer *out, const Run *run)
     add_refusals(&(Rows){.out = out, .arena = &arena, .label = "all passes"}, ledger->opaque,
                  "nodes", true);
     print_quantization_error(out, ledger);
+    if (run->calibration)
+        print_calibration(out, run->calibration);
     print_row(out, "nodes", "%zu -> %zu", run->nodes_before, run->nodes_after);
     print_row(out, "size", "%s -> %s", format_size(&arena, run->bytes_before),
               format_size(&arena, run->bytes_after));

@@ -1,7 +1,7 @@
 #include "rounding/bounds.h"
 
 #include "abi/panel.h"
-#include "quant/blocks.h"
+#include "quant/weighted.h"
 
 #include <math.h>
 
@@ -20,23 +20,36 @@ enum { SHORTEST_BLOCK_FOR_RMS = 8 };
 /* A format's grid, relative to the largest magnitude in a block. */
 typedef struct Steps {
     double widest;
-    double rms_bound; /* over a whole matrix, in such steps */
+    /* In such steps. The last is over a whole matrix, and with feedback over each row. */
+    double element_bound, block_rms_bound, rms_bound;
     int64_t block;
 } Steps;
 
 static Steps steps_of(const Grid *grid, int64_t length)
 {
-    int64_t block = grid->block > 0 ? grid->block : length;
+    Steps steps = {.element_bound = ELEMENT_BOUND,
+                   .block_rms_bound = BLOCK_RMS_BOUND,
+                   .block = grid->block > 0 ? grid->block : length};
     switch (grid->code_dtype) {
-    /* mxfp4 is stored in blocks of 16 that repeat the scales of its blocks of 32. */
     case F4E2M1:
-        return (Steps){
-            .widest = 1.0 / 3, .rms_bound = 0.3, .block = MAX(block, DEFAULT_BLOCK_SIZE)};
-    case F8E4M3: return (Steps){.widest = 1.0 / 8, .rms_bound = 0.2, .block = block};
-    default: break;
+        steps.widest = widest_step(NVFP4, grid->bits);
+        steps.rms_bound = 0.3;
+        /* mxfp4 is stored in blocks of 16 that repeat the scales of its blocks of 32. */
+        steps.block = MAX(steps.block, DEFAULT_BLOCK_SIZE);
+        break;
+    case F8E4M3:
+        steps.widest = widest_step(MXFP8, grid->bits);
+        steps.rms_bound = 0.2;
+        break;
+    default:
+        steps.widest = widest_step(AFFINE, grid->may_spare_a_bit ? grid->bits - 1 : grid->bits);
+        steps.rms_bound = 0.4;
     }
-    int bits = grid->may_spare_a_bit ? grid->bits - 1 : grid->bits;
-    return (Steps){.widest = 2.0 / ((1 << bits) - 1), .rms_bound = 0.4, .block = block};
+    if (grid->has_feedback) {
+        steps.element_bound = steps.block_rms_bound = MOST_CLIPPED_STEPS + MOST_FEEDBACK_STEPS;
+        steps.rms_bound = MOST_RMS_STEPS;
+    }
+    return steps;
 }
 
 /* The step is never finer than the least scale that can be stored. */
@@ -104,15 +117,16 @@ bool row_is_rounded(const Bounds *bounds, const float *source, const float *roun
         double step = slack * (largest * (steps.widest + epsilon) + finest_step(bounds));
         double squared_steps = (double)count * step * step;
         Sums block;
-        if (!elements_are_near(source + first, rounded + first, count, ELEMENT_BOUND * step, 0,
+        if (!elements_are_near(source + first, rounded + first, count, steps.element_bound * step, 0,
                                &block) ||
             (count >= SHORTEST_BLOCK_FOR_RMS &&
-             block.errors > BLOCK_RMS_BOUND * BLOCK_RMS_BOUND * squared_steps))
+             block.errors > steps.block_rms_bound * steps.block_rms_bound * squared_steps))
             return false;
         block.allowed = steps.rms_bound * steps.rms_bound * squared_steps;
         add_sums(sums, block);
     }
-    return true;
+    const double margin = 1.01;
+    return !bounds->grid->has_feedback || sums->errors <= margin * sums->allowed;
 }
 
 static bool can_store(const Grid *grid, const Format *format)

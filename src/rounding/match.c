@@ -39,6 +39,7 @@ typedef struct Matcher {
     Entries *others;   /* those to search in */
     bool from_sources; /* the rows that are being looked for are the source model's */
     RowCache own_rows, other_rows, probed_row;
+    float *scaled_rows[2];
     Arena arena;
     Error *err;
     bool has_failed;
@@ -46,7 +47,7 @@ typedef struct Matcher {
 
 static const float *row_of(Matcher *matcher, RowCache *cache, Place place)
 {
-    const float *row = cached_row(cache, place.entry->matrix->values, place.row,
+    const float *row = cached_row(cache, place.entry->matrix->unscaled, place.row,
                                   cache != &matcher->probed_row, matcher->err);
     matcher->has_failed |= !row;
     return row;
@@ -77,6 +78,15 @@ static Bounds bounds_for(Matcher *matcher, Entry *source, const Entry *rounded)
                     .slack = matcher->slack};
 }
 
+/* A row as it was when it was rounded. */
+static const float *rescaled(const float *row, const float *scales, int64_t length, float **room)
+{
+    *room = reallocate(*room, (size_t)length, sizeof **room);
+    for (int64_t i = 0; i < length; i++)
+        (*room)[i] = row[i] * scales[i];
+    return *room;
+}
+
 static bool rows_match(Matcher *matcher, Place own, Place other, RowCache *cache, Sums *sums)
 {
     const float *x = row_of(matcher, &matcher->own_rows, own), *y = row_of(matcher, cache, other);
@@ -85,7 +95,13 @@ static bool rows_match(Matcher *matcher, Place own, Place other, RowCache *cache
     bool is_source = matcher->from_sources;
     Bounds bounds = is_source ? bounds_for(matcher, own.entry, other.entry)
                               : bounds_for(matcher, other.entry, own.entry);
-    return row_is_rounded(&bounds, is_source ? x : y, is_source ? y : x, own.entry->length, sums);
+    const float *scales = (is_source ? other : own).entry->matrix->column_scales;
+    int64_t length = own.entry->length;
+    if (scales) {
+        x = rescaled(x, scales, length, &matcher->scaled_rows[0]);
+        y = rescaled(y, scales, length, &matcher->scaled_rows[1]);
+    }
+    return row_is_rounded(&bounds, is_source ? x : y, is_source ? y : x, length, sums);
 }
 
 static bool keeps_row_order(const Entry *entry)
@@ -137,7 +153,7 @@ static void consider_head(Matcher *matcher, Search *search, Entry *entry)
         entry->head = (Sketch){0};
         entry->head_row = row;
         matcher->has_failed |=
-            !read_sketches(entry->matrix->values, row, 1, &entry->head, matcher->err);
+            !read_sketches(entry->matrix->unscaled, row, 1, &entry->head, matcher->err);
     }
     consider(search, (Place){.entry = entry, .row = row}, &entry->head);
 }
@@ -147,7 +163,7 @@ static void consider_all_rows(Matcher *matcher, Search *search, Entry *entry)
     if (!entry->sketches) {
         entry->sketches = NEW(&matcher->arena, Sketch, (size_t)entry->rows);
         matcher->has_failed |=
-            !read_sketches(entry->matrix->values, 0, entry->rows, entry->sketches, matcher->err);
+            !read_sketches(entry->matrix->unscaled, 0, entry->rows, entry->sketches, matcher->err);
     }
     for (int64_t row = 0; row < entry->rows; row++)
         consider(search, (Place){.entry = entry, .row = row}, &entry->sketches[row]);
@@ -261,7 +277,7 @@ static Entries entries_of(StoredMatrices matrices, Arena *arena)
 {
     Entries entries = {0};
     EACH (matrix, matrices) {
-        const int64_t *dims = (*matrix)->values->dims;
+        const int64_t *dims = (*matrix)->unscaled->dims;
         PUSH(arena, &entries,
              (Entry){.matrix = *matrix,
                      .rows = dims[0],
@@ -296,7 +312,7 @@ static WeightMatch match_of(Entry *source, Arena *arena)
                (!places->entry || places[count].row == places->row + count))
             count++;
         Place first = places->entry ? *places : (Place){.entry = source, .row = row};
-        PUSH(arena, &runs, tensor_rows(arena, first.entry->matrix->values, first.row, count));
+        PUSH(arena, &runs, tensor_rows(arena, first.entry->matrix->unscaled, first.row, count));
         if (places->entry) {
             add_counterpart(&match, first.entry->matrix, arena);
             is_quantized |= first.entry->matrix->grid.bits != 0;
@@ -316,7 +332,7 @@ static void check_source(Matcher *matcher, Entry *source, WeightMatches *matches
         return;
     Bounds bounds = bounds_for(matcher, source, rounded);
     WeightFault fault = {.matrix = rounded->matrix};
-    matcher->has_failed |= !check_sums(&bounds, source->sums, source->matrix->values, arena,
+    matcher->has_failed |= !check_sums(&bounds, source->sums, source->matrix->unscaled, arena,
                                        &fault.reason, matcher->err);
     if (fault.reason)
         PUSH(arena, &matches->faults, fault);
@@ -375,6 +391,8 @@ bool match_weights(StoredMatrices sources, StoredMatrices rounded, Dtype precisi
     row_cache_free(&matcher.own_rows);
     row_cache_free(&matcher.other_rows);
     row_cache_free(&matcher.probed_row);
+    free(matcher.scaled_rows[0]);
+    free(matcher.scaled_rows[1]);
     arena_free(&matcher.arena);
     return !matcher.has_failed;
 }

@@ -3,6 +3,7 @@
 #include "abi/panel.h"
 #include "base/buffer.h"
 #include "ir/key.h"
+#include "model/calibrated.h"
 #include "model/constant.h"
 #include "model/lookup.h"
 #include "quant/dequantize.h"
@@ -12,6 +13,7 @@
 #include "weights/convert.h"
 #include "weights/rearrange.h"
 #include "weights/reshape.h"
+#include "weights/scale.h"
 
 #include <limits.h>
 
@@ -400,9 +402,34 @@ StoredMatrices find_matrices(const Model *model, Arena *arena)
         }
     }
     add_other_stacks(model, &matrices, arena);
+    EACH (matrix, matrices)
+        (*matrix)->unscaled = (*matrix)->values;
     if (matrices.count)
         name_roles(model, matrices, arena);
     return matrices;
+}
+
+static bool fits(ChannelScales scales, int64_t count)
+{
+    return !scales.steps || scales.count == count;
+}
+
+void note_calibration(StoredMatrices matrices, const Model *model, const Model *source, Arena *arena)
+{
+    Map record = read_calibrated_weights(model, arena), earlier = read_calibrated_weights(source, arena);
+    EACH (each, matrices) {
+        StoredMatrix *matrix = *each;
+        const char *name = matrix->parts.at[0]->name;
+        const CalibratedWeight *weight = calibrated_weight_of(&record, name);
+        const int64_t *dims = matrix->values->dims;
+        if (!weight || !matrix->grid.bits || map_get_name(&earlier, weight->name) ||
+            !fits(weight->outputs, dims[0]) || !fits(weight->inputs, dims[1]))
+            continue;
+        matrix->grid.has_feedback = true;
+        matrix->column_scales = channel_factors(weight->inputs, 1, arena);
+        matrix->unscaled = tensor_scaled(arena, matrix->values, channel_factors(weight->outputs, 1, arena),
+                                         channel_factors(weight->inputs, -1, arena), name);
+    }
 }
 
 const char *matrix_label(const StoredMatrix *matrix, Arena *arena)

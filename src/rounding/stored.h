@@ -16,6 +16,7 @@ typedef struct Grid {
     /* How many elements of a row share a scale; 0 if a scale is shared between rows. */
     int64_t block;
     float global_scale;
+    bool has_feedback; /* calibration moved each weight before rounding it */
     bool may_spare_a_bit; /* as other tools do, so that sums of products cannot saturate */
 } Grid;
 
@@ -23,6 +24,9 @@ typedef struct StoredMatrix {
     Nodes readers; /* they all read it alike */
     MatrixUse use;
     const Tensor *values; /* f32 [N, K]; a stack is its matrices one under the other, as stored */
+    /* The values with calibration's scales taken off, and the scales of its columns or NULL. */
+    const Tensor *unscaled;
+    const float *column_scales;
     Grid grid;
     Values parts;     /* the constants that it is made of; the floats or the codes come first */
     const char *role; /* "MLP up projection", or NULL */
@@ -33,6 +37,9 @@ typedef VEC(StoredMatrix *) StoredMatrices;
 /* In the order of the nodes. The model must be typed, and have its Interface. Left out are weights
  * that are computed, and those of operators that round their activations by scales of their own. */
 StoredMatrices find_matrices(const Model *model, Arena *arena);
+
+/* Takes note of which of a model's matrices were calibrated since it was `source`. */
+void note_calibration(StoredMatrices matrices, const Model *model, const Model *source, Arena *arena);
 
 /* "layer 3 MLP up projection ('up.weight')"; not printable yet. */
 const char *matrix_label(const StoredMatrix *matrix, Arena *arena);

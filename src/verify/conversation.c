@@ -28,6 +28,9 @@ static double seeded_float(const Conversation *conversation, const char *name, i
 static const Tensor *given_array(const Conversation *conversation, const char *name)
 {
     const GivenCall *given = conversation->scenario->given;
+    const Map *overrides = conversation->callee->overrides;
+    if (overrides && map_get_name(overrides, name))
+        return map_get_name(overrides, name);
     return given ? map_get_name(&given->arrays, name) : NULL;
 }
 

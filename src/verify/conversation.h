@@ -10,6 +10,7 @@ typedef struct Callee {
     Runtime *runtime;
     const Graph *graph; /* for its inputs and outputs */
     const CallPlan *plan;
+    const Map *overrides; /* Tensors for some inputs of every call, by name; or NULL */
     int seed;
     Error *err;
 } Callee;

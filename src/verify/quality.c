@@ -6,12 +6,19 @@
 #include <inttypes.h>
 #include <math.h>
 
-enum { SAMPLED_WINDOWS = 8, SAMPLED_LENGTH = 64, LONGEST_WINDOW = 512 };
+enum { LARGEST_BATCH = 32, LONGEST_WINDOW = 512 };
 
 /* ---- Planning ---- */
 
-static const char *find_logits(const Graph *graph, int64_t vocabulary)
+/* Or UNKNOWN_SIZE. */
+static int64_t vocabulary_of(const CallPlan *plan)
 {
+    return plan->tokens ? spec_of(plan, plan->tokens)->limit : UNKNOWN_SIZE;
+}
+
+const char *find_logits(const Graph *graph, const CallPlan *plan)
+{
+    int64_t vocabulary = vocabulary_of(plan);
     const char *found = NULL;
     EACH (out, graph->outputs) {
         const Value *value = (*out)->use.value;
@@ -40,9 +47,9 @@ static const char *obstacle_to_scoring(const Graph *graph, const CallPlan *plan,
     return NULL;
 }
 
-static bool cut_windows(Sequences tokens, int64_t limit, int64_t longest, Arena *arena,
-                        Sequences *windows, Error *err)
+bool cut_windows(Sequences tokens, const CallPlan *plan, Arena *arena, Sequences *windows, Error *err)
 {
+    int64_t limit = vocabulary_of(plan), longest = MAX(shorter(LONGEST_WINDOW, plan->context), 1);
     EACH (ids, tokens) {
         EACH (id, *ids)
             if (*id < 0 || (limit > 0 && *id >= limit))
@@ -61,32 +68,44 @@ static bool gives_last_token_only(const Model *model, const char *logits)
     return out && out->declared->rank == 3 && out->declared->dims[1].size == 1;
 }
 
+bool must_go_by_tokens(Model *const models[SUBJECTS], const CallPlan *plan, const char *logits)
+{
+    return plan->generates && (plan->length == 1 || gives_last_token_only(models[REFERENCE], logits) ||
+                               gives_last_token_only(models[CANDIDATE], logits));
+}
+
+Scoring plan_sampling(const Graph *graph, const CallPlan *plan, Sampling amount, Arena *arena)
+{
+    Scoring scoring = {.logits = find_logits(graph, plan),
+                       .is_sampled = true,
+                       .goes_by_tokens = true,
+                       .seed = amount.seed,
+                       .spool = NO_DESCRIPTOR};
+    size_t count = (size_t)MAX(shorter(amount.length, plan->context), 1) + 1;
+    for (int i = 0; i < amount.windows; i++) {
+        Ids ids = {.at = NEW(arena, int64_t, count), .count = count};
+        ids.at[0] = (int64_t)(seeded("first token", amount.seed, i) * (double)MAX(vocabulary_of(plan), 1));
+        PUSH(arena, &scoring.windows, ids);
+    }
+    return scoring;
+}
+
 bool plan_scoring(Model *const models[SUBJECTS], const CallPlan *plan, Sequences tokens,
                   Arena *arena, Scoring *scoring, Quality *quality, Error *err)
 {
     const Graph *first = models[REFERENCE]->graph;
-    int64_t limit = plan->tokens ? spec_of(plan, plan->tokens)->limit : UNKNOWN_SIZE;
-    const char *logits = find_logits(first, limit);
-    *scoring = (Scoring){.is_sampled = !tokens.count, .spool = NO_DESCRIPTOR};
+    const char *logits = find_logits(first, plan);
+    *scoring = (Scoring){.spool = NO_DESCRIPTOR};
     quality->unmeasured = obstacle_to_scoring(first, plan, tokens.count > 0, logits);
     if (quality->unmeasured)
         return true;
-    scoring->logits = logits;
-    scoring->goes_by_tokens =
-        plan->generates && (scoring->is_sampled || plan->length == 1 ||
-                            gives_last_token_only(models[REFERENCE], logits) ||
-                            gives_last_token_only(models[CANDIDATE], logits));
-    if (tokens.count)
-        return cut_windows(tokens, limit, MAX(shorter(LONGEST_WINDOW, plan->context), 1), arena,
-                           &scoring->windows, err) ||
-               fail_in(err, "%s", quality->text);
-    size_t count = (size_t)MAX(shorter(SAMPLED_LENGTH, plan->context), 1) + 1;
-    for (int i = 0; i < SAMPLED_WINDOWS; i++) {
-        Ids ids = {.at = NEW(arena, int64_t, count), .count = count};
-        ids.at[0] = (int64_t)(seeded("first token", 0, i) * (double)MAX(limit, 1));
-        PUSH(arena, &scoring->windows, ids);
+    if (!tokens.count) {
+        *scoring = plan_sampling(first, plan, (Sampling){.windows = 8, .length = 64}, arena);
+        return true;
     }
-    return true;
+    scoring->logits = logits;
+    scoring->goes_by_tokens = must_go_by_tokens(models, plan, logits);
+    return cut_windows(tokens, plan, arena, &scoring->windows, err) || fail_in(err, "%s", quality->text);
 }
 
 /* ---- One token's predictions ---- */
@@ -157,9 +176,11 @@ static bool take_prediction(Scorer *scorer, int64_t place, int64_t *next)
     log_softmax(scorer->own, count);
     if (!quality && scoring->is_sampled)
         *next = sample(scorer->own, shorter(count, spec_of(plan, plan->tokens)->limit),
-                       seeded("sampling", 0, place));
+                       seeded("sampling", scoring->seed, place));
     if (*next >= count)
         return fail(scorer->callee->err, "token id %" PRId64 " has no logit", *next);
+    if (scoring->spool == NO_DESCRIPTOR)
+        return true;
     if (!(quality ? os_read(scoring->spool, scorer->reference, size, (uint64_t)place * size)
                   : os_write(scoring->spool, scorer->own, size, (uint64_t)place * size)))
         return fail(scorer->callee->err, "the temporary file for logits (see TMPDIR): %s",
@@ -234,7 +255,7 @@ static bool score_windows(Scorer *scorer)
     const CallPlan *plan = scorer->callee->plan;
     Sequences windows = scorer->scoring->windows;
     int64_t most = scorer->scoring->takes_batches && scorer->scoring->goes_by_tokens
-                       ? SAMPLED_WINDOWS
+                       ? LARGEST_BATCH
                        : 1,
             place = 0;
     if (plan->batch)

@@ -14,8 +14,21 @@ typedef struct Scoring {
     bool goes_by_tokens; /* one to a call, in both models alike; otherwise a window is one call */
     bool takes_batches;  /* the first model has run one */
     int64_t vocabulary;
-    Descriptor spool;
+    int seed;
+    Descriptor spool; /* NO_DESCRIPTOR if the text is only to be sampled */
 } Scoring;
+
+/* The output's name, or NULL. */
+const char *find_logits(const Graph *graph, const CallPlan *plan);
+MUST_CHECK bool cut_windows(Sequences tokens, const CallPlan *plan, Arena *arena, Sequences *windows, Error *err);
+bool must_go_by_tokens(Model *const models[SUBJECTS], const CallPlan *plan, const char *logits);
+
+typedef struct Sampling {
+    int windows, length, seed;
+} Sampling;
+
+/* For a model that generates, and has logits. */
+Scoring plan_sampling(const Graph *graph, const CallPlan *plan, Sampling amount, Arena *arena);
 
 /* `tokens` is empty if there is no file. Leaves `logits` NULL, and says why in the Quality, if the
  * models are no language models. */

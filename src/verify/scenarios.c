@@ -142,6 +142,18 @@ static void add_single_calls(const CallPlan *plan, Scenarios *scenarios, Arena *
              .name = "right padding", .batch = 2, .prompt = prompt, .right_padding = padding});
 }
 
+Scenario scenario_for_call(const CallPlan *plan, const GivenCall *call, int64_t usual_prompt, Arena *arena)
+{
+    return (Scenario){.name = call->name,
+                      .is_essential = true,
+                      .past = call->past,
+                      .breaks = assumptions_broken_by(call, arena),
+                      .batch = call->batch ? call->batch : MAX(plan->batch, 1),
+                      .prompt = call->length ? call->length : usual_prompt,
+                      .free_length = USUAL_FREE_LENGTH,
+                      .given = call};
+}
+
 Scenarios choose_scenarios(const CallPlan *plan, GivenCalls given, Ids text, Arena *arena)
 {
     Scenarios scenarios = {0};
@@ -163,14 +175,6 @@ Scenarios choose_scenarios(const CallPlan *plan, GivenCalls given, Ids text, Are
     }
     int64_t usual_prompt = plan->length ? plan->length : scenarios.at[0].prompt;
     EACH (call, given)
-        PUSH(arena, &scenarios,
-             (Scenario){.name = call->name,
-                        .is_essential = true,
-                        .past = call->past,
-                        .breaks = assumptions_broken_by(call, arena),
-                        .batch = call->batch ? call->batch : MAX(plan->batch, 1),
-                        .prompt = call->length ? call->length : usual_prompt,
-                        .free_length = USUAL_FREE_LENGTH,
-                        .given = call});
+        PUSH(arena, &scenarios, scenario_for_call(plan, call, usual_prompt, arena));
     return scenarios;
 }

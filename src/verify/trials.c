@@ -206,7 +206,7 @@ static bool score_first(Attempt *attempt, const Model *model)
         return true;
     EACH (scenario, verifier->scenarios)
         verifier->scoring.takes_batches |= scenario->batch > 1 && !scenario->skipped;
-    if (!scratch_open_spool(verifier->scratch, verifier->arena, verifier->err))
+    if (!scratch_open_spool(&verifier->scratch->spool, verifier->arena, verifier->err))
         return verifier->options->max_kl < 0 && give_up_scoring(verifier, REFERENCE);
     verifier->scoring.spool = verifier->scratch->spool.fd;
     Callee callee = callee_for(attempt, model);
@@ -217,16 +217,9 @@ static bool score_first(Attempt *attempt, const Model *model)
 static bool run_stand_in(Attempt *attempt)
 {
     Verifier *verifier = attempt->verifier;
-    Model *model = open_subject(verifier->subjects[REFERENCE].file, false, verifier->err);
-    if (!model)
-        return false;
-    TwinRecipe recipe = {.cpu = verifier->cpu,
-                         .matrices = find_matrices(model, &model->arena),
-                         .precision = F32,
-                         .workers = verifier->options->workers};
-    bool is_changed;
-    bool ok = make_twin(model, &recipe, &is_changed, verifier->err) &&
-              load_twin(verifier, REFERENCE, model) && score_first(attempt, model);
+    Model *model = open_own_twin(verifier->subjects[REFERENCE].file, false, verifier->cpu,
+                                 verifier->options->workers, verifier->err);
+    bool ok = model && load_twin(verifier, REFERENCE, model) && score_first(attempt, model);
     runtime_unload(verifier->runtime);
     writer_free(&verifier->scratch->twin);
     model_free(model);

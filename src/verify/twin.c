@@ -172,3 +172,24 @@ bool make_twin(Model *model, const TwinRecipe *recipe, bool *is_changed, Error *
     arena_free(&arena);
     return ok;
 }
+
+Model *open_own_twin(const char *file, bool is_tidied, Target cpu, Workers workers, Error *err)
+{
+    Model *model = open_subject(file, is_tidied, err);
+    if (!model)
+        return NULL;
+    TwinRecipe recipe = {.cpu = cpu, .matrices = find_matrices(model, &model->arena), .precision = F32, .workers = workers};
+    bool is_changed;
+    if (make_twin(model, &recipe, &is_changed, err))
+        return model;
+    model_free(model);
+    return NULL;
+}
+
+Target cpu_of(const Runtime *runtime, const Table *table)
+{
+    Target cpu = {.table = table, .provider = find_provider(table, "cpu")};
+    if (!parse_version(runtime_version(runtime), &cpu.version))
+        cpu.version = newest_release();
+    return cpu;
+}

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "rounding/match.h"
+#include "runtime/session.h"
 #include "target/table.h"
 #include "weights/tiles.h"
 
@@ -22,3 +23,8 @@ MUST_CHECK bool make_twin(Model *model, const TwinRecipe *recipe, bool *is_chang
 /* A model from its file, with local functions inlined so that all its weights show. With
  * `is_tidied`, clean-up has run too. */
 Model *open_subject(const char *file, bool is_tidied, Error *err);
+/* The twin of that, with its own weights. */
+Model *open_own_twin(const char *file, bool is_tidied, Target cpu, Workers workers, Error *err);
+
+/* The CPU, in the release that is loaded. */
+Target cpu_of(const Runtime *runtime, const Table *table);

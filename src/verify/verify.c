@@ -59,10 +59,7 @@ static bool open_runtime(Verifier *verifier)
         return false;
     const char *version = runtime_version(verifier->runtime);
     verifier->verification->runtime_version = arena_printf(verifier->arena, "%s", version);
-    verifier->cpu =
-        (Target){.table = options->table, .provider = find_provider(options->table, "cpu")};
-    if (!parse_version(version, &verifier->cpu.version))
-        verifier->cpu.version = newest_release();
+    verifier->cpu = cpu_of(verifier->runtime, options->table);
     bool needs_ops = uses_own_operators(verifier->models[REFERENCE]) ||
                      uses_own_operators(verifier->models[CANDIDATE]);
     return !needs_ops ||

@@ -4,6 +4,8 @@ sources += files(
   'family.c',
   'rearrange.c',
   'reshape.c',
+  'sample.c',
+  'scale.c',
   'store.c',
   'tensor.c',
   'tiles.c',

@@ -1,0 +1,6 @@
+sources += files(
+  'blas.c',
+  'factor.c',
+  'feedback.c',
+  'statistics.c',
+)

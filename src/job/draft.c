@@ -1,0 +1,89 @@
+#include "job/draft.h"
+
+#include "calibration/calibration.h"
+#include "engine/audit.h"
+#include "files/folder.h"
+#include "job/open.h"
+#include "job/settings.h"
+#include "job/targeting.h"
+#include "os/path.h"
+#include "passes/passes.h"
+
+static bool transform(Job *job, const Calibration *calibration, Draft *draft)
+{
+    Model *model = draft->model;
+    Ledger *ledger = &draft->ledger;
+    Run *run = &draft->run;
+    Judge judge = judge_for(run->target.provider, &ledger->arena);
+    Baseline baseline = take_baseline(model, &judge);
+    Settings settings;
+    if (!make_settings(&job->options, model, run->target, ledger, &settings, &job->err))
+        return false;
+    settings.calibration = calibration;
+    fit_versions_to_input(&settings, &baseline);
+    run->target = settings.target;
+    run->dtype = settings.dtype;
+    run->nodes_before = model_live_nodes(model);
+    EACH (source, model->sources)
+        run->bytes_before += (*source)->status.size;
+
+    if (!run_pipeline(pipeline(), &job->options.selection, model, &settings, ledger, &job->err))
+        return false;
+    raise_ir_version(model, &baseline);
+
+    Support support;
+    if (!audit_result(model, &baseline, &settings, &judge, ledger, &support, &job->err))
+        return fail_in(&job->err, "%s", model->path);
+    run->nodes_after = model_live_nodes(model);
+    run->minimum_version = support.since;
+    run->obstacle = support.node || support.since > newest_release() ? support.obstacle : NULL;
+    run->needs_ops_library = uses_own_operators(model);
+    return true;
+}
+
+static const char *default_output(Arena *arena, const char *input)
+{
+    size_t stem = strlen(input);
+    if (stem > strlen(MODEL_EXTENSION) && has_model_name(input))
+        stem -= strlen(MODEL_EXTENSION);
+    return arena_printf(arena, "%.*s.rewritten" MODEL_EXTENSION, (int)stem, input);
+}
+
+static bool plan_files(Job *job, Draft *draft)
+{
+    Arena *arena = &job->arena;
+    Writer *writer = &job->writer;
+    const Options *options = &job->options;
+    Run *run = &draft->run;
+    const char *path = options->output ? options->output : default_output(arena, run->input);
+    if (!writer_plan(writer, draft->model, path, options->link_weights, &job->err))
+        return false;
+    const Layout *layout = &writer->layout;
+    PUSH(arena, &run->outputs, (FileSize){.path = path, .size = layout->model.size});
+    if (writer->data_path)
+        PUSH(arena, &run->outputs,
+             (FileSize){.path = writer->data_path, .size = layout->data.size});
+    EACH (location, layout->linked)
+        PUSH(arena, &run->linked, path_join(arena, path_folder(arena, path), *location));
+    run->bytes_after = layout->model.size + layout->data.size + layout->linked_size;
+    return true;
+}
+
+bool make_draft(Job *job, const Calibration *calibration, Draft *draft)
+{
+    writer_free(&job->writer);
+    draft_free(draft);
+    Run *run = &draft->run;
+    *run = (Run){.ledger = &draft->ledger, .input = job->options.operands.at[0]};
+    if (!choose_target(&job->options, &job->table, &run->target, &run->target_reason, &job->err))
+        return false;
+    draft->model = open_model(run->input, &job->err);
+    return draft->model && transform(job, calibration, draft) && plan_files(job, draft);
+}
+
+void draft_free(Draft *draft)
+{
+    arena_free(&draft->ledger.arena);
+    model_free(draft->model);
+    *draft = (Draft){0};
+}
