@@ -83,7 +83,7 @@ def test_panels_hold_what_the_runtimes_operator_would(name, shape):
 def test_odd_widths_beat_plain_rounding(name, block):
     weight = awkward_weight(70, 333)
     result = rewrite(matmul(weight), "--quantize", name, "--block-size", block, *ON_CPU)
-    values = values_of(result, "f32")
+    values = values_of(result, "bf16")
     assert np.linalg.norm(values - weight) <= np.linalg.norm(
         plainly_quantized(weight, name, block) - weight
     )
@@ -210,8 +210,7 @@ def test_library_is_found_by_verify(name):
     result = rewrite(tiny("--dtype", "float32"), "--quantize", name, *ON_CPU, *VERIFY)
     assert result.ops[OURS] == 11
     assert result.stdout.count(" same ") >= 6
-    assert result.stdout.count(" has a note on ") == 1
-    assert ("stay beside the repacked copy" in result.stdout) == (name in ("int4", "int8"))
+    assert result.ops["QuantizedGather"] == 1 and " has a note on " not in result.stdout
     assert_settled(result)
 
 

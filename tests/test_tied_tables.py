@@ -2,11 +2,14 @@
 
 import numpy as np
 import pytest
+from onnx import helper
 from subgraphs import graphs_in
-from support.checks import assert_settled, evaluate
+from support.checks import VERIFY, assert_settled, evaluate
 from support.cli import rewrite
 from support.formats import GATHER, NBITS, assert_close, read_blocks
 from support.graph import Graph
+from support.panels import FORMATS, Layout
+from support.tensors import stored_bytes
 
 ROWS = 301
 EVERY_ROW = {"ids": np.arange(-2, ROWS)[None]}
@@ -113,3 +116,42 @@ def test_lookups_and_heads_in_branches_share_one_table():
     for choice in True, False:
         assert_close(result, 0.15, {"ids": np.array([1, -7, 39]), "c": np.array(choice)})
     assert_settled(result)
+
+
+SPLIT_K = ("--features", "split-k", "--ep", "cpu")
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+@pytest.mark.parametrize(("width", "folded"), [(128, False), (100, True)])
+@pytest.mark.parametrize("name", FORMATS)
+def test_split_k_looks_a_tied_table_up_in_its_panels(name, width, folded, dtype):
+    result = rewrite(tied(width, dtype, folded), "--quantize", name, *SPLIT_K, *VERIFY)
+    (panels,) = result.model.graph.initializer
+    (node,) = result.nodes("QuantizedGather")
+    is_ = {a.name: helper.get_attribute_value(a) for a in node.attribute}
+    scales = {1: "f32", 10: "f16", 16: "bf16"}[is_.get("scale_type", 1)]
+    layout = Layout(name, scales, ROWS, width, is_["block_size"], is_.get("factor", 1))
+    expected = layout.decode(np.frombuffer(stored_bytes(panels), np.uint8).reshape(panels.dims))
+    ids = np.arange(-ROWS, ROWS)[None]
+    rows, _ = evaluate(result.path, {"ids": ids})
+    np.testing.assert_allclose(rows, expected[ids], rtol=np.finfo(dtype).eps, atol=1e-7)
+    assert evaluate(result.path, {"ids": ids[:, :0]})[0].shape == (1, 0, width)
+    with pytest.raises(Exception, match="outside the table"):
+        evaluate(result.path, {"ids": np.array([[ROWS]])})
+    assert_settled(result)
+
+
+@pytest.mark.parametrize("more", [(), ("--symmetric",)])
+def test_split_k_takes_over_a_quantized_lookup(more):
+    once = rewrite(tied(), *INT4, *more, output="once.onnx")
+    result = rewrite(once.path, *SPLIT_K)
+    assert len(result.model.graph.initializer) == 1
+    np.testing.assert_array_equal(
+        evaluate(result.path, EVERY_ROW)[0], evaluate(once.path, EVERY_ROW)[0]
+    )
+
+
+def test_split_k_leaves_an_excluded_table_in_float():
+    result = rewrite(tied(folded=True), *INT4, *SPLIT_K, "--quantize-exclude", "table")
+    assert result.ops == {"Gather": 1, "QuantizedMatMul": 1}
+    assert "'table' is also an embedding table" in result.reason("split-k")

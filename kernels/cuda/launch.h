@@ -3,6 +3,7 @@
 #pragma once
 
 #include "cuda/plan.h"
+#include "gather.h"
 
 /* Describes the current device. */
 const char *cuda_query_gpu(Gpu *gpu);
@@ -10,3 +11,4 @@ const char *cuda_query_gpu(Gpu *gpu);
 /* `scratch` is device memory, aligned to 16 bytes, for the x_scratch_bytes and then the
  * partials_bytes of the plan's footprint. */
 const char *cuda_launch_gemm(const Gemm *gemm, Plan plan, Gpu gpu, void *scratch, void *stream);
+const char *cuda_launch_gather(const Gather *gather, void *stream);

@@ -13,6 +13,7 @@ architectures = {
 }
 units = {
   'launch': ['launch.cu', []],
+  'gather': ['gather.cu', []],
   'router': ['router.cu', []],
   'matmul_f16': ['matmul.cu', '-DACTIVATION=half'],
   'matmul_bf16': ['matmul.cu', '-DACTIVATION=nv_bfloat16'],

@@ -59,7 +59,7 @@ static bool allows_block_size(const Format *format, int block_size)
     return block_size % K_STEP == 0 && PANEL % block_size == 0;
 }
 
-/* The attributes that only QuantizedMatMul has. */
+/* The attributes that RouterMatMul lacks. */
 static void *read_quantization(OpKernel *kernel, const void *info)
 {
     const Ort *ort = &kernel->ort;
@@ -168,28 +168,68 @@ static void expected_weight_shape(const Gemm *gemm, int64_t dims[WEIGHT_RANK])
     }
 }
 
-static void *check_shapes(const OpKernel *kernel, const Operand inputs[INPUT_COUNT])
+static void *check_weight(const OpKernel *kernel, const Operand *weight)
 {
-    const Gemm *gemm = &kernel->gemm;
-    const Operand *x = &inputs[INPUT_X], *weight = &inputs[INPUT_WEIGHT],
-                  *bias = &inputs[INPUT_BIAS];
     int64_t dims[WEIGHT_RANK];
-    expected_weight_shape(gemm, dims);
-    if (x->rank == 0 || x->dims[x->rank - 1] != gemm->k)
-        return error_status(kernel, "the last axis of X must have K = %d elements", gemm->k);
+    expected_weight_shape(&kernel->gemm, dims);
     if (weight->rank != WEIGHT_RANK || memcmp(weight->dims, dims, sizeof dims) != 0)
         return error_status(kernel,
                             "the weight must have the shape [%" PRId64 ", %" PRId64 ", %" PRId64
                             "] for these attributes",
                             dims[0], dims[1], dims[2]);
+    return NULL;
+}
+
+static void *check_shapes(const OpKernel *kernel, const Operand inputs[INPUT_COUNT])
+{
+    const Gemm *gemm = &kernel->gemm;
+    const Operand *x = &inputs[INPUT_X], *weight = &inputs[INPUT_WEIGHT],
+                  *bias = &inputs[INPUT_BIAS];
+    if (x->rank == 0 || x->dims[x->rank - 1] != gemm->k)
+        return error_status(kernel, "the last axis of X must have K = %d elements", gemm->k);
+    TRY(check_weight(kernel, weight));
     if (bias->value && (bias->rank != 1 || bias->dims[0] != gemm->n))
         return error_status(kernel, "the bias must have the shape [%d]", gemm->n);
     return NULL;
 }
 
+static void *compute_gather(const OpKernel *kernel, void *context)
+{
+    const Gemm *gemm = &kernel->gemm;
+    Operand weight = {0}, indices = {0};
+    TRY(read_operand(kernel, context, GATHER_WEIGHT, &weight));
+    TRY(read_operand(kernel, context, GATHER_INDICES, &indices));
+    TRY(check_weight(kernel, &weight));
+    if (indices.rank == MAX_RANK)
+        return error_status(kernel, "the indices have too many axes");
+    Gather gather = {.table = {.bytes = weight.data,
+                               .panels_per_row = weight.dims[1],
+                               .strip = gemm_strip_layout(gemm),
+                               .kind = gemm->format->kind,
+                               .bits = gemm->format->bits,
+                               .scale_dtype = gemm->scale_dtype,
+                               .factor = gemm->factor},
+                     .indices = indices.data,
+                     .count = 1,
+                     .n = gemm->n,
+                     .k = gemm->k};
+    for (size_t axis = 0; axis < indices.rank; axis++)
+        gather.count *= indices.dims[axis];
+    Operand y = indices;
+    y.dims[y.rank++] = gemm->k;
+    TRY(kernel->ort.KernelContext_GetOutput(context, 0, y.dims, y.rank, &y.value));
+    if (gather.count == 0)
+        return NULL;
+    TRY(kernel->ort.GetTensorMutableData(y.value, &y.data));
+    gather.y = y.data;
+    return kernel->op->gather(kernel, &gather, context);
+}
+
 void *compute_kernel(void *self, void *context)
 {
     const OpKernel *kernel = self;
+    if (kernel->op->is_gather)
+        return compute_gather(kernel, context);
     Operand inputs[INPUT_COUNT] = {{0}};
     for (size_t i = 0; i < INPUT_COUNT; i++)
         TRY(read_operand(kernel, context, i, &inputs[i]));

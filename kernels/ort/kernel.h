@@ -4,9 +4,11 @@
 
 #include "abi/ort_api.h"
 #include "abi/ort_custom_op.h"
+#include "gather.h"
 #include "gemm.h"
 
 enum { INPUT_X, INPUT_WEIGHT, INPUT_BIAS, INPUT_COUNT };
+enum { GATHER_WEIGHT, GATHER_INDICES, GATHER_INPUT_COUNT };
 
 typedef struct OpKernel OpKernel;
 
@@ -16,13 +18,17 @@ typedef void *ComputeFunction(const OpKernel *kernel, const Gemm *gemm, void *co
                               const void *y);
 ComputeFunction compute_on_cpu, compute_on_cuda;
 
+typedef void *GatherFunction(const OpKernel *kernel, const Gather *gather, void *context);
+GatherFunction gather_on_cpu, gather_on_cuda;
+
 /* One operator, for one execution provider and one type of X. */
 typedef struct Operator {
     CustomOp callbacks; /* comes first, so that a pointer to it is a pointer to the Operator */
     const char *name, *provider;
     ComputeFunction *compute;
-    Dtype input_types[INPUT_COUNT]; /* the output has the type of the bias */
-    bool is_router;
+    GatherFunction *gather;
+    Dtype input_types[INPUT_COUNT], output_type;
+    bool is_router, is_gather;
 } Operator;
 
 /* The state of one node in a session. */

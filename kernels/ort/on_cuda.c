@@ -37,3 +37,11 @@ void *compute_on_cuda(const OpKernel *kernel, const Gemm *gemm, void *context, c
         return status;
     return error ? error_status(kernel, "CUDA: %s", error) : NULL;
 }
+
+void *gather_on_cuda(const OpKernel *kernel, const Gather *gather, void *context)
+{
+    void *stream;
+    TRY(kernel->ort.KernelContext_GetGPUComputeStream(context, &stream));
+    const char *error = cuda_launch_gather(gather, stream);
+    return error ? error_status(kernel, "CUDA: %s", error) : NULL;
+}

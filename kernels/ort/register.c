@@ -21,8 +21,7 @@ static const char *provider(const CustomOp *op)
 
 static size_t input_count(const CustomOp *op)
 {
-    (void)op;
-    return INPUT_COUNT;
+    return operator_of(op)->is_gather ? GATHER_INPUT_COUNT : INPUT_COUNT;
 }
 
 static int input_type(const CustomOp *op, size_t index)
@@ -45,7 +44,7 @@ static size_t output_count(const CustomOp *op)
 static int output_type(const CustomOp *op, size_t index)
 {
     (void)index;
-    return input_type(op, INPUT_BIAS);
+    return (int)operator_of(op)->output_type;
 }
 
 static int output_characteristic(const CustomOp *op, size_t index)
@@ -78,13 +77,16 @@ static int input_memory_type(const CustomOp *op, size_t index)
                   .KernelComputeV2 = compute_kernel,                                               \
                   .KernelDestroy = free}
 #define QUANTIZED_MATMUL(x_type)                                                                   \
-    CALLBACKS, .name = "QuantizedMatMul", .is_router = false,                                      \
+    CALLBACKS, .name = "QuantizedMatMul", .output_type = (x_type),                                 \
     .input_types = {[INPUT_X] = (x_type), [INPUT_WEIGHT] = U8, [INPUT_BIAS] = (x_type)}
 #define ROUTER_MATMUL(x_type)                                                                      \
-    CALLBACKS, .name = "RouterMatMul", .is_router = true,                                          \
+    CALLBACKS, .name = "RouterMatMul", .is_router = true, .output_type = F32,                      \
     .input_types = {[INPUT_X] = (x_type), [INPUT_WEIGHT] = BF16, [INPUT_BIAS] = F32}
-#define ON_CPU .provider = "CPUExecutionProvider", .compute = compute_on_cpu
-#define ON_CUDA .provider = "CUDAExecutionProvider", .compute = compute_on_cuda
+#define QUANTIZED_GATHER                                                                           \
+    CALLBACKS, .name = "QuantizedGather", .is_gather = true, .output_type = F32,                   \
+    .input_types = {[GATHER_WEIGHT] = U8, [GATHER_INDICES] = I64}
+#define ON_CPU .provider = "CPUExecutionProvider", .compute = compute_on_cpu, .gather = gather_on_cpu
+#define ON_CUDA .provider = "CUDAExecutionProvider", .compute = compute_on_cuda, .gather = gather_on_cuda
 
 static const Operator operators[] = {
     {QUANTIZED_MATMUL(F32), ON_CPU},
@@ -92,11 +94,13 @@ static const Operator operators[] = {
     {QUANTIZED_MATMUL(BF16), ON_CPU},
     {ROUTER_MATMUL(F16), ON_CPU},
     {ROUTER_MATMUL(BF16), ON_CPU},
+    {QUANTIZED_GATHER, ON_CPU},
 #ifdef WITH_CUDA
     {QUANTIZED_MATMUL(F16), ON_CUDA},
     {QUANTIZED_MATMUL(BF16), ON_CUDA},
     {ROUTER_MATMUL(F16), ON_CUDA},
     {ROUTER_MATMUL(BF16), ON_CUDA},
+    {QUANTIZED_GATHER, ON_CUDA},
 #endif
 };
 /* clang-format on */

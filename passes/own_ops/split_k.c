@@ -3,15 +3,24 @@
 #include "passes/passes.h"
 
 #include "engine/build.h"
+#include "model/lookup.h"
 #include "model/projection.h"
 #include "quant/quantize.h"
 #include "quant/repack.h"
 
 enum { FEWEST_BITS = 2, MOST_BITS = 8, FEWEST_PANEL_BITS = 3 };
 
+/* A weight that has become panels. */
+typedef struct Repacked {
+    WeightView view; /* of the MatMul that it was taken from, which is gone */
+    Packed weight;
+    Value *panels;
+} Repacked;
+
 typedef struct SplitK {
     Rewriter *rw;
     Map panels; /* the initializers made so far, by PanelsKey */
+    VEC(Repacked) repacked;
 } SplitK;
 
 /* MatMuls that agree in all this share their panels. */
@@ -91,18 +100,6 @@ static bool read_weight(Rewriter *rw, const WeightView *view, Packed *weight)
     return true;
 }
 
-static void report_growth(Rewriter *rw, const Value *codes, const Packed *weight)
-{
-    EACH_USE (use, codes)
-        if (!use->node || !op_is(use->node->op, IS_MATMUL))
-            add_remark(rw,
-                       "'%s' is also an embedding table, so its %s stay beside the repacked copy",
-                       codes->name, format_size(rw->arena, weight->parts[CODES]->size));
-    if (weight->bits < weight->format->bits)
-        warn_user(rw,
-                  "split-k stores 2-bit weights in 3 bits, which makes them half as large again");
-}
-
 /* NULL if the parts do not fit the weight's sizes. */
 static Value *emit_panels(SplitK *pass, const WeightView *view, const Packed *weight)
 {
@@ -122,12 +119,26 @@ static Value *emit_panels(SplitK *pass, const WeightView *view, const Packed *we
     const Tensor *tensor = tensor_panels(&rw->model->arena, weight);
     if (!tensor)
         return NULL;
-    report_growth(rw, view->data, weight);
+    if (weight->bits < weight->format->bits)
+        warn_user(rw, "split-k stores 2-bit weights in 3 bits, which makes them half as large again");
     const Quantized *recipe = quantization_of(weight->parts[CODES]);
     const char *stem = recipe ? recipe->name : view->data->name;
     panels = emit_weight_beside(view->data, arena_printf(rw->arena, "%s_panels", stem), tensor);
     *map_slot(&pass->panels, &key, sizeof key) = panels;
+    PUSH(rw->arena, &pass->repacked, (Repacked){.view = *view, .weight = *weight, .panels = panels});
     return panels;
+}
+
+static Attrs panel_attributes(Rewriter *rw, const Packed *weight)
+{
+    Attrs attrs = ATTRS(INT(layout, WEIGHT_LAYOUT), INT(K, weight->k), INT(N, weight->n),
+                        TEXT(format, weight->format->name), INT(block_size, panel_block(weight)));
+    attrs.at = arena_copy(rw->arena, attrs.at, attrs.count, sizeof *attrs.at);
+    if (weight->format->kind == AFFINE)
+        PUSH(rw->arena, &attrs, (Attr)INT(scale_type, weight->dtype));
+    else if (weight->format->kind != MXFP8)
+        PUSH(rw->arena, &attrs, (Attr)FLOAT(factor, weight->global_scale));
+    return attrs;
 }
 
 /* MatMulNBits(x, codes, scales, zero points) + bias  =>  QuantizedMatMul(x, panels, bias),
@@ -147,15 +158,68 @@ static bool take_matmul(SplitK *pass)
         return decline(
             rw, "its quantized weights, scales and zero points do not have the expected sizes");
 
-    Attrs attrs = ATTRS(INT(layout, WEIGHT_LAYOUT), INT(K, weight.k), INT(N, weight.n),
-                        TEXT(format, weight.format->name), INT(block_size, panel_block(&weight)));
-    if (weight.format->kind == AFFINE)
-        PUSH(rw->arena, &attrs, (Attr)INT(scale_type, weight.dtype));
-    if (view.global_scale)
-        PUSH(rw->arena, &attrs, (Attr)FLOAT(factor, weight.global_scale));
     Bias bias = find_bias(&view);
     return replace(bias.result,
-                   emit(rw, OP_QuantizedMatMul, IN(input(node, 0), panels, bias.value), attrs));
+                   emit(rw, OP_QuantizedMatMul, IN(input(node, 0), panels, bias.value), panel_attributes(rw, &weight)));
+}
+
+/* ---- Tied embeddings ---- */
+
+static bool are_the_same(Value *a, Value *b)
+{
+    return a && b ? unprepared(a) == unprepared(b) : a == b;
+}
+
+static bool reads_same_codes(const WeightView *table, const WeightView *weight)
+{
+    return table->is_bit_packed && are_the_same(table->data, weight->data) &&
+           are_the_same(table->scales, weight->scales) &&
+           are_the_same(table->zero_points, weight->zero_points) && table->bits == weight->bits &&
+           table->n == weight->n && table->k == weight->k && table->block_axis == 1 &&
+           table->block_size == weight->block_size &&
+           /* Releases of the runtime disagree on what a lookup makes of padded zero points. */
+           (!table->zero_points || table->k / table->block_size * table->bits % 8 == 0);
+}
+
+/* Whether the table holds the weight's codes, or the floats that this run has quantized to them. */
+static bool is_tied(Rewriter *rw, const Lookup *lookup, const Repacked *repacked)
+{
+    if (lookup->table.is_quantized)
+        return reads_same_codes(&lookup->table, &repacked->view);
+    const Quantized *recipe = quantization_of(repacked->weight.parts[CODES]);
+    Matrix table;
+    if (!recipe || !read_float_table(rw->root, &(Lookup){0}, &table))
+        return false;
+    Matrix weight = {.tensor = recipe->weight};
+    for (const Value *value = repacked->view.data; value; value = value->derived_from)
+        if (value == table.source)
+            weight.source = table.source;
+    bool has_equal_values;
+    return succeeds(rw, check_tied(&table, &weight, &rw->settings->workers, &has_equal_values, rw->err)) && has_equal_values;
+}
+
+/* Gather(table, indices)  =>  QuantizedGather(panels, indices) */
+static void take_lookup(const SplitK *pass)
+{
+    Rewriter *rw = pass->rw;
+    Lookup lookup;
+    if (!embedding_lookup_at(rw->root, &lookup) || !constant_source(lookup.table.data))
+        return;
+    Value *table = constant_source(lookup.table.data), *rows = output(rw->root, 0);
+    const Assignment *assignment = assignment_of(rw->exclusions, table);
+    EACH (repacked, pass->repacked) {
+        if (!is_tied(rw, &lookup, repacked))
+            continue;
+        if ((assignment && !assignment->encoding.format) || !is_only_looked_up(table) ||
+            !encloses(repacked->panels->graph, rw->root->graph)) {
+            add_remark(rw, "'%s' is also an embedding table, so it stays beside the repacked copy", table->name);
+            return;
+        }
+        Value *floats = emit(rw, OP_QuantizedGather, IN(repacked->panels, emit_cast(rw, lookup.indices, I64)),
+                             panel_attributes(rw, &repacked->weight));
+        replace(rows, emit_cast(rw, floats, rows->type.dtype));
+        return;
+    }
 }
 
 bool use_split_k(Rewriter *rw)
@@ -166,6 +230,12 @@ bool use_split_k(Rewriter *rw)
             rw->root = node;
             if (take_matmul(&pass))
                 count_taken(rw, 1);
+        }
+    }
+    EACH_GRAPH (graph, rw->model) {
+        EACH_NODE (node, graph) {
+            rw->root = node;
+            take_lookup(&pass);
         }
     }
     warn_if_fruitless(rw, "the model has no quantized MatMul; add --quantize");

@@ -106,14 +106,15 @@ static int64_t bytes_of(const Rewriter *rw, const Item *item, Encoding encoding)
     int64_t blocks = divide_up(dims[1], encoding.block);
     Dtype dtype = dtype_of(rw->settings, item, encoding.format);
     int64_t bits = blocks * encoding.block * encoding.format->bits;
-    int64_t scale_bits = dtype_bits(dtype);
+    int64_t scale_bits = dtype_bits(scale_dtype_for(encoding.format, dtype));
     bits += blocks * (encoding.format->kind == AFFINE ? scale_bits : 8);
     if (has_zero_points(encoding))
         bits += blocks * encoding.format->bits;
     /* A table that cannot be looked up so stays in float as well; and see emit_lookup(). */
-    if (item->table.source && obstacle_to_lookup(rw, &item->table, encoding, dtype))
+    bool needs_runtime_lookup = item->table.source && !(item->is_multiplied && result_uses(rw->settings, CAN_SPLIT_K, dtype));
+    if (needs_runtime_lookup && obstacle_to_lookup(rw, &item->table, encoding, dtype))
         bits += dims[1] * dtype_bits(dtype);
-    else if (item->table.source && needs_offsets(encoding, blocks))
+    else if (needs_runtime_lookup && needs_offsets(encoding, blocks))
         bits += blocks * scale_bits;
     return dims[0] * divide_up(bits, 8);
 }

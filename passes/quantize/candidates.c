@@ -19,6 +19,14 @@ Dtype matmul_dtype(const Settings *settings, const Format *format, Dtype dtype)
     return widens ? F32 : dtype;
 }
 
+/* Only our own kernels run the other widths, and in f32 they take scales of any type. bf16 has the
+ * range of f32, and is exact enough for so few codes, which suit the scale as it is stored. */
+Dtype scale_dtype_for(const Format *format, Dtype dtype)
+{
+    bool is_ours_alone = format->kind == AFFINE && format->bits != 4 && format->bits != 8;
+    return is_ours_alone && dtype == F32 ? BF16 : dtype;
+}
+
 static Candidate candidate_of(const Rewriter *rw, const WeightView *view, const Matrix *weight)
 {
     const Node *node = view->node;

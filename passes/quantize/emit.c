@@ -31,7 +31,7 @@ Stored *store_quantized(Quantizer *quantizer, const Candidate *candidate)
         if (equal)
             return known;
     }
-    Quantized *quantized = quantize_weight(&rw->model->arena, weight_to_round(rw, candidate), weight->source->name, candidate->dtype, candidate->encoding, &settings->workers, rw->err);
+    Quantized *quantized = quantize_weight(&rw->model->arena, weight_to_round(rw, candidate), weight->source->name, scale_dtype_for(candidate->encoding.format, candidate->dtype), candidate->encoding, &settings->workers, rw->err);
     if (!quantized || !round_by_statistics(rw, candidate, quantized))
         return NULL;
     quantized->role = role_name(&quantizer->roles, rw->root);

@@ -103,6 +103,11 @@ static void share_with_head(Quantizer *quantizer, const Lookup *lookup, const Ma
 {
     Rewriter *rw = quantizer->rw;
     const Quantized *quantized = tied->quantized;
+    /* Our own operator has a lookup for its layout, which split-k makes together with it. */
+    if (result_uses(rw->settings, CAN_SPLIT_K, quantized->dtype)) {
+        note_explained(quantizer, table->source);
+        return;
+    }
     if (encoding_for(rw, lookup->table.data).format &&
         encloses(tied->original.source->graph, rw->root->graph) &&
         !obstacle_to_lookup(rw, table, quantized->encoding, quantized->dtype)) {

@@ -63,6 +63,7 @@ bool find_candidate(Quantizer *quantizer, Candidate *candidate);
 
 /* The type that a quantized MatMul runs in, and that of its scales. */
 Dtype matmul_dtype(const Settings *settings, const Format *format, Dtype dtype);
+Dtype scale_dtype_for(const Format *format, Dtype dtype);
 
 /* budget.c: assigns an encoding to each weight that has none. */
 MUST_CHECK bool fit_to_size(Rewriter *rw);

@@ -306,6 +306,7 @@ bool acts_across_tokens(const Decoder *decoder, const Node *node, int index, boo
     case OP_Expand:
     case OP_GatherBlockQuantized:
     case OP_MsRotaryEmbedding:
+    case OP_QuantizedGather:
     case OP_Range:
     case OP_RotaryEmbedding:
     case OP_Tile:

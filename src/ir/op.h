@@ -162,6 +162,7 @@ typedef enum OpTrait {
     MS(SkipLayerNormalization, SkipLayerNormalization, 3, 5, NORMALIZES, "epsilon")                \
     MS(SkipSimplifiedLayerNormalization, SkipSimplifiedLayerNormalization, 3, 4, NORMALIZES,       \
          "epsilon")                                                                                \
+    OWN(QuantizedGather, 2, 2, PLAIN, "K N block_size factor format layout scale_type") \
     OWN(QuantizedMatMul, 2, 3, IS_MATMUL, "K N block_size factor format layout scale_type")       \
     OWN(RouterMatMul, 2, 3, IS_MATMUL, "K N layout")
 

@@ -7,11 +7,11 @@
 #include "job/config.h"
 #include "passes/passes.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 #include <math.h>
 #include <popt.h>
 #include <stdlib.h>
-#include <strings.h>
 
 enum { MOST_THREADS = 1024, SMALLEST_BLOCK_SIZE = 16 };
 
@@ -222,19 +222,22 @@ static bool read_size(const Argument *argument, Error *err)
     static const struct {
         const char *name;
         double bytes;
-    } units[] = {{"B", 1},  {"KB", 1e3},    {"MB", 1e6},    {"GB", 1e9},
-                 {"KiB", 0x1p10}, {"MiB", 0x1p20}, {"GiB", 0x1p30}};
+    } units[] = {{"B", 1},        {"KB", 1e3},     {"MB", 1e6},    {"GB", 1e9},
+                 {"KIB", 0x1p10}, {"MIB", 0x1p20}, {"GIB", 0x1p30}};
     char *unit;
     double number = strtod(argument->value, &unit);
-    unit += strspn(unit, " ");
+    unit = arena_printf(argument->arena, "%s", *unit ? unit + strspn(unit, " ") : "B");
+    for (char *letter = unit; *letter; letter++)
+        *letter = (char)toupper((unsigned char)*letter);
     for (size_t i = 0; i < COUNT(units); i++) {
         double bytes = round(number * units[i].bytes);
-        if (strcasecmp(*unit ? unit : "B", units[i].name) == 0 && bytes >= 1 && bytes < 0x1p60) {
+        if (equals(unit, units[i].name) && bytes >= 1 && bytes < 0x1p60) {
             *(uint64_t *)argument->field = (uint64_t)bytes;
             return true;
         }
     }
-    return fail(err, "--%s needs a size such as 105MB or 4.5GiB, not '%s'", argument->name, argument->value);
+    return fail(err, "--%s needs a size such as 105MB or 4.5GiB, not '%s'", argument->name,
+                argument->value);
 }
 
 static bool read_accuracy_level(const Argument *argument, Error *err)
@@ -270,7 +273,8 @@ typedef struct KnownOption {
     .name = (option), .commands = (takers), .field = offsetof(Options, member)
 #define VERIFYING(option, member)                                                                  \
     OPTION(option, REWRITE | VERIFY, verification.member), .needs = "verify"
-#define RUNNING(option, member) OPTION(option, REWRITE | VERIFY, verification.member), .needs = "verify calibrate"
+#define RUNNING(option, member)                                                                    \
+    OPTION(option, REWRITE | VERIFY, verification.member), .needs = "verify calibrate"
 #define CALIBRATING(option, member) OPTION(option, REWRITE, member), .needs = "calibrate"
 #define QUANTIZING(option, member) OPTION(option, REWRITE, member), .needs = "quantize"
 

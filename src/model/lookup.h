@@ -5,7 +5,7 @@
 #include "model/matrix.h"
 #include "weights/tiles.h"
 
-/* A Gather or a GatherBlockQuantized. Its table need not be a constant. */
+/* A Gather, a GatherBlockQuantized or our QuantizedGather. Its table need not be a constant. */
 typedef struct Lookup {
     WeightView table;
     Value *indices;

@@ -75,6 +75,9 @@ static const Signature signatures[] = {
     {.op = OP_GatherBlockQuantized, .use = WEIGHT_LOOKED_UP, .sizes = SIZES_N_BY_K,
      .codes = CODES_OF_BITS_IF_U8, .default_block_size = 128, .block_axis = "quantize_axis",
      .data = AT(0), .scales = AT(2), .zero_points = AT(3)},
+    {.op = OP_QuantizedGather, .use = WEIGHT_LOOKED_UP, .sizes = SIZES_IN_ATTRIBUTES,
+     .codes = CODES_OF_NAMED_FORMAT, .is_prepacked = true,
+     .data = AT(0)},
 
     {.op = OP_DequantizeLinear, .use = WEIGHT_DEQUANTIZED, .sizes = SIZES_UNKNOWN,
      .codes = CODES_OF_DATA_TYPE, .block_axis = "axis",

@@ -1,6 +1,7 @@
 #include "quant/blocks.h"
 
 #include "abi/half.h"
+#include "quant/nvfp4.h"
 #include "weights/convert.h"
 
 #include <math.h>
@@ -20,9 +21,9 @@ enum { F32_EXPONENT_BIAS = 127, F32_MANTISSA_BITS = 23 };
 /* Above both types' ranges, and small enough to keep the arithmetic on exponents in range. */
 #define SATURATED 0x1p10F
 
-/* The scales that are tried for a block: for the MX formats, powers of two downwards from the one
- * that clips nothing; for NVFP4, the E4M3 codes around that scale. */
-enum { MX_TRIALS = 2, NVFP4_TRIALS = 8, NVFP4_TRIALS_BELOW = 2 };
+/* The scales that are tried for a block of an MX format: powers of two, downwards from the one that
+ * clips nothing. */
+enum { MX_TRIALS = 2 };
 
 Row row_new(Arena *arena, size_t blocks, size_t block)
 {
@@ -149,15 +150,8 @@ static Candidate trial_scale(FormatKind kind, float global_scale, float largest,
 {
     if (kind == MXFP8)
         return (Candidate){.scale = ldexpf(power_above(largest / LARGEST_E4M3), -trial)};
-    float unclipped = largest / LARGEST_E2M1;
-    int code;
-    if (kind == MXFP4) {
-        float power = ldexpf(power_above(unclipped) / global_scale, -trial);
-        code = encode(E4M3, MIN(MAX(power, SMALLEST_E4M3_POWER), LARGEST_E4M3_POWER));
-    } else {
-        code = encode(E4M3, unclipped / global_scale) + trial - NVFP4_TRIALS_BELOW;
-    }
-    code = MIN(MAX(code, 1), E4M3.top);
+    float power = ldexpf(power_above(largest / LARGEST_E2M1) / global_scale, -trial);
+    int code = encode(E4M3, MIN(MAX(power, SMALLEST_E4M3_POWER), LARGEST_E4M3_POWER));
     return (Candidate){.scale = decode(E4M3, code) * global_scale, .scale_code = (uint8_t)code};
 }
 
@@ -165,8 +159,7 @@ static Candidate choose_scale(FormatKind kind, float global_scale, const float *
                               float largest)
 {
     Candidate best = {.error = INFINITY};
-    int trials = kind == NVFP4 ? NVFP4_TRIALS : MX_TRIALS;
-    for (int trial = 0; trial < trials; trial++) {
+    for (int trial = 0; trial < MX_TRIALS; trial++) {
         Candidate candidate = trial_scale(kind, global_scale, largest, trial);
         if (kind == MXFP8) /* a constant type lets the compiler simplify the loop */
             try_scale(E4M3, x, count, candidate, &best);
@@ -176,7 +169,7 @@ static Candidate choose_scale(FormatKind kind, float global_scale, const float *
     return best;
 }
 
-static Sums quantize_floats(FormatKind kind, float global_scale, const float *elements, Row row)
+static Sums quantize_mx(FormatKind kind, float global_scale, const float *elements, Row row)
 {
     Sums sums = {0};
     for (size_t block = 0; block < row.blocks; block++) {
@@ -198,12 +191,30 @@ static Sums quantize_floats(FormatKind kind, float global_scale, const float *el
     return sums;
 }
 
+static Sums quantize_nvfp4(float global_scale, const float *x, Row row)
+{
+    Sums sums = {0};
+    for (size_t block = 0; block < row.blocks; block++) {
+        float squares = 0;
+        for (size_t i = 0; i < row.block; i++)
+            squares += x[block * row.block + i] * x[block * row.block + i];
+        sums.squares += squares;
+    }
+    if (isfinite(sums.squares))
+        sums.errors = round_to_nvfp4(global_scale, x, row);
+    return sums;
+}
+
 double quantize_row(Encoding encoding, Dtype scale_dtype, float global_scale, const float *x,
                     Row row)
 {
     FormatKind kind = encoding.format->kind;
-    Sums sums = kind == AFFINE ? quantize_affine(encoding, scale_dtype, x, row)
-                               : quantize_floats(kind, global_scale, x, row);
+    Sums sums;
+    switch (kind) {
+    case AFFINE: sums = quantize_affine(encoding, scale_dtype, x, row); break;
+    case NVFP4: sums = quantize_nvfp4(global_scale, x, row); break;
+    default: sums = quantize_mx(kind, global_scale, x, row);
+    }
     if (!isfinite(sums.squares))
         return NAN;
     return sums.squares > 0 ? sums.errors / sums.squares : 0;

@@ -1,7 +1,7 @@
 #include "quant/dequantize.h"
 
 #include "abi/half.h"
-#include "abi/panel.h"
+#include "abi/panel_element.h"
 #include "quant/bits.h"
 #include "quant/blocks.h"
 #include "weights/rearrange.h"
@@ -218,27 +218,10 @@ typedef struct Unpaneling {
     float values[CODE_VALUES];
 } Unpaneling;
 
-/* The part of a code that one plane holds. */
-static unsigned plane_bits(const uint8_t *plane, int width, int output, int input)
-{
-    enum { INPUTS_PER_PAIR_GROUP = 8, HALF_WORD = 16 };
-    if (!width)
-        return 0;
-    int lane = input % INPUTS_PER_PAIR_GROUP / 2 * LANES_PER_INPUT + output / 2;
-    int pair = input / INPUTS_PER_PAIR_GROUP * 2 + output % 2;
-    uint32_t word;
-    memcpy(&word, plane + (ptrdiff_t)(PLANE_WORD(width, pair) * LANES + lane) * WORD_BYTES,
-           sizeof word);
-    return word >> (PLANE_SHIFT(width, pair) + input % 2 * HALF_WORD) & ((1U << width) - 1);
-}
-
 static float strip_element(const Unpaneling *panels, const uint8_t *strip, int output, int input)
 {
     const PanelForm *form = &panels->form;
-    int bits = form->format->bits, low = LOW_PLANE_BITS(bits);
-    unsigned code = plane_bits(strip, low, output, input) |
-                    plane_bits(strip + (ptrdiff_t)low * WORD_STRIDE, bits - low, output, input)
-                        << low;
+    unsigned code = strip_code(strip, form->format->bits, output, input);
     int index = input / panels->strip.block * STRIP + output;
     const uint8_t *scales = strip + panels->strip.scales;
     float value = panels->values[code];

@@ -5,6 +5,7 @@ sources += files(
   'encoding.c',
   'grid.c',
   'grid_x86.c',
+  'nvfp4.c',
   'quantize.c',
   'repack.c',
   'router_terms.c',

@@ -1,7 +1,9 @@
 #include "rounding/stored.h"
 
+#include "abi/domain.h"
 #include "abi/panel.h"
 #include "base/buffer.h"
+#include "base/text.h"
 #include "ir/key.h"
 #include "model/calibrated.h"
 #include "model/constant.h"
@@ -304,7 +306,7 @@ static bool read_stored(StoredMatrix *matrix, const WeightView *view)
     *matrix = (StoredMatrix){.use = is_lookup ? MATRIX_LOOKED_UP : MATRIX_MULTIPLIED};
     WeightView stored = view_stored_codes(view);
     const Tensor *values;
-    if (view->node->op == OP_QuantizedMatMul || view->node->op == OP_RouterMatMul)
+    if (equals(view->node->domain, OWN_DOMAIN))
         values = read_panels(matrix, view);
     else if (!view->scales && constant_of(view->data) && !dtype_is_float(view->data->type.dtype))
         values = read_scaled_later(matrix, view);

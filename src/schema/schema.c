@@ -20,6 +20,7 @@
 
 /* For the rows by hand. */
 #define ATTRIBUTE(key, attr_kind) {.name = #key, .kind = (attr_kind)}
+#define PANEL_ATTRIBUTES ATTRIBUTES(ATTRIBUTE(K, ATTR_INT), ATTRIBUTE(N, ATTR_INT), ATTRIBUTE(block_size, ATTR_INT), ATTRIBUTE(factor, ATTR_FLOAT), ATTRIBUTE(format, ATTR_STRING), ATTRIBUTE(layout, ATTR_INT), ATTRIBUTE(scale_type, ATTR_INT))
 #define HALVES (DTYPE_BIT(F16) | DTYPE_BIT(BF16))
 
 /* Sorted by domain, name and opset. An input or output is {name, index of its variable, arity}. A
@@ -30,13 +31,14 @@ static const Schema schemas[] = {
 #include "schema/schemas.inc"
 
     /* Our own operators, which docs/kernels.md describes. */
+    SCHEMA(OWN_DOMAIN, "QuantizedGather", OLDEST_RUNTIME, UNRELEASED, 1,
+           INPUTS({"weight", 0, SINGLE}, {"indices", 1, SINGLE}), OUTPUTS({"y", 2, SINGLE}),
+           PANEL_ATTRIBUTES,
+           VARIABLES({.tensors = DTYPE_BIT(U8)}, {.tensors = DTYPE_BIT(I64)}, {.tensors = DTYPE_BIT(F32)}))
     SCHEMA(OWN_DOMAIN, "QuantizedMatMul", OLDEST_RUNTIME, UNRELEASED, 1,
            INPUTS({"x", 0, SINGLE}, {"weight", 1, SINGLE}, {"bias", 0, OPTIONAL}),
            OUTPUTS({"y", 0, SINGLE}),
-           ATTRIBUTES(ATTRIBUTE(K, ATTR_INT), ATTRIBUTE(N, ATTR_INT),
-                      ATTRIBUTE(block_size, ATTR_INT), ATTRIBUTE(factor, ATTR_FLOAT),
-                      ATTRIBUTE(format, ATTR_STRING), ATTRIBUTE(layout, ATTR_INT),
-                      ATTRIBUTE(scale_type, ATTR_INT)),
+           PANEL_ATTRIBUTES,
            VARIABLES({.name = "T", .tensors = HALVES | DTYPE_BIT(F32)}, {.tensors = DTYPE_BIT(U8)}))
     SCHEMA(OWN_DOMAIN, "RouterMatMul", OLDEST_RUNTIME, UNRELEASED, 1,
            INPUTS({"x", 0, SINGLE}, {"weight", 1, SINGLE}, {"bias", 2, OPTIONAL}),

@@ -170,6 +170,8 @@ static int64_t rows_looked_up(const Node *node, const Value **indices)
         return UNKNOWN_SIZE;
     const Tensor *table = lookup.table.data->tensor;
     *indices = lookup.indices;
+    if (lookup.table.is_prepacked)
+        return lookup.table.n;
     return table && table->rank == 2 && lookup.axis >= 0 ? table->dims[lookup.axis] : UNKNOWN_SIZE;
 }
 

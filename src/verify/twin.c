@@ -78,7 +78,8 @@ static void use_values(Twin *twin, const StoredMatrix *matrix, const Tensor *val
         if ((*node)->erased)
             continue;
         WeightView view = view_weight(*node);
-        bool is_own_form = view.is_quantized || view.is_prepacked;
+        bool is_lookup = view.use == WEIGHT_LOOKED_UP;
+        bool is_own_form = !is_lookup && (view.is_quantized || view.is_prepacked);
         if (!weight)
             weight = emit_exact(twin, matrix,
                                 is_own_form || view.is_transposed
@@ -87,20 +88,23 @@ static void use_values(Twin *twin, const StoredMatrix *matrix, const Tensor *val
         rw->root = *node;
         if (is_own_form)
             multiply_in_f32(rw, &view, weight);
+        else if (view.is_prepacked)
+            replace(output(*node, 0), APPLY(Gather, weight, input(*node, 1)));
         else
             swap_operand(rw, &view, weight);
         twin->is_changed = true;
     }
 }
 
-/* A quantized lookup stays as it is: the CPU computes it exactly. */
+/* A quantized lookup of the runtime's stays as it is: the CPU computes it exactly. */
 static void take_weights(Twin *twin, const TwinRecipe *recipe)
 {
     for (size_t i = 0; i < recipe->matrices.count; i++) {
         const StoredMatrix *matrix = recipe->matrices.at[i];
         const Tensor *adopted = recipe->matches ? recipe->matches->matches.at[i].quantized : NULL;
         bool is_coded = matrix->grid.bits || matrix->readers.at[0]->op == OP_RouterMatMul;
-        if (matrix->use == MATRIX_STACKED || (matrix->use == MATRIX_LOOKED_UP && is_coded))
+        bool is_ours = matrix->readers.at[0]->op == OP_QuantizedGather;
+        if (matrix->use == MATRIX_STACKED || (matrix->use == MATRIX_LOOKED_UP && is_coded && !is_ours))
             continue;
         if (adopted || is_coded)
             use_values(twin, matrix, adopted ? adopted : matrix->values);

@@ -1,0 +1,99 @@
+/* Eight scales are tried for each block, side by side in the compiler's generic vectors. Only exact
+ * IEEE operations are used, so every instruction set gives the same bits. */
+#include "quant/nvfp4.h"
+
+#include <math.h>
+#include <string.h>
+
+/* The trials are the E4M3 codes around that of the scale which clips nothing. */
+enum { TRIALS = 8, TRIALS_BELOW = 2, TOP_E4M3 = 0x7e, E2M1_SIGN = 0x08 };
+enum { F32_EXPONENT = 0x7f800000, F32_MAGNITUDE = 0x7fffffff };
+
+typedef float Floats __attribute__((vector_size(TRIALS * sizeof(float))));
+typedef int32_t Ints __attribute__((vector_size(TRIALS * sizeof(int32_t))));
+
+/* Vectors are passed only to functions that are inlined. */
+#pragma GCC diagnostic ignored "-Wpsabi"
+#define INLINE static inline __attribute__((always_inline))
+
+#define ALL(x) ((Floats){0} + (x))
+#define CHOOSE(mask, a, b) (((mask) & (Ints)(a)) | (~(mask) & (Ints)(b)))
+#define LESSER(a, b) ((Floats)CHOOSE((a) < (b), a, b))
+
+/* Rounds magnitudes to 0, 0.5, 1, 1.5, 2, 3, 4 or 6, by adding a number whose last bit is the step.
+ */
+INLINE void round_to_e2m1(Floats *x)
+{
+    Floats clipped = LESSER(*x, ALL(6)), power = (Floats)((Ints)clipped & F32_EXPONENT);
+    Floats rounder = (Floats)CHOOSE(power < 1, ALL(1), power) * 0x1.8p22F;
+    *x = clipped + rounder - rounder;
+}
+
+/* Returns the squared error. */
+INLINE float choose_scale(const float *x, const float *scales_by_code, float global_scale, uint8_t *code)
+{
+    float largest = 0;
+    for (int i = 0; i < FP4_BLOCK_SIZE; i++)
+        largest = MAX(largest, fabsf(x[i]));
+    int first = small_float_code(F8E4M3, largest / 6 / global_scale);
+    Floats scales, errors = {0};
+    memcpy(&scales, scales_by_code + first, sizeof scales);
+    for (int i = 0; i < FP4_BLOCK_SIZE; i++) {
+        Floats rounded = fabsf(x[i]) / scales;
+        round_to_e2m1(&rounded);
+        Floats error = fabsf(x[i]) - rounded * scales;
+        errors += error * error;
+    }
+    int best = 0;
+    for (int i = 1; i < TRIALS; i++)
+        best = errors[i] < errors[best] ? i : best;
+    *code = (uint8_t)MIN(MAX(first + best - TRIALS_BELOW, 1), TOP_E4M3);
+    return errors[best];
+}
+
+INLINE void write_codes(const float *x, float scale, uint8_t *codes)
+{
+    for (int first = 0; first < FP4_BLOCK_SIZE; first += TRIALS) {
+        Floats elements;
+        memcpy(&elements, x + first, sizeof elements);
+        Floats value = (Floats)((Ints)elements & F32_MAGNITUDE) / scale;
+        round_to_e2m1(&value);
+        /* A code rises with its value by 2, then by 1, then by 1/2. */
+        Floats lower = LESSER(2 * value, value + 2);
+        Ints code = __builtin_convertvector(LESSER(lower, value / 2 + 4), Ints);
+        code |= (elements < 0) & (code > 0) & E2M1_SIGN;
+        for (int i = 0; i < TRIALS; i++)
+            codes[first + i] = (uint8_t)code[i];
+    }
+}
+
+INLINE double round_row(float global_scale, const float *x, Row row)
+{
+    /* By code + TRIALS_BELOW, and clamped at both ends. */
+    float scales[TOP_E4M3 + TRIALS];
+    for (int i = 0; i < (int)COUNT(scales); i++)
+        scales[i] = small_float_value(F8E4M3, (uint8_t)MIN(MAX(i - TRIALS_BELOW, 1), TOP_E4M3)) * global_scale;
+    double errors = 0;
+    for (size_t block = 0; block < row.blocks; block++, x += FP4_BLOCK_SIZE) {
+        errors += choose_scale(x, scales, global_scale, &row.bytes[block]);
+        row.scales[block] = scales[row.bytes[block] + TRIALS_BELOW];
+        write_codes(x, row.scales[block], row.codes + block * FP4_BLOCK_SIZE);
+    }
+    return errors;
+}
+
+#if HAVE_X86
+X86_AVX2 static double round_row_with_avx2(float global_scale, const float *x, Row row)
+{
+    return round_row(global_scale, x, row);
+}
+#endif
+
+double round_to_nvfp4(float global_scale, const float *x, Row row)
+{
+#if HAVE_X86
+    if (x86_has_avx2())
+        return round_row_with_avx2(global_scale, x, row);
+#endif
+    return round_row(global_scale, x, row);
+}
