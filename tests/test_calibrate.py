@@ -281,3 +281,12 @@ def test_bits_go_to_the_weight_that_matters():
 )
 def test_what_cannot_work_is_an_error(options, message):
     assert message in refuse(model_of(linear), *options)
+
+
+def test_a_model_with_external_data_is_calibrated_in_place(monkeypatch):
+    Path("tmp").mkdir()
+    monkeypatch.setenv("TMPDIR", str(Path("tmp").resolve()))
+    original, source = tiny(path="original.onnx"), tiny("--external")
+    run(source, "-o", source, *INT4, "--verify", "--diff")
+    assert not list(Path("tmp").glob("*rewrite*"))
+    verification(original, source)

@@ -15,7 +15,8 @@ static __global__ void gather_rows(Gather gather)
 const char *cuda_launch_gather(const Gather *gather, void *stream)
 {
     int64_t blocks = divide_up(gather->count * gather->k, THREADS);
-    gather_rows<<<blocks < MOST_BLOCKS ? blocks : MOST_BLOCKS, THREADS, 0, static_cast<cudaStream_t>(stream)>>>(*gather);
+    gather_rows < <<blocks<MOST_BLOCKS ? blocks : MOST_BLOCKS, THREADS, 0,
+                           static_cast<cudaStream_t>(stream)>>>(*gather);
     cudaError_t status = cudaGetLastError();
     return status == cudaSuccess ? nullptr : cudaGetErrorString(status);
 }

@@ -23,7 +23,8 @@ void *gather_on_cpu(const OpKernel *kernel, const Gather *gather, void *context)
     (void)context;
     for (int64_t i = 0; i < gather->count; i++)
         if (!is_in_table(gather, gather->indices[i]))
-            return error_status(kernel, "index %" PRId64 " is outside the table's %" PRId64 " rows", gather->indices[i], gather->n);
+            return error_status(kernel, "index %" PRId64 " is outside the table's %" PRId64 " rows",
+                                gather->indices[i], gather->n);
     for (int64_t at = 0; at < gather->count * gather->k; at++)
         gather->y[at] = gathered_element(gather, at);
     return NULL;

@@ -120,12 +120,14 @@ static Value *emit_panels(SplitK *pass, const WeightView *view, const Packed *we
     if (!tensor)
         return NULL;
     if (weight->bits < weight->format->bits)
-        warn_user(rw, "split-k stores 2-bit weights in 3 bits, which makes them half as large again");
+        warn_user(rw,
+                  "split-k stores 2-bit weights in 3 bits, which makes them half as large again");
     const Quantized *recipe = quantization_of(weight->parts[CODES]);
     const char *stem = recipe ? recipe->name : view->data->name;
     panels = emit_weight_beside(view->data, arena_printf(rw->arena, "%s_panels", stem), tensor);
     *map_slot(&pass->panels, &key, sizeof key) = panels;
-    PUSH(rw->arena, &pass->repacked, (Repacked){.view = *view, .weight = *weight, .panels = panels});
+    PUSH(rw->arena, &pass->repacked,
+         (Repacked){.view = *view, .weight = *weight, .panels = panels});
     return panels;
 }
 
@@ -159,8 +161,8 @@ static bool take_matmul(SplitK *pass)
             rw, "its quantized weights, scales and zero points do not have the expected sizes");
 
     Bias bias = find_bias(&view);
-    return replace(bias.result,
-                   emit(rw, OP_QuantizedMatMul, IN(input(node, 0), panels, bias.value), panel_attributes(rw, &weight)));
+    return replace(bias.result, emit(rw, OP_QuantizedMatMul, IN(input(node, 0), panels, bias.value),
+                                     panel_attributes(rw, &weight)));
 }
 
 /* ---- Tied embeddings ---- */
@@ -195,7 +197,9 @@ static bool is_tied(Rewriter *rw, const Lookup *lookup, const Repacked *repacked
         if (value == table.source)
             weight.source = table.source;
     bool has_equal_values;
-    return succeeds(rw, check_tied(&table, &weight, &rw->settings->workers, &has_equal_values, rw->err)) && has_equal_values;
+    return succeeds(rw, check_tied(&table, &weight, &rw->settings->workers, &has_equal_values,
+                                   rw->err)) &&
+           has_equal_values;
 }
 
 /* Gather(table, indices)  =>  QuantizedGather(panels, indices) */
@@ -212,11 +216,13 @@ static void take_lookup(const SplitK *pass)
             continue;
         if ((assignment && !assignment->encoding.format) || !is_only_looked_up(table) ||
             !encloses(repacked->panels->graph, rw->root->graph)) {
-            add_remark(rw, "'%s' is also an embedding table, so it stays beside the repacked copy", table->name);
+            add_remark(rw, "'%s' is also an embedding table, so it stays beside the repacked copy",
+                       table->name);
             return;
         }
-        Value *floats = emit(rw, OP_QuantizedGather, IN(repacked->panels, emit_cast(rw, lookup.indices, I64)),
-                             panel_attributes(rw, &repacked->weight));
+        Value *floats =
+            emit(rw, OP_QuantizedGather, IN(repacked->panels, emit_cast(rw, lookup.indices, I64)),
+                 panel_attributes(rw, &repacked->weight));
         replace(rows, emit_cast(rw, floats, rows->type.dtype));
         return;
     }

@@ -8,27 +8,6 @@
 #include "passes/quantize/quantizer.h"
 #include "survey/weight_roles.h"
 
-static const Assignment *later_of(const Assignment *a, const Assignment *b)
-{
-    return !a || (b && b->serial > a->serial) ? b : a;
-}
-
-const Assignment *assignment_for(const Rewriter *rw, const Value *operand)
-{
-    const Assignment *found = assignment_of(rw->exclusions, operand);
-    const Node *node = operand->tensor ? NULL : operand->producer;
-    for (int i = 0; node && i < (node->op == OP_Concat ? node->input_count : 1); i++)
-        if (input(node, i))
-            found = later_of(found, assignment_for(rw, input(node, i)));
-    return found;
-}
-
-Encoding encoding_for(const Rewriter *rw, const Value *operand)
-{
-    const Assignment *assignment = assignment_for(rw, operand);
-    return assignment ? assignment->encoding : rw->settings->encoding;
-}
-
 /* The constant that a node multiplies by or looks up, or NULL. */
 static const Value *weight_at(const Node *node, int index)
 {

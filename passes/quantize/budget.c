@@ -111,7 +111,9 @@ static int64_t bytes_of(const Rewriter *rw, const Item *item, Encoding encoding)
     if (has_zero_points(encoding))
         bits += blocks * encoding.format->bits;
     /* A table that cannot be looked up so stays in float as well; and see emit_lookup(). */
-    bool needs_runtime_lookup = item->table.source && !(item->is_multiplied && result_uses(rw->settings, CAN_SPLIT_K, dtype));
+    bool needs_runtime_lookup =
+        item->table.source &&
+        !(item->is_multiplied && result_uses(rw->settings, CAN_SPLIT_K, dtype));
     if (needs_runtime_lookup && obstacle_to_lookup(rw, &item->table, encoding, dtype))
         bits += dims[1] * dtype_bits(dtype);
     else if (needs_runtime_lookup && needs_offsets(encoding, blocks))

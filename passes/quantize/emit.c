@@ -31,7 +31,10 @@ Stored *store_quantized(Quantizer *quantizer, const Candidate *candidate)
         if (equal)
             return known;
     }
-    Quantized *quantized = quantize_weight(&rw->model->arena, weight_to_round(rw, candidate), weight->source->name, scale_dtype_for(candidate->encoding.format, candidate->dtype), candidate->encoding, &settings->workers, rw->err);
+    Quantized *quantized =
+        quantize_weight(&rw->model->arena, weight_to_round(rw, candidate), weight->source->name,
+                        scale_dtype_for(candidate->encoding.format, candidate->dtype),
+                        candidate->encoding, &settings->workers, rw->err);
     if (!quantized || !round_by_statistics(rw, candidate, quantized))
         return NULL;
     quantized->role = role_name(&quantizer->roles, rw->root);
@@ -130,8 +133,7 @@ static Value *emit_converted(Rewriter *rw, Value *x, Dtype from, Dtype to)
 bool emit_candidate(Quantizer *quantizer, const Candidate *candidate)
 {
     Rewriter *rw = quantizer->rw;
-    const Stored *stored =
-        store_quantized(quantizer, candidate);
+    const Stored *stored = store_quantized(quantizer, candidate);
     if (!stored)
         return false;
     Dtype outer = candidate->weight.tensor->dtype, inner = candidate->dtype;

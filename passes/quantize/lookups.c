@@ -134,7 +134,9 @@ static bool quantize_table(Quantizer *quantizer, const Lookup *lookup, const Mat
             rw, arena_printf(rw->arena, "%s was not applied to a table", assignment->option));
         return true;
     }
-    Stored *stored = store_quantized(quantizer, &(Candidate){.weight = *table, .encoding = assignment->encoding, .dtype = dtype});
+    Stored *stored = store_quantized(
+        quantizer,
+        &(Candidate){.weight = *table, .encoding = assignment->encoding, .dtype = dtype});
     if (!stored)
         return false;
     look_up_in(rw, stored, lookup, table);

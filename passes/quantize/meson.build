@@ -4,6 +4,7 @@ sources += files(
   'calibrated.c',
   'candidates.c',
   'emit.c',
+  'encodings.c',
   'existing.c',
   'formats.c',
   'lookups.c',

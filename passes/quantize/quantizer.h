@@ -53,17 +53,18 @@ static inline bool may_round_activations(const Settings *settings)
            settings->accuracy_level == INT8_ACTIVATIONS;
 }
 
-/* assign.c: what was assigned to an operand or to any value that it is made from, or NULL. */
+/* encodings.c: either may be NULL. */
+const Assignment *later_of(const Assignment *a, const Assignment *b);
+/* What was assigned to an operand or to any value that it is made from, or NULL. */
 const Assignment *assignment_for(const Rewriter *rw, const Value *operand);
 /* That, or else the encoding of --quantize. */
 Encoding encoding_for(const Rewriter *rw, const Value *operand);
-
-/* candidates.c: whether rw->root is to be quantized. If it has a weight that is not, says why. */
-bool find_candidate(Quantizer *quantizer, Candidate *candidate);
-
 /* The type that a quantized MatMul runs in, and that of its scales. */
 Dtype matmul_dtype(const Settings *settings, const Format *format, Dtype dtype);
 Dtype scale_dtype_for(const Format *format, Dtype dtype);
+
+/* candidates.c: whether rw->root is to be quantized. If it has a weight that is not, says why. */
+bool find_candidate(Quantizer *quantizer, Candidate *candidate);
 
 /* budget.c: assigns an encoding to each weight that has none. */
 MUST_CHECK bool fit_to_size(Rewriter *rw);

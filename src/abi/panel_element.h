@@ -40,7 +40,8 @@ ANYWHERE unsigned plane_bits(const uint8_t *plane, int width, int output, int in
         return 0;
     int lane = input % INPUTS_PER_PAIR_GROUP / 2 * LANES_PER_INPUT + output / 2;
     int pair = input / INPUTS_PER_PAIR_GROUP * 2 + output % 2;
-    uint32_t word = little_endian(plane + (ptrdiff_t)(PLANE_WORD(width, pair) * LANES + lane) * WORD_BYTES, WORD_BYTES);
+    uint32_t word = little_endian(
+        plane + (ptrdiff_t)(PLANE_WORD(width, pair) * LANES + lane) * WORD_BYTES, WORD_BYTES);
     return word >> (PLANE_SHIFT(width, pair) + input % 2 * HALF_WORD) & ((1U << width) - 1);
 }
 
@@ -66,7 +67,8 @@ ANYWHERE float integer_scale(const uint8_t *scales, Dtype dtype, ptrdiff_t index
 {
     if (dtype == F16)
         return minifloat(little_endian(scales + 2 * index, 2), 5, 10);
-    uint32_t bits = dtype == F32 ? little_endian(scales + 4 * index, 4) : little_endian(scales + 2 * index, 2) << 16;
+    uint32_t bits = dtype == F32 ? little_endian(scales + 4 * index, 4)
+                                 : little_endian(scales + 2 * index, 2) << 16;
     float scale;
     memcpy(&scale, &bits, sizeof scale);
     return scale;
@@ -76,14 +78,16 @@ ANYWHERE float panel_element(const PanelTable *table, int64_t row, int64_t colum
 {
     enum { E8M0_BIAS = 127 };
     int64_t panel = row / PANEL * table->panels_per_row + column / PANEL;
-    const uint8_t *strip = table->bytes + (panel * STRIPS + row % PANEL / STRIP) * table->strip.size;
+    const uint8_t *strip =
+        table->bytes + (panel * STRIPS + row % PANEL / STRIP) * table->strip.size;
     const uint8_t *scales = strip + table->strip.scales;
     int output = (int)(row % STRIP), input = (int)(column % PANEL);
     int index = input / table->strip.block * STRIP + output;
     unsigned code = strip_code(strip, table->bits, output, input);
     switch (table->kind) {
     case AFFINE:
-        return ((float)code - (float)strip[table->strip.zeros + index]) * integer_scale(scales, table->scale_dtype, index);
+        return ((float)code - (float)strip[table->strip.zeros + index]) *
+               integer_scale(scales, table->scale_dtype, index);
     case MXFP8: return ldexpf(minifloat(code, 4, 3), scales[index] - E8M0_BIAS);
     default: return minifloat(code, 2, 1) * (table->factor * minifloat(scales[index], 4, 3));
     }

@@ -68,12 +68,14 @@ bool factor_moments(const Statistics *statistics, const Moments *moments, Condit
     if (!triangle)
         return false;
     const float *scales = conditioning.input_scales;
-    double added = order_inputs(triangle, scales, factor) * (conditioning.is_looked_up ? DAMPING_OF_A_TABLE : DAMPING);
+    double added = order_inputs(triangle, scales, factor) *
+                   (conditioning.is_looked_up ? DAMPING_OF_A_TABLE : DAMPING);
     double share = OWN_DAMPING;
     bool ok = false;
     for (int i = 0; !ok && i < ATTEMPTS; i++, share *= GROWTH) {
         fill_damped(triangle, scales, added, share, factor);
-        ok = cholesky(blas, factor->lower, factor->size) && isfinite(cost_at(factor, factor->size - 1));
+        ok = cholesky(blas, factor->lower, factor->size) &&
+             isfinite(cost_at(factor, factor->size - 1));
     }
     free(triangle);
     return ok || fail(err, "%s: holds moments that no inputs can have", statistics->file.path);

@@ -25,7 +25,8 @@ MUST_CHECK bool factor_moments(const Statistics *statistics, const Moments *mome
                                Error *err);
 void factor_free(Factor *factor);
 
-/* What a squared error at a place costs, once the places before it have made up for what they can. */
+/* What a squared error at a place costs, once the places before it have made up for what they can.
+ */
 static inline double cost_at(const Factor *factor, int64_t place)
 {
     double diagonal = factor->lower[place * factor->size + place];

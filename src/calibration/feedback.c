@@ -85,7 +85,9 @@ static void sweep(const Rounding *rounding, Slab *slab)
         if (end < size)
             multiply_transposed(
                 rounding->blas,
-                (Submatrix){.first = factor->lower + end * size + first, .columns = end - first, .stride = size},
+                (Submatrix){.first = factor->lower + end * size + first,
+                            .columns = end - first,
+                            .stride = size},
                 (Submatrix){.first = slab->errors + end * SLAB, .columns = SLAB, .stride = SLAB},
                 size - end, slab->pending);
         for (int64_t place = end - 1; place >= first; place--) {
@@ -112,7 +114,8 @@ static void finish_row(const Rounding *rounding, const Slab *slab, int64_t row)
     }
     double error = squares > 0 ? errors / squares : 0;
     if (errors > MOST_RMS_STEPS * MOST_RMS_STEPS * steps)
-        error = quantize_row(quantized->encoding, quantized->dtype, quantized->global_scale, weights, stored);
+        error = quantize_row(quantized->encoding, quantized->dtype, quantized->global_scale,
+                             weights, stored);
     *stored_row_error(stored) = (float)error;
 }
 
@@ -124,7 +127,8 @@ static bool round_slab(const Rounding *rounding, Slab *slab, int64_t first, Erro
     box.start[0] = first;
     box.extent[0] = slab->rows;
     box.stride[0] = slab->length * sizeof(float);
-    if (!tensor_read(quantized->weight, &box, slab->weights, err) || !choose_scales(rounding, slab, err))
+    if (!tensor_read(quantized->weight, &box, slab->weights, err) ||
+        !choose_scales(rounding, slab, err))
         return false;
     sweep(rounding, slab);
     for (int64_t row = 0; row < slab->rows; row++)
@@ -158,11 +162,11 @@ static void work(void *context)
     size_t blocks = (size_t)quantized->blocks, length = blocks * (size_t)quantized->encoding.block;
     Arena arena = {0};
     Slab slab = {.length = length,
-                 .weights = NEW(&arena, float, SLAB * length),
-                 .steps = NEW(&arena, float, SLAB * blocks),
-                 .stored = NEW(&arena, char, SLAB * stored_row_size(quantized)),
-                 .errors = NEW(&arena, double, SLAB * length),
-                 .pending = NEW(&arena, double, (size_t)RUN * SLAB)};
+                 .weights = NEW(&arena, float, SLAB *length),
+                 .steps = NEW(&arena, float, SLAB *blocks),
+                 .stored = NEW(&arena, char, SLAB *stored_row_size(quantized)),
+                 .errors = NEW(&arena, double, SLAB *length),
+                 .pending = NEW(&arena, double, (size_t)RUN *SLAB)};
     Error err;
     for (int64_t first = next_slab(rounding, NULL); first >= 0;)
         first = next_slab(rounding, round_slab(rounding, &slab, first, &err) ? NULL : &err);

@@ -50,7 +50,8 @@ const Moments *add_moments(Statistics *statistics, float *matrix, int64_t size, 
         memmove(matrix + triangle_index(row, 0), matrix + row * size,
                 (size_t)(row + 1) * sizeof *matrix);
     size_t bytes = triangle_bytes(size);
-    Moments moments = {.size = size, .offset = statistics->end, .checksum = XXH3_64bits(matrix, bytes)};
+    Moments moments = {
+        .size = size, .offset = statistics->end, .checksum = XXH3_64bits(matrix, bytes)};
     if (!write_at(statistics, matrix, bytes, moments.offset, err))
         return NULL;
     statistics->end += bytes;
@@ -61,7 +62,8 @@ WeightStatistics *add_weight_statistics(Statistics *statistics, const char *name
                                         const Moments *moments)
 {
     WeightStatistics *weight = NEW(statistics->arena, WeightStatistics, 1);
-    *weight = (WeightStatistics){.name = arena_printf(statistics->arena, "%s", name), .moments = moments};
+    *weight =
+        (WeightStatistics){.name = arena_printf(statistics->arena, "%s", name), .moments = moments};
     PUSH(statistics->arena, &statistics->weights, weight);
     *map_name_slot(&statistics->by_name, name) = weight;
     return weight;

@@ -1,8 +1,8 @@
 #include "diff/unmodelled.h"
 
 #include "base/text.h"
-#include "model/calibrated.h"
 #include "io/payload.h"
+#include "model/calibrated.h"
 #include "weights/compare.h"
 
 #include <inttypes.h>

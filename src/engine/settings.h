@@ -44,11 +44,11 @@ typedef struct Settings {
     bool keeps_io_types;
     Strings dtype_exclude;
 
-    Encoding encoding;            /* of --quantize; without that, its format is NULL */
-    QuantizeRules quantize_rules; /* a later one overrides an earlier one */
+    Encoding encoding;                     /* of --quantize; without that, its format is NULL */
+    QuantizeRules quantize_rules;          /* a later one overrides an earlier one */
     const struct Calibration *calibration; /* or NULL */
     bool is_block_size_given;
-    int64_t accuracy_level;       /* of MatMulNBits */
+    int64_t accuracy_level; /* of MatMulNBits */
 
     CacheLayout cache_layout;
     const KvScales *kv_scales; /* or NULL */

@@ -27,8 +27,8 @@ const char *scratch_write_model(Writer *writer, const Model *model, const Worker
 
 bool scratch_open_spool(Temporary *spool, Arena *arena, Error *err)
 {
-    return temporary_create(spool, destination(arena), (Readers){.circle = OWNER_ONLY},
-                            arena, err) ||
+    return temporary_create(spool, destination(arena), (Readers){.circle = OWNER_ONLY}, arena,
+                            err) ||
            fail_in(err, "%s", ADVICE);
 }
 

@@ -19,7 +19,8 @@ static bool refuse_size(Job *job, const Draft *smallest)
     uint64_t bytes = smallest->run.bytes_after;
     uint64_t kilobytes = (bytes + 999) / 1000;
     return fail(&job->err,
-                "--max-size cannot be met: with --quantize %s, the least is %" PRIu64 " bytes (--max-size %" PRIu64 ".%03" PRIu64 "MB)",
+                "--max-size cannot be met: with --quantize %s, the least is %" PRIu64
+                " bytes (--max-size %" PRIu64 ".%03" PRIu64 "MB)",
                 job->options.format->name, bytes, kilobytes / 1000, kilobytes % 1000);
 }
 
@@ -64,12 +65,14 @@ static bool reuse_statistics(Job *job, Calibrator *calibrator, uint64_t checksum
     if (!open_statistics(file, &job->arena, statistics, &job->err))
         return false;
     if (statistics->model_checksum != checksum)
-        return fail(&job->err, "%s: holds the statistics of another model than %s", path, job->options.operands.at[0]);
+        return fail(&job->err, "%s: holds the statistics of another model than %s", path,
+                    job->options.operands.at[0]);
     return statistics->has_sensitivities || !job->options.max_size ||
            fail(&job->err, "%s: has no sensitivities, which --max-size needs", path);
 }
 
-static bool measure_anew(Job *job, const Bench *bench, Calibrator *calibrator, const Model *model, uint64_t checksum)
+static bool measure_anew(Job *job, const Bench *bench, Calibrator *calibrator, const Model *model,
+                         uint64_t checksum)
 {
     const Options *options = &job->options;
     const char *input = options->operands.at[0], *path = options->save_statistics;
@@ -81,15 +84,18 @@ static bool measure_anew(Job *job, const Bench *bench, Calibrator *calibrator, c
     if (!(path ? temporary_create(file, path, readers, &job->arena, &job->err)
                : scratch_open_spool(file, &job->arena, &job->err)))
         return false;
-    *statistics = begin_statistics((Source){.path = path ? path : file->path, .fd = file->fd}, checksum, &job->arena);
-    if (!measure_statistics(bench, input, path || options->max_size, calibrator->calibration.blas, statistics))
+    *statistics = begin_statistics((Source){.path = path ? path : file->path, .fd = file->fd},
+                                   checksum, &job->arena);
+    if (!measure_statistics(bench, input, path || options->max_size, calibrator->calibration.blas,
+                            statistics))
         return fail_in(&job->err, "%s", input);
     if (!finish_statistics(statistics, &job->err))
         return false;
     /* They are read back as a later run would, so that it gives the same bytes. */
     Source source = statistics->file;
     if (path) {
-        if (!temporary_close(file, true, path, &job->err) || !temporary_rename(file, path, &job->err))
+        if (!temporary_close(file, true, path, &job->err) ||
+            !temporary_rename(file, path, &job->err))
             return false;
         if (!source_open(&source, path, &job->err))
             return fail_in(&job->err, "%s", path);
@@ -98,7 +104,8 @@ static bool measure_anew(Job *job, const Bench *bench, Calibrator *calibrator, c
     return open_statistics(source, &job->arena, statistics, &job->err);
 }
 
-static bool find_statistics(Job *job, const Bench *bench, Calibrator *calibrator, const Model *model)
+static bool find_statistics(Job *job, const Bench *bench, Calibrator *calibrator,
+                            const Model *model)
 {
     uint64_t checksum;
     calibrator->calibration.statistics = &calibrator->statistics;
@@ -109,11 +116,14 @@ static bool find_statistics(Job *job, const Bench *bench, Calibrator *calibrator
 
 /* ---- The better of two ---- */
 
-static bool examine_draft(Job *job, const Bench *bench, Examiner *examiner, const Draft *draft, double *distance)
+static bool examine_draft(Job *job, const Bench *bench, Examiner *examiner, const Draft *draft,
+                          double *distance)
 {
-    const char *file = scratch_write_model(&job->scratch.result, draft->model, &bench->options->workers, &job->err);
-    bool ok = file && (examine_result(bench, examiner, file, distance) ||
-                       fail_in(&job->err, "--calibrate cannot compare its result with plain rounding"));
+    const char *file = scratch_write_model(&job->scratch.result, draft->model,
+                                           &bench->options->workers, &job->err);
+    bool ok =
+        file && (examine_result(bench, examiner, file, distance) ||
+                 fail_in(&job->err, "--calibrate cannot compare its result with plain rounding"));
     writer_free(&job->scratch.result);
     return ok;
 }
@@ -135,7 +145,8 @@ static bool keep_the_better(Job *job, const Bench *bench, Calibrator *calibrator
         return fail(&job->err, "the result is %" PRIu64 " bytes above --max-size",
                     draft->run.bytes_after - job->options.max_size);
     if (!outcome.is_used)
-        add_warning(&draft->ledger, "calibration gave a worse result than plain rounding, so that is used");
+        add_warning(&draft->ledger,
+                    "calibration gave a worse result than plain rounding, so that is used");
     draft->run.calibration = arena_copy(&job->arena, &outcome, 1, sizeof outcome);
     return true;
 }
@@ -177,7 +188,8 @@ bool calibrate(Job *job, Calibrator *calibrator, Draft *draft)
     VerifyOptions options = job->options.verification;
     options.table = &job->table;
     options.workers = workers_for(&job->options);
-    Bench bench = {.options = &options, .scratch = &job->scratch, .arena = &job->arena, .err = &job->err};
+    Bench bench = {
+        .options = &options, .scratch = &job->scratch, .arena = &job->arena, .err = &job->err};
     bool ok = run_steps(job, &bench, calibrator, draft);
     bench_close(&bench);
     writer_free(&job->scratch.twin);

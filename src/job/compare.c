@@ -69,6 +69,7 @@ static rewrite_status compare_files(Job *job, Comparison *compare)
               check_side_files(&job->options, b, &job->err) &&
               compare(job, a, b, &text, &is_same) &&
               (job->options.json ? job_output_json(job) : job_output(job, &text));
+    scratch_free(&job->scratch);
     model_free(a);
     model_free(b);
     if (!ok || is_same)

@@ -70,7 +70,8 @@ static bool run_steps(RewriteJob *work)
     const Options *options = work->options;
     Run *run = &work->draft.run;
     Draft *draft = &work->draft;
-    if (!(options->calibrates ? begin_calibration(job, &work->calibrator, draft) : make_draft(job, NULL, draft)) ||
+    if (!(options->calibrates ? begin_calibration(job, &work->calibrator, draft)
+                              : make_draft(job, NULL, draft)) ||
         !check_report_names(job, run, draft->model) ||
         (options->calibrates && !calibrate(job, &work->calibrator, draft)))
         return false;

@@ -13,7 +13,7 @@ SideFiles side_files_of(const Options *options)
         .at = {{.option = "--report", .path = prints_report ? NULL : options->report},
                {.option = "--html", .path = options->html},
                {.option = "--markdown", .path = options->markdown},
-{.option = "--save-statistics", .path = options->save_statistics}}};
+               {.option = "--save-statistics", .path = options->save_statistics}}};
     files.count = COUNT(files.at);
     return files;
 }
@@ -39,8 +39,8 @@ static bool check_side_file(const char *path, const Model *model, Error *err)
 static Strings paths_to_read(const Options *options, Arena *arena)
 {
     const VerifyOptions *verification = &options->verification;
-    const char *const single[] = {options->scale_file, options->statistics, verification->tokens, verification->library,
-                                  verification->ops_library};
+    const char *const single[] = {options->scale_file, options->statistics, verification->tokens,
+                                  verification->library, verification->ops_library};
     Strings paths = {0};
     for (size_t i = 0; i < COUNT(single); i++)
         if (single[i])

@@ -35,7 +35,8 @@ bool verify_for_job(Job *job, const Subject subjects[2], const Run *run, Verific
     }
     bool ok =
         verify_models(subjects, &options, &job->scratch, &job->arena, verification, &job->err);
-    scratch_free(&job->scratch);
+    writer_free(&job->scratch.twin);
+    temporary_remove(&job->scratch.spool);
     if (ok)
         EACH (warning, verification->warnings)
             job_tell(job, REWRITE_MESSAGE_WARNING, *warning);

@@ -26,9 +26,12 @@ Model *open_in_f32(const Bench *bench, const char *file)
 bool bench_load(const Bench *bench, const Model *model, const CallPlan *plan, Callee *callee)
 {
     runtime_unload(bench->runtime);
-    *callee = (Callee){.runtime = bench->runtime, .graph = model->graph, .plan = plan, .err = bench->err};
-    const char *path = scratch_write_model(&bench->scratch->twin, model, &bench->options->workers, bench->err);
-    return path &&
-           (runtime_load(bench->runtime, path, (SessionSettings){.optimizes = true}, bench->err) == LOADED ||
-            fail_in(bench->err, "ONNX Runtime %s cannot load it in f32", runtime_version(bench->runtime)));
+    *callee =
+        (Callee){.runtime = bench->runtime, .graph = model->graph, .plan = plan, .err = bench->err};
+    const char *path =
+        scratch_write_model(&bench->scratch->twin, model, &bench->options->workers, bench->err);
+    return path && (runtime_load(bench->runtime, path, (SessionSettings){.optimizes = true},
+                                 bench->err) == LOADED ||
+                    fail_in(bench->err, "ONNX Runtime %s cannot load it in f32",
+                            runtime_version(bench->runtime)));
 }

@@ -21,4 +21,5 @@ void bench_close(Bench *bench);
 Model *open_in_f32(const Bench *bench, const char *file);
 
 /* The Callee borrows the model's graph and the plan. */
-MUST_CHECK bool bench_load(const Bench *bench, const Model *model, const CallPlan *plan, Callee *callee);
+MUST_CHECK bool bench_load(const Bench *bench, const Model *model, const CallPlan *plan,
+                           Callee *callee);

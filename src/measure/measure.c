@@ -25,26 +25,30 @@ static bool fuse_attention(const Bench *bench, Model *model)
                          .workers = bench->options->workers};
     bool is_changed = false;
     return bench->options->inputs.count ||
-           run_unreported(pipeline(), model, &(Selection){.only = {.at = &pass, .count = 1}}, &settings, &is_changed, bench->err);
+           run_unreported(pipeline(), model, &(Selection){.only = {.at = &pass, .count = 1}},
+                          &settings, &is_changed, bench->err);
 }
 
-static bool measure_model(const Bench *bench, Model *model, bool with_sensitivities, const Blas *blas,
-                          Statistics *statistics)
+static bool measure_model(const Bench *bench, Model *model, bool with_sensitivities,
+                          const Blas *blas, Statistics *statistics)
 {
     Workload workload;
     Callee callee;
-    if (!fuse_attention(bench, model) || !plan_workload(bench, (Model *const[]){model, model}, &workload))
+    if (!fuse_attention(bench, model) ||
+        !plan_workload(bench, (Model *const[]){model, model}, &workload))
         return false;
     bool must_sample = !workload.given.count && !workload.windows.count;
-    if (must_sample && !(bench_load(bench, model, &workload.plan, &callee) && sample_workload(bench, &callee, &workload)))
+    if (must_sample && !(bench_load(bench, model, &workload.plan, &callee) &&
+                         sample_workload(bench, &callee, &workload)))
         return false;
     UsedWeights weights = find_used_weights(model, bench->arena);
     return measure_moments(bench, model, weights, &workload, blas, statistics) &&
-           (!with_sensitivities || measure_sensitivities(bench, model, weights, &workload, blas, statistics));
+           (!with_sensitivities ||
+            measure_sensitivities(bench, model, weights, &workload, blas, statistics));
 }
 
-bool measure_statistics(const Bench *bench, const char *file, bool with_sensitivities, const Blas *blas,
-                        Statistics *statistics)
+bool measure_statistics(const Bench *bench, const char *file, bool with_sensitivities,
+                        const Blas *blas, Statistics *statistics)
 {
     Model *model = open_in_f32(bench, file);
     bool ok = model && measure_model(bench, model, with_sensitivities, blas, statistics);
@@ -60,9 +64,10 @@ static bool record_input(const Bench *bench, Examiner *examiner, Model *result)
     examiner->reference = open_in_f32(bench, examiner->input);
     Model *const models[SUBJECTS] = {examiner->reference, result};
     Callee callee;
-    return         models[REFERENCE] && plan_workload(bench, models, &examiner->workload) &&
-        bench_load(bench, models[REFERENCE], &examiner->workload.plan, &callee) &&
-        record_yardstick(bench, &callee, models, &examiner->workload, amount, &examiner->yardstick);
+    return models[REFERENCE] && plan_workload(bench, models, &examiner->workload) &&
+           bench_load(bench, models[REFERENCE], &examiner->workload.plan, &callee) &&
+           record_yardstick(bench, &callee, models, &examiner->workload, amount,
+                            &examiner->yardstick);
 }
 
 bool examine_result(const Bench *bench, Examiner *examiner, const char *file, double *distance)

@@ -20,5 +20,6 @@ typedef struct Examiner {
     Model *reference, *first_result; /* which the workload's plan points into */
 } Examiner;
 
-MUST_CHECK bool examine_result(const Bench *bench, Examiner *examiner, const char *file, double *distance);
+MUST_CHECK bool examine_result(const Bench *bench, Examiner *examiner, const char *file,
+                               double *distance);
 void examiner_free(const Bench *bench, Examiner *examiner);

@@ -30,7 +30,8 @@ typedef struct Collector {
 
 static bool spool_failed(const Collector *collector)
 {
-    return fail(collector->bench->err, "the temporary file for activations (see TMPDIR): %s", strerror(errno));
+    return fail(collector->bench->err, "the temporary file for activations (see TMPDIR): %s",
+                strerror(errno));
 }
 
 static void add_taps(Collector *collector, Graph *graph, UsedWeights weights)
@@ -55,15 +56,18 @@ static void add_taps(Collector *collector, Graph *graph, UsedWeights weights)
 static bool spool_rows(Collector *collector, const Conversation *conversation, Tap *tap)
 {
     const Blob *blob = output_blob(conversation, tap->x->name);
-    int64_t rows = blob && blob->dtype == F32 ? blob->count / tap->width : 0, tokens = conversation->new_tokens;
+    int64_t rows = blob && blob->dtype == F32 ? blob->count / tap->width : 0,
+            tokens = conversation->new_tokens;
     bool is_by_token = rows == conversation->scenario->batch * tokens;
     Chunk chunk = {.offset = collector->end};
     uint16_t *kept = reallocate(NULL, (size_t)(rows * tap->width), sizeof *kept);
     for (int64_t row = 0; row < rows; row++)
         if (!is_by_token || is_real(conversation, row / tokens, conversation->past + row % tokens))
-            narrow(kept + tap->width * chunk.rows++, BF16, (const float *)blob->data + row * tap->width, (size_t)tap->width);
+            narrow(kept + tap->width * chunk.rows++, BF16,
+                   (const float *)blob->data + row * tap->width, (size_t)tap->width);
     size_t size = (size_t)(chunk.rows * tap->width) * sizeof *kept;
-    bool ok = os_write(collector->bench->scratch->spool.fd, kept, size, chunk.offset) || spool_failed(collector);
+    bool ok = os_write(collector->bench->scratch->spool.fd, kept, size, chunk.offset) ||
+              spool_failed(collector);
     free(kept);
     collector->end += size;
     if (chunk.rows)
@@ -85,14 +89,16 @@ static bool run_scenario(Collector *collector, const Callee *callee, const Scena
     return ok;
 }
 
-static bool add_chunks(const Collector *collector, const Tap *tap, const Blas *blas, float *sums, int64_t *rows)
+static bool add_chunks(const Collector *collector, const Tap *tap, const Blas *blas, float *sums,
+                       int64_t *rows)
 {
     bool ok = true;
     EACH (chunk, tap->chunks) {
         size_t count = (size_t)(chunk->rows * tap->width);
         uint16_t *stored = reallocate(NULL, count, sizeof *stored);
         float *x = reallocate(NULL, count, sizeof *x);
-        ok = ok && (os_read(collector->bench->scratch->spool.fd, stored, count * sizeof *stored, chunk->offset) ||
+        ok = ok && (os_read(collector->bench->scratch->spool.fd, stored, count * sizeof *stored,
+                            chunk->offset) ||
                     spool_failed(collector));
         if (ok) {
             widen(x, stored, BF16, count);
@@ -109,7 +115,9 @@ static bool take_mean(float *sums, int64_t width, int64_t rows, const char *weig
 {
     for (int64_t i = 0; i < width; i++)
         if (!isfinite(sums[i * width + i]))
-            return fail(err, "the activations that '%s' is multiplied by are NaN, infinite or too large", weight);
+            return fail(err,
+                        "the activations that '%s' is multiplied by are NaN, infinite or too large",
+                        weight);
     for (int64_t i = 0; i < width * width; i++)
         sums[i] /= (float)rows;
     return true;
@@ -130,9 +138,12 @@ static bool find_moments(const Collector *collector, const UsedWeight *weight, c
     float *sums = NEW(&arena, float, (size_t)(width * width));
     bool ok = true;
     EACH (site, weight->sites)
-        ok = ok && (!site->x || add_chunks(collector, collector->by_value[site->x->id], blas, sums, &rows));
+        ok = ok && (!site->x ||
+                    add_chunks(collector, collector->by_value[site->x->id], blas, sums, &rows));
     if (ok && rows) {
-        *moments = take_mean(sums, width, rows, weight->name, err) ? add_moments(statistics, sums, width, err) : NULL;
+        *moments = take_mean(sums, width, rows, weight->name, err)
+                       ? add_moments(statistics, sums, width, err)
+                       : NULL;
         ok = *moments != NULL;
     }
     if (only)
@@ -141,10 +152,11 @@ static bool find_moments(const Collector *collector, const UsedWeight *weight, c
     return ok;
 }
 
-bool measure_moments(const Bench *bench, Model *model, UsedWeights weights, const Workload *workload,
-                     const Blas *blas, Statistics *statistics)
+bool measure_moments(const Bench *bench, Model *model, UsedWeights weights,
+                     const Workload *workload, const Blas *blas, Statistics *statistics)
 {
-    Collector collector = {.bench = bench, .by_value = NEW(bench->arena, Tap *, model->value_count)};
+    Collector collector = {.bench = bench,
+                           .by_value = NEW(bench->arena, Tap *, model->value_count)};
     size_t own_outputs = model->graph->outputs.count;
     add_taps(&collector, model->graph, weights);
     Callee callee;
@@ -153,7 +165,8 @@ bool measure_moments(const Bench *bench, Model *model, UsedWeights weights, cons
     Scenarios scenarios = scenarios_of(workload, bench->arena);
     EACH (scenario, scenarios) {
         ok = ok && run_scenario(&collector, &callee, scenario);
-        statistics->tokens += workload->plan.tokens ? scenario->batch * scenario->prompt : scenario->batch;
+        statistics->tokens +=
+            workload->plan.tokens ? scenario->batch * scenario->prompt : scenario->batch;
     }
     runtime_unload(bench->runtime);
     drop_graph_outputs(model->graph, own_outputs);

@@ -28,12 +28,14 @@ static double random_sign(const char *name, int seed, int64_t index)
 
 /* `energy` gets the mean squared length of the error in y, for a squared relative error of 1 in the
  * weight. That is with its channels scaled as well as can be. */
-static bool make_whitening_mix(const Bench *bench, const UsedWeight *weight, const Statistics *statistics,
-                               const Moments *moments, const Blas *blas, float *mix, double *energy)
+static bool make_whitening_mix(const Bench *bench, const UsedWeight *weight,
+                               const Statistics *statistics, const Moments *moments,
+                               const Blas *blas, float *mix, double *energy)
 {
     int64_t k = moments->size;
     Arena arena = {0};
-    double *columns = NEW(&arena, double, (size_t)k), *by_place = NEW(&arena, double, (size_t)k * RANK);
+    double *columns = NEW(&arena, double, (size_t)k),
+           *by_place = NEW(&arena, double, (size_t)k *RANK);
     Factor factor;
     bool ok = factor_moments(statistics, moments, (Conditioning){0}, blas, &factor, bench->err) &&
               add_column_squares(weight->tensor, columns, bench->err);
@@ -63,7 +65,7 @@ static void make_plain_mix(const UsedWeight *weight, float *mix)
 
 static const Tensor *make_spread(const char *name, int64_t width, double energy, Arena *arena)
 {
-    float *spread = NEW(arena, float, (size_t)width * RANK);
+    float *spread = NEW(arena, float, (size_t)width *RANK);
     double size = sqrt(TRIED_ERROR * energy / (double)(width * RANK));
     for (int64_t i = 0; i < width * RANK; i++)
         spread[i] = (float)(size * random_sign(name, 1, i));
@@ -75,13 +77,16 @@ static const char *add_error(Rewriter *rw, const Site *site, const Tensor *mix, 
 {
     Arena *arena = &rw->model->arena;
     Value *y = output(site->node, 0), *clean = add_value(y->graph, fresh_name(rw->model, "clean"));
-    const Tensor *zeros = tensor_in_memory(arena, F32, 2, (int64_t[]){RANK, width}, NEW(arena, float, (size_t)width * RANK));
+    const Tensor *zeros = tensor_in_memory(arena, F32, 2, (int64_t[]){RANK, width},
+                                           NEW(arena, float, (size_t)width *RANK));
     rw->root = site->node;
     Value *spread = emit_weight(rw, "spread", zeros);
     list_as_input(spread);
     clean->type = y->type;
     set_output(site->node, 0, clean);
-    Value *error = APPLY(MatMul, APPLY(MatMul, site->x ? input(site->node, 0) : clean, emit_weight(rw, "mix", mix)), spread);
+    Value *error = APPLY(
+        MatMul, APPLY(MatMul, site->x ? input(site->node, 0) : clean, emit_weight(rw, "mix", mix)),
+        spread);
     Node *add = add_node(y->graph, site->node, OP_Add, 2, 1);
     set_input(add, 0, clean);
     set_input(add, 1, error);
@@ -94,26 +99,28 @@ static bool add_probe(const Bench *bench, Rewriter *rw, const UsedWeight *weight
 {
     Arena *arena = bench->arena;
     int64_t n = weight->tensor->dims[0], k = weight->tensor->dims[1];
-    *probe = (Probe){.statistics = map_get_name(&statistics->by_name, weight->name), .spreads = {.arena = arena}};
+    *probe = (Probe){.statistics = map_get_name(&statistics->by_name, weight->name),
+                     .spreads = {.arena = arena}};
     const Moments *moments = probe->statistics->moments;
     EACH (site, weight->sites) {
         if (site->x && !moments)
             continue;
-        float *mix = NEW(arena, float, (size_t)k * RANK);
+        float *mix = NEW(arena, float, (size_t)k *RANK);
         double energy = 1;
         if (!site->x)
             make_plain_mix(weight, mix);
         else if (!make_whitening_mix(bench, weight, statistics, moments, blas, mix, &energy))
             return false;
         int64_t width = site->x ? n : k;
-        const char *name = add_error(rw, site, tensor_in_memory(arena, F32, 2, (int64_t[]){k, RANK}, mix), width);
+        const char *name =
+            add_error(rw, site, tensor_in_memory(arena, F32, 2, (int64_t[]){k, RANK}, mix), width);
         *map_name_slot(&probe->spreads, name) = (void *)make_spread(name, width, energy, arena);
     }
     return true;
 }
 
-bool measure_sensitivities(const Bench *bench, Model *model, UsedWeights weights, const Workload *workload,
-                           const Blas *blas, Statistics *statistics)
+bool measure_sensitivities(const Bench *bench, Model *model, UsedWeights weights,
+                           const Workload *workload, const Blas *blas, Statistics *statistics)
 {
     const Sampling amount = {.windows = 2, .length = 64, .seed = 2};
     Arena *arena = bench->arena;

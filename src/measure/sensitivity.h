@@ -6,4 +6,5 @@
 
 /* Sets the sensitivities in statistics that have the moments. The model is left changed. */
 MUST_CHECK bool measure_sensitivities(const Bench *bench, Model *model, UsedWeights weights,
-                                      const Workload *workload, const Blas *blas, Statistics *statistics);
+                                      const Workload *workload, const Blas *blas,
+                                      Statistics *statistics);

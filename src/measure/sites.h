@@ -9,7 +9,7 @@ typedef struct Site {
 } Site;
 
 typedef struct UsedWeight {
-    const char *name; /* see original_name() */
+    const char *name;     /* see original_name() */
     const Tensor *tensor; /* [N, K] */
     VEC(Site) sites;
 } UsedWeight;

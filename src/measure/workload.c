@@ -3,8 +3,8 @@
 #include "verify/quality.h"
 #include "verify/sizes.h"
 
-/* An input of floats that is neither a state nor the tokens, such as an image or an encoder's result:
- * made-up values would say nothing of real ones. NULL if there is none. */
+/* An input of floats that is neither a state nor the tokens, such as an image or an encoder's
+ * result: made-up values would say nothing of real ones. NULL if there is none. */
 static const Value *find_unknown_input(const Graph *graph, const CallPlan *plan)
 {
     EACH (value, graph->inputs) {
@@ -20,8 +20,11 @@ static bool check_given_calls(GivenCalls given, const Value *needed, Error *err)
 {
     EACH (call, given)
         if (!map_get_name(&call->arrays, needed->name))
-            return fail(err, "%s: --calibrate needs a real value for input '%s'", call->name, needed->name);
-    return given.count || fail(err, "--calibrate needs real values for input '%s'; give them with --inputs", needed->name);
+            return fail(err, "%s: --calibrate needs a real value for input '%s'", call->name,
+                        needed->name);
+    return given.count ||
+           fail(err, "--calibrate needs real values for input '%s'; give them with --inputs",
+                needed->name);
 }
 
 bool plan_workload(const Bench *bench, Model *const models[SUBJECTS], Workload *workload)
@@ -43,7 +46,8 @@ bool plan_workload(const Bench *bench, Model *const models[SUBJECTS], Workload *
         return false;
     bool takes_text = plan->tokens && plan->length <= 1 && !unknown;
     if (tokens.count && !takes_text)
-        return fail(err, "--calibrate cannot use --tokens: the model does not take token ids of any length alone");
+        return fail(err, "--calibrate cannot use --tokens: the model does not take token ids of "
+                         "any length alone");
     if (tokens.count && !cut_windows(tokens, plan, arena, &workload->windows, err))
         return fail_in(err, "%s", options->tokens);
     workload->can_sample = takes_text && plan->generates && find_logits(model->graph, plan);
@@ -55,7 +59,9 @@ bool plan_workload(const Bench *bench, Model *const models[SUBJECTS], Workload *
 bool sample_workload(const Bench *bench, const Callee *callee, Workload *workload)
 {
     enum { WINDOWS = 32, LENGTH = 256, SEED = 1 };
-    Scoring scoring = plan_sampling(callee->graph, &workload->plan, (Sampling){.windows = WINDOWS, .length = LENGTH, .seed = SEED}, bench->arena);
+    Scoring scoring =
+        plan_sampling(callee->graph, &workload->plan,
+                      (Sampling){.windows = WINDOWS, .length = LENGTH, .seed = SEED}, bench->arena);
     scoring.takes_batches = true;
     workload->windows = scoring.windows;
     return score_reference(callee, &scoring);

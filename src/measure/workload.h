@@ -1,5 +1,5 @@
-/* The calls that a model is calibrated on: those of --inputs, the text of --tokens, or else text that
- * it samples itself. */
+/* The calls that a model is calibrated on: those of --inputs, the text of --tokens, or else text
+ * that it samples itself. */
 #pragma once
 
 #include "measure/bench.h"
@@ -12,7 +12,8 @@ typedef struct Workload {
 } Workload;
 
 /* For calls that suit both models, which may be the same. Fails if there would be none. */
-MUST_CHECK bool plan_workload(const Bench *bench, Model *const models[SUBJECTS], Workload *workload);
+MUST_CHECK bool plan_workload(const Bench *bench, Model *const models[SUBJECTS],
+                              Workload *workload);
 
 /* Has the loaded model write the windows. */
 MUST_CHECK bool sample_workload(const Bench *bench, const Callee *callee, Workload *workload);

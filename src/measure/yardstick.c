@@ -1,7 +1,7 @@
 #include "measure/yardstick.h"
 
-static bool record_predictions(const Bench *bench, const Callee *callee, Model *const models[SUBJECTS],
-                               Sampling amount, Scoring *scoring)
+static bool record_predictions(const Bench *bench, const Callee *callee,
+                               Model *const models[SUBJECTS], Sampling amount, Scoring *scoring)
 {
     *scoring = plan_sampling(callee->graph, callee->plan, amount, bench->arena);
     scoring->takes_batches = true;
@@ -28,7 +28,8 @@ bool record_yardstick(const Bench *bench, const Callee *callee, Model *const mod
     EACH (scenario, *scenarios)
         if (scenario->ids)
             scenario->prompt = MIN(scenario->prompt, amount.length);
-    return record_reference(callee, *scenarios, repeatable_within, bench->arena, &yardstick->recording);
+    return record_reference(callee, *scenarios, repeatable_within, bench->arena,
+                            &yardstick->recording);
 }
 
 bool measure_distance(const Callee *callee, Yardstick *yardstick, double *distance)

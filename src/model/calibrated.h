@@ -1,6 +1,6 @@
-/* A calibrated model's record, in its metadata, of the weights that were rounded with error feedback
- * and of how their channels were scaled. Running the model does not need it. `verify` and `diff` do,
- * to find each weight's source; a wrong record can only make them find fewer. */
+/* A calibrated model's record, in its metadata, of the weights that were rounded with error
+ * feedback and of how their channels were scaled. Running the model does not need it. `verify` and
+ * `diff` do, to find each weight's source; a wrong record can only make them find fewer. */
 #pragma once
 
 #include "ir/ir.h"

@@ -9,7 +9,8 @@ enum { LONGEST_CHAIN = 4 }; /* of nodes between a table and its lookup */
 
 bool lookup_at(const Node *node, Lookup *lookup)
 {
-    if (node->op != OP_Gather && node->op != OP_GatherBlockQuantized && node->op != OP_QuantizedGather)
+    if (node->op != OP_Gather && node->op != OP_GatherBlockQuantized &&
+        node->op != OP_QuantizedGather)
         return false;
     *lookup = (Lookup){.table = view_weight(node), .indices = input(node, 1)};
     int64_t axis = attr_int(node, node->op == OP_Gather ? "axis" : "gather_axis", 0);

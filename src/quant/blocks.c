@@ -1,12 +1,11 @@
 #include "quant/blocks.h"
 
 #include "abi/half.h"
+#include "quant/minifloat.h"
 #include "quant/nvfp4.h"
 #include "weights/convert.h"
 
 #include <math.h>
-
-enum { F32_EXPONENT_BIAS = 127, F32_MANTISSA_BITS = 23 };
 
 /* No scale is smaller than these, so that dividing by one stays finite. The first is f16's least.
  */
@@ -18,21 +17,10 @@ enum { F32_EXPONENT_BIAS = 127, F32_MANTISSA_BITS = 23 };
 #define LARGEST_E4M3 448.0F
 #define SMALLEST_E4M3_POWER 0x1p-9F
 #define LARGEST_E4M3_POWER 0x1p8F
-/* Above both types' ranges, and small enough to keep the arithmetic on exponents in range. */
-#define SATURATED 0x1p10F
 
 /* The scales that are tried for a block of an MX format: powers of two, downwards from the one that
  * clips nothing. */
 enum { MX_TRIALS = 2 };
-
-Row row_new(Arena *arena, size_t blocks, size_t block)
-{
-    return (Row){.blocks = blocks,
-                 .block = block,
-                 .codes = NEW(arena, uint8_t, blocks * block),
-                 .scales = NEW(arena, float, blocks),
-                 .bytes = NEW(arena, uint8_t, blocks)};
-}
 
 /* Sums of squares, of elements and of their errors. */
 typedef struct Sums {
@@ -65,52 +53,6 @@ static Sums quantize_affine(Encoding encoding, Dtype scale_dtype, const float *x
     return sums;
 }
 
-/* A small float without its sign. Codes rise with values. */
-typedef struct Minifloat {
-    int mantissa_bits, min_exponent;
-    uint8_t top, sign;
-} Minifloat;
-
-static const Minifloat E2M1 = {.mantissa_bits = 1, .min_exponent = 0, .top = 0x07, .sign = 0x08},
-                       E4M3 = {.mantissa_bits = 3, .min_exponent = -6, .top = 0x7e, .sign = 0x80};
-
-static float power_of_two(int exponent)
-{
-    return float_of_bits((uint32_t)(exponent + F32_EXPONENT_BIAS) << F32_MANTISSA_BITS);
-}
-
-static float decode(Minifloat type, int code)
-{
-    int unit = 1 << type.mantissa_bits, exponent = code / unit;
-    return (float)(code % unit + (exponent ? unit : 0)) *
-           power_of_two(MAX(exponent - 1, 0) + type.min_exponent - type.mantissa_bits);
-}
-
-float small_float_value(Dtype dtype, uint8_t code)
-{
-    Minifloat type = dtype == F4E2M1 ? E2M1 : E4M3;
-    int size = code & (type.sign - 1);
-    float value = size > type.top ? NAN : decode(type, size);
-    return code & type.sign ? -value : value;
-}
-
-static uint8_t encode(Minifloat type, float size)
-{
-    size = MIN(size, SATURATED);
-    int exponent =
-        MAX((int)(float_bits(size) >> F32_MANTISSA_BITS) - F32_EXPONENT_BIAS, type.min_exponent);
-    int code = ((exponent - type.min_exponent) << type.mantissa_bits) +
-               (int)(size * power_of_two(type.mantissa_bits - exponent) + ROUNDER - ROUNDER);
-    return (uint8_t)MIN(code, type.top);
-}
-
-uint8_t small_float_code(Dtype dtype, float x)
-{
-    Minifloat type = dtype == F4E2M1 ? E2M1 : E4M3;
-    uint8_t code = encode(type, fabsf(x));
-    return code | (x < 0 && code ? type.sign : 0);
-}
-
 /* One way to write a block of a float format. */
 typedef struct Candidate {
     float scale, error;
@@ -121,8 +63,8 @@ static void try_scale(Minifloat type, const float *x, size_t count, Candidate ca
                       Candidate *best)
 {
     for (size_t i = 0; i < count; i++) {
-        uint8_t code = encode(type, fabsf(x[i]) / candidate.scale);
-        float error = fabsf(x[i]) - decode(type, code) * candidate.scale;
+        uint8_t code = minifloat_code(type, fabsf(x[i]) / candidate.scale);
+        float error = fabsf(x[i]) - minifloat_value(type, code) * candidate.scale;
         candidate.error += error * error;
         candidate.codes[i] = code | (x[i] < 0 && code ? type.sign : 0);
     }
@@ -151,8 +93,9 @@ static Candidate trial_scale(FormatKind kind, float global_scale, float largest,
     if (kind == MXFP8)
         return (Candidate){.scale = ldexpf(power_above(largest / LARGEST_E4M3), -trial)};
     float power = ldexpf(power_above(largest / LARGEST_E2M1) / global_scale, -trial);
-    int code = encode(E4M3, MIN(MAX(power, SMALLEST_E4M3_POWER), LARGEST_E4M3_POWER));
-    return (Candidate){.scale = decode(E4M3, code) * global_scale, .scale_code = (uint8_t)code};
+    int code = minifloat_code(E4M3, MIN(MAX(power, SMALLEST_E4M3_POWER), LARGEST_E4M3_POWER));
+    return (Candidate){.scale = minifloat_value(E4M3, code) * global_scale,
+                       .scale_code = (uint8_t)code};
 }
 
 static Candidate choose_scale(FormatKind kind, float global_scale, const float *x, size_t count,

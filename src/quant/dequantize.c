@@ -3,7 +3,7 @@
 #include "abi/half.h"
 #include "abi/panel_element.h"
 #include "quant/bits.h"
-#include "quant/blocks.h"
+#include "quant/minifloat.h"
 #include "weights/rearrange.h"
 
 #include <limits.h>

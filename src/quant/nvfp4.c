@@ -2,6 +2,9 @@
  * IEEE operations are used, so every instruction set gives the same bits. */
 #include "quant/nvfp4.h"
 
+#include "abi/format.h"
+#include "quant/minifloat.h"
+
 #include <math.h>
 #include <string.h>
 
@@ -30,7 +33,8 @@ INLINE void round_to_e2m1(Floats *x)
 }
 
 /* Returns the squared error. */
-INLINE float choose_scale(const float *x, const float *scales_by_code, float global_scale, uint8_t *code)
+INLINE float choose_scale(const float *x, const float *scales_by_code, float global_scale,
+                          uint8_t *code)
 {
     float largest = 0;
     for (int i = 0; i < FP4_BLOCK_SIZE; i++)
@@ -72,7 +76,8 @@ INLINE double round_row(float global_scale, const float *x, Row row)
     /* By code + TRIALS_BELOW, and clamped at both ends. */
     float scales[TOP_E4M3 + TRIALS];
     for (int i = 0; i < (int)COUNT(scales); i++)
-        scales[i] = small_float_value(F8E4M3, (uint8_t)MIN(MAX(i - TRIALS_BELOW, 1), TOP_E4M3)) * global_scale;
+        scales[i] = small_float_value(F8E4M3, (uint8_t)MIN(MAX(i - TRIALS_BELOW, 1), TOP_E4M3)) *
+                    global_scale;
     double errors = 0;
     for (size_t block = 0; block < row.blocks; block++, x += FP4_BLOCK_SIZE) {
         errors += choose_scale(x, scales, global_scale, &row.bytes[block]);

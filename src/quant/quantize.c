@@ -59,7 +59,8 @@ Row stored_row(const Quantized *quantized, char *memory)
 
 bool fail_to_quantize(const Quantized *quantized, Error *err)
 {
-    return fail(err, "weight '%s' holds a value that is not finite, or too large to quantize", quantized->name);
+    return fail(err, "weight '%s' holds a value that is not finite, or too large to quantize",
+                quantized->name);
 }
 
 /* `x` has room for the row in whole blocks. */
@@ -80,7 +81,7 @@ static bool make_rows(const Family *family, int64_t first, int64_t count,
     char *in = reallocate(NULL, (size_t)height, slab.stride[0]);
     Arena arena = {0};
     Row scratch = row_new(&arena, (size_t)quantized->blocks, (size_t)quantized->encoding.block);
-    float *x = NEW(&arena, float, scratch.blocks * scratch.block); /* padded with zeros */
+    float *x = NEW(&arena, float, scratch.blocks *scratch.block); /* padded with zeros */
     bool ok = true;
     for (int64_t done = 0; ok && done < count; done += height) {
         slab.start[0] = first + done;
@@ -89,7 +90,8 @@ static bool make_rows(const Family *family, int64_t first, int64_t count,
         for (int64_t i = 0; ok && i < slab.extent[0]; i++) {
             char *own = in + (size_t)i * slab.stride[0];
             Row row = quantized->rounded ? stored_row(quantized, own) : scratch;
-            double error = quantized->rounded ? *stored_row_error(row) : round_plainly(quantized, own, x, row);
+            double error =
+                quantized->rounded ? *stored_row_error(row) : round_plainly(quantized, own, x, row);
             ok = !isnan(error) || fail_to_quantize(quantized, err);
             if (ok)
                 store_row(quantized, row, out, (size_t)(done + i));

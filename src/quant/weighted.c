@@ -1,5 +1,6 @@
 #include "quant/weighted.h"
 
+#include "quant/minifloat.h"
 #include "weights/convert.h"
 
 #include <float.h>
@@ -28,10 +29,12 @@ static Trials trials_for(Range range, bool is_symmetric)
         float extra = extra_steps[i / 2], side = (float)(i % 2), zero;
         if (is_symmetric) {
             zero = (range.top + 1) / 2;
-            trials.inverse[i] = (2 * side - 1) * (zero + (extra - 1) / 2) / MAX(range.high, -range.low);
+            trials.inverse[i] =
+                (2 * side - 1) * (zero + (extra - 1) / 2) / MAX(range.high, -range.low);
         } else {
             trials.inverse[i] = (range.top + extra) / (range.high - range.low);
-            zero = MIN(MAX(floorf(-range.low * trials.inverse[i] - extra / 2) + side, 0), range.top);
+            zero =
+                MIN(MAX(floorf(-range.low * trials.inverse[i] - extra / 2) + side, 0), range.top);
         }
         trials.lowest[i] = -zero;
         trials.highest[i] = range.top - zero;

@@ -40,8 +40,8 @@ typedef struct Run {
     size_t nodes_before, nodes_after;
     uint64_t bytes_before, bytes_after;
     const CalibrationOutcome *calibration; /* or NULL */
-    const Diff *diff;                 /* or NULL */
-    const Verification *verification; /* or NULL */
+    const Diff *diff;                      /* or NULL */
+    const Verification *verification;      /* or NULL */
     VEC(Gate) gates;
     Strings failures; /* a sentence for each gate that said no */
 } Run;

@@ -117,8 +117,8 @@ bool row_is_rounded(const Bounds *bounds, const float *source, const float *roun
         double step = slack * (largest * (steps.widest + epsilon) + finest_step(bounds));
         double squared_steps = (double)count * step * step;
         Sums block;
-        if (!elements_are_near(source + first, rounded + first, count, steps.element_bound * step, 0,
-                               &block) ||
+        if (!elements_are_near(source + first, rounded + first, count, steps.element_bound * step,
+                               0, &block) ||
             (count >= SHORTEST_BLOCK_FOR_RMS &&
              block.errors > steps.block_rms_bound * steps.block_rms_bound * squared_steps))
             return false;

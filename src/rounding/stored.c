@@ -416,9 +416,11 @@ static bool fits(ChannelScales scales, int64_t count)
     return !scales.steps || scales.count == count;
 }
 
-void note_calibration(StoredMatrices matrices, const Model *model, const Model *source, Arena *arena)
+void note_calibration(StoredMatrices matrices, const Model *model, const Model *source,
+                      Arena *arena)
 {
-    Map record = read_calibrated_weights(model, arena), earlier = read_calibrated_weights(source, arena);
+    Map record = read_calibrated_weights(model, arena),
+        earlier = read_calibrated_weights(source, arena);
     EACH (each, matrices) {
         StoredMatrix *matrix = *each;
         const char *name = matrix->parts.at[0]->name;
@@ -429,8 +431,9 @@ void note_calibration(StoredMatrices matrices, const Model *model, const Model *
             continue;
         matrix->grid.has_feedback = true;
         matrix->column_scales = channel_factors(weight->inputs, 1, arena);
-        matrix->unscaled = tensor_scaled(arena, matrix->values, channel_factors(weight->outputs, 1, arena),
-                                         channel_factors(weight->inputs, -1, arena), name);
+        matrix->unscaled =
+            tensor_scaled(arena, matrix->values, channel_factors(weight->outputs, 1, arena),
+                          channel_factors(weight->inputs, -1, arena), name);
     }
 }
 

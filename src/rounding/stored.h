@@ -16,7 +16,7 @@ typedef struct Grid {
     /* How many elements of a row share a scale; 0 if a scale is shared between rows. */
     int64_t block;
     float global_scale;
-    bool has_feedback; /* calibration moved each weight before rounding it */
+    bool has_feedback;    /* calibration moved each weight before rounding it */
     bool may_spare_a_bit; /* as other tools do, so that sums of products cannot saturate */
 } Grid;
 
@@ -39,7 +39,8 @@ typedef VEC(StoredMatrix *) StoredMatrices;
 StoredMatrices find_matrices(const Model *model, Arena *arena);
 
 /* Takes note of which of a model's matrices were calibrated since it was `source`. */
-void note_calibration(StoredMatrices matrices, const Model *model, const Model *source, Arena *arena);
+void note_calibration(StoredMatrices matrices, const Model *model, const Model *source,
+                      Arena *arena);
 
 /* "layer 3 MLP up projection ('up.weight')"; not printable yet. */
 const char *matrix_label(const StoredMatrix *matrix, Arena *arena);

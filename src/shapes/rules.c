@@ -454,7 +454,8 @@ static Shape first_result(Call call, Shape x, bool optimistic)
     case OP_GatherElements: return shape_like(operand(call, 1));
     case OP_GatherBlockQuantized: return gather_block_quantized(call, x);
     case OP_QuantizedGather: {
-        Shape table = {.rank = 2, .dims = {dim_of(attr_int(node, "N", -1)), dim_of(attr_int(node, "K", -1))}};
+        Shape table = {.rank = 2,
+                       .dims = {dim_of(attr_int(node, "N", -1)), dim_of(attr_int(node, "K", -1))}};
         return gather(table, operand(call, 1), 0);
     }
     case OP_ConstantOfShape: return shape_from_elements(operand(call, 0));

@@ -47,7 +47,8 @@ static const char *obstacle_to_scoring(const Graph *graph, const CallPlan *plan,
     return NULL;
 }
 
-bool cut_windows(Sequences tokens, const CallPlan *plan, Arena *arena, Sequences *windows, Error *err)
+bool cut_windows(Sequences tokens, const CallPlan *plan, Arena *arena, Sequences *windows,
+                 Error *err)
 {
     int64_t limit = vocabulary_of(plan), longest = MAX(shorter(LONGEST_WINDOW, plan->context), 1);
     EACH (ids, tokens) {
@@ -70,8 +71,9 @@ static bool gives_last_token_only(const Model *model, const char *logits)
 
 bool must_go_by_tokens(Model *const models[SUBJECTS], const CallPlan *plan, const char *logits)
 {
-    return plan->generates && (plan->length == 1 || gives_last_token_only(models[REFERENCE], logits) ||
-                               gives_last_token_only(models[CANDIDATE], logits));
+    return plan->generates &&
+           (plan->length == 1 || gives_last_token_only(models[REFERENCE], logits) ||
+            gives_last_token_only(models[CANDIDATE], logits));
 }
 
 Scoring plan_sampling(const Graph *graph, const CallPlan *plan, Sampling amount, Arena *arena)
@@ -84,7 +86,8 @@ Scoring plan_sampling(const Graph *graph, const CallPlan *plan, Sampling amount,
     size_t count = (size_t)MAX(shorter(amount.length, plan->context), 1) + 1;
     for (int i = 0; i < amount.windows; i++) {
         Ids ids = {.at = NEW(arena, int64_t, count), .count = count};
-        ids.at[0] = (int64_t)(seeded("first token", amount.seed, i) * (double)MAX(vocabulary_of(plan), 1));
+        ids.at[0] =
+            (int64_t)(seeded("first token", amount.seed, i) * (double)MAX(vocabulary_of(plan), 1));
         PUSH(arena, &scoring.windows, ids);
     }
     return scoring;
@@ -105,7 +108,8 @@ bool plan_scoring(Model *const models[SUBJECTS], const CallPlan *plan, Sequences
     }
     scoring->logits = logits;
     scoring->goes_by_tokens = must_go_by_tokens(models, plan, logits);
-    return cut_windows(tokens, plan, arena, &scoring->windows, err) || fail_in(err, "%s", quality->text);
+    return cut_windows(tokens, plan, arena, &scoring->windows, err) ||
+           fail_in(err, "%s", quality->text);
 }
 
 /* ---- One token's predictions ---- */
@@ -254,9 +258,8 @@ static bool score_windows(Scorer *scorer)
 {
     const CallPlan *plan = scorer->callee->plan;
     Sequences windows = scorer->scoring->windows;
-    int64_t most = scorer->scoring->takes_batches && scorer->scoring->goes_by_tokens
-                       ? LARGEST_BATCH
-                       : 1,
+    int64_t most = scorer->scoring->takes_batches && scorer->scoring->goes_by_tokens ? LARGEST_BATCH
+                                                                                     : 1,
             place = 0;
     if (plan->batch)
         most = plan->batch;

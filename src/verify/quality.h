@@ -20,7 +20,8 @@ typedef struct Scoring {
 
 /* The output's name, or NULL. */
 const char *find_logits(const Graph *graph, const CallPlan *plan);
-MUST_CHECK bool cut_windows(Sequences tokens, const CallPlan *plan, Arena *arena, Sequences *windows, Error *err);
+MUST_CHECK bool cut_windows(Sequences tokens, const CallPlan *plan, Arena *arena,
+                            Sequences *windows, Error *err);
 bool must_go_by_tokens(Model *const models[SUBJECTS], const CallPlan *plan, const char *logits);
 
 typedef struct Sampling {

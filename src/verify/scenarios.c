@@ -142,7 +142,8 @@ static void add_single_calls(const CallPlan *plan, Scenarios *scenarios, Arena *
              .name = "right padding", .batch = 2, .prompt = prompt, .right_padding = padding});
 }
 
-Scenario scenario_for_call(const CallPlan *plan, const GivenCall *call, int64_t usual_prompt, Arena *arena)
+Scenario scenario_for_call(const CallPlan *plan, const GivenCall *call, int64_t usual_prompt,
+                           Arena *arena)
 {
     return (Scenario){.name = call->name,
                       .is_essential = true,

@@ -38,4 +38,5 @@ enum { USUAL_FREE_LENGTH = 32, BATCH_FREE_LENGTH = 64 };
 /* The first is never padded, and has the tokens that row 0 has in every other. `text` may be empty.
  */
 Scenarios choose_scenarios(const CallPlan *plan, GivenCalls given, Ids text, Arena *arena);
-Scenario scenario_for_call(const CallPlan *plan, const GivenCall *call, int64_t usual_prompt, Arena *arena);
+Scenario scenario_for_call(const CallPlan *plan, const GivenCall *call, int64_t usual_prompt,
+                           Arena *arena);

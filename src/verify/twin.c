@@ -104,7 +104,8 @@ static void take_weights(Twin *twin, const TwinRecipe *recipe)
         const Tensor *adopted = recipe->matches ? recipe->matches->matches.at[i].quantized : NULL;
         bool is_coded = matrix->grid.bits || matrix->readers.at[0]->op == OP_RouterMatMul;
         bool is_ours = matrix->readers.at[0]->op == OP_QuantizedGather;
-        if (matrix->use == MATRIX_STACKED || (matrix->use == MATRIX_LOOKED_UP && is_coded && !is_ours))
+        if (matrix->use == MATRIX_STACKED ||
+            (matrix->use == MATRIX_LOOKED_UP && is_coded && !is_ours))
             continue;
         if (adopted || is_coded)
             use_values(twin, matrix, adopted ? adopted : matrix->values);
@@ -182,7 +183,10 @@ Model *open_own_twin(const char *file, bool is_tidied, Target cpu, Workers worke
     Model *model = open_subject(file, is_tidied, err);
     if (!model)
         return NULL;
-    TwinRecipe recipe = {.cpu = cpu, .matrices = find_matrices(model, &model->arena), .precision = F32, .workers = workers};
+    TwinRecipe recipe = {.cpu = cpu,
+                         .matrices = find_matrices(model, &model->arena),
+                         .precision = F32,
+                         .workers = workers};
     bool is_changed;
     if (make_twin(model, &recipe, &is_changed, err))
         return model;

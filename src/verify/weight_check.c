@@ -30,7 +30,8 @@ static bool has_quantized(StoredMatrices matrices)
 static bool match(Pairing *pairing, double slack, Error *err)
 {
     int rounded = pairing->source == REFERENCE ? CANDIDATE : REFERENCE;
-    note_calibration(pairing->matrices[rounded], pairing->models[rounded], pairing->models[pairing->source], &pairing->arena);
+    note_calibration(pairing->matrices[rounded], pairing->models[rounded],
+                     pairing->models[pairing->source], &pairing->arena);
     return match_weights(pairing->matrices[pairing->source], pairing->matrices[rounded],
                          pairing->precision, fmin(slack, WIDEST_SLACK), &pairing->arena,
                          &pairing->matches, err);

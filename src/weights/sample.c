@@ -11,7 +11,8 @@ const Tensor *sample_rows(Arena *arena, const Tensor *matrix, int64_t most)
     Tensors runs = {0};
     for (int64_t i = 0; rows > most && i < RUNS; i++)
         PUSH(arena, &runs, tensor_rows(arena, matrix, i * (rows / RUNS), most / RUNS));
-    return tensor_scaled(arena, runs.count ? tensor_concat(arena, runs, 0) : matrix, NULL, NULL, "");
+    return tensor_scaled(arena, runs.count ? tensor_concat(arena, runs, 0) : matrix, NULL, NULL,
+                         "");
 }
 
 bool add_column_squares(const Tensor *matrix, double *sums, Error *err)
