@@ -171,10 +171,11 @@ static bool get_one_encoding(Rewriter *rw, const Value *a, const Value *b)
     const Assignment *of_a = assignment_of(rw->exclusions, a),
                      *of_b = assignment_of(rw->exclusions, b);
     Encoding usual = rw->settings->encoding;
-    if (encodings_equal(of_a ? of_a->encoding : usual, of_b ? of_b->encoding : usual))
+    if (of_a == of_b ||
+        encodings_equal(of_a ? of_a->encoding : usual, of_b ? of_b->encoding : usual))
         return true;
-    return decline(rw, "%s treats the Q, K and V weights differently",
-                   (of_b ? of_b : of_a)->option);
+    const Assignment *cause = of_b ? of_b : of_a;
+    return decline(rw, "%s treats the Q, K and V weights differently", cause->option);
 }
 
 static bool concat_parts(Rewriter *rw, const Projection projections[QKV], Parts *packed)

@@ -38,18 +38,16 @@ typedef struct Options {
 
     /* The result. */
     Selection selection;
-    PaddingOption padding;
     int64_t max_seq_len;
+    PaddingOption padding;
     Dtype dtype;
-    bool keeps_io_types;
+    bool keeps_io_types, is_symmetric, calibrates;
     Strings dtype_exclude;
     const Format *format;
     int64_t block_size;
-    bool is_symmetric;
     int64_t accuracy_level;    /* BEST_ACCURACY_LEVEL if it is not given */
     QuantizeRules quantize_as; /* each block size is as typed, and so may be 0 */
     Strings quantize_exclude;
-    bool calibrates;
     const char *statistics, *save_statistics;
     uint64_t max_size; /* in bytes */
     const char *scale_file;
@@ -64,8 +62,8 @@ typedef struct Options {
 
     /* Reports. */
     bool quiet, explain, diff, graph, json;
-    const char *report, *html, *markdown;
     bool needs_json; /* to be printed, written, or handed to the library's caller */
+    const char *report, *html, *markdown;
 
     int64_t threads;
 } Options;
