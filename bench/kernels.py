@@ -14,10 +14,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import shapes
 import torch
 from measure import ROOT, print_table, verdict
-
-import shapes
 
 sys.path.append(str(ROOT / "tests"))
 from support import matmul_models

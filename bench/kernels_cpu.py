@@ -11,9 +11,8 @@ from pathlib import Path
 
 import numpy as np
 import onnxruntime as ort
-from measure import ROOT, print_table, verdict
-
 import shapes
+from measure import ROOT, print_table, verdict
 
 sys.path.append(str(ROOT / "tests"))
 from support import matmul_models

@@ -12,10 +12,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import shapes
 import torch
 from measure import ROOT
-
-import shapes
 
 sys.path.append(str(ROOT / "tests"))
 from support.cuda_kernels import Call, Plan, load, microseconds, random_weights

@@ -16,10 +16,9 @@ from typing import Any
 import numpy as np
 import onnx
 import onnxruntime as ort
+from files import in_empty_folder, make_model
 from measure import ROOT, Command, best, print_table, verdict
 from numpy.typing import NDArray
-
-from files import in_empty_folder, make_model
 
 EMBEDDING = "*embed_tokens*"
 TEXT = """\

@@ -9,10 +9,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import shapes
 import torch
 from measure import ROOT, print_table, verdict
-
-import shapes
 
 sys.path.append(str(ROOT / "tests"))
 from support import panels
