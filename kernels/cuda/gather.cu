@@ -14,9 +14,10 @@ static __global__ void gather_rows(Gather gather)
 
 const char *cuda_launch_gather(const Gather *gather, void *stream)
 {
-    int64_t blocks = divide_up(gather->count * gather->k, THREADS);
-    gather_rows < <<blocks<MOST_BLOCKS ? blocks : MOST_BLOCKS, THREADS, 0,
-                           static_cast<cudaStream_t>(stream)>>>(*gather);
+    int64_t needed = divide_up(gather->count * gather->k, THREADS);
+    int blocks = needed > MOST_BLOCKS ? MOST_BLOCKS : static_cast<int>(needed);
+    auto queue = static_cast<cudaStream_t>(stream);
+    gather_rows<<<blocks, THREADS, 0, queue>>>(*gather);
     cudaError_t status = cudaGetLastError();
     return status == cudaSuccess ? nullptr : cudaGetErrorString(status);
 }
