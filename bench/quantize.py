@@ -11,14 +11,13 @@ import sys
 import tempfile
 from collections import Counter
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx
 import onnxruntime as ort
+from divergence import kl_divergence, megabytes, open_session, predictions
 from files import in_empty_folder, make_model
 from measure import ROOT, Command, best, print_table, verdict
-from numpy.typing import NDArray
 
 EMBEDDING = "*embed_tokens*"
 TEXT = """\
@@ -97,24 +96,18 @@ def measure_cost(args: argparse.Namespace) -> None:
     print_table(["Quantizer", "Time", "Times faster", "Peak memory"], rows)
 
 
-def log_probabilities(path: Path, ids: list[int]) -> NDArray[Any]:
-    options = ort.SessionOptions()
-    options.log_severity_level = 3
-    session = ort.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-    known = {
-        "input_ids": np.array([ids]),
-        "attention_mask": np.ones((1, len(ids)), np.int64),
-        "position_ids": np.arange(len(ids))[None],
-    }
-    feeds = {
-        i.name: known[i.name]
-        if i.name in known
-        else np.zeros((1, i.shape[1], 0, i.shape[3]), np.float32)
-        for i in session.get_inputs()
-    }
-    logits = session.run(["logits"], feeds)[0][0].astype(np.float64)
-    logits -= logits.max(1, keepdims=True)
-    return np.asarray(logits - np.log(np.exp(logits).sum(1, keepdims=True)))
+def measure_formats(args: argparse.Namespace) -> None:
+    """Writing nvfp4 beside writing int4, for CUDA."""
+    model, out = make_model(args.folder, "folded"), args.folder / "quantized"
+    start = [args.rewrite, "-q", model, "-o", out / "result.onnx", "--ep", "cuda"]
+    rows = []
+    for more in "--ort-version 1.30", "--features split-k":
+        commands = [[*start, *more.split(), "--quantize", name] for name in ("int4", "nvfp4")]
+        rounds = [[in_empty_folder(out, c) for c in commands] for _ in range(args.rounds)]
+        int4, nvfp4 = (best(costs).seconds for costs in zip(*rounds, strict=True))
+        ratio = f"{nvfp4 / int4:.1f} (at most 3: {verdict(nvfp4 <= 3 * int4)})"
+        rows.append([f"`{more}`", f"{int4:.1f} s", f"{nvfp4:.1f} s", ratio])
+    print_table(["Options", "int4", "nvfp4", "Ratio"], rows)
 
 
 def set_accuracy_level(path: Path, level: int) -> Counter[int]:
@@ -136,7 +129,7 @@ def measure_accuracy(args: argparse.Namespace, folder: Path) -> None:
 
     model, block = args.smollm, args.block_size
     ids = AutoTokenizer.from_pretrained(model.parent)(TEXT).input_ids
-    expected = log_probabilities(model, ids)
+    expected = predictions(open_session(model), np.array([ids]))
     paths = [folder / f"{i}.onnx" for i in range(4)]
     commands = {
         "`MatMulNBitsQuantizer`": theirs(model, paths[0], block),
@@ -152,11 +145,11 @@ def measure_accuracy(args: argparse.Namespace, folder: Path) -> None:
         each = []
         for level in (0, 4):
             sizes = set_accuracy_level(path, level)
-            actual = log_probabilities(path, ids)
-            each.append(float((np.exp(expected) * (expected - actual)).sum(1).mean()))
+            actual = predictions(open_session(path), np.array([ids]))
+            each.append(kl_divergence(expected, actual))
         weights = sum(length * count for length, count in sizes.items())
-        size = sum(file.stat().st_size for file in folder.glob(f"{path.name}*"))
-        rows.append([name, f"{weights:,}", f"{size / 1e6:.0f} MB", *(f"{d:.4f}" for d in each)])
+        size = megabytes(path)
+        rows.append([name, f"{weights:,}", f"{size:.0f} MB", *(f"{d:.4f}" for d in each)])
         quantized.append(sizes)
         divergences.append(each)
     print_table(["Quantizer", "Weights in int4", "Size", "KL, level 0", "KL, level 4"], rows)
@@ -181,6 +174,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         measure_accuracy(args, Path(folder))
     measure_cost(args)
+    measure_formats(args)
 
 
 if __name__ == "__main__":

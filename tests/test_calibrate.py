@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 import pytest
 from support.checks import RUNTIME, evaluate
-from support.cli import refuse, rewrite, run, save
+from support.cli import ROOT, refuse, rewrite, run, save
 from support.decoder import Decoder, tiny
 from support.formats import NBITS
 from support.graph import Graph
@@ -290,3 +290,14 @@ def test_a_model_with_external_data_is_calibrated_in_place(monkeypatch):
     run(source, "-o", source, *INT4, "--verify", "--diff")
     assert not list(Path("tmp").glob("*rewrite*"))
     verification(original, source)
+
+
+def test_files_of_the_first_release_with_calibration_still_serve():
+    """They were written at bdc0dee, and are never to be written again."""
+    released = ROOT / "tests/support/released"
+    source, calibrated = released / "model.onnx", released / "calibrated.onnx"
+    verification(source, calibrated)
+    statistics = ("--statistics", released / "model.stats")
+    run(source, "-o", "again.onnx", *INT4, *given(uneven_rows(512, 1)), *statistics, *REPORT)
+    outcome = report()["calibration"]
+    assert outcome["calibrated"] < 0.5 * outcome["plain"]

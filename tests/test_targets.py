@@ -104,7 +104,7 @@ def test_bad_ep_file_is_named(row):
 
 
 def test_listing_of_the_first_release_counts_only_where_it_was_edited():
-    table = json.loads((ROOT / "tests/support/eps-0.1.json").read_text())
+    table = json.loads((ROOT / "tests/support/released/eps-0.1.json").read_text())
     Path("eps.json").write_text(json.dumps(table))
     assert run("list", "eps", "--ep-file", "eps.json").stdout == run("list", "eps").stdout
     for row in table["eps"][0]["rows"]:

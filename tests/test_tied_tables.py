@@ -1,15 +1,17 @@
 """--quantize stores once the table that is both an embedding table and a MatMul's weight."""
 
 import numpy as np
+import onnx
 import pytest
 from onnx import helper
 from subgraphs import graphs_in
 from support.checks import VERIFY, assert_settled, evaluate
-from support.cli import rewrite
+from support.cli import rewrite, save
 from support.formats import GATHER, NBITS, assert_close, read_blocks
 from support.graph import Graph
 from support.panels import FORMATS, Layout
 from support.tensors import stored_bytes
+from support.verification import verification
 
 ROWS = 301
 EVERY_ROW = {"ids": np.arange(-2, ROWS)[None]}
@@ -155,3 +157,39 @@ def test_split_k_leaves_an_excluded_table_in_float():
     result = rewrite(tied(folded=True), *INT4, *SPLIT_K, "--quantize-exclude", "table")
     assert result.ops == {"Gather": 1, "QuantizedMatMul": 1}
     assert "'table' is also an embedding table" in result.reason("split-k")
+
+
+ON_CUDA = ("--ep", "cuda", "--ort-version", "1.30")
+
+
+def table_bytes(result) -> int:
+    return sum(len(stored_bytes(t)) for t in result.model.graph.initializer if ROWS in t.dims)
+
+
+@pytest.mark.parametrize("folded", [False, True])
+@pytest.mark.parametrize("name", ["nvfp4", "mxfp4"])
+def test_tied_fp4_table_is_stored_once(name, folded):
+    result = rewrite(tied(128, np.float16, folded), "--quantize", name, *ON_CUDA, *VERIFY)
+    assert table_bytes(result) == ROWS * 128 * 9 // 16
+    assert not result.reason("quantize")
+    assert_settled(result)
+    # The lookup alone runs on the CPU.
+    lookup = onnx.utils.Extractor(result.model).extract_model(["ids"], ["rows"])
+    (rows,) = evaluate(save(lookup, "lookup.onnx"), EVERY_ROW)
+
+    lowered = rewrite(result.path, "--ep", "onnx-standard", output="standard.onnx")
+    direct = rewrite(result.source, "--quantize", name, "--ep", "onnx-standard", output="d.onnx")
+    assert table_bytes(lowered) == table_bytes(direct) == table_bytes(result)
+    panels = rewrite(result.path, *SPLIT_K, *VERIFY, output="panels.onnx")
+    assert len(panels.model.graph.initializer) == 1
+    np.testing.assert_array_equal(evaluate(panels.path, EVERY_ROW)[0], rows)
+    exact = evaluate(result.source, EVERY_ROW)[0].astype(np.float32)
+    assert np.linalg.norm(rows - exact) < 0.15 * np.linalg.norm(exact)
+
+
+@pytest.mark.parametrize("damaged", ["table_codes", "table_scales", "e2m1_pairs", "e4m3_values"])
+def test_damage_to_an_fp4_lookup_fails_verification(damaged):
+    result = rewrite(tied(128, np.float16), "--quantize", "nvfp4", *ON_CUDA)
+    (tensor,) = (t for t in result.model.graph.initializer if t.name.endswith(damaged))
+    tensor.raw_data = bytes(len(tensor.raw_data))
+    verification(result.source, result.model, status=1)

@@ -58,7 +58,8 @@ static const char *obstacle_in_matmul(const WeightView *view)
 static const char *obstacle_in_lookup(const Lookup *lookup)
 {
     const WeightView *table = &lookup->table;
-    if (!table->is_bit_packed && table->code_dtype != U4 && table->code_dtype != I4)
+    bool is_fp4 = table->node->op == OP_Gather;
+    if (!is_fp4 && !table->is_bit_packed && table->code_dtype != U4 && table->code_dtype != I4)
         return "its table is not of integers";
     const char *obstacle = obstacle_in_codes(table);
     if (obstacle)
@@ -78,10 +79,10 @@ static Value *before_reshape(Value *value)
 
 static const char *read_weight(const Node *node, Blocked *weight)
 {
-    WeightView view = view_weight(node);
     Lookup lookup;
-    const char *obstacle =
-        lookup_at(node, &lookup) ? obstacle_in_lookup(&lookup) : obstacle_in_matmul(&view);
+    bool is_lookup = lookup_at(node, &lookup);
+    WeightView view = is_lookup ? lookup.table : view_weight(node);
+    const char *obstacle = is_lookup ? obstacle_in_lookup(&lookup) : obstacle_in_matmul(&view);
     if (obstacle)
         return obstacle;
     *weight = (Blocked){
@@ -122,8 +123,10 @@ static Value *emit_dequantized(Rewriter *rw, const Blocked *weight)
         if (!zero_points)
             return NULL;
     }
+    if (view->code_dtype == F4E2M1)
+        scales = emit_cast(rw, scales, F32);
     if (view->global_scale)
-        scales = APPLY(Mul, emit_cast(rw, scales, F32), view->global_scale);
+        scales = APPLY(Mul, scales, view->global_scale);
     return emit(rw, OP_DequantizeLinear, IN(codes, scales, zero_points),
                 ATTRS(INT(axis, 1), INT(block_size, view->block_size)));
 }
@@ -146,6 +149,23 @@ static Value *emit_matmul(Rewriter *rw, const WeightView *view, Value *matrix, D
     return emit_cast(rw, y, result_dtype);
 }
 
+/* They need no lowering, but would keep the table's bytes a second time, in another type. */
+static void lower_fp4_lookups(Rewriter *rw, const Value *codes)
+{
+    Node *root = rw->root;
+    Nodes lookups = {0};
+    EACH_USE (use, codes) {
+        Lookup lookup;
+        if (use->node && lookup_at(use->node, &lookup) && lookup.table.code_dtype == F4E2M1)
+            PUSH(rw->arena, &lookups, use->node);
+    }
+    EACH (node, lookups) {
+        rw->root = *node;
+        lower_quantized(rw);
+    }
+    rw->root = root;
+}
+
 const char *lower_quantized(Rewriter *rw)
 {
     Node *node = rw->root;
@@ -158,14 +178,16 @@ const char *lower_quantized(Rewriter *rw)
     if (opset_of(rw) < opset_for_lowering(target, node) ||
         !target_can(target, CAN_DEQUANTIZE, code_dtype == I4 ? U4 : code_dtype))
         return "there is no DequantizeLinear for these weights either, in this opset";
+    if (node->op == OP_MatMulFp4)
+        lower_fp4_lookups(rw, weight.codes);
     Value *matrix = emit_dequantized(rw, &weight), *result = output(node, 0);
     if (!matrix)
         return "its quantized weights, scales and zero points do not have the expected sizes";
-    Dtype dtype = result->type.dtype;
     Lookup lookup;
     if (lookup_at(node, &lookup))
-        replace(result, APPLY(Gather, emit_cast(rw, matrix, dtype), lookup.indices));
+        replace(lookup.rows,
+                APPLY(Gather, emit_cast(rw, matrix, lookup.rows->type.dtype), lookup.indices));
     else
-        replace(result, emit_matmul(rw, &weight.view, matrix, dtype));
+        replace(result, emit_matmul(rw, &weight.view, matrix, result->type.dtype));
     return NULL;
 }

@@ -8,6 +8,8 @@
 #include "quant/quantize.h"
 #include "quant/repack.h"
 
+#include <math.h>
+
 enum { FEWEST_BITS = 2, MOST_BITS = 8, FEWEST_PANEL_BITS = 3 };
 
 /* A weight that has become panels. */
@@ -172,10 +174,18 @@ static bool are_the_same(Value *a, Value *b)
     return a && b ? unprepared(a) == unprepared(b) : a == b;
 }
 
+static double global_scale_of(const WeightView *view)
+{
+    double scale = 1;
+    return !view->global_scale || scalar_of(view->global_scale, &scale) ? scale : NAN;
+}
+
 static bool reads_same_codes(const WeightView *table, const WeightView *weight)
 {
-    return table->is_bit_packed && are_the_same(table->data, weight->data) &&
-           are_the_same(table->scales, weight->scales) &&
+    return table->is_bit_packed == weight->is_bit_packed &&
+           table->code_dtype == weight->code_dtype &&
+           global_scale_of(table) == global_scale_of(weight) &&
+           are_the_same(table->data, weight->data) && are_the_same(table->scales, weight->scales) &&
            are_the_same(table->zero_points, weight->zero_points) && table->bits == weight->bits &&
            table->n == weight->n && table->k == weight->k && table->block_axis == 1 &&
            table->block_size == weight->block_size &&
@@ -209,7 +219,7 @@ static void take_lookup(const SplitK *pass)
     Lookup lookup;
     if (!embedding_lookup_at(rw->root, &lookup) || !constant_source(lookup.table.data))
         return;
-    Value *table = constant_source(lookup.table.data), *rows = output(rw->root, 0);
+    Value *table = constant_source(lookup.table.data), *rows = lookup.rows;
     const Assignment *assignment = assignment_of(rw->exclusions, table);
     EACH (repacked, pass->repacked) {
         if (!is_tied(rw, &lookup, repacked))

@@ -94,7 +94,7 @@ static bool agree_with_tied_weights(Rewriter *rw, const Matrix *table)
         EACH_NODE (node, graph) {
             WeightView view = view_weight(node);
             Matrix weight;
-            if (!is_float_matmul(&view) || !read_matrix(&view, &weight) || weight.obstacle)
+            if (!read_linear_weight(&view, &weight))
                 continue;
             const Assignment *own = assignment_for(rw, weight.source),
                              *other = assignment_for(rw, table->source);
@@ -115,14 +115,10 @@ static bool agree_with_tied_weights(Rewriter *rw, const Matrix *table)
 
 static bool tie_assignments(Rewriter *rw)
 {
-    EACH_GRAPH (graph, rw->model) {
-        EACH_NODE (node, graph) {
-            Lookup lookup;
-            Matrix table;
-            if (read_float_table(node, &lookup, &table) && !agree_with_tied_weights(rw, &table))
-                return false;
-        }
-    }
+    FloatTables tables = find_float_tables(rw->model, rw->arena);
+    EACH (table, tables)
+        if (!agree_with_tied_weights(rw, &table->matrix))
+            return false;
     return true;
 }
 

@@ -43,8 +43,7 @@ static Items find_matmul_weights(Rewriter *rw)
         EACH_NODE (node, graph) {
             WeightView view = view_weight(node);
             Matrix weight;
-            if (!is_float_matmul(&view) || !read_matrix(&view, &weight) || weight.obstacle ||
-                weight.tensor->dims[1] == 1 || is_listed[weight.source->id] ||
+            if (!read_linear_weight(&view, &weight) || is_listed[weight.source->id] ||
                 chooses_experts(find_bias(&view).result, rw->arena, &(Nodes){0}))
                 continue;
             is_listed[weight.source->id] = true;
@@ -80,15 +79,11 @@ static bool find_items(Rewriter *rw, Items *items)
 {
     *items = find_matmul_weights(rw);
     WeightRoles roles = find_weight_roles(rw->model, rw->arena);
-    EACH_GRAPH (graph, rw->model) {
-        EACH_NODE (node, graph) {
-            Lookup lookup;
-            Matrix table;
-            if (roles.is_embedding[node->id] && read_float_table(node, &lookup, &table) &&
-                !add_table(rw, &table, items))
-                return false;
-        }
-    }
+    FloatTables tables = find_float_tables(rw->model, rw->arena);
+    EACH (table, tables)
+        if (roles.is_embedding[table->lookup.table.node->id] &&
+            !add_table(rw, &table->matrix, items))
+            return false;
     return true;
 }
 
@@ -110,7 +105,7 @@ static int64_t bytes_of(const Rewriter *rw, const Item *item, Encoding encoding)
     bits += blocks * (encoding.format->kind == AFFINE ? scale_bits : 8);
     if (has_zero_points(encoding))
         bits += blocks * encoding.format->bits;
-    /* A table that cannot be looked up so stays in float as well; and see emit_lookup(). */
+    /* A table that cannot be looked up so stays in float as well; and see needs_offsets(). */
     bool needs_runtime_lookup =
         item->table.source &&
         !(item->is_multiplied && result_uses(rw->settings, CAN_SPLIT_K, dtype));

@@ -31,19 +31,13 @@ static void find_moments(Rewriter *rw, Candidate *candidate)
 
 static bool mark_tied(Rewriter *rw, Candidates candidates)
 {
-    EACH_GRAPH (graph, rw->model) {
-        EACH_NODE (node, graph) {
-            Lookup lookup;
-            Matrix table;
-            if (!read_float_table(node, &lookup, &table))
-                continue;
-            EACH (candidate, candidates)
-                if (!candidate->is_tied &&
-                    !check_tied(&table, &candidate->weight, &rw->settings->workers,
-                                &candidate->is_tied, rw->err))
-                    return false;
-        }
-    }
+    FloatTables tables = find_float_tables(rw->model, rw->arena);
+    EACH (table, tables)
+        EACH (candidate, candidates)
+            if (!candidate->is_tied &&
+                !check_tied(&table->matrix, &candidate->weight, &rw->settings->workers,
+                            &candidate->is_tied, rw->err))
+                return false;
     return true;
 }
 

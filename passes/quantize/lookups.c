@@ -1,8 +1,9 @@
-/* Quantized embedding tables, which GatherBlockQuantized looks up. One that the lm_head also
- * multiplies by is stored once. */
+/* Quantized embedding tables, and their lookups. One that the lm_head also multiplies by is stored
+ * once. */
 #include "passes/quantize/quantizer.h"
 
 #include "base/text.h"
+#include "model/fp4_lookup.h"
 #include "model/lookup.h"
 
 /* The quantized weight that the table is tied to, or NULL. One that rw->root can see is preferred.
@@ -29,11 +30,11 @@ const char *obstacle_to_lookup(const Rewriter *rw, const Matrix *table, Encoding
     const Target *target = &rw->settings->target;
     if (!is_only_looked_up(table->source))
         return "other nodes read it too";
-    if (format->kind != AFFINE || (format->bits != 4 && format->bits != 8))
-        return "GatherBlockQuantized takes int4 and int8 only";
+    if (format->bits != 4 && (format->kind != AFFINE || format->bits != 8))
+        return "ONNX Runtime can look up only int8 and the 4-bit formats";
     if (table->tensor->dims[1] % encoding.block != 0)
         return "its width is not a multiple of the block size";
-    if (!target_can(target, CAN_GATHER_QUANTIZED, dtype))
+    if (format->kind == AFFINE && !target_can(target, CAN_GATHER_QUANTIZED, dtype))
         return arena_printf(rw->arena, "%s lacks GatherBlockQuantized", target->provider->name);
     return NULL;
 }
@@ -77,7 +78,7 @@ static Value *emit_offsets(Rewriter *rw, Stored *stored, Value *rows, Value *ind
 /* GatherBlockQuantized wants a row's codes on one axis, and MatMulNBits on two. Where a row's zero
  * points end in half a byte, ONNX Runtime reads on from there up to 1.26, and from the next byte
  * after that. No layout suits both, so such a lookup gets no zero points. */
-static Value *emit_lookup(Rewriter *rw, Stored *stored, Value *indices)
+static Value *emit_integer_lookup(Rewriter *rw, Stored *stored, Value *indices)
 {
     const Quantized *quantized = stored->quantized;
     const int64_t *dims = quantized->family.members[CODES]->dims;
@@ -92,10 +93,33 @@ static Value *emit_lookup(Rewriter *rw, Stored *stored, Value *indices)
     return is_padded ? emit_offsets(rw, stored, rows, indices) : rows;
 }
 
+static Value *emit_decoded(Rewriter *rw, Value *bytes, Value *indices, const char *name,
+                           const Tensor *numbers)
+{
+    return APPLY(Gather, emit_weight(rw, name, numbers),
+                 emit_cast(rw, APPLY(Gather, bytes, indices), I32));
+}
+
+/* See model/fp4_lookup.h. */
+static Value *emit_fp4_lookup(Rewriter *rw, const Stored *stored, Value *indices)
+{
+    Arena *arena = &rw->model->arena;
+    int64_t width = stored->quantized->weight->dims[1];
+    Value *values =
+        emit_decoded(rw, stored->values[CODES], indices, "e2m1_pairs", fp4_code_values(arena));
+    Value *scales =
+        emit_decoded(rw, stored->values[SCALES], indices, "e4m3_values", fp4_scale_values(arena));
+    scales = APPLY(Mul, scales, emit_scalar(rw, F32, stored->quantized->global_scale));
+    values = emit_row_shape(rw, values, indices, INTS(width / FP4_BLOCK_SIZE, FP4_BLOCK_SIZE));
+    return emit_row_shape(rw, APPLY(Mul, values, scales), indices, INTS(width));
+}
+
 static void look_up_in(Rewriter *rw, Stored *stored, const Lookup *lookup, const Matrix *table)
 {
-    Value *rows = emit_lookup(rw, stored, lookup->indices);
-    replace(output(rw->root, 0), emit_cast(rw, rows, table->tensor->dtype));
+    Value *rows = stored->quantized->encoding.format->kind == AFFINE
+                      ? emit_integer_lookup(rw, stored, lookup->indices)
+                      : emit_fp4_lookup(rw, stored, lookup->indices);
+    replace(lookup->rows, emit_cast(rw, rows, table->tensor->dtype));
 }
 
 static void share_with_head(Quantizer *quantizer, const Lookup *lookup, const Matrix *table,

@@ -12,8 +12,7 @@ static bool read_site(Node *node, const WeightRoles *roles, Matrix *weight, Site
     if (roles->is_embedding[node->id])
         return read_float_table(node, &lookup, weight);
     site->x = input(node, 0);
-    return is_float_matmul(&view) && !attr_int(node, "transA", 0) && read_matrix(&view, weight) &&
-           !weight->obstacle && weight->tensor->dims[1] > 1;
+    return read_linear_weight(&view, weight) && !attr_int(node, "transA", 0);
 }
 
 UsedWeights find_used_weights(const Model *model, Arena *arena)

@@ -1,6 +1,7 @@
 #include "model/lookup.h"
 
 #include "model/constant.h"
+#include "model/fp4_lookup.h"
 #include "shapes/call.h"
 #include "weights/compare.h"
 #include "weights/convert.h"
@@ -13,6 +14,8 @@ bool lookup_at(const Node *node, Lookup *lookup)
         node->op != OP_QuantizedGather)
         return false;
     *lookup = (Lookup){.table = view_weight(node), .indices = input(node, 1)};
+    Value *decoded = view_fp4_lookup(node, &lookup->table);
+    lookup->rows = decoded ? decoded : output(node, 0);
     int64_t axis = attr_int(node, node->op == OP_Gather ? "axis" : "gather_axis", 0);
     bool is_known = axis == 0 || wrap_axis(&axis, lookup->table.data->type.rank);
     lookup->axis = is_known ? (int)axis : -1;
@@ -41,8 +44,21 @@ static bool leads_only_to_lookups(const Value *table, int steps)
 
 bool read_float_table(const Node *node, Lookup *lookup, Matrix *table)
 {
-    return embedding_lookup_at(node, lookup) && read_matrix(&lookup->table, table) &&
-           !table->obstacle && table->rank == 2;
+    return embedding_lookup_at(node, lookup) && !is_fp4_decoding(node) &&
+           read_matrix(&lookup->table, table) && !table->obstacle && table->rank == 2;
+}
+
+FloatTables find_float_tables(const Model *model, Arena *arena)
+{
+    FloatTables tables = {0};
+    EACH_GRAPH (graph, model) {
+        EACH_NODE (node, graph) {
+            FloatTable table;
+            if (read_float_table(node, &table.lookup, &table.matrix))
+                PUSH(arena, &tables, table);
+        }
+    }
+    return tables;
 }
 
 bool is_only_looked_up(const Value *table)

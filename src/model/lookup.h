@@ -5,10 +5,11 @@
 #include "model/matrix.h"
 #include "weights/tiles.h"
 
-/* A Gather, a GatherBlockQuantized or our QuantizedGather. Its table need not be a constant. */
+/* A Gather, a GatherBlockQuantized, our QuantizedGather, or the nodes of fp4_lookup.h. Its table
+ * need not be a constant. */
 typedef struct Lookup {
     WeightView table;
-    Value *indices;
+    Value *indices, *rows;
     int axis; /* of the table; -1 if it is not known */
 } Lookup;
 
@@ -18,6 +19,15 @@ bool embedding_lookup_at(const Node *node, Lookup *lookup);
 
 /* For an embedding lookup in a constant matrix of floats. */
 bool read_float_table(const Node *node, Lookup *lookup, Matrix *table);
+
+typedef struct FloatTable {
+    Lookup lookup;
+    Matrix matrix;
+} FloatTable;
+typedef VEC(FloatTable) FloatTables;
+
+/* All such lookups, in the order of the nodes. */
+FloatTables find_float_tables(const Model *model, Arena *arena);
 
 /* Whether nothing but embedding lookups reads a value, directly or through nodes that prepare it.
  */

@@ -105,6 +105,12 @@ bool read_matrix(const WeightView *weight, Matrix *matrix)
     return matrix->source != NULL;
 }
 
+bool read_linear_weight(const WeightView *weight, Matrix *matrix)
+{
+    return is_float_matmul(weight) && read_matrix(weight, matrix) && !matrix->obstacle &&
+           matrix->tensor->dims[1] > 1;
+}
+
 static const Tensor *prepared_from(Matrix *matrix, const Value *value, const Tensor *content)
 {
     if (value == matrix->source)

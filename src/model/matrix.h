@@ -14,7 +14,12 @@ typedef struct Matrix {
 /* False if the weight is not made of constants. */
 bool read_matrix(const WeightView *weight, Matrix *matrix);
 
-/* The same for a weight that is prepared from `origin`, a computed value with this content. */
+/* For the weight of a float MatMul that is a matrix worth quantizing. With K = 1 it would be an
+ * outer product, as of RoPE's positions and frequencies. */
+bool read_linear_weight(const WeightView *weight, Matrix *matrix);
+
+/* As read_matrix(), for a weight that is prepared from `origin`, a computed value with this
+ * content. */
 Matrix read_matrix_from(const WeightView *weight, Value *origin, const Tensor *content);
 
 /* The obstacle of a weight that holds several matrices. */

@@ -2,6 +2,7 @@ sources += files(
   'calibrated.c',
   'constant.c',
   'flow.c',
+  'fp4_lookup.c',
   'guard.c',
   'lookup.c',
   'matrix.c',

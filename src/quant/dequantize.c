@@ -212,47 +212,24 @@ const Tensor *tensor_dequantized(Arena *arena, const Coded *coded)
 
 typedef struct Unpaneling {
     const Tensor *bytes;
-    PanelForm form;
-    StripLayout strip;
+    PanelTable table;       /* without its bytes */
     int64_t panel_row_size; /* bytes of all panels with the same outputs */
-    float values[CODE_VALUES];
 } Unpaneling;
-
-static float strip_element(const Unpaneling *panels, const uint8_t *strip, int output, int input)
-{
-    const PanelForm *form = &panels->form;
-    unsigned code = strip_code(strip, form->format->bits, output, input);
-    int index = input / panels->strip.block * STRIP + output;
-    const uint8_t *scales = strip + panels->strip.scales;
-    float value = panels->values[code];
-    switch (form->format->kind) {
-    case AFFINE:
-        return (value - (float)strip[panels->strip.zeros + index]) *
-               float_at(form->scale_dtype, scales, index);
-    case MXFP8: return value * float_at(F8E8M0, scales, index);
-    default: return value * (form->global_scale * float_at(F8E4M3, scales, index));
-    }
-}
 
 static bool read_panels(const Tensor *tensor, const Box *box, char *out, Error *err)
 {
     const Unpaneling *panels = tensor->context;
     int64_t first = box->start[0] / PANEL, end = divide_up(box->start[0] + box->extent[0], PANEL);
     Arena arena = {0};
-    const uint8_t *bytes = load_bytes(panels->bytes, first * panels->panel_row_size,
-                                      end * panels->panel_row_size, &arena, err);
-    for (int64_t i = 0; bytes && i < box->extent[0]; i++) {
-        int64_t row = box->start[0] + i;
-        const uint8_t *panel_row = bytes + (row / PANEL - first) * panels->panel_row_size;
-        for (int64_t j = 0; j < box->extent[1]; j++) {
-            int64_t column = box->start[1] + j;
-            int64_t strip = column / PANEL * STRIPS + row % PANEL / STRIP;
-            row_in(box, out, i)[j] = strip_element(panels, panel_row + strip * panels->strip.size,
-                                                   (int)(row % STRIP), (int)(column % PANEL));
-        }
-    }
+    PanelTable table = panels->table;
+    table.bytes = load_bytes(panels->bytes, first * panels->panel_row_size,
+                             end * panels->panel_row_size, &arena, err);
+    for (int64_t i = 0; table.bytes && i < box->extent[0]; i++)
+        for (int64_t j = 0; j < box->extent[1]; j++)
+            row_in(box, out, i)[j] =
+                panel_element(&table, box->start[0] % PANEL + i, box->start[1] + j);
     arena_free(&arena);
-    return bytes != NULL;
+    return table.bytes != NULL;
 }
 
 const Tensor *tensor_from_panels(Arena *arena, const Tensor *panels, PanelForm form)
@@ -265,13 +242,15 @@ const Tensor *tensor_from_panels(Arena *arena, const Tensor *panels, PanelForm f
     StripLayout strip =
         strip_layout(form.format, (int)form.block_size, (int)dtype_bits(form.scale_dtype) / 8);
     *context = (Unpaneling){.bytes = as_bytes(arena, panels),
-                            .form = form,
-                            .strip = strip,
+                            .table = {.panels_per_row = divide_up(form.k, PANEL),
+                                      .strip = strip,
+                                      .kind = kind,
+                                      .bits = form.format->bits,
+                                      .scale_dtype = form.scale_dtype,
+                                      .factor = form.global_scale},
                             .panel_row_size = divide_up(form.k, PANEL) * STRIPS * strip.size};
     if (!part_fits(panels, divide_up(form.n, PANEL), context->panel_row_size, CHAR_BIT))
         return NULL;
-    Dtype float_code = kind == MXFP8 ? F8E4M3 : F4E2M1;
-    tabulate_codes(context->values, kind == AFFINE ? NO_DTYPE : float_code, form.format->bits);
     return tensor_computed(arena, F32, 2, (int64_t[]){form.n, form.k}, read_panels, context);
 }
 

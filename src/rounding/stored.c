@@ -7,6 +7,7 @@
 #include "ir/key.h"
 #include "model/calibrated.h"
 #include "model/constant.h"
+#include "model/fp4_lookup.h"
 #include "model/lookup.h"
 #include "quant/dequantize.h"
 #include "rounding/dynamic.h"
@@ -301,8 +302,10 @@ static bool read_stored(StoredMatrix *matrix, const WeightView *view)
     Lookup lookup;
     bool is_lookup = view->use == WEIGHT_LOOKED_UP;
     if (!view->data || view->use == WEIGHT_DEQUANTIZED || view->node->op == OP_Einsum ||
-        (is_lookup && !embedding_lookup_at(view->node, &lookup)))
+        (is_lookup && (!embedding_lookup_at(view->node, &lookup) || is_fp4_decoding(view->node))))
         return false;
+    if (is_lookup)
+        view = &lookup.table;
     *matrix = (StoredMatrix){.use = is_lookup ? MATRIX_LOOKED_UP : MATRIX_MULTIPLIED};
     WeightView stored = view_stored_codes(view);
     const Tensor *values;

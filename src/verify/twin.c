@@ -3,6 +3,7 @@
 #include "engine/build.h"
 #include "engine/expose.h"
 #include "io/read.h"
+#include "model/lookup.h"
 #include "model/states.h"
 #include "model/typing.h"
 #include "passes/passes.h"
@@ -77,8 +78,9 @@ static void use_values(Twin *twin, const StoredMatrix *matrix, const Tensor *val
     EACH (node, matrix->readers) {
         if ((*node)->erased)
             continue;
-        WeightView view = view_weight(*node);
-        bool is_lookup = view.use == WEIGHT_LOOKED_UP;
+        Lookup lookup;
+        bool is_lookup = lookup_at(*node, &lookup);
+        WeightView view = is_lookup ? lookup.table : view_weight(*node);
         bool is_own_form = !is_lookup && (view.is_quantized || view.is_prepacked);
         if (!weight)
             weight = emit_exact(twin, matrix,
@@ -88,24 +90,25 @@ static void use_values(Twin *twin, const StoredMatrix *matrix, const Tensor *val
         rw->root = *node;
         if (is_own_form)
             multiply_in_f32(rw, &view, weight);
-        else if (view.is_prepacked)
-            replace(output(*node, 0), APPLY(Gather, weight, input(*node, 1)));
+        else if (is_lookup && view.is_quantized)
+            replace(lookup.rows, APPLY(Gather, weight, lookup.indices));
         else
             swap_operand(rw, &view, weight);
         twin->is_changed = true;
     }
 }
 
-/* A quantized lookup of the runtime's stays as it is: the CPU computes it exactly. */
+/* The runtime's lookup of integers stays as it is: the CPU computes it exactly. */
 static void take_weights(Twin *twin, const TwinRecipe *recipe)
 {
     for (size_t i = 0; i < recipe->matrices.count; i++) {
         const StoredMatrix *matrix = recipe->matrices.at[i];
         const Tensor *adopted = recipe->matches ? recipe->matches->matches.at[i].quantized : NULL;
         bool is_coded = matrix->grid.bits || matrix->readers.at[0]->op == OP_RouterMatMul;
-        bool is_ours = matrix->readers.at[0]->op == OP_QuantizedGather;
-        if (matrix->use == MATRIX_STACKED ||
-            (matrix->use == MATRIX_LOOKED_UP && is_coded && !is_ours))
+        bool is_runtime_lookup = matrix->use == MATRIX_LOOKED_UP && is_coded &&
+                                 matrix->grid.code_dtype != F4E2M1 &&
+                                 matrix->readers.at[0]->op != OP_QuantizedGather;
+        if (matrix->use == MATRIX_STACKED || is_runtime_lookup)
             continue;
         if (adopted || is_coded)
             use_values(twin, matrix, adopted ? adopted : matrix->values);
