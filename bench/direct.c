@@ -4,6 +4,7 @@
 
 const char *direct_plan(Gemm *gemm, const char *format, Plan *plan, Footprint *footprint);
 const char *direct_run(const Gemm *gemm, const Plan *plan, void *scratch, void *stream);
+const char *direct_attend(const AttentionStep *step, void *stream);
 
 static Gpu gpu;
 
@@ -16,7 +17,7 @@ const char *direct_plan(Gemm *gemm, const char *format, Plan *plan, Footprint *f
         return error;
     gemm->is_router = format == NULL;
     gemm->format = gemm->is_router ? NULL : format_named(format);
-    if (plan->tile_m == 0)
+    if (plan->stages == 0)
         *plan = plan_gemm(gemm, gpu);
     *footprint = plan_footprint(gemm, *plan, gpu);
     return footprint->shared_bytes > gpu.max_shared_bytes ? "the plan needs too much shared memory"
@@ -26,4 +27,13 @@ const char *direct_plan(Gemm *gemm, const char *format, Plan *plan, Footprint *f
 const char *direct_run(const Gemm *gemm, const Plan *plan, void *scratch, void *stream)
 {
     return cuda_launch_gemm(gemm, *plan, gpu, scratch, stream);
+}
+
+const char *direct_attend(const AttentionStep *step, void *stream)
+{
+    const char *error = cuda_query_gpu(&gpu);
+    if (error)
+        return error;
+    return cuda_takes_attention(step, gpu) ? cuda_launch_attention(step, gpu, stream)
+                                           : "there is no kernel for this step";
 }

@@ -1,7 +1,7 @@
-"""Prefill and decode times of the 1b model on CUDA, with and without `transposed-matmul`.
+"""Whole decode steps and prefills on CUDA: our kernels beside ONNX Runtime's best settings.
 
-The cache has 8,192 slots, and a decode step replays a CUDA graph. Each variant runs in a process
-of its own. The first two run twice, in turns, so that the noise shows beside their difference.
+The KV cache has 8,192 slots, and a decode step replays a CUDA graph. Each variant runs in a process
+of its own, one after the other.
 """
 
 import argparse
@@ -9,6 +9,7 @@ import statistics
 import subprocess
 import sys
 import time
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -21,79 +22,111 @@ from support.io_binding import Call, Decoder
 
 SLOTS, PROMPT, LONG_CONTEXT = 8192, 512, 8000
 BATCHES = (1, 8, 32)
-COMMON = f"--ep cuda --ort-version 1.30 --max-seq-len {SLOTS} --features static-cache"
-VARIANTS = [
-    *["", "--features transposed-matmul"] * 2,
-    "--features transposed-matmul,last-token-logits",
-    "--features transposed-matmul,fp8-kv-cache",
-    "--quantize int4",
-    "--quantize nvfp4",
-]
+COMMON = f"--ep cuda --ort-version 1.30 --max-seq-len {SLOTS}"
+FEATURES = "--features static-cache,last-token-logits"
+FPA_INTB = "int4, fpA_intB"
+VARIANTS = {
+    "f16": "",
+    "int4": "--quantize int4",
+    FPA_INTB: "--quantize int4 --symmetric",
+    "int4, split-k": "--quantize int4 --features split-k",
+    "int4, split-k, unfused": "--quantize int4 --features split-k --skip kernel-fusion",
+    "int4, split-k, unguarded": "--quantize int4 --features split-k --skip guard",
+    "int5, split-k": "--quantize int5 --features split-k",
+    "int8, split-k": "--quantize int8 --features split-k",
+    "nvfp4": "--quantize nvfp4",
+    "nvfp4, split-k": "--quantize nvfp4 --features split-k",
+    "f16, transposed-matmul": "--features transposed-matmul",
+    "f16, fp8-kv-cache": "--features fp8-kv-cache",
+}
 
 
-def milliseconds(call: Call, repeats: int) -> str:
+def milliseconds(call: Call, repeats: int) -> float:
     """The median, after a warm-up that also captures the graph."""
     times = []
-    for _ in range(repeats + repeats // 4):
+    for _ in range(repeats + 3):
         start = time.perf_counter()
         call.run()
         times.append(time.perf_counter() - start)
-    if not torch.isfinite(call.logits[:, -1]).all():
+    if not torch.isfinite(call.logits).all():
         raise RuntimeError("the logits are not finite")
-    return f"{1000 * statistics.median(times[-repeats:]):.3f}"
+    return 1000 * statistics.median(times[-repeats:])
 
 
-def measure(decoder: Decoder, batch: int) -> list[str]:
+def print_profile(call: Call) -> None:
+    """Each kernel gets the time from the end of the one before it to its own."""
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        call.run()
+    kernels = [e for e in profile.events() if e.device_type == torch.autograd.DeviceType.CUDA]
+    spent: Counter[str] = Counter()
+    calls: Counter[str] = Counter()
+    end = min(kernel.time_range.start for kernel in kernels)
+    for kernel in sorted(kernels, key=lambda kernel: kernel.time_range.end):
+        name = kernel.name.split("<")[0].split("(")[0].split("::")[-1].removeprefix("void ")
+        spent[name] += kernel.time_range.end - end
+        calls[name] += 1
+        end = kernel.time_range.end
+    parts = "; ".join(f"{calls[name]} x {name} {us:.0f}" for name, us in spent.most_common(8))
+    print(f"{calls.total()} kernels, {spent.total():.0f} us: {parts}", file=sys.stderr)
+
+
+def measure(decoder: Decoder, batch: int, profiles: bool) -> list[float]:
     ids = np.random.default_rng(0).integers(0, 100_000, (batch, PROMPT + 1))
     prompt, token = ids[:, :-1], ids[:, -1:]
     decoder.reset(batch)
-    prefill = milliseconds(decoder.prepare(prompt, np.ones_like(prompt)), 20)
+    prefill = milliseconds(decoder.prepare(prompt, np.ones_like(prompt)), max(2, 16 // batch))
     step = decoder.prepare(token, np.ones_like(token))
-    short = milliseconds(step, 300)
+    short = milliseconds(step, 100)
+    if profiles:
+        print_profile(step)
     # Zeros can be faster than real data, so the prompt's keys and values fill the other slots.
     for tensor in decoder.cache.values():
-        for start in range(PROMPT, SLOTS, PROMPT):
-            tensor[:, :, start : start + PROMPT] = tensor[:, :, :PROMPT]
+        tensor[:, :, PROMPT:].unflatten(2, (-1, PROMPT))[:] = tensor[:, :, None, :PROMPT]
     step.fill(token, np.ones((batch, LONG_CONTEXT), np.int64))
-    return [prefill, short, milliseconds(step, 300)]
+    return [short, milliseconds(step, 30), prefill]
 
 
-def measure_apart(rewrite: Path, model: Path, options: str) -> list[list[str]]:
-    result = model.with_name("result.onnx")
-    command = [str(rewrite), "-q", *f"{COMMON} {options}".split(), str(model), "-o", str(result)]
-    lines = []
-    if subprocess.run(command).returncode == 0:
-        timer = [sys.executable, __file__, str(model.parent), "--time", str(result)]
-        lines = subprocess.run(timer, stdout=subprocess.PIPE, text=True).stdout.splitlines()
-    for left in model.parent.glob("result.onnx*"):
-        left.unlink()
-    cells = [line.split("\t") for line in lines if "\t" in line]
-    cells += [["FAILED", "", ""]] * (len(BATCHES) - len(cells))
-    return [[str(b), options or "none", *row] for b, row in zip(BATCHES, cells, strict=True)]
+def time_model(path: Path, variant: str, profiles: bool) -> None:
+    entries = {"ep.cuda.fpa_intb_gemm": "1"} if variant == FPA_INTB else {}
+    decoder = Decoder(path, "cuda", capture=True, entries=entries)
+    by_batch = [measure(decoder, batch, profiles) for batch in BATCHES]
+    print(*(" / ".join(f"{ms:#.3g}".rstrip(".") for ms in each) for each in zip(*by_batch, strict=True)), sep="|")
+
+
+def prepare(rewrite: Path, folder: Path, size: str, variant: str) -> Path:
+    """What the folder already holds is not made again."""
+    model, result = folder / f"{size}.onnx", folder / f"{size} {variant}.onnx"
+    if not model.exists():
+        shape = f"--size {size} --external --positions {SLOTS}".split()
+        subprocess.run([sys.executable, ROOT / "tools/make_decoder.py", model, *shape], check=True)
+    if not result.exists():
+        options = f"-q {COMMON} {FEATURES} {VARIANTS[variant]}".split()
+        subprocess.run([rewrite, *options, model, "-o", result], check=True)
+    return result
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="for the model and the results: 6 GB")
+    parser.add_argument("folder", type=Path, help="for the models: 16 GB for each 8b one in f16")
+    parser.add_argument("--size", choices=("1b", "8b"), default="8b")
+    parser.add_argument("--variant", action="append", choices=VARIANTS, help="by default, four")
+    parser.add_argument("--profile", action="store_true", help="print each step's kernels too")
     parser.add_argument("--rewrite", type=Path, default=ROOT / "build" / "rewrite")
-    parser.add_argument("--time", type=Path, help=argparse.SUPPRESS)
+    parser.add_argument("--time", help=argparse.SUPPRESS)
     args = parser.parse_args()
+    args.folder.mkdir(parents=True, exist_ok=True)
     if args.time:
-        decoder = Decoder(args.time, "cuda", capture=True)
-        for batch in BATCHES:
-            print(*measure(decoder, batch), sep="\t", flush=True)
+        time_model(prepare(args.rewrite, args.folder, args.size, args.time), args.time, args.profile)
         return
-
-    model = args.folder / f"1b-{SLOTS}.onnx"
-    if not model.exists():
-        args.folder.mkdir(parents=True, exist_ok=True)
-        shape = f"--size 1b --external --positions {SLOTS}".split()
-        maker = ROOT / "tools" / "make_decoder.py"
-        subprocess.run([sys.executable, maker, model, *shape], check=True)
-    rows = [row for options in VARIANTS for row in measure_apart(args.rewrite, model, options)]
-    print(f"{torch.cuda.get_device_name()}, ONNX Runtime {ort.__version__}, times in ms")
-    head = [f"Prefill of {PROMPT}", f"Step at {PROMPT + 1}", f"Step at {LONG_CONTEXT}"]
-    print_table(["Batch", "Options", *head], sorted(rows, key=lambda row: int(row[0])))
+    rows = []
+    for variant in args.variant or list(VARIANTS)[:4]:
+        command = [sys.executable, *sys.argv, "--time", variant]
+        timed = subprocess.run(command, stdout=subprocess.PIPE, text=True)
+        rows.append([variant, *(["FAILED"] if timed.returncode else timed.stdout.strip().split("|"))])
+    print(f"{torch.cuda.get_device_name()}, ONNX Runtime {ort.__version__}, {args.size}")
+    print(f"Milliseconds at batch {' / '.join(map(str, BATCHES))}")
+    head = [f"Step at {PROMPT + 1}", f"Step at {LONG_CONTEXT}", f"Prefill of {PROMPT}"]
+    print_table(["Variant", *head], rows)
 
 
 if __name__ == "__main__":

@@ -1,21 +1,27 @@
 kernel_includes = include_directories('.', '../src')
 hidden = {'include_directories': kernel_includes, 'gnu_symbol_visibility': 'hidden'}
 
-# The CPU kernel is compiled once for each of these. cpu/tasks.c selects one at run time.
-instruction_sets = {'portable': []}
-kernel_args = []
+# Each instruction set, with its flags and the files that are compiled for it. cpu/tasks.c selects
+# among them at run time.
+instruction_sets = {'portable': [[], ['cpu/pack.c', 'cpu/matmul.c', 'cpu/finish.c']]}
+# Vectors are passed only to functions that are inlined, so -Wpsabi does not apply.
+kernel_args = ['-Wno-psabi']
 if host_machine.cpu_family() == 'x86_64' and not get_option('portable')
-  instruction_sets += {'avx2': ['-mavx2', '-mfma'], 'avx512': ['-mavx512f', '-mfma']}
+  instruction_sets += {
+    'avx2': [['-mavx2', '-mfma'], ['cpu/pack.c', 'cpu/matmul.c', 'cpu/matmul_int8.c', 'cpu/finish.c']],
+    'avx_vnni': [['-mavxvnni', '-mfma'], ['cpu/matmul_int8.c']],
+    'avx512': [['-mavx512f', '-mfma'], ['cpu/matmul.c']],
+    'avx512_vnni': [['-mavx512vnni', '-mfma'], ['cpu/matmul_int8.c']],
+  }
   kernel_args += '-DWITH_X86'
 endif
 # With sanitizers, optimizing the unrolled loops takes thirty times as long as not.
 sanitized = get_option('b_sanitize') == 'none' ? [] : ['-O0']
 matmuls = []
-foreach name, flags : instruction_sets
-  # Vectors are passed only to functions that are inlined, so -Wpsabi does not apply.
+foreach name, flags_and_files : instruction_sets
   matmuls += static_library(
-    'matmul_' + name, 'cpu/matmul.c', kwargs: hidden,
-    c_args: ['-DMATMUL_TASK=matmul_task_' + name, '-ffp-contract=fast', '-Wno-psabi', '-g1', flags, sanitized],
+    'cpu_' + name, flags_and_files[1], kwargs: hidden,
+    c_args: ['-DINSTRUCTION_SET=' + name, '-ffp-contract=fast', '-g1', kernel_args, flags_and_files[0], sanitized],
   )
 endforeach
 
@@ -48,7 +54,7 @@ if has_cuda
 endif
 
 ops_library = shared_module(
-  'rewrite_ops', 'ort/kernel.c', 'ort/on_cpu.c', 'ort/register.c',
+  'rewrite_ops', 'ort/attention.c', 'ort/kernel.c', 'ort/matmul.c', 'ort/on_cpu.c', 'ort/register.c',
   dependencies: library_parts, link_args: '-Wl,--no-undefined', kwargs: hidden,
   install: true, install_dir: library_folder,
 )

@@ -33,7 +33,11 @@ PassFunction add_guard;
 PassFunction assign_encodings, quantize_weights;
 
 /* own_ops/: the operators of librewrite_ops.so */
-PassFunction use_split_k, respell_routers, use_bf16x3_router;
+PassFunction use_split_k, respell_routers, use_bf16x3_router, fuse_matmul_kernels,
+    fuse_attention_kernels;
+#define KERNEL_FUSION_NAME "kernel-fusion"
+/* Sets *count to how many of that pass's fusions it undoes. */
+MUST_CHECK bool unfuse_kernels(Model *model, size_t *count, Error *err);
 
 /* lower/: what the target lacks is spelt out in what it has */
 PassFunction prepare_lowering, lower, keep_inputs_read;

@@ -84,6 +84,10 @@ static const Pass ROUTER = {
     .is_feature = true, .needs = CAN_ROUTER,
     .outcome = "moved {count} to the kernel of librewrite_ops.so",
     .summary = "runs f32 MoE routers on bf16 tensor cores, with f32 accuracy"};
+static const Pass KERNEL_FUSION = {
+    .name = KERNEL_FUSION_NAME, .unit = "operations", .min_opset = 11,
+    .outcome = "moved {count} into the kernels of librewrite_ops.so",
+    .summary = "moves norms, gates, residual Adds and attention into the kernels of split-k"};
 static const Pass LOWER = {
     .name = "lower", .unit = "nodes", .min_opset = 7,
     .outcome = "replaced {count} that {ep} cannot run",
@@ -177,6 +181,9 @@ static const Stage stages[] = {
     /* Our own operators take their nodes before lowering can replace those. */
     {.pass = &SPLIT_K, .run = use_split_k},
     {.pass = &ROUTER, .run = use_bf16x3_router},
+    /* No pass before this one knows the fused operators: a model's own were undone as it was read.
+     */
+    {.pass = &KERNEL_FUSION, .run = fuse_matmul_kernels},
     /* After all that makes an operator which the target may lack. */
     {.pass = &LOWER, .run = lower},
 
@@ -203,6 +210,8 @@ static const Stage stages[] = {
     {.pass = &SHARE_WEIGHTS, .run = share_weights},
     /* Last, since a later replacement would lose the value_info that it adds. */
     {.pass = &GQA, .run = declare_gqa_value_ranks},
+    /* It only renames an operator, which every stage so far has known by its usual name. */
+    {.pass = &KERNEL_FUSION, .run = fuse_attention_kernels},
 };
 
 Stages pipeline(void)

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from onnx import numpy_helper
 from support.checks import RUNTIME, evaluate
 from support.cli import ROOT, refuse, rewrite, run, save
 from support.decoder import Decoder, tiny
@@ -301,3 +302,34 @@ def test_files_of_the_first_release_with_calibration_still_serve():
     run(source, "-o", "again.onnx", *INT4, *given(uneven_rows(512, 1)), *statistics, *REPORT)
     outcome = report()["calibration"]
     assert outcome["calibrated"] < 0.5 * outcome["plain"]
+
+
+def test_a_dead_channel_keeps_its_gain():
+    rows = uneven_rows(512, 1) * (np.arange(WIDTH) != 3)
+    result = rewrite(model_of(SPELLINGS["gain"][0]), *INT4, *given(rows))
+    before, after = (
+        next(numpy_helper.to_array(t) for t in model.graph.initializer if t.dims == [WIDTH])
+        for model in (onnx.load(result.source), result.model)
+    )
+    assert before[3] == after[3] and (before != after).any()
+
+
+def test_a_size_is_used_on_weights_in_branches_too():
+    g = Graph()
+    x, branches = g.input("x", ["n", WIDTH]), {}
+    for side in "then_branch", "else_branch":
+        inner = g.subgraph()
+        inner.output(inner.MatMul(x, g.weight(WIDTH, WIDTH)), ["n", WIDTH])
+        branches[side] = inner.proto
+    g.output(g.If(g.input("c", [], bool), **branches), ["n", WIDTH])
+    result = rewrite(g.model(), *INT4, "--inputs", "x=" + given(uneven_rows(8, 1))[1], "--max-size", "1MB", *REPORT)
+    assert "guesses the sensitivity" in result.stderr
+    assert {weight["format"] for weight in report()["quantized"]} == {"int8"}
+
+
+def test_an_encoder_takes_tokens_for_calibration_and_is_verified():
+    g = Graph()
+    rows = g.Gather(g.weight(50, WIDTH), g.input("input_ids", ["batch", "n"], np.int64))
+    g.output(g.Tanh(linear(g, rows)), ["batch", "n", WIDTH])
+    Path("ids.json").write_text(str([i * 7 % 50 for i in range(201)]))
+    assert " same " in rewrite(g.model(), *INT4, "--tokens", "ids.json", "--verify").stdout

@@ -63,6 +63,60 @@ def test_other_blocks(name, block):
     check_matmul(Layout(name, "f16", 70, 201, block), (1, 6))
 
 
+def int8_steps(x, block):
+    padded = np.pad(x, ((0, 0), (0, -x.shape[1] % block))).reshape(len(x), -1, block)
+    steps = np.abs(padded).max(-1, keepdims=True) / 127
+    return np.broadcast_to(steps, padded.shape).reshape(len(x), -1)[:, : x.shape[1]]
+
+
+@pytest.mark.parametrize("block", [16, 32, 64])
+@pytest.mark.parametrize("name", FORMATS[:5])
+def test_activations_on_the_int8_grid_lose_nothing_and_others_half_a_step(name, block):
+    rng, layout = np.random.default_rng(0), Layout(name, "f32", 70, 201, block)
+    panels = layout.random(rng)
+    matmul, weight = matmul_models.ours(layout, panels), layout.decode(panels)
+    matmul[3]["accuracy_level"] = 4
+    run = runner(matmul, "f32")
+    for m in (1, 3, 70):
+        x = rng.standard_normal((m, layout.k), "f") * np.float32(10.0 ** rng.integers(-20, 20))
+        steps = int8_steps(x, block)
+        on_grid = np.round(x / steps) * steps
+        noise = 1e-5 * (np.abs(x) @ np.abs(weight.T))
+        assert np.all(np.abs(run(on_grid) - on_grid @ weight.T) <= noise)
+        assert np.all(np.abs(run(x) - x @ weight.T) <= steps / 2 @ np.abs(weight.T) + noise)
+        assert run(x).tobytes() == run(x).tobytes()
+    odd = np.zeros((3, layout.k), "f")
+    odd[1, 5], odd[2, 200] = np.nan, np.inf
+    zeros, nan, infinite = run(odd)
+    assert not zeros.any() and np.isnan(nan).all() and not np.isfinite(infinite).any()
+
+
+@pytest.mark.parametrize("dtype", ["f32", "f16"])
+@pytest.mark.parametrize("name", ["int4", "int5", "nvfp4", "mxfp8"])
+@pytest.mark.parametrize("spread", [1, 100])
+def test_fused_matmul_is_its_formula(name, dtype, spread):
+    """The larger spread takes SiLU to both of its ends."""
+    rng, layout, m = np.random.default_rng(0), Layout(name, dtype, 70, 201), 67
+    panels, gate_panels = layout.random(rng), layout.random(rng)
+    x, bias, gain, residual = (
+        rng.standard_normal(shape).astype(TYPES[dtype])
+        for shape in ((m, layout.k), layout.n, layout.k, (m, layout.n))
+    )
+    gain *= spread**0.5 if dtype == "f16" else spread
+    domain, _, operands, attributes = matmul_models.ours(
+        layout, panels, bias, gain, gate_panels, residual
+    )
+    attributes |= {"epsilon": 0.5, "gate_factor": layout.factor}
+    y = runner((domain, "FusedQuantizedMatMul", operands, attributes), dtype)(x)
+    exact = x.astype(float)
+    normed = exact / np.sqrt(np.mean(exact**2, 1, keepdims=True) + 0.5) * gain
+    gate = normed @ layout.decode(gate_panels).T
+    expected = (normed @ layout.decode(panels).T + bias) * gate * (1 + np.tanh(gate / 2)) / 2
+    expected += residual
+    allowed = ROUNDING[dtype] * np.abs(expected) + 2e-6 * np.abs(expected).max()
+    assert np.all(np.abs(y - expected) <= allowed)
+
+
 def test_leading_axes_are_kept():
     rng = np.random.default_rng(0)
     run = runner(matmul_models.ours(SMALL, SMALL.random(rng)), "f32")

@@ -9,6 +9,7 @@ from support.checks import VERIFY, assert_settled, evaluate
 from support.cli import refuse, rewrite, save
 from support.decoder import Decoder, tiny
 from support.formats import NBITS
+from support.graph import Graph
 from support.tensors import stored_bytes
 from support.weights import awkward_weight, matmul
 
@@ -163,3 +164,35 @@ def test_the_page_lists_each_weight():
     errors = [f"{100 * w['error']:.2g}%" for w in quantized() if w["format"] == "int8"]
     assert len(rows) == 2
     assert all("int8" in row and error in row for row, error in zip(rows, errors, strict=True))
+
+
+def test_a_rule_that_no_weight_follows_is_a_warning():
+    result = rewrite(tiny(), "--quantize", "int4", "--quantize-as", "*norm*=int8")
+    assert "--quantize-as '*norm*' has no effect" in result.stderr
+
+
+def roles_of_weights(model) -> list[str | None]:
+    rewrite(model, *INT4)
+    return [w["role"] for w in quantized()]
+
+
+def test_an_mlp_is_known_by_its_structure_and_not_by_its_sizes():
+    class WithMore(Decoder):
+        def embed(self):
+            g, x = self.g, super().embed()
+            # A square MLP, and then two projections with a convolution's place between them.
+            x = g.MatMul(g.Relu(g.MatMul(x, g.weight(32, 32))), g.weight(32, 32))
+            return g.MatMul(g.CumSum(g.MatMul(x, g.weight(32, 48)), np.array(2)), g.weight(48, 32))
+
+    assert roles_of_weights(WithMore().build())[:4] == ["MLP up projection", "MLP down projection", None, None]
+
+
+def test_a_merged_decoder_has_a_head_in_each_branch():
+    g = Graph()
+    x, head, branches = g.input("x", [2, 64]), g.weight(64, 96), {}
+    for side, op in ("then_branch", "Abs"), ("else_branch", "Neg"):
+        inner = g.subgraph()
+        inner.output(inner.MatMul(inner.op(op, x), head), [2, 96])
+        branches[side] = inner.proto
+    g.output(g.If(g.input("c", [], bool), **branches), [2, 96])
+    assert roles_of_weights(g.model()) == ["lm_head"]

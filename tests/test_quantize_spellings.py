@@ -153,7 +153,7 @@ LEFT = {
     "on the left": (lambda g, w: g.MatMul(w, g.Transpose("x")), "MatMul reads it"),
     "looked up": (
         lambda g, w: g.Gather(w, g.cast("x", np.int64)),
-        "an embedding table that no MatMul",
+        "an embedding table that no quantized MatMul",
     ),
     "masked": (lambda g, w: g.Mul(w, g.ReduceMax("x")), "Mul reads it"),
     "einsum": (lambda g, w: g.Einsum("x", w, equation="bk,nk->bn"), "not a plain one"),

@@ -166,7 +166,6 @@ def test_targets():
     result = rewrite(source, "--quantize", "int3", "--dtype", "bf16", *SPLIT_K)
     assert result.ops == {OURS: 1}
     assert "register_custom_ops_library" in result.stdout
-    assert "QuantizedMatMul" in refuse(result.path, "--ep", "onnx-standard")
 
 
 def test_one_weight_in_two_branches_is_stored_once():
@@ -198,7 +197,7 @@ def test_library_generates_as_the_runtimes_operator_does(dtype):
     first = rewrite(Decoder(dtype=dtype, biased="qkv").build(), *options, output="q.onnx")
     for tensor in first.model.graph.initializer:
         tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor), tensor.name))
-    result = rewrite(first.model, *ON_CPU)
+    result = rewrite(first.model, *ON_CPU, "--skip", "kernel-fusion")
     assert result.ops[OURS] == first.ops[NBITS] > 0
     assert sum(len(node.input) == 3 for node in result.nodes(OURS)) == 2
     assert_same_generation(result)
@@ -208,7 +207,7 @@ def test_library_generates_as_the_runtimes_operator_does(dtype):
 @pytest.mark.parametrize("name", FORMATS)
 def test_library_is_found_by_verify(name):
     result = rewrite(tiny("--dtype", "float32"), "--quantize", name, *ON_CPU, *VERIFY)
-    assert result.ops[OURS] == 11
+    assert (result.ops[OURS], result.ops["FusedQuantizedMatMul"]) == (2, 7)
     assert result.stdout.count(" same ") >= 6
     assert result.ops["QuantizedGather"] == 1 and " has a note on " not in result.stdout
     assert_settled(result)
@@ -227,7 +226,7 @@ def test_library_runs_where_the_runtime_widens_a_lone_f16_node():
 
 def test_library_shows_verify_a_head_of_zeros():
     result = rewrite(tiny("--dtype", "float32"), "--quantize", "int3", *ON_CPU)
-    head = result.initializer(result.nodes(OURS)[-1].input[1])
+    head = result.initializer(result.nodes("QuantizedGather")[0].input[0])
     head.raw_data = bytes(len(head.raw_data))
     done = run("verify", result.source, save(result.model, "zeros.onnx"), *VERIFY[1:], status=1)
     assert " same " not in done.stdout
@@ -246,5 +245,4 @@ def test_library_keeps_its_type_under_dtype():
     result = rewrite(first.path, "--dtype", "f16", *VERIFY)
     assert result.ops == {"Cast": 2, OURS: 1}
     assert "--dtype does not convert the MatMuls that split-k made" in result.stderr
-    assert "on f32; start from the original model" in refuse(first.path, "--dtype", "f16", *SPLIT_K)
     assert result.model.graph.input[0].type.tensor_type.elem_type == onnx.TensorProto.FLOAT16

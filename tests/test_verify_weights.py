@@ -185,3 +185,13 @@ def test_an_expert_that_no_token_picks_is_checked():
     stack = np.random.default_rng(0).standard_normal((4, 8, 8))
     report = verification(experts(stack), experts(stack * [[[1]], [[1]], [[0]], [[1]]]), status=1)
     assert "8 of 32 rows" in report["weights"]["faults"][0]["reason"]
+
+
+@pytest.mark.parametrize("block", [32, 64, 128])
+def test_weights_on_a_lattice_are_no_false_alarm(block):
+    """The quantizer clips their extremes further than usual, to meet the other values exactly."""
+    g = Graph()
+    weight = np.round(1.5 * np.random.default_rng(0).standard_normal((256, 256), np.float32))
+    g.output(g.MatMul(g.input("x", ["n", 256]), g.constant(weight)), ["n", 256])
+    result = rewrite(g.model(), "--quantize", "int4", "--block-size", block)
+    verification(result.source, result.path)

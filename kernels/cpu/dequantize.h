@@ -9,35 +9,27 @@
  * which is one vector with AVX-512, and otherwise two. The parameter `part` says which. */
 #pragma once
 
-#include "gemm.h"
+#include "cpu/vectors.h"
 
 #include <string.h>
-
-#define INLINE static inline __attribute__((always_inline))
-#define UNROLLED _Pragma("GCC unroll 16")
+#ifdef __AVX512F__
+#include <immintrin.h>
+#endif
 
 /* LANE_OF_ELEMENT lists the lane that each element of a vector comes from. OUTPUT_PARITY is 0 in
  * the elements of even outputs, and 1 in those of odd ones. */
 #ifdef __AVX512F__
-enum { PARTS = 1 };
 #define LANE_OF_ELEMENT 0, 1, 2, 3, 4, 5, 6, 7, 0, 1, 2, 3, 4, 5, 6, 7
 #define OUTPUT_PARITY(part)                                                                        \
     ((Words){0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 1, 1, 1, 1, 1, 1} + (uint32_t)(part))
 #else
-enum { PARTS = 2 };
 #define LANE_OF_ELEMENT 0, 1, 2, 3, 4, 5, 6, 7
 #define OUTPUT_PARITY(part) ((Words){0} + (uint32_t)(part))
 #endif
 
-enum { VECTOR_WIDTH = STRIP / PARTS };
-typedef float Floats __attribute__((vector_size(VECTOR_WIDTH * sizeof(float))));
-typedef int32_t Ints __attribute__((vector_size(VECTOR_WIDTH * sizeof(int32_t))));
-typedef uint32_t Words __attribute__((vector_size(VECTOR_WIDTH * sizeof(uint32_t))));
 /* One element for each of the eight lanes. */
 typedef uint32_t LaneWords __attribute__((vector_size(LANES_PER_INPUT * sizeof(uint32_t))));
 typedef uint16_t LaneShorts __attribute__((vector_size(LANES_PER_INPUT * sizeof(uint16_t))));
-
-enum { F32_SIGN_BIT = 31, F32_MANTISSA_BITS = 23, F32_BIAS = 127 };
 
 /* A format as compile-time constants. Inlining specializes the code for each, as a template would.
  */
@@ -51,6 +43,17 @@ INLINE LaneWords load_lane_words(const char *bytes)
     LaneWords words;
     memcpy(&words, bytes, sizeof words);
     return words;
+}
+
+/* Each element gets the word of its lane. With AVX-512, loading and repeating are one operation,
+ * which the compiler does not find by itself. */
+INLINE Words spread_lanes(const char *bytes)
+{
+#ifdef __AVX512F__
+    return (Words)_mm512_broadcast_i64x4((__m256i)load_lane_words(bytes));
+#else
+    return load_lane_words(bytes);
+#endif
 }
 
 /* Each lane's word has a field of `width` bits at bit `from` for its even output, and the next
@@ -67,11 +70,6 @@ INLINE Words load_bytes(const char *bytes, int part)
     LaneShorts pairs;
     memcpy(&pairs, bytes, sizeof pairs);
     return extract_fields(__builtin_convertvector(pairs, LaneWords), 0, 8, part);
-}
-
-INLINE Floats integers_to_floats(Words integers)
-{
-    return __builtin_convertvector((Ints)integers, Floats);
 }
 
 /* Converts small floats with a sign bit, and no infinity or NaN. A subnormal code is first read as

@@ -1,12 +1,7 @@
-/* QuantizedMatMul on the CPU. A task computes one tile of y, of up to TILE_M rows by 64 outputs,
- * over all of K. Sums are in f32. Each panel is summed from zero and then added to the total, which
- * keeps the rounding error of a long K small.
- *
- * Compiled once for each instruction set, as the function that MATMUL_TASK names. */
+/* Weights of any format times activations in f32. Each panel is summed from zero and then added to
+ * the total, which keeps the rounding error of a long K small. */
 #include "cpu/dequantize.h"
-#include "cpu/elements.h"
 #include "cpu/tasks.h"
-#include "min_max.h"
 
 /* Enough independent accumulators to keep two FMA units busy, for one row of x and for several. */
 enum { GEMV_ACCUMULATORS = 4, MICROKERNEL_ROWS = 8 / PARTS };
@@ -104,82 +99,43 @@ static void gemm_strip(StripVector *totals, StripVector weights[PANEL], const fl
         microkernel(totals + row, weights, x + row * PANEL, 1);
 }
 
-typedef struct Tile {
-    const CpuTasks *tasks;
-    int64_t first_m, rows;
-    int64_t n_tile; /* its first output is 64 times this */
-    StripVector totals[STRIPS][TILE_M];
-} Tile;
-
-INLINE void accumulate_tile(StaticFormat format, Tile *tile)
+INLINE void multiply_in_format(StaticFormat format, const CpuTasks *tasks, Tile tile,
+                               const void *weight, TileSums *sums)
 {
-    const Gemm *gemm = tile->tasks->gemm;
+    const Gemm *gemm = tasks->gemm;
     StripLayout layout = gemm_strip_layout(gemm);
     int64_t panels = divide_up(gemm->k, PANEL);
-    const char *strip = (const char *)gemm->weight + tile->n_tile * panels * STRIPS * layout.size;
+    const char *strip = (const char *)weight + tile.n_tile * panels * STRIPS * layout.size;
     for (int64_t panel = 0; panel < panels; panel++) {
-        const float *x = tile->tasks->packed_x + (panel * gemm->m + tile->first_m) * PANEL;
+        const float *x = (const float *)tasks->packed_x + (panel * gemm->m + tile.first_m) * PANEL;
         for (int i = 0; i < STRIPS; i++) {
-            if (tile->rows == 1) {
-                gemv_strip(format, gemm->scale_dtype, strip, layout, x, tile->totals[i]);
+            StripVector *totals = (StripVector *)sums->at[i];
+            if (tile.rows == 1) {
+                gemv_strip(format, gemm->scale_dtype, strip, layout, x, totals);
             } else {
                 StripVector weights[PANEL];
                 dequantize_strip(format, gemm->scale_dtype, strip, layout, weights);
-                gemm_strip(tile->totals[i], weights, x, tile->rows);
+                gemm_strip(totals, weights, x, tile.rows);
             }
             strip += layout.size;
         }
     }
 }
 
-static void accumulate_tile_in_format(const Format *format, Tile *tile)
+void FOR_THIS_SET(multiply)(const CpuTasks *tasks, Tile tile, const void *weight, TileSums *sums)
 {
+    const Format *format = tasks->gemm->format;
     switch (format->kind) {
     case MXFP4: /* is stored like NVFP4, but for its block size */
-    case NVFP4: accumulate_tile((StaticFormat){.kind = NVFP4, .bits = 4}, tile); return;
-    case MXFP8: accumulate_tile((StaticFormat){.kind = MXFP8, .bits = 8}, tile); return;
+    case NVFP4: multiply_in_format((StaticFormat){NVFP4, 4}, tasks, tile, weight, sums); return;
+    case MXFP8: multiply_in_format((StaticFormat){MXFP8, 8}, tasks, tile, weight, sums); return;
     case AFFINE: break;
     }
     switch (format->bits) {
-    case 3: accumulate_tile((StaticFormat){.kind = AFFINE, .bits = 3}, tile); return;
-    case 4: accumulate_tile((StaticFormat){.kind = AFFINE, .bits = 4}, tile); return;
-    case 5: accumulate_tile((StaticFormat){.kind = AFFINE, .bits = 5}, tile); return;
-    case 6: accumulate_tile((StaticFormat){.kind = AFFINE, .bits = 6}, tile); return;
-    default: accumulate_tile((StaticFormat){.kind = AFFINE, .bits = 8}, tile); return;
+    case 3: multiply_in_format((StaticFormat){AFFINE, 3}, tasks, tile, weight, sums); return;
+    case 4: multiply_in_format((StaticFormat){AFFINE, 4}, tasks, tile, weight, sums); return;
+    case 5: multiply_in_format((StaticFormat){AFFINE, 5}, tasks, tile, weight, sums); return;
+    case 6: multiply_in_format((StaticFormat){AFFINE, 6}, tasks, tile, weight, sums); return;
+    default: multiply_in_format((StaticFormat){AFFINE, 8}, tasks, tile, weight, sums); return;
     }
-}
-
-/* The epilogue: y = totals * factor + bias. */
-INLINE void store_tile(const Gemm *gemm, const Tile *tile)
-{
-    int64_t first_n = tile->n_tile * PANEL;
-    for (int64_t i = 0; i < PANEL && first_n + i < gemm->n; i++) {
-        int64_t n = first_n + i;
-        /* A StripVector has the even outputs first. */
-        int64_t element = i % 2 * LANES_PER_INPUT + i % STRIP / 2;
-        float bias = gemm->bias ? load_float(gemm->dtype, gemm->bias, n) : 0;
-        for (int64_t row = 0; row < tile->rows; row++) {
-            float total =
-                tile->totals[i / STRIP][row][element / VECTOR_WIDTH][element % VECTOR_WIDTH];
-            store_float(gemm->dtype, gemm->y, (tile->first_m + row) * gemm->n + n,
-                        total * gemm->factor + bias);
-        }
-    }
-}
-
-void MATMUL_TASK(void *tasks, size_t index)
-{
-    /* An initializer would clear all of `totals`, of which a small M uses little. */
-    Tile tile;
-    tile.tasks = tasks;
-    const Gemm *gemm = tile.tasks->gemm;
-    int64_t n_tiles = divide_up(gemm->n, PANEL);
-    tile.n_tile = (int64_t)index % n_tiles;
-    tile.first_m = (int64_t)index / n_tiles * TILE_M;
-    tile.rows = MIN(TILE_M, gemm->m - tile.first_m);
-    for (int strip = 0; strip < STRIPS; strip++)
-        memset(tile.totals[strip], 0, (size_t)tile.rows * sizeof(StripVector));
-
-    accumulate_tile_in_format(gemm->format, &tile);
-    store_tile(gemm, &tile);
 }

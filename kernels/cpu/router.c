@@ -27,7 +27,7 @@ void router_task(void *argument, size_t index)
     for (int64_t first_k = 0; first_k < gemm->k; first_k += PANEL) {
         double weights[PANEL] = {0};
         add_terms(gemm, n, first_k, weights);
-        const float *x = tasks->packed_x + first_k * gemm->m + first_m * PANEL;
+        const float *x = (const float *)tasks->packed_x + first_k * gemm->m + first_m * PANEL;
         for (int64_t row = 0; row < rows; row++) {
             for (int i = 0; i < PANEL; i += ACCUMULATORS)
                 for (int j = 0; j < ACCUMULATORS; j++)

@@ -217,11 +217,26 @@ template <class T, FormatKind KIND, int BITS, int STEPS_PER_SCALE> struct StripD
         }
     }
 
+    DEVICE void convert_half(FragmentA &a, int k_half) const
+    {
+        constexpr int PAIRS_PER_HALF = PAIRS / K_HALVES;
+        UNROLLED
+        for (int i = 0; i < PAIRS_PER_HALF; i++)
+            a[i / PAIRS_PER_STEP][i % PAIRS_PER_STEP] =
+                bit_cast<uint32_t>(convert_codes(PAIRS_PER_HALF * k_half + i));
+    }
+
     /* Of the values for the even and the odd output, the one for this pair, in both halves. */
     DEVICE static Pair<T> broadcast(Pair<T> even_and_odd, int pair)
     {
         return pair % 2 ? Pair<T>(even_and_odd.y, even_and_odd.y)
                         : Pair<T>(even_and_odd.x, even_and_odd.x);
+    }
+
+    /* The sums of the thread's even and odd output, for column j of its two. */
+    DEVICE static float2 outputs_of(const float *acc, int j)
+    {
+        return {acc[j] * ACCUMULATOR_SCALE, acc[j + 2] * ACCUMULATOR_SCALE};
     }
 
     /* The weights for one half of the strip's K. */
@@ -246,3 +261,44 @@ template <class T, FormatKind KIND, int BITS, int STEPS_PER_SCALE> struct StripD
         }
     }
 };
+
+/* acc += strip @ x^T, for the strip and the panel of x at these shared addresses. */
+template <class Dequantizer, class Mma, int COUNT>
+DEVICE void multiply_strip(Dequantizer &dequantizer, const Mma &mma, float (&acc)[COUNT],
+                           uint32_t strip, int x)
+{
+    dequantizer.load_codes(strip);
+    UNROLLED
+    for (int k_half = 0; k_half < K_HALVES; k_half++) {
+        FragmentA a;
+        dequantizer.dequantize(a, k_half);
+        Mma::begin_batch();
+        mma.template accumulate<typename Dequantizer::Element>(acc, a, x, k_half);
+        Mma::commit_batch();
+    }
+}
+
+/* Calls `use` with a null pointer to the StripDequantizer for the GEMM's weight. */
+template <class T, class Use> auto with_dequantizer(const Gemm &gemm, Use use)
+{
+    constexpr int EVERY_STEP = 1, EVERY_OTHER_STEP = 2; /* how often scales are loaded */
+#define USE(...) use(static_cast<StripDequantizer<T, __VA_ARGS__> *>(nullptr))
+    switch (gemm.format->kind) {
+    case MXFP4: return USE(MXFP4, 4, EVERY_OTHER_STEP);
+    case NVFP4: return USE(NVFP4, 4, EVERY_STEP);
+    case MXFP8: return USE(MXFP8, 8, EVERY_OTHER_STEP);
+    case AFFINE: break;
+    }
+    switch (gemm.format->bits) {
+    case 3: return USE(AFFINE, 3, EVERY_STEP);
+    case 4:
+        /* Of the integer formats, only int4 gains enough from loading fewer scales to get a second
+         * set of kernels. */
+        return gemm.block_size == K_STEP ? USE(AFFINE, 4, EVERY_STEP)
+                                         : USE(AFFINE, 4, EVERY_OTHER_STEP);
+    case 5: return USE(AFFINE, 5, EVERY_STEP);
+    case 6: return USE(AFFINE, 6, EVERY_STEP);
+    default: return USE(AFFINE, 8, EVERY_STEP);
+    }
+#undef USE
+}

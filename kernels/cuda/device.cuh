@@ -27,6 +27,12 @@ constexpr unsigned ALL_LANES = ~0U;
 template <class T> constexpr bool is_f16 = std::is_same_v<T, half>;
 template <class T> using Pair = std::conditional_t<is_f16<T>, half2, nv_bfloat162>;
 
+constexpr int CHUNK_ELEMENTS = CHUNK_BYTES / ELEMENT_BYTES;
+
+struct alignas(CHUNK_BYTES) Chunk {
+    uint32_t pairs[CHUNK_ELEMENTS / 2];
+};
+
 template <class To, class From> DEVICE To bit_cast(From from)
 {
     To to;
@@ -40,6 +46,23 @@ template <class T> DEVICE float2 pair_to_floats(uint32_t pair)
         return __half22float2(bit_cast<half2>(pair));
     else
         return {__uint_as_float(pair << 16), __uint_as_float(pair & 0xffff0000)};
+}
+
+template <class T> DEVICE uint32_t floats_to_pair(float first, float second)
+{
+    if constexpr (is_f16<T>)
+        return bit_cast<uint32_t>(__floats2half2_rn(first, second));
+    else
+        return bit_cast<uint32_t>(__floats2bfloat162_rn(first, second));
+}
+
+/* Over each group of so many consecutive lanes, all of which get the same bits. */
+template <int LANE_COUNT> DEVICE float sum_over_lanes(float value)
+{
+    UNROLLED
+    for (int distance = LANE_COUNT / 2; distance > 0; distance /= 2)
+        value += __shfl_xor_sync(ALL_LANES, value, distance);
+    return value;
 }
 
 /* Returns `value`, through a shuffle that the compiler cannot see through. It would otherwise save
@@ -76,4 +99,12 @@ template <class T> DEVICE T load_shared(uint32_t address)
 DEVICE int swizzled(int row, int chunk)
 {
     return row * ROW_BYTES + (chunk ^ row % SWIZZLE_ROWS) * CHUNK_BYTES;
+}
+
+/* Starts to copy `bytes` to a shared address, and fills the rest of the chunk with zeros. */
+DEVICE void copy_chunk_async(uint32_t address, const char *source, int bytes)
+{
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address), "l"(source),
+                 "r"(bytes)
+                 : "memory");
 }

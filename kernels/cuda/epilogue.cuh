@@ -1,68 +1,126 @@
-/* The epilogue: the split-K reduction, the factor and the bias, and the store of y, whose type is
- * T. Partial sums are always added in the order of their splits, so the result is deterministic. */
+/* The epilogue: the split-K reduction, all that follows the product, and the store of y, whose type
+ * is T. Partial sums are always added in the order of their splits, so the result is deterministic.
+ */
 #pragma once
 
+#include "cuda/cluster.cuh"
 #include "cuda/params.cuh"
-
-#include <cooperative_groups.h>
 
 /* A thread handles a float4 of consecutive outputs at a time. */
 constexpr int VECTOR_WIDTH = 4;
 
-/* Where element (m, n) of the tile lies in shared memory. A kernel puts its accumulators there
- * after it has drained the pipeline, and then calls run_epilogue(). */
+DEVICE float4 operator+(float4 a, float4 b)
+{
+    return {a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w};
+}
+
+DEVICE int staged_rows(const KernelParams &params)
+{
+    return params.footprint.x_panel_bytes / ROW_BYTES;
+}
+
+/* Where element (m, n) of the tile lies in shared memory. Each team's rows follow those of the one
+ * before. A kernel puts its accumulators there after it has drained the pipeline, and then calls
+ * run_epilogue(). */
 DEVICE float *staged_accumulator(const KernelParams &params, int m, int n)
 {
     return reinterpret_cast<float *>(shared) + m * (params.plan.tile_n + ACCUMULATOR_PADDING) + n;
 }
 
-/* Every element of y goes through this. */
-template <class T> DEVICE T scale_and_add_bias(const Gemm &gemm, float sum, int n)
+DEVICE float silu(float x)
 {
-    const T *bias = static_cast<const T *>(gemm.bias);
-    return T(fmaf(sum, gemm.factor, bias ? float(bias[n]) : 0.0F));
+    return __fdividef(x, 1 + __expf(-x));
 }
 
-/* Stores the sums from (m, n), as far as N goes: to y, or to `partials` if there are any. */
+/* Every element of y goes through this. Operands that the GEMM lacks are ignored. */
 template <class T>
-DEVICE void store_vector(const KernelParams &params, int split, int m, int n, float4 vector)
+DEVICE T finished(const KernelParams &params, float sum, T bias, float gate, T residual)
 {
-    struct alignas(VECTOR_WIDTH * sizeof(T)) OutputVector {
+    float value = fmaf(sum, params.gemm.factor, float(bias));
+    if (params.gemm.gate_weight)
+        value *= silu(gate);
+    return T(value + float(residual));
+}
+
+/* V is an element of y or a vector of them. Zero if there is no such operand. */
+template <class V, class T> DEVICE V operand_at(const void *operand, int64_t index)
+{
+    return operand ? *reinterpret_cast<const V *>(static_cast<const T *>(operand) + index) : V{};
+}
+
+template <class T>
+DEVICE void finish_element(const KernelParams &params, float sum, float gate, int64_t index, int n)
+{
+    const Gemm &gemm = params.gemm;
+    static_cast<T *>(gemm.y)[index] =
+        finished(params, sum, operand_at<T, T>(gemm.bias, n),
+                 params.has_gate_in_y ? float(static_cast<T *>(gemm.y)[index]) : gate,
+                 operand_at<T, T>(gemm.residual, index));
+}
+
+/* Four consecutive outputs from (m, n), with their operands. Those are loaded ahead of the sums. */
+template <class T> struct OutputVector {
+    struct alignas(VECTOR_WIDTH * sizeof(T)) Elements {
         T at[VECTOR_WIDTH];
     };
-    const Gemm &gemm = params.gemm;
-    const float sums[] = {vector.x, vector.y, vector.z, vector.w};
-    int64_t index = (int64_t)m * gemm.n + n;
-    T *y = static_cast<T *>(gemm.y) + index;
-    bool is_partial = !HOPPER && params.partials;
-    if (!is_partial && n + VECTOR_WIDTH <= gemm.n && (uintptr_t)y % sizeof(OutputVector) == 0) {
-        OutputVector results;
-        UNROLLED
-        for (int i = 0; i < VECTOR_WIDTH; i++)
-            results.at[i] = scale_and_add_bias<T>(gemm, sums[i], n + i);
-        *reinterpret_cast<OutputVector *>(y) = results;
-        return;
-    }
-    UNROLLED
-    for (int i = 0; i < VECTOR_WIDTH && n + i < gemm.n; i++) {
-        if (is_partial)
-            params.partials[(int64_t)split * gemm.m * gemm.n + index + i] = sums[i];
-        else
-            y[i] = scale_and_add_bias<T>(gemm, sums[i], n + i);
-    }
-}
+    int m, n;
+    Elements bias = {}, gate = {}, residual = {};
 
-#if HOPPER
-/* A cluster barrier that orders shared memory only. cluster.sync() also waits for global memory,
- * which takes as long as a small GEMM. */
-DEVICE void sync_cluster_shared_memory()
+    DEVICE OutputVector(const KernelParams &params, int m, int n, bool exists) : m(m), n(n)
+    {
+        const Gemm &gemm = params.gemm;
+        int64_t index = (int64_t)m * gemm.n + n;
+        if (!exists || n >= gemm.n || !params.is_y_aligned)
+            return;
+        bias = operand_at<Elements, T>(gemm.bias, n);
+        gate = operand_at<Elements, T>(params.has_gate_in_y ? gemm.y : nullptr, index);
+        residual = operand_at<Elements, T>(gemm.residual, index);
+    }
+
+    /* As far as N goes: to y, or to `partials` if there are any. `paired` has a paired gate's sums.
+     */
+    DEVICE void store(const KernelParams &params, int split, float4 vector, float4 paired) const
+    {
+        const Gemm &gemm = params.gemm;
+        const float sums[] = {vector.x, vector.y, vector.z, vector.w};
+        const float gates[] = {paired.x * gemm.gate_factor, paired.y * gemm.gate_factor,
+                               paired.z * gemm.gate_factor, paired.w * gemm.gate_factor};
+        int64_t index = (int64_t)m * gemm.n + n;
+        if (n < gemm.n && params.is_y_aligned) {
+            Elements results;
+            UNROLLED
+            for (int i = 0; i < VECTOR_WIDTH; i++)
+                results.at[i] =
+                    finished(params, sums[i], bias.at[i],
+                             params.has_gate_in_y ? float(gate.at[i]) : gates[i], residual.at[i]);
+            *reinterpret_cast<Elements *>(static_cast<T *>(gemm.y) + index) = results;
+            return;
+        }
+        UNROLLED
+        for (int i = 0; i < VECTOR_WIDTH && n + i < gemm.n; i++) {
+            if (!HOPPER && params.partials)
+                params.partials[(int64_t)split * gemm.m * gemm.n + index + i] = sums[i];
+            else
+                finish_element<T>(params, sums[i], gates[i], index + i, n + i);
+        }
+    }
+};
+
+/* Into the first team's accumulators. */
+DEVICE void add_up_teams(const KernelParams &params, int rows)
 {
-    asm volatile("fence.release.sync_restrict::shared::cta.cluster;"
-                 "barrier.cluster.arrive.relaxed.aligned; barrier.cluster.wait.aligned;"
-                 "fence.acquire.sync_restrict::shared::cluster.cluster;" ::
-                     : "memory");
+    const int pitch = (params.plan.tile_n + ACCUMULATOR_PADDING) / VECTOR_WIDTH;
+    auto *vectors = reinterpret_cast<float4 *>(shared);
+    __syncthreads();
+#pragma unroll 1
+    for (int i = threadIdx.x; i < rows * pitch; i += blockDim.x) {
+        float4 sum = vectors[i];
+        for (int team = 1; team < params.plan.teams; team++)
+            sum = sum + vectors[team * staged_rows(params) * pitch + i];
+        vectors[i] = sum;
+    }
+    __syncwarp();
 }
-#endif
 
 /* On Hopper the splits of a tile are one cluster, and each block reduces a share of the tile from
  * the distributed shared memory of all. Elsewhere each block stores its whole tile, and with
@@ -71,7 +129,18 @@ template <class T> DEVICE void run_epilogue(const KernelParams &params, const Bl
 {
     const int cluster_size = HOPPER ? params.plan.splits : 1, rank = HOPPER ? tile.split : 0;
     const int vectors_per_row = params.plan.tile_n / VECTOR_WIDTH;
-    const int vectors = min(params.plan.tile_m, params.gemm.m - tile.first_m) * vectors_per_row;
+    const int rows = min(params.plan.tile_m, params.gemm.m - tile.first_m);
+    /* Vector i is at (row, column). Those advance by addition, to keep division out of the loop. */
+    int stride = cluster_size * blockDim.x, i = rank * blockDim.x + threadIdx.x;
+    int row = i / vectors_per_row, column = i % vectors_per_row;
+    int row_stride = stride / vectors_per_row, column_stride = stride % vectors_per_row;
+    auto output_here = [&] {
+        return OutputVector<T>(params, tile.first_m + row, tile.first_n + column * VECTOR_WIDTH,
+                               row < rows);
+    };
+    OutputVector<T> next = output_here();
+    if (params.plan.teams > 1 && !params.plan.pairs_gate)
+        add_up_teams(params, rows);
 #if HOPPER
     auto cluster = cooperative_groups::this_cluster();
     if (cluster_size > 1)
@@ -80,14 +149,22 @@ template <class T> DEVICE void run_epilogue(const KernelParams &params, const Bl
 #endif
         __syncthreads();
 
-    /* Vector i is at (row, column). Those advance by addition, to keep division out of the loop. */
-    int stride = cluster_size * blockDim.x, i = rank * blockDim.x + threadIdx.x;
-    int row = i / vectors_per_row, column = i % vectors_per_row;
-    int row_stride = stride / vectors_per_row, column_stride = stride % vectors_per_row;
 #pragma unroll 1
-    for (; i < vectors; i += stride) {
+    while (row < rows) {
         float4 *local =
             reinterpret_cast<float4 *>(staged_accumulator(params, row, column * VECTOR_WIDTH));
+        const float4 gate = params.plan.pairs_gate
+                                ? *reinterpret_cast<float4 *>(staged_accumulator(
+                                      params, staged_rows(params) + row, column * VECTOR_WIDTH))
+                                : float4{};
+        const OutputVector<T> output = next;
+        row += row_stride;
+        column += column_stride;
+        if (column >= vectors_per_row) {
+            row++;
+            column -= vectors_per_row;
+        }
+        next = output_here();
         float4 sum = {};
 #if HOPPER
         if (cluster_size > 1) {
@@ -99,18 +176,11 @@ template <class T> DEVICE void run_epilogue(const KernelParams &params, const Bl
                     peer < cluster_size ? *cluster.map_shared_rank(local, peer) : float4{};
             UNROLLED
             for (float4 partial : partials)
-                sum = {sum.x + partial.x, sum.y + partial.y, sum.z + partial.z, sum.w + partial.w};
+                sum = sum + partial;
         } else
 #endif
             sum = *local;
-        store_vector<T>(params, tile.split, tile.first_m + row,
-                        tile.first_n + column * VECTOR_WIDTH, sum);
-        row += row_stride;
-        column += column_stride;
-        if (column >= vectors_per_row) {
-            row++;
-            column -= vectors_per_row;
-        }
+        output.store(params, tile.split, sum, gate);
     }
 #if HOPPER
     /* A block's shared memory is freed when it exits, and its peers may still be reading. */
@@ -131,5 +201,5 @@ template <class T> __global__ void reduce_partials(const __grid_constant__ Kerne
     float sum = 0;
     for (int split = 0; split < params.plan.splits; split++)
         sum += params.partials[split * count + index];
-    static_cast<T *>(gemm.y)[index] = scale_and_add_bias<T>(gemm, sum, int(index % gemm.n));
+    finish_element<T>(params, sum, 0, index, int(index % gemm.n));
 }

@@ -4,15 +4,10 @@ extern "C" {
 }
 
 #include "cuda/epilogue.cuh"
+#include "cuda/grid.cuh"
 
+#include <algorithm>
 #include <climits>
-
-#define TRY(call)                                                                                  \
-    do {                                                                                           \
-        cudaError_t status = (call);                                                               \
-        if (status != cudaSuccess)                                                                 \
-            return cudaGetErrorString(status);                                                     \
-    } while (0)
 
 const char *cuda_query_gpu(Gpu *gpu)
 {
@@ -29,9 +24,18 @@ const char *cuda_query_gpu(Gpu *gpu)
     return nullptr;
 }
 
+/* A matrix for TMA, which copies boxes of it. Sizes are in elements, but for the pitch. */
+struct MappedMatrix {
+    const void *data;
+    CUtensorMapDataType element;
+    int64_t columns, rows, pitch;
+    int box_columns, box_rows;
+    CUtensorMapSwizzle swizzle;
+};
+
 /* The driver's function is looked up through the runtime, so that the library also loads on a
  * machine without a driver. */
-static const char *encode_tensor_map(GlobalMatrix &matrix)
+static const char *encode_tensor_map(CUtensorMap *map, MappedMatrix matrix)
 {
     constexpr unsigned CUDA_12_0 = 12000, RANK = 2;
     void *encode;
@@ -39,15 +43,52 @@ static const char *encode_tensor_map(GlobalMatrix &matrix)
                                          cudaEnableDefault));
     const cuuint64_t sizes[RANK] = {cuuint64_t(matrix.columns), cuuint64_t(matrix.rows)};
     const cuuint64_t pitch = matrix.pitch;
-    const cuuint32_t box[RANK] = {PANEL, cuuint32_t(matrix.box_rows)};
+    const cuuint32_t box[RANK] = {cuuint32_t(matrix.box_columns), cuuint32_t(matrix.box_rows)};
     const cuuint32_t element_strides[RANK] = {1, 1};
     CUresult result = reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(encode)(
-        &matrix.tensor_map, CU_TENSOR_MAP_DATA_TYPE_UINT16, RANK, const_cast<char *>(matrix.data),
-        sizes, &pitch, box, element_strides, CU_TENSOR_MAP_INTERLEAVE_NONE,
-        CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-        CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+        map, matrix.element, RANK, const_cast<void *>(matrix.data), sizes, &pitch, box,
+        element_strides, CU_TENSOR_MAP_INTERLEAVE_NONE, matrix.swizzle,
+        CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
     return result == CUDA_SUCCESS ? nullptr : "the CUDA driver could not create a TMA tensor map";
 }
+
+static const char *encode_tensor_map(GlobalMatrix &matrix)
+{
+    return encode_tensor_map(&matrix.tensor_map, {matrix.data, CU_TENSOR_MAP_DATA_TYPE_UINT16,
+                                                  matrix.columns, matrix.rows, matrix.pitch, PANEL,
+                                                  matrix.box_rows, CU_TENSOR_MAP_SWIZZLE_128B});
+}
+
+/* ---- A few rows ---- */
+
+static const char *launch_gemv(const Gemm &gemm, Plan plan, Gpu gpu, void *stream)
+{
+    GemvParams params = {
+        {}, gemm, gemm_strip_layout(&gemm), gemv_layout(&gemm, plan, gpu), plan.stages};
+    const void *weights[] = {gemm.weight, gemm.gate_weight};
+    int panel_bytes = STRIPS * params.strip.size;
+    for (int i = 0; i < 2 && weights[i]; i++) {
+        MappedMatrix panels = {weights[i],
+                               CU_TENSOR_MAP_DATA_TYPE_UINT64,
+                               panel_bytes / PANELS_MAP_UNIT,
+                               divide_up(gemm.n, PANEL) * params.layout.panels,
+                               panel_bytes,
+                               params.strip.size / PANELS_MAP_UNIT,
+                               GEMV_PIECE_STRIPS,
+                               CU_TENSOR_MAP_SWIZZLE_NONE};
+        if (const char *error = encode_tensor_map(&params.weights[i], panels))
+            return error;
+    }
+    Grid grid = {dim3(std::min(gpu.sm_count, 2 * params.layout.blocks)), GEMV_THREADS,
+                 params.layout.size};
+    grid.overlaps = plan.overlaps;
+    grid.is_alone = plan.is_alone;
+    return launch(gemm.dtype == F16 ? select_gemv_kernel<half>(gemm)
+                                    : select_gemv_kernel<nv_bfloat16>(gemm),
+                  params, grid, gpu, stream);
+}
+
+/* ---- Tiles ---- */
 
 /* A [rows, K] operand whose rows are padded to 16 bytes. */
 static GlobalMatrix padded_matrix(const void *data, int64_t rows, int k, int box_rows)
@@ -61,22 +102,27 @@ static GlobalMatrix padded_matrix(const void *data, int64_t rows, int k, int box
     return matrix;
 }
 
-/* Fills in the rest of `params` from its gemm, plan and footprint. An x with unaligned rows is
- * first copied to the scratch memory. */
+/* Fills in the rest of `params` from its gemm, plan and footprint. An x that needs a norm, or has
+ * unaligned rows, first goes to the scratch memory. */
 static const char *prepare_operands(KernelParams &params, Gpu gpu, char *scratch,
                                     cudaStream_t stream)
 {
     const Gemm &gemm = params.gemm;
     const Footprint &footprint = params.footprint;
-    const void *x = gemm.x;
-    if (footprint.x_scratch_bytes) {
+    const void *x = footprint.x_scratch_bytes ? scratch : gemm.x;
+    if (gemm.gain) {
+        if (const char *error = launch_norm(gemm, scratch, params.plan.overlaps, gpu, stream))
+            return error;
+    } else if (footprint.x_scratch_bytes) {
         int64_t row_bytes = int64_t{gemm.k} * ELEMENT_BYTES;
-        TRY(cudaMemcpy2DAsync(scratch, padded_row_bytes(gemm.k), x, row_bytes, row_bytes, gemm.m,
-                              cudaMemcpyDeviceToDevice, stream));
-        x = scratch;
+        TRY(cudaMemcpy2DAsync(scratch, padded_row_bytes(gemm.k), gemm.x, row_bytes, row_bytes,
+                              gemm.m, cudaMemcpyDeviceToDevice, stream));
     }
     if (footprint.partials_bytes)
         params.partials = reinterpret_cast<float *>(scratch + footprint.x_scratch_bytes);
+    auto addresses = (uintptr_t)gemm.y | (uintptr_t)gemm.bias | (uintptr_t)gemm.residual;
+    params.is_y_aligned =
+        !params.partials && gemm.n % VECTOR_WIDTH == 0 && addresses % sizeof(float4) == 0;
     params.x = padded_matrix(x, gemm.m, gemm.k, footprint.x_panel_bytes / ROW_BYTES);
     if (gemm.is_router)
         params.terms =
@@ -98,34 +144,6 @@ static Kernel select_gemm_kernel(const Gemm &gemm, Plan plan)
                              : select_matmul_kernel<nv_bfloat16>(gemm, plan.tile_m);
 }
 
-static const char *launch_gemm(const KernelParams &params, int64_t blocks, Gpu gpu,
-                               cudaStream_t stream)
-{
-    cudaLaunchAttribute attributes[2] = {};
-    cudaLaunchConfig_t config = {};
-    config.gridDim = dim3(blocks);
-    config.blockDim = dim3(params.footprint.threads);
-    config.dynamicSmemBytes = params.footprint.shared_bytes;
-    config.stream = stream;
-    config.attrs = attributes;
-    if (gpu.is_hopper) {
-        cudaLaunchAttribute &overlap = attributes[config.numAttrs++];
-        overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-        overlap.val.programmaticStreamSerializationAllowed = params.plan.overlaps;
-    }
-    if (gpu.is_hopper && params.plan.splits > 1) {
-        cudaLaunchAttribute &cluster = attributes[config.numAttrs++];
-        cluster.id = cudaLaunchAttributeClusterDimension;
-        cluster.val.clusterDim = {unsigned(params.plan.splits), 1, 1};
-    }
-
-    Kernel kernel = select_gemm_kernel(params.gemm, params.plan);
-    TRY(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                             gpu.max_shared_bytes));
-    TRY(cudaLaunchKernelEx(&config, kernel, params));
-    return nullptr;
-}
-
 static Kernel select_reduction_kernel(const Gemm &gemm)
 {
     if (gemm.is_router)
@@ -133,32 +151,52 @@ static Kernel select_reduction_kernel(const Gemm &gemm)
     return gemm.dtype == F16 ? reduce_partials<half> : reduce_partials<nv_bfloat16>;
 }
 
-static const char *launch_reduction(const KernelParams &params, cudaStream_t stream)
+static int64_t block_count(const KernelParams &params)
 {
-    constexpr int THREADS = 256;
-    cudaLaunchConfig_t config = {};
-    config.gridDim = dim3(divide_up(int64_t{params.gemm.m} * params.gemm.n, THREADS));
-    config.blockDim = dim3(THREADS);
-    config.stream = stream;
-    TRY(cudaLaunchKernelEx(&config, select_reduction_kernel(params.gemm), params));
-    return nullptr;
+    return params.footprint.m_tiles * params.footprint.n_tiles * params.plan.splits;
+}
+
+static const char *launch_tiles(const KernelParams &params, Gpu gpu, void *stream)
+{
+    constexpr int REDUCTION_THREADS = 256;
+    const Gemm &gemm = params.gemm;
+    Grid tiles = {dim3(block_count(params)),     params.footprint.threads,
+                  params.footprint.shared_bytes, params.plan.splits,
+                  params.plan.overlaps,          params.plan.is_alone};
+    const char *error = launch(select_gemm_kernel(gemm, params.plan), params, tiles, gpu, stream);
+    if (error || !params.partials)
+        return error;
+    Grid elements = {dim3(divide_up(int64_t{gemm.m} * gemm.n, REDUCTION_THREADS)),
+                     REDUCTION_THREADS};
+    return launch(select_reduction_kernel(gemm), params, elements, gpu, stream);
+}
+
+static const char *launch_gate(KernelParams params, Gpu gpu, void *stream)
+{
+    Gemm &gemm = params.gemm;
+    gemm.weight = gemm.gate_weight;
+    gemm.factor = gemm.gate_factor;
+    gemm.bias = gemm.gate_weight = gemm.residual = nullptr;
+    params.is_gate = true;
+    return launch_tiles(params, gpu, stream);
 }
 
 const char *cuda_launch_gemm(const Gemm *gemm, Plan plan, Gpu gpu, void *scratch, void *stream)
 {
+    if (plan.is_gemv)
+        return launch_gemv(*gemm, plan, gpu, stream);
     KernelParams params = {};
     params.gemm = *gemm;
     params.plan = plan;
     params.footprint = plan_footprint(gemm, plan, gpu);
-    int64_t blocks = params.footprint.m_tiles * params.footprint.n_tiles * plan.splits;
-    if (blocks > INT_MAX)
+    if (block_count(params) > INT_MAX)
         return "the MatMul is too large for one kernel launch";
 
-    auto cuda_stream = static_cast<cudaStream_t>(stream);
-    const char *error = prepare_operands(params, gpu, static_cast<char *>(scratch), cuda_stream);
-    if (!error)
-        error = launch_gemm(params, blocks, gpu, cuda_stream);
-    if (!error && params.partials)
-        error = launch_reduction(params, cuda_stream);
-    return error;
+    const char *error = prepare_operands(params, gpu, static_cast<char *>(scratch),
+                                         static_cast<cudaStream_t>(stream));
+    bool takes_two_kernels = gemm->gate_weight && !plan.pairs_gate;
+    if (!error && takes_two_kernels)
+        error = launch_gate(params, gpu, stream);
+    params.has_gate_in_y = takes_two_kernels;
+    return error ? error : launch_tiles(params, gpu, stream);
 }

@@ -14,7 +14,11 @@ architectures = {
 units = {
   'launch': ['launch.cu', []],
   'gather': ['gather.cu', []],
+  'attention': ['attention.cu', []],
+  'norm': ['norm.cu', []],
   'router': ['router.cu', []],
+  'gemv_f16': ['gemv.cu', '-DACTIVATION=half'],
+  'gemv_bf16': ['gemv.cu', '-DACTIVATION=nv_bfloat16'],
   'matmul_f16': ['matmul.cu', '-DACTIVATION=half'],
   'matmul_bf16': ['matmul.cu', '-DACTIVATION=nv_bfloat16'],
 }

@@ -105,13 +105,27 @@ struct SimtMma : SynchronousMma {
         asm volatile(before ".f32.bf16.bf16" after : __VA_ARGS__)
 
 struct WarpMma : SynchronousMma {
-    const int ldmatrix_offsets[K_HALVES] = {ldmatrix_offset(0), ldmatrix_offset(1)};
+    const int ldmatrix_offsets[K_HALVES];
 
     /* The four matrices are the four chunks of eight rows of B in one half of K. */
-    DEVICE static int ldmatrix_offset(int k_half)
+    DEVICE static int ldmatrix_chunk(int k_half)
     {
-        int chunk = threadIdx.x / MMA_N % CHUNKS_PER_HALF + k_half * CHUNKS_PER_HALF;
-        return keep_in_register(swizzled(threadIdx.x % MMA_N, chunk));
+        return threadIdx.x / MMA_N % CHUNKS_PER_HALF + k_half * CHUNKS_PER_HALF;
+    }
+
+    DEVICE WarpMma()
+        : ldmatrix_offsets{keep_in_register(swizzled(threadIdx.x % MMA_N, ldmatrix_chunk(0))),
+                           keep_in_register(swizzled(threadIdx.x % MMA_N, ldmatrix_chunk(1)))}
+    {
+    }
+
+    /* For a B that is not swizzled, and has up to eight rows. Its last row stands in for the rest.
+     */
+    DEVICE WarpMma(int pitch, int rows)
+        : ldmatrix_offsets{keep_in_register(min(int(threadIdx.x % MMA_N), rows - 1) * pitch +
+                                            ldmatrix_chunk(0) * CHUNK_BYTES),
+                           ldmatrix_offsets[0] + CHUNKS_PER_HALF * CHUNK_BYTES}
+    {
     }
 
     template <class T> DEVICE static void mma(float *acc, const uint32_t *a, const uint32_t *b)

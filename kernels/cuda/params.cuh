@@ -1,7 +1,7 @@
-/* The one parameter of every kernel, and the part of the GEMM that falls to each thread block. */
+/* The one parameter of each GEMM kernel, and the part of a tiled GEMM that falls to each block. */
 #pragma once
 
-#include "cuda/device.cuh"
+#include "cuda/overlap.cuh"
 
 #include <cuda.h>
 
@@ -21,13 +21,32 @@ struct KernelParams {
     Footprint footprint;
     StripLayout strip; /* QuantizedMatMul only */
     float *partials;   /* [splits][M][N], for split-K without clusters; otherwise null */
+    bool is_y_aligned; /* so that it and its operands can go four elements at a time */
+    /* Unless it is paired, a gate takes a kernel of its own. That leaves its product in y. */
+    bool is_gate, has_gate_in_y;
+};
+
+/* The bytes in an element of a weight's tensor map, whose boxes are at most 256 elements wide. */
+constexpr int PANELS_MAP_UNIT = 8;
+
+struct GemvParams {
+    CUtensorMap weights[2]; /* with the gate's; each has a row for each panel */
+    Gemm gemm;
+    StripLayout strip;
+    GemvLayout layout;
+    int stages;
 };
 
 using Kernel = void (*)(KernelParams);
+using GemvKernel = void (*)(GemvParams);
 
-/* T is the type of x. Each compilation of matmul.cu defines one instance. */
+/* T is the type of x. Each compilation of matmul.cu or gemv.cu defines one instance. */
 template <class T> Kernel select_matmul_kernel(const Gemm &gemm, int tile_m);
+template <class T> GemvKernel select_gemv_kernel(const Gemm &gemm);
 Kernel select_router_kernel(Dtype dtype, int tile_n);
+
+/* Writes the normalized x to `result`, in padded rows. */
+const char *launch_norm(const Gemm &gemm, char *result, bool overlaps, Gpu gpu, void *stream);
 
 /* A thread block's tile of y, and its slice of K. */
 struct BlockTile {

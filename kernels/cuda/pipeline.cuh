@@ -8,21 +8,11 @@
 
 #include "cuda/stage.cuh"
 
-/* Programmatic dependent launch: on Hopper a kernel may start while the one before it still runs.
- * Until this returns it may read only constants. */
-DEVICE void wait_for_previous_kernel()
-{
-#if HOPPER
-    asm volatile("griddepcontrol.wait;" ::: "memory");
-#endif
-}
-
-DEVICE void let_next_kernel_start()
-{
-#if HOPPER
-    asm volatile("griddepcontrol.launch_dependents;");
-#endif
-}
+/* A block that has its SM to itself starts late, and a larger burst of loads than this many stages
+ * would hold up the end of the kernel before it. */
+constexpr int EARLY_STAGES = MIN_STAGES;
+/* Starting the next kernel takes about as long as this many stages. */
+constexpr int LAUNCH_LEAD = 4;
 
 /* All threads of the block construct it, then either produce() or consume(), and then drain(). */
 struct Pipeline {
@@ -82,6 +72,13 @@ struct Pipeline {
         return min(params.plan.panels_per_stage, tile.end_panel - first);
     }
 
+    /* The gate's kernel has waited for x before it let this one start, and the two run together. */
+    DEVICE void wait_for_x() const
+    {
+        if (!params.has_gate_in_y)
+            wait_for_previous_kernel();
+    }
+
     /* `copy_weights(stage, offset, first, count)` issues the copies of the weights for `count`
      * panels from panel `first`, to `offset` in the stage. */
     template <class CopyWeights> DEVICE void produce(CopyWeights copy_weights)
@@ -90,19 +87,22 @@ struct Pipeline {
             return;
         const int per_stage = params.plan.panels_per_stage;
         const int x_bytes = params.footprint.x_panel_bytes;
-        const int per_lap = params.plan.stages * per_stage;
-        const int prologue_end = min(tile.first_panel + per_lap, tile.end_panel);
+        const int early_panels =
+            (params.plan.is_alone ? EARLY_STAGES : params.plan.stages) * per_stage;
+        const int prologue_end = min(tile.first_panel + early_panels, tile.end_panel);
 
-        /* The prologue: constant weights fill all stages while the kernel that makes x runs. */
+        /* The prologue: constant weights fill stages while the kernel that makes x runs. */
         if (!params.gemm.is_weight_constant)
-            wait_for_previous_kernel();
+            wait_for_x();
         int filled = 0;
 #pragma unroll 1
         for (int first = tile.first_panel; first < prologue_end; first += per_stage) {
             copy_weights(stage_at(filled), per_stage * x_bytes, first, panel_count(first));
             filled++;
         }
-        wait_for_previous_kernel();
+        wait_for_x();
+        if (params.is_gate)
+            let_next_kernel_start();
 
 #pragma unroll 1
         for (int first = tile.first_panel; first < tile.end_panel; first += per_stage) {
@@ -116,31 +116,32 @@ struct Pipeline {
             for (int i = 0; i < panel_count(first); i++)
                 stage.copy_box(i * x_bytes, params.x, tile.first_m, (first + i) * PANEL);
             stage.commit();
+            if (first + LAUNCH_LEAD * per_stage >= tile.end_panel)
+                let_next_kernel_start();
         }
     }
 
-    /* `multiply(x, weights, index)` is called for each panel, with the shared addresses of its x
-     * and of its stage's weights, and with its index in the stage.
+    /* `multiply(x, weights, index)` is called for each of the team's panels, with the shared
+     * addresses of its x and of its stage's weights, and with its index in the stage.
      *
      * With RELEASE_LATE, `multiply` may return with a wgmma still reading the stage, so each stage
      * goes back to the producer only after the next one has been consumed. */
-    template <bool RELEASE_LATE, class Multiply> DEVICE void consume(Multiply multiply)
+    template <bool RELEASE_LATE, class Multiply>
+    DEVICE void consume(int team, int teams, Multiply multiply)
     {
         const int per_stage = params.plan.panels_per_stage;
         const int x_bytes = params.footprint.x_panel_bytes;
 
-        wait_for_previous_kernel();
-        let_next_kernel_start();
+        wait_for_x();
         Mbarrier previous_empty = {};
 #pragma unroll 1
         for (int first = tile.first_panel; first < tile.end_panel; first += per_stage) {
-            int stage_parity = parity, count = panel_count(first), i = 0;
+            int stage_parity = parity, count = panel_count(first);
             Stage stage = next_stage();
             stage.full.wait(stage_parity);
 #pragma unroll 1
-            do
+            for (int i = team; i < count; i += teams)
                 multiply(stage.address + i * x_bytes, stage.address + per_stage * x_bytes, i);
-            while (++i < count);
             if constexpr (!RELEASE_LATE)
                 stage.empty.arrive();
             else if (first > tile.first_panel)
@@ -154,5 +155,7 @@ struct Pipeline {
     {
         __syncwarp();
         __syncthreads();
+        if (params.has_gate_in_y)
+            wait_for_previous_kernel();
     }
 };

@@ -13,7 +13,7 @@ enum { MAX_SIMT_WEIGHTS = 1 << 20 };
 /* Up to this tile_m, a panel takes so little time that barriers would dominate. */
 enum { SMALL_TILE_M = 32 };
 
-enum { REGISTERS_PER_SM = 65536, RESERVED_SHARED_BYTES = 1024 /* by the driver, for each block */ };
+enum { REGISTERS_PER_SM = 65536 };
 
 static int64_t round_up(int64_t size, int64_t unit)
 {
@@ -22,19 +22,57 @@ static int64_t round_up(int64_t size, int64_t unit)
 
 static int warpgroups_of(const Gemm *gemm, Plan plan)
 {
-    return (gemm->is_router ? plan.tile_m : plan.tile_n) / WARPGROUP_EXTENT;
+    return (gemm->is_router ? plan.tile_m : plan.tile_n) / WARPGROUP_EXTENT * plan.teams;
+}
+
+static bool is_x_aligned(const Gemm *gemm)
+{
+    uintptr_t addresses = (uintptr_t)gemm->x | (uintptr_t)gemm->gain;
+    return gemm->k % TERM_ALIGNMENT == 0 && addresses % CHUNK_BYTES == 0;
+}
+
+GemvLayout gemv_layout(const Gemm *gemm, Plan plan, Gpu gpu)
+{
+    enum { TMA_ALIGNMENT = 128 };
+    GemvLayout layout = {
+        .weights = gemm->gate_weight ? 2 : 1,
+        .strip_rows = (int)divide_up(gemm->n, STRIP),
+        .panels = (int)divide_up(gemm->k, PANEL),
+        .pieces = (int)divide_up(gemm->k, (int64_t)GEMV_PIECE_STRIPS * PANEL),
+        .piece_bytes = GEMV_PIECE_STRIPS * gemm_strip_layout(gemm).size,
+    };
+    int rows_of_block = (int)divide_up(layout.strip_rows, gpu.sm_count);
+    layout.blocks = (int)divide_up(layout.strip_rows, rows_of_block);
+    /* A round has at most one output for each thread. */
+    int sums_per_row = gemm->m * layout.weights;
+    layout.round_rows = MIN(rows_of_block, GEMV_THREADS / STRIP / sums_per_row);
+    layout.stage_bytes = (int)round_up(layout.piece_bytes, TMA_ALIGNMENT);
+    /* One chunk more puts the rows into different banks. */
+    layout.x_pitch = layout.pieces * GEMV_PIECE_STRIPS * ROW_BYTES + CHUNK_BYTES;
+    int sums_bytes = layout.round_rows * sums_per_row * GEMV_WARPS * STRIP * (int)sizeof(float);
+    layout.x = GEMV_WARPS * plan.stages * layout.stage_bytes;
+    layout.sums = layout.x + gemm->m * layout.x_pitch;
+    layout.squares = layout.sums + MAX(sums_bytes, gemm->gain ? layout.x_pitch : 0);
+    layout.barriers = layout.squares + gemm->m * GEMV_WARPS * (int)sizeof(float);
+    layout.size = layout.barriers + GEMV_WARPS * MAX_STAGES * MBARRIER_BYTES;
+    return layout;
 }
 
 Footprint plan_footprint(const Gemm *gemm, Plan plan, Gpu gpu)
 {
+    if (plan.is_gemv)
+        return (Footprint){.threads = GEMV_THREADS,
+                           .shared_bytes = gemv_layout(gemm, plan, gpu).size};
     int padded_tile_m = MAX(plan.tile_m, MIN_TILE_M);
     int x_panel_bytes = padded_tile_m * ROW_BYTES;
     int weight_panel_bytes = gemm->is_router ? plan.tile_n * ROUTER_TERMS * ROW_BYTES
-                                             : plan.tile_n / STRIP * gemm_strip_layout(gemm).size;
+                                             : (plan.pairs_gate ? 2 : 1) * plan.tile_n / STRIP *
+                                                   gemm_strip_layout(gemm).size;
     int stage_bytes = (int)round_up(
         (int64_t)plan.panels_per_stage * (x_panel_bytes + weight_panel_bytes), SWIZZLE_BYTES);
     /* The epilogue reuses the memory of the stages. */
-    int epilogue_bytes = padded_tile_m * (plan.tile_n + ACCUMULATOR_PADDING) * (int)sizeof(float);
+    int epilogue_bytes =
+        plan.teams * padded_tile_m * (plan.tile_n + ACCUMULATOR_PADDING) * (int)sizeof(float);
     Footprint footprint = {
         .m_tiles = divide_up(gemm->m, plan.tile_m),
         .n_tiles = divide_up(gemm->n, plan.tile_n),
@@ -43,8 +81,7 @@ Footprint plan_footprint(const Gemm *gemm, Plan plan, Gpu gpu)
         .stage_bytes = stage_bytes,
         .shared_bytes = MAX(plan.stages * stage_bytes, epilogue_bytes) + ALL_BARRIERS_BYTES,
     };
-    bool is_x_aligned = gemm->k % TERM_ALIGNMENT == 0 && (uintptr_t)gemm->x % CHUNK_BYTES == 0;
-    if (!is_x_aligned)
+    if (!is_x_aligned(gemm) || gemm->gain)
         footprint.x_scratch_bytes = gemm->m * padded_row_bytes(gemm->k);
     if (plan.splits > 1 && !gpu.is_hopper)
         footprint.partials_bytes = (int64_t)plan.splits * gemm->m * gemm->n * (int)sizeof(float);
@@ -76,6 +113,11 @@ static const struct {
  * gets work. */
 static const double CLUSTER_SM_SHARE = 0.86;
 
+static int usable_sms(Gpu gpu, int splits)
+{
+    return MAX(1, (int)(gpu.sm_count * (gpu.is_hopper && splits > 2 ? CLUSTER_SM_SHARE : 1)));
+}
+
 static int mma_columns(const Gemm *gemm, Plan plan)
 {
     return gemm->is_router ? ROUTER_TERMS * plan.tile_n : plan.tile_m;
@@ -96,10 +138,9 @@ static int64_t resident_blocks(const Gemm *gemm, Plan plan, Footprint footprint,
 static double estimate_microseconds(const Gemm *gemm, Plan plan, Gpu gpu)
 {
     Footprint footprint = plan_footprint(gemm, plan, gpu);
-    double sm_share = gpu.is_hopper && plan.splits > 2 ? CLUSTER_SM_SHARE : 1;
-    int usable_sms = MAX(1, (int)(gpu.sm_count * sm_share));
-    int64_t blocks_per_sm =
-        divide_up(footprint.m_tiles * footprint.n_tiles * plan.splits, usable_sms);
+    int64_t blocks =
+        footprint.m_tiles * footprint.n_tiles * plan.splits * (gemm->gate_weight ? 2 : 1);
+    int64_t blocks_per_sm = divide_up(blocks, usable_sms(gpu, plan.splits));
     double panels = (double)divide_up(divide_up(gemm->k, PANEL), plan.splits);
     int columns = mma_columns(gemm, plan);
 
@@ -158,7 +199,7 @@ typedef struct Candidate {
 static void try_tile(const Gemm *gemm, int tile_m, int tile_n, Gpu gpu, Candidate *best)
 {
     static const int split_factors[] = {1, 2, 3, 4, 6, MAX_SPLITS};
-    Plan plan = {.tile_m = tile_m, .tile_n = tile_n, .overlaps = true};
+    Plan plan = {.tile_m = tile_m, .tile_n = tile_n, .teams = 1, .overlaps = true};
     if (!fit_pipeline(gemm, &plan, gpu))
         return;
     for (size_t i = 0; i < sizeof split_factors / sizeof *split_factors; i++) {
@@ -181,13 +222,20 @@ static Plan plan_router(const Gemm *gemm, Gpu gpu)
     return best.plan;
 }
 
-/* Tries the smallest tile_m that covers M, or else the largest, and unless it is small its half. */
+/* The smallest that covers M, or else the largest. */
+static int covering_tile_m(int m)
+{
+    int tile_m = MIN_TILE_M;
+    while (tile_m < MIN(m, MAX_TILE_M))
+        tile_m *= 2;
+    return tile_m;
+}
+
+/* Tries that tile_m, and unless it is small its half. */
 static Plan plan_quantized_matmul(const Gemm *gemm, Gpu gpu)
 {
     Candidate best = {.microseconds = INFINITY};
-    int largest = MIN_TILE_M;
-    while (largest < MIN(gemm->m, MAX_TILE_M))
-        largest *= 2;
+    int largest = covering_tile_m(gemm->m);
     int smallest = largest > SMALL_TILE_M ? largest / 2 : largest;
     for (int tile_m = smallest; tile_m <= largest; tile_m *= 2)
         for (int warpgroups = 1; warpgroups <= MAX_MATMUL_WARPGROUPS(tile_m); warpgroups++)
@@ -197,7 +245,76 @@ static Plan plan_quantized_matmul(const Gemm *gemm, Gpu gpu)
     return best.plan;
 }
 
+/* ---- A decode step on Hopper ---- */
+
+/* Kernels that overlap are placed wherever an SM has room, and the SM that gets two blocks of one
+ * kernel holds up all others. So these plans have at most one block for each SM. */
+
+enum { MOST_DECODE_ROWS = 64 };
+
+static bool plan_gemv(const Gemm *gemm, Gpu gpu, Plan *plan)
+{
+    enum { DEEPEST_RING = 4 };
+    if (gemm->m > MAX_GEMV_ROWS || !is_x_aligned(gemm) ||
+        (int64_t)gemm->m * gemm->k * ELEMENT_BYTES > gpu.max_shared_bytes)
+        return false;
+    /* If it can, a block leaves room for one of the next kernel. */
+    const int rooms[] = {over_half_of_shared_memory(gpu) - 2 * RESERVED_SHARED_BYTES,
+                         gpu.max_shared_bytes};
+    /* A kernel with a norm follows one that holds every SM, and gets the room beside that. */
+    *plan = (Plan){.is_alone = !gemm->gain, .is_gemv = true, .overlaps = true};
+    for (size_t i = 0; i < sizeof rooms / sizeof *rooms; i++)
+        for (plan->stages = DEEPEST_RING; plan->stages >= MIN_STAGES; plan->stages--)
+            if (gemv_layout(gemm, *plan, gpu).size <= rooms[i])
+                return true;
+    return false;
+}
+
+/* Microseconds, fitted to the time of whole layers. */
+static const struct {
+    double panel, split, large_cluster, staged_row;
+} ONE_WAVE = {.panel = 0.085, .split = 0.6, .large_cluster = 0.1, .staged_row = 0.01};
+
+/* A gate's blocks count too, whether they are paired with the others or a kernel beside them. */
+static bool plan_one_wave(const Gemm *gemm, Gpu gpu, Plan *plan)
+{
+    Candidate best = {.microseconds = INFINITY};
+    int64_t panels = divide_up(gemm->k, PANEL);
+    for (int warpgroups = 1; warpgroups <= MAX_MATMUL_WARPGROUPS(gemm->m); warpgroups++) {
+        for (int splits = 1; splits <= MIN(MAX_SPLITS, panels); splits++) {
+            int tile_n = warpgroups * WARPGROUP_EXTENT;
+            int64_t blocks = divide_up(gemm->n, tile_n) * splits * (gemm->gate_weight ? 2 : 1);
+            double microseconds = warpgroups * (ONE_WAVE.panel * (double)divide_up(panels, splits) +
+                                                ONE_WAVE.staged_row * gemm->m) +
+                                  (splits > 1 ? ONE_WAVE.split : 0) +
+                                  (splits > 2 ? ONE_WAVE.large_cluster * (splits - 2) : 0);
+            if (blocks <= usable_sms(gpu, splits) && microseconds < best.microseconds)
+                best = (Candidate){{.tile_n = tile_n, .splits = splits}, microseconds};
+        }
+    }
+    bool is_narrow = best.plan.tile_n == WARPGROUP_EXTENT;
+    *plan = best.plan;
+    plan->tile_m = covering_tile_m(gemm->m);
+    plan->teams = is_narrow ? 2 : 1;
+    plan->panels_per_stage = 4;
+    plan->stages = !is_narrow ? 3 : gemm->m <= SMALL_TILE_M ? 5 : 4;
+    plan->is_alone = plan->overlaps = true;
+    if (gemm->gate_weight && plan->splits == 1 && plan->tile_n % (2 * WARPGROUP_EXTENT) == 0) {
+        plan->pairs_gate = true;
+        plan->teams = 2;
+        plan->tile_n = plan->tile_n / 2;
+    }
+    return best.plan.splits &&
+           plan_footprint(gemm, *plan, gpu).shared_bytes <= gpu.max_shared_bytes;
+}
+
 Plan plan_gemm(const Gemm *gemm, Gpu gpu)
 {
-    return gemm->is_router ? plan_router(gemm, gpu) : plan_quantized_matmul(gemm, gpu);
+    Plan plan;
+    if (gemm->is_router)
+        return plan_router(gemm, gpu);
+    if (gpu.is_hopper && gemm->m <= MOST_DECODE_ROWS &&
+        (plan_gemv(gemm, gpu, &plan) || plan_one_wave(gemm, gpu, &plan)))
+        return plan;
+    return plan_quantized_matmul(gemm, gpu);
 }

@@ -25,6 +25,14 @@ enum {
     MAX_STAGES = 8,
 };
 
+/* The kernel of gemv.cu. With more rows, the one with tiles is faster. */
+enum {
+    MAX_GEMV_ROWS = 2,
+    GEMV_PIECE_STRIPS = 4,
+    GEMV_WARPS = 8,
+    GEMV_THREADS = GEMV_WARPS * WARP_SIZE
+};
+
 /* Shared memory. */
 enum {
     ELEMENT_BYTES = 2,                 /* f16 or bf16 */
@@ -33,6 +41,7 @@ enum {
     CHUNKS_PER_ROW = ROW_BYTES / CHUNK_BYTES,
     SWIZZLE_ROWS = 8, /* after which the swizzle pattern repeats */
     SWIZZLE_BYTES = SWIZZLE_ROWS * ROW_BYTES,
+    RESERVED_SHARED_BYTES = 1024, /* by the driver, for each block */
     MBARRIER_BYTES = 8,
     STAGE_BARRIERS_BYTES = 2 * MBARRIER_BYTES,
     ALL_BARRIERS_BYTES = MAX_STAGES * STAGE_BARRIERS_BYTES,
@@ -50,6 +59,11 @@ typedef struct Plan {
     int tile_m, tile_n;
     int splits;
     int stages, panels_per_stage; /* of the pipeline */
+    int teams;       /* of warpgroups, which divide a stage's panels; each covers the whole tile */
+    bool pairs_gate; /* the second of two teams takes the gate's weight, and both take all panels */
+    bool is_alone; /* a block takes more than half of an SM's shared memory, so that no SM gets two
+                    */
+    bool is_gemv;  /* which has stages, but no tiles and splits */
     bool overlaps; /* with the previous kernel, by Hopper's programmatic dependent launch */
 } Plan;
 
@@ -58,9 +72,27 @@ typedef struct Footprint {
     int64_t m_tiles, n_tiles;
     int threads;                                  /* of a block */
     int x_panel_bytes, stage_bytes, shared_bytes; /* in a block's shared memory */
-    int64_t x_scratch_bytes;                      /* global memory for an aligned copy of x, or 0 */
-    int64_t partials_bytes; /* global memory for split-K without clusters, or 0 */
+    int64_t x_scratch_bytes; /* global memory for an aligned or normalized x, or 0 */
+    int64_t partials_bytes;  /* global memory for split-K without clusters, or 0 */
 } Footprint;
+
+/* The shared memory of the kernel for a few rows. The warps' rings come first. */
+typedef struct GemvLayout {
+    int weights;            /* 2 with a gate */
+    int strip_rows, blocks; /* the former are dealt to the latter */
+    int panels, pieces;     /* along K */
+    int round_rows;         /* the rows of strips in a round */
+    int piece_bytes, stage_bytes, x_pitch;
+    int x, sums, squares, barriers, size; /* where each part starts; the gain borrows `sums` */
+} GemvLayout;
+
+GemvLayout gemv_layout(const Gemm *gemm, Plan plan, Gpu gpu);
+
+/* More than each of two blocks on an SM can have. */
+static inline int over_half_of_shared_memory(Gpu gpu)
+{
+    return (gpu.max_shared_bytes + RESERVED_SHARED_BYTES) / 2;
+}
 
 Plan plan_gemm(const Gemm *gemm, Gpu gpu);
 Footprint plan_footprint(const Gemm *gemm, Plan plan, Gpu gpu);

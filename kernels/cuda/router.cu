@@ -44,38 +44,39 @@ __global__ void __launch_bounds__(BLOCK_THREADS(MAX_ROUTER_WARPGROUPS), 1)
     if (pipeline.is_consumer()) {
         WarpgroupMma mma;
         const float zero = opaque_one() - 1; /* a literal 0 would take two slow moves */
-        pipeline.consume</* RELEASE_LATE */ false>([&](int x, int weights, int panel) {
-            int terms = weights + panel * ROUTER_TERMS * TERM_BYTES;
-            UNROLLED
-            for (int first = FIRST_FRAGMENT; first < FRAGMENTS; first += BATCH) {
-                FragmentA a[BATCH];
+        pipeline.consume</* RELEASE_LATE */ false>(
+            /* team */ 0, /* of */ 1, [&](int x, int weights, int panel) {
+                int terms = weights + panel * ROUTER_TERMS * TERM_BYTES;
                 UNROLLED
-                for (int i = 0; i < STEPS_PER_HALF * BATCH; i++) {
-                    int fragment = first + i / STEPS_PER_HALF, step = i % STEPS_PER_HALF;
-                    auto &pairs = a[i / STEPS_PER_HALF][step];
-                    int row = warp * MMA_M + lane % MMA_M;
-                    int chunk = fragment % K_HALVES * CHUNKS_PER_HALF + step * CHUNKS_PER_STEP +
-                                lane / MMA_M;
-                    ldmatrix_x4(pairs, x + swizzled(row, chunk));
-                    if constexpr (is_f16<T>) {
-                        UNROLLED
-                        for (uint32_t &pair : pairs)
-                            pair = f16_to_bf16_part(pair, fragment < FIRST_HIGH_FRAGMENT);
+                for (int first = FIRST_FRAGMENT; first < FRAGMENTS; first += BATCH) {
+                    FragmentA a[BATCH];
+                    UNROLLED
+                    for (int i = 0; i < STEPS_PER_HALF * BATCH; i++) {
+                        int fragment = first + i / STEPS_PER_HALF, step = i % STEPS_PER_HALF;
+                        auto &pairs = a[i / STEPS_PER_HALF][step];
+                        int row = warp * MMA_M + lane % MMA_M;
+                        int chunk = fragment % K_HALVES * CHUNKS_PER_HALF + step * CHUNKS_PER_STEP +
+                                    lane / MMA_M;
+                        ldmatrix_x4(pairs, x + swizzled(row, chunk));
+                        if constexpr (is_f16<T>) {
+                            UNROLLED
+                            for (uint32_t &pair : pairs)
+                                pair = f16_to_bf16_part(pair, fragment < FIRST_HIGH_FRAGMENT);
+                        }
                     }
+                    WarpgroupMma::begin_batch();
+                    UNROLLED
+                    for (int i = 0; i < BATCH; i++)
+                        mma.accumulate<nv_bfloat16>(acc, a[i], terms, (first + i) % K_HALVES);
+                    WarpgroupMma::commit_batch();
                 }
-                WarpgroupMma::begin_batch();
+                WarpgroupMma::wait(acc);
                 UNROLLED
-                for (int i = 0; i < BATCH; i++)
-                    mma.accumulate<nv_bfloat16>(acc, a[i], terms, (first + i) % K_HALVES);
-                WarpgroupMma::commit_batch();
-            }
-            WarpgroupMma::wait(acc);
-            UNROLLED
-            for (int i = 0; i < PER_TERM; i++) {
-                hi_totals[i] += acc[i];
-                acc[i] = zero;
-            }
-        });
+                for (int i = 0; i < PER_TERM; i++) {
+                    hi_totals[i] += acc[i];
+                    acc[i] = zero;
+                }
+            });
     } else {
         pipeline.produce([&](Stage stage, int offset, int first_panel, int panels) {
 #pragma unroll 1

@@ -3,43 +3,13 @@
  * producer warp issue cp.async. */
 #pragma once
 
+#include "cuda/mbarrier.cuh"
 #include "cuda/params.cuh"
-
-/* A phase completes when enough threads have arrived and all expected bytes have landed. The
- * barrier then starts its next phase, which has the other parity. */
-struct Mbarrier {
-    uint32_t address;
-
-    DEVICE void init(int arrivals) const
-    {
-        asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(address), "r"(arrivals) : "memory");
-    }
-
-    DEVICE void arrive() const
-    {
-        asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(address) : "memory");
-    }
-
-    DEVICE void wait(int parity) const
-    {
-        for (uint32_t is_complete = 0; !is_complete;)
-            asm volatile("{.reg .pred p;"
-#if HOPPER
-                         "mbarrier.try_wait.parity.shared.b64 p, [%1], %2;"
-#else
-                         "mbarrier.test_wait.parity.shared.b64 p, [%1], %2;"
-#endif
-                         "selp.u32 %0, 1, 0, p;}"
-                         : "=r"(is_complete)
-                         : "r"(address), "r"(parity)
-                         : "memory");
-    }
-};
 
 /* Both variants have these, where `offset` is in bytes from the start of the stage:
  *
  *   is_producer()   whether this thread of the producer warp issues copies
- *   copy_bytes()    copies contiguous bytes, a multiple of 16
+ *   copy_bytes()    copies contiguous bytes, a multiple of 16, with a policy for L2
  *   copy_box()      copies the box at (row, column), swizzled, with zeros outside the matrix
  *   commit()        lets `full` complete once the copies issued so far have landed */
 struct Stage {
@@ -64,12 +34,12 @@ struct Stage {
                      : "memory");
     }
 
-    DEVICE void copy_bytes(int offset, const char *source, int bytes) const
+    DEVICE void copy_bytes(int offset, const char *source, int bytes, uint64_t policy) const
     {
         expect_bytes(bytes);
-        asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], "
-                     "[%1], %2, [%3];" ::"r"(address + offset),
-                     "l"(source), "r"(bytes), "r"(full.address)
+        asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
+                     ".L2::cache_hint [%0], [%1], %2, [%3], %4;" ::"r"(address + offset),
+                     "l"(source), "r"(bytes), "r"(full.address), "l"(policy)
                      : "memory");
     }
 
@@ -94,25 +64,16 @@ struct Stage {
         return true;
     }
 
-    /* Reads `bytes`, and fills the rest of the chunk with zeros. */
-    DEVICE void copy_chunk(int offset, const char *source, int bytes) const
-    {
-        asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address + offset),
-                     "l"(source), "r"(bytes)
-                     : "memory");
-    }
-
-    DEVICE void copy_bytes(int offset, const char *source, int bytes) const
+    DEVICE void copy_bytes(int offset, const char *source, int bytes, uint64_t) const
     {
 #pragma unroll 1
         for (int i = threadIdx.x % WARP_SIZE * CHUNK_BYTES; i < bytes; i += WARP_SIZE * CHUNK_BYTES)
-            copy_chunk(offset + i, source + i, CHUNK_BYTES);
+            copy_chunk_async(address + offset + i, source + i, CHUNK_BYTES);
     }
 
     /* Each thread copies one chunk of every fourth row. */
     DEVICE void copy_box(int offset, const GlobalMatrix &matrix, int row, int column) const
     {
-        constexpr int CHUNK_ELEMENTS = CHUNK_BYTES / ELEMENT_BYTES;
         constexpr int ROWS_AT_ONCE = WARP_SIZE / CHUNKS_PER_ROW;
         int chunk = threadIdx.x % CHUNKS_PER_ROW, first_column = column + chunk * CHUNK_ELEMENTS;
         int valid_bytes =
@@ -123,7 +84,7 @@ struct Stage {
             int bytes = row + i < matrix.rows ? valid_bytes : 0;
             int64_t source =
                 bytes ? (row + i) * matrix.pitch + int64_t{first_column} * ELEMENT_BYTES : 0;
-            copy_chunk(offset + swizzled(i, chunk), matrix.data + source, bytes);
+            copy_chunk_async(address + offset + swizzled(i, chunk), matrix.data + source, bytes);
         }
     }
 

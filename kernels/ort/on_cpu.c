@@ -1,24 +1,31 @@
 /* Runs a GEMM on the session's intra-op thread pool. */
-#include "cpu/tasks.h"
 #include "ort/kernel.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 
-void *compute_on_cpu(const OpKernel *kernel, const Gemm *gemm, void *context, const void *y)
+static void *run_tasks(const OpKernel *kernel, void *context, TaskFunction *task, size_t count,
+                       CpuTasks *tasks)
+{
+    size_t batches = 0; /* no batching: the pool schedules each task by itself */
+    return kernel->ort.KernelContext_ParallelFor(context, task, count, batches, tasks);
+}
+
+static void *multiply(const OpKernel *kernel, const Gemm *gemm, void *context, const void *y)
 {
     (void)y;
     CpuTasks tasks;
-    if (!cpu_prepare_tasks(gemm, &tasks))
+    if (!cpu_prepare_tasks(gemm, kernel->cpu_kernels, &tasks))
         return error_status(kernel, "out of memory");
-    size_t batches = 0; /* no batching: the pool schedules each task by itself */
-    void *status =
-        kernel->ort.KernelContext_ParallelFor(context, tasks.run, tasks.count, batches, &tasks);
+    void *status = run_tasks(kernel, context, pack_task, tasks.pack_count, &tasks);
+    if (!status)
+        status = run_tasks(kernel, context, gemm->is_router ? router_task : multiply_task,
+                           tasks.multiply_count, &tasks);
     free(tasks.packed_x);
     return status;
 }
 
-void *gather_on_cpu(const OpKernel *kernel, const Gather *gather, void *context)
+static void *gather_rows(const OpKernel *kernel, const Gather *gather, void *context)
 {
     (void)context;
     for (int64_t i = 0; i < gather->count; i++)
@@ -29,3 +36,6 @@ void *gather_on_cpu(const OpKernel *kernel, const Gather *gather, void *context)
         gather->y[at] = gathered_element(gather, at);
     return NULL;
 }
+
+const Provider ON_CPU = {
+    .name = "CPUExecutionProvider", .multiply = multiply, .gather = gather_rows};

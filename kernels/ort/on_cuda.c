@@ -1,13 +1,13 @@
-/* Runs a GEMM on the CUDA provider's stream. */
+/* Runs the kernels on the CUDA provider's stream. */
 #include "cuda/launch.h"
 #include "ort/kernel.h"
 
 /* Scratch memory comes from ONNX Runtime's arena for this stream. So it can be freed while the
  * kernel still runs, and it keeps its address when a CUDA graph is replayed. */
-void *compute_on_cuda(const OpKernel *kernel, const Gemm *gemm, void *context, const void *y)
+static void *multiply(const OpKernel *kernel, const Gemm *gemm, void *context, const void *y)
 {
     const Ort *ort = &kernel->ort;
-    if ((uintptr_t)gemm->weight % CHUNK_BYTES != 0)
+    if (((uintptr_t)gemm->weight | (uintptr_t)gemm->gate_weight) % CHUNK_BYTES != 0)
         return error_status(kernel, "the weight's address must be a multiple of 16");
     if (gemm->scale_dtype != NO_DTYPE && gemm->scale_dtype != gemm->dtype)
         return error_status(kernel, "on CUDA the scales must have the type of X");
@@ -38,10 +38,25 @@ void *compute_on_cuda(const OpKernel *kernel, const Gemm *gemm, void *context, c
     return error ? error_status(kernel, "CUDA: %s", error) : NULL;
 }
 
-void *gather_on_cuda(const OpKernel *kernel, const Gather *gather, void *context)
+static void *gather_rows(const OpKernel *kernel, const Gather *gather, void *context)
 {
     void *stream;
     TRY(kernel->ort.KernelContext_GetGPUComputeStream(context, &stream));
     const char *error = cuda_launch_gather(gather, stream);
     return error ? error_status(kernel, "CUDA: %s", error) : NULL;
 }
+
+static void *attend(const OpKernel *kernel, const AttentionStep *step, void *context, bool *is_done)
+{
+    Gpu gpu;
+    void *stream;
+    TRY(kernel->ort.KernelContext_GetGPUComputeStream(context, &stream));
+    const char *error = cuda_query_gpu(&gpu);
+    *is_done = !error && cuda_takes_attention(step, gpu);
+    if (*is_done)
+        error = cuda_launch_attention(step, gpu, stream);
+    return error ? error_status(kernel, "CUDA: %s", error) : NULL;
+}
+
+const Provider ON_CUDA = {
+    .name = "CUDAExecutionProvider", .multiply = multiply, .gather = gather_rows, .attend = attend};

@@ -2,49 +2,50 @@
 #include "abi/domain.h"
 #include "ort/kernel.h"
 
-#include <stdlib.h>
-
 static const Operator *operator_of(const CustomOp *op)
 {
     return (const Operator *)op;
 }
 
+static const Signature *signature_of(const CustomOp *op)
+{
+    return operator_of(op)->signature;
+}
+
 static const char *name(const CustomOp *op)
 {
-    return operator_of(op)->name;
+    return signature_of(op)->name;
 }
 
 static const char *provider(const CustomOp *op)
 {
-    return operator_of(op)->provider;
+    return operator_of(op)->provider->name;
 }
 
 static size_t input_count(const CustomOp *op)
 {
-    return operator_of(op)->is_gather ? GATHER_INPUT_COUNT : INPUT_COUNT;
+    return signature_of(op)->input_count;
 }
 
 static int input_type(const CustomOp *op, size_t index)
 {
-    return (int)operator_of(op)->input_types[index];
+    return (int)type_for(operator_of(op), signature_of(op)->input_types[index]);
 }
 
 static int input_characteristic(const CustomOp *op, size_t index)
 {
-    (void)op;
-    return index == INPUT_BIAS ? OPTIONAL_INPUT : REQUIRED_OPERAND;
+    return signature_of(op)->optional_inputs >> index & 1 ? OPTIONAL_INPUT : REQUIRED_OPERAND;
 }
 
 static size_t output_count(const CustomOp *op)
 {
-    (void)op;
-    return 1;
+    return signature_of(op)->output_count;
 }
 
 static int output_type(const CustomOp *op, size_t index)
 {
     (void)index;
-    return (int)operator_of(op)->output_type;
+    return (int)type_for(operator_of(op), signature_of(op)->output_type);
 }
 
 static int output_characteristic(const CustomOp *op, size_t index)
@@ -56,9 +57,7 @@ static int output_characteristic(const CustomOp *op, size_t index)
 
 static int input_memory_type(const CustomOp *op, size_t index)
 {
-    (void)op;
-    (void)index;
-    return PROVIDER_MEMORY;
+    return signature_of(op)->host_inputs >> index & 1 ? HOST_MEMORY : PROVIDER_MEMORY;
 }
 
 /* clang-format off */
@@ -75,32 +74,26 @@ static int input_memory_type(const CustomOp *op, size_t index)
                   .GetOutputCharacteristic = output_characteristic,                                \
                   .CreateKernelV2 = create_kernel,                                                 \
                   .KernelComputeV2 = compute_kernel,                                               \
-                  .KernelDestroy = free}
-#define QUANTIZED_MATMUL(x_type)                                                                   \
-    CALLBACKS, .name = "QuantizedMatMul", .output_type = (x_type),                                 \
-    .input_types = {[INPUT_X] = (x_type), [INPUT_WEIGHT] = U8, [INPUT_BIAS] = (x_type)}
-#define ROUTER_MATMUL(x_type)                                                                      \
-    CALLBACKS, .name = "RouterMatMul", .is_router = true, .output_type = F32,                      \
-    .input_types = {[INPUT_X] = (x_type), [INPUT_WEIGHT] = BF16, [INPUT_BIAS] = F32}
-#define QUANTIZED_GATHER                                                                           \
-    CALLBACKS, .name = "QuantizedGather", .is_gather = true, .output_type = F32,                   \
-    .input_types = {[GATHER_WEIGHT] = U8, [GATHER_INDICES] = I64}
-#define ON_CPU .provider = "CPUExecutionProvider", .compute = compute_on_cpu, .gather = gather_on_cpu
-#define ON_CUDA .provider = "CUDAExecutionProvider", .compute = compute_on_cuda, .gather = gather_on_cuda
+                  .KernelDestroy = destroy_kernel}
+#define OPERATOR(which, where, type) {CALLBACKS, .signature = &(which), .provider = &(where), .dtype = (type)}
 
 static const Operator operators[] = {
-    {QUANTIZED_MATMUL(F32), ON_CPU},
-    {QUANTIZED_MATMUL(F16), ON_CPU},
-    {QUANTIZED_MATMUL(BF16), ON_CPU},
-    {ROUTER_MATMUL(F16), ON_CPU},
-    {ROUTER_MATMUL(BF16), ON_CPU},
-    {QUANTIZED_GATHER, ON_CPU},
+    OPERATOR(QUANTIZED_MATMUL, ON_CPU, F32),
+    OPERATOR(QUANTIZED_MATMUL, ON_CPU, F16),
+    OPERATOR(QUANTIZED_MATMUL, ON_CPU, BF16),
+    OPERATOR(FUSED_QUANTIZED_MATMUL, ON_CPU, F32),
+    OPERATOR(FUSED_QUANTIZED_MATMUL, ON_CPU, F16),
+    OPERATOR(FUSED_QUANTIZED_MATMUL, ON_CPU, BF16),
+    OPERATOR(ROUTER_MATMUL, ON_CPU, F16), OPERATOR(ROUTER_MATMUL, ON_CPU, BF16),
+    OPERATOR(QUANTIZED_GATHER, ON_CPU, F32),
+    OPERATOR(DECODE_ATTENTION, ON_CPU, F16),
 #ifdef WITH_CUDA
-    {QUANTIZED_MATMUL(F16), ON_CUDA},
-    {QUANTIZED_MATMUL(BF16), ON_CUDA},
-    {ROUTER_MATMUL(F16), ON_CUDA},
-    {ROUTER_MATMUL(BF16), ON_CUDA},
-    {QUANTIZED_GATHER, ON_CUDA},
+    OPERATOR(QUANTIZED_MATMUL, ON_CUDA, F16), OPERATOR(QUANTIZED_MATMUL, ON_CUDA, BF16),
+    OPERATOR(FUSED_QUANTIZED_MATMUL, ON_CUDA, F16),
+    OPERATOR(FUSED_QUANTIZED_MATMUL, ON_CUDA, BF16),
+    OPERATOR(ROUTER_MATMUL, ON_CUDA, F16), OPERATOR(ROUTER_MATMUL, ON_CUDA, BF16),
+    OPERATOR(QUANTIZED_GATHER, ON_CUDA, F32),
+    OPERATOR(DECODE_ATTENTION, ON_CUDA, F16), OPERATOR(DECODE_ATTENTION, ON_CUDA, BF16),
 #endif
 };
 /* clang-format on */

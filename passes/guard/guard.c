@@ -36,7 +36,9 @@ static Value *emit_fault_count(Rewriter *rw, Values faults)
         return count;
     Value *all =
         of_rows.count == 1 ? of_rows.at[0] : emit(rw, OP_Concat, of_rows, ATTRS(INT(axis, 1)));
-    Value *sum = emit(rw, OP_ReduceSum, IN(APPLY(Abs, all)), ATTRS(INT(keepdims, 0)));
+    /* Row by row first: on CUDA one block adds up all the integers of each result. */
+    Value *by_row = emit_on_axes(rw, OP_ReduceSum, APPLY(Abs, all), INTS(1), NO_ATTRS);
+    Value *sum = emit(rw, OP_ReduceSum, IN(by_row), ATTRS(INT(keepdims, 0)));
     return count ? APPLY(Add, count, sum) : sum;
 }
 

@@ -35,6 +35,7 @@ static Lowering *lowering_for(const Node *node)
         [LOWER_FUSED_MATMUL] = lower_fused_matmul,
         [LOWER_QUANTIZED_WEIGHT] = lower_quantized,
         [LOWER_MS_QUANTIZER] = lower_quantizer,
+        [LOWER_OWN_OPERATOR] = lower_own_operator,
     };
     return lowerings[lowering_kind(node)];
 }
@@ -77,9 +78,10 @@ static const char *apply_lowering(Rewriter *rw, Dtype dtype)
         return node->opacity;
     if (!is_lowerable(node))
         return "rewrite cannot express it in other operators";
-    if (!dtype && node->op != OP_TensorScatter)
+    bool is_of_any_type = node->op == OP_TensorScatter || node->op == OP_QuantizedGather;
+    if (!dtype && !is_of_any_type)
         return "its type is not known";
-    if (!dtype_is_float(dtype) && node->op != OP_TensorScatter)
+    if (!dtype_is_float(dtype) && !is_of_any_type)
         return "its type is not a float type";
     return lowering_for(node)(rw);
 }
@@ -98,10 +100,6 @@ static bool lower_node(Rewriter *rw, Verdict verdict, size_t *lowered)
     }
     if (!is_required && (!is_lowerable(node) || verdict.since <= OLDEST_RUNTIME))
         return true;
-    if (equals(node->domain, OWN_DOMAIN))
-        return fail(rw->err, "%s: %s cannot run %s '%s' on %s; start from the original model",
-                    rw->model->path, target->provider->name, node->type, node_label(node),
-                    dtype_name(verdict.dtype));
     if (!raise_opset(rw, opset_for_lowering(target, node)))
         return false;
     const char *obstacle = node->erased ? NULL : apply_lowering(rw, verdict.dtype);

@@ -6,6 +6,7 @@ sources += files(
   'lower.c',
   'ms_quantizers.c',
   'norms.c',
+  'own_ops.c',
   'quantized.c',
   'rope.c',
   'scatter.c',

@@ -1,5 +1,7 @@
 sources += files(
+  'kernel_fusion.c',
   'router.c',
   'router_respell.c',
   'split_k.c',
+  'unfuse.c',
 )

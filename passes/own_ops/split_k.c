@@ -163,8 +163,11 @@ static bool take_matmul(SplitK *pass)
             rw, "its quantized weights, scales and zero points do not have the expected sizes");
 
     Bias bias = find_bias(&view);
-    return replace(bias.result, emit(rw, OP_QuantizedMatMul, IN(input(node, 0), panels, bias.value),
-                                     panel_attributes(rw, &weight)));
+    Attrs attrs = panel_attributes(rw, &weight);
+    if (attr_int(node, "accuracy_level", 0) == INT8_ACTIVATIONS)
+        PUSH(rw->arena, &attrs, (Attr)INT(accuracy_level, INT8_ACTIVATIONS));
+    return replace(bias.result,
+                   emit(rw, OP_QuantizedMatMul, IN(input(node, 0), panels, bias.value), attrs));
 }
 
 /* ---- Tied embeddings ---- */

@@ -207,11 +207,30 @@ static bool take_best_step(Items items, uint64_t *spare)
     return true;
 }
 
+/* A weight that calibration does not reach counts as an average one. */
+static void assume_sensitivities(Rewriter *rw, Items items)
+{
+    double sum = 0, measured = 0;
+    EACH (item, items) {
+        bool is_measured = statistics_for(rw, item->weight.source) != NULL;
+        sum += is_measured ? item->sensitivity : 0;
+        measured += is_measured;
+    }
+    EACH (item, items) {
+        if (!rw->settings->calibration->statistics || statistics_for(rw, item->weight.source))
+            continue;
+        item->sensitivity = sum > 0 ? sum / measured : 1;
+        warn_user(rw, "--max-size guesses the sensitivity of weights that calibration does not "
+                      "reach, as in a branch or a loop");
+    }
+}
+
 bool fit_to_size(Rewriter *rw)
 {
     Items items;
     if (!find_items(rw, &items))
         return false;
+    assume_sensitivities(rw, items);
     EACH (item, items) {
         bool is_pinned = assignment_for(rw, item->weight.source) ||
                          (item->table.source && assignment_for(rw, item->table.source));

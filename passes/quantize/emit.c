@@ -54,16 +54,18 @@ static int64_t accuracy_level_for(Rewriter *rw, NbitsForm form, const Format *fo
 {
     const Settings *settings = rw->settings;
     const Target *target = &settings->target;
+    bool is_ours = result_uses(settings, CAN_SPLIT_K, form.dtype);
     bool is_faster_in_int8 = target_can(target, CAN_NBITS_INT8, form.dtype);
     if (!may_round_activations(settings)) {
-        if (is_faster_in_int8 && format->bits == 8 && !settings->opted_in[CAN_SPLIT_K])
+        if (is_faster_in_int8 && format->bits == 8 && !is_ours)
             warn_user(rw, "%s runs int8 weights very slowly unless --accuracy-level is 4",
                       target->provider->name);
         return settings->accuracy_level;
     }
     form.rounds_activations = true;
     bool is_wanted = is_faster_in_int8 || settings->accuracy_level == INT8_ACTIVATIONS;
-    return is_wanted && target_has_all(target, nbits_needs(form)) ? INT8_ACTIVATIONS : 0;
+    return is_wanted && (is_ours || target_has_all(target, nbits_needs(form))) ? INT8_ACTIVATIONS
+                                                                               : 0;
 }
 
 static Value *emit_matmul_nbits(Rewriter *rw, Value *x, const Stored *stored)

@@ -53,6 +53,7 @@ bool quantize_weights(Rewriter *rw)
     if (!quantize_lookups(&quantizer))
         return false;
     name_float_matrices(&quantizer);
+    warn_of_idle_rules(&quantizer);
     if (!quantizer.has_other_format)
         warn_if_fruitless(rw, quantizer.has_excluded
                                   ? "--quantize-exclude excludes every weight"

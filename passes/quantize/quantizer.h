@@ -113,3 +113,4 @@ void leave_weight(Quantizer *quantizer, const Value *weight, const char *reason)
 void note_explained(Quantizer *quantizer, const Value *weight);
 /* Remarks on every large float matrix that nothing has named. */
 void name_float_matrices(Quantizer *quantizer);
+void warn_of_idle_rules(const Quantizer *quantizer);

@@ -47,9 +47,13 @@ static void name_if_matrix(Quantizer *quantizer, const Value *weight)
         if (!use->node || reads_parameters(use->node))
             continue;
         rw->root = use->node;
-        if (use->node->op == OP_Gather)
+        const Assignment *assignment = assignment_for(rw, weight);
+        if (assignment && !assignment->encoding.format)
+            add_remark(rw, "'%s' stays in float: %s names it", weight->name, assignment->option);
+        else if (use->node->op == OP_Gather)
             add_remark(rw,
-                       "'%s' stays in float: it is an embedding table that no MatMul shares, and "
+                       "'%s' stays in float: it is an embedding table that no quantized MatMul "
+                       "shares, and "
                        "--quantize-as does not name it",
                        weight->name);
         else
@@ -66,5 +70,20 @@ void name_float_matrices(Quantizer *quantizer)
             name_if_matrix(quantizer, *weight);
         EACH_NODE (node, graph)
             name_if_matrix(quantizer, output(node, 0));
+    }
+}
+
+void warn_of_idle_rules(const Quantizer *quantizer)
+{
+    Rewriter *rw = quantizer->rw;
+    if (!quantizer->stored.count || quantizer->has_other_format)
+        return;
+    EACH (rule, rw->settings->quantize_rules) {
+        bool is_idle = rule->encoding.format != NULL;
+        EACH (stored, quantizer->stored)
+            is_idle &= !encodings_equal((*stored)->quantized->encoding, rule->encoding);
+        if (is_idle)
+            warn_user(rw, "%s '%s' has no effect: no weight got its format", rule->option,
+                      rule->selector);
     }
 }

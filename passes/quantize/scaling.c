@@ -157,7 +157,9 @@ static bool choose_steps(Rewriter *rw, const Moments *moments, int8_t *steps)
     qsort(sorted, channels, sizeof *sorted, by_value);
     double median = sorted[channels / 2];
     for (int64_t i = 0; i < moments->size; i++) {
-        double ratio = median > 0 ? triangle[triangle_index(i, i)] / median : 1;
+        /* Nothing is known of a channel that the data left dead. */
+        double moment = triangle[triangle_index(i, i)];
+        double ratio = median > 0 && moment > 0 ? moment / median : 1;
         double step = STEPS_PER_OCTAVE * power * log2(ratio);
         steps[i] = (int8_t)round(fmin(fmax(step, LOWEST_STEP), HIGHEST_STEP));
     }

@@ -63,6 +63,15 @@ enum { ORT_API_LEVEL = 18 };
     X(SessionOptionsAppendExecutionProvider_CUDA_V2, 204, void *, void *options, const void *cuda) \
     X(CreateCUDAProviderOptions, 205, void *, void **cuda)                                         \
     X(ReleaseCUDAProviderOptions, 208, void, void *cuda)                                           \
+    X(CreateOpAttr, 211, void *, const char *name, const void *value, int count, int kind,         \
+      void **attribute)                                                                            \
+    X(ReleaseOpAttr, 212, void, void *attribute)                                                   \
+    X(CreateOp, 213, void *, const void *info, const char *name, const char *domain, int version,  \
+      const char **constraints, const int *types, int type_count, void *const *attributes,         \
+      int attribute_count, int input_count, int output_count, void **op)                           \
+    X(InvokeOp, 214, void *, const void *context, const void *op, void *const *inputs,             \
+      int input_count, void *const *outputs, int output_count)                                     \
+    X(ReleaseOp, 215, void, void *op)                                                              \
     X(SessionOptionsAppendExecutionProvider, 216, void *, void *options, const char *name,         \
       const char *const *keys, const char *const *values, size_t count)                            \
     X(KernelInfoGetConstantInput_tensor, 249, void *, const void *info, size_t index,              \

@@ -6,7 +6,8 @@
 #include <stdint.h>
 
 enum { REQUIRED_OPERAND = 0, OPTIONAL_INPUT = 1 }; /* OrtCustomOpInputOutputCharacteristic */
-enum { PROVIDER_MEMORY = 0 };                      /* OrtMemTypeDefault */
+enum { PROVIDER_MEMORY = 0, HOST_MEMORY = -2 };    /* OrtMemType */
+enum { INT_ATTRIBUTE = 1, FLOAT_ATTRIBUTE = 3 };   /* OrtOpAttrType */
 enum { INVALID_ARGUMENT = 2 };                     /* OrtErrorCode */
 
 typedef struct CustomOp CustomOp;

@@ -74,21 +74,42 @@ ANYWHERE float integer_scale(const uint8_t *scales, Dtype dtype, ptrdiff_t index
     return scale;
 }
 
-ANYWHERE float panel_element(const PanelTable *table, int64_t row, int64_t column)
+/* Where one weight lies. */
+typedef struct PanelPlace {
+    const uint8_t *strip;
+    int output, input; /* within the strip */
+    int block;         /* the index of its scale and its zero point there */
+} PanelPlace;
+
+ANYWHERE PanelPlace panel_place(const PanelTable *table, int64_t row, int64_t column)
+{
+    int64_t panel = row / PANEL * table->panels_per_row + column / PANEL;
+    int output = (int)(row % STRIP), input = (int)(column % PANEL);
+    PanelPlace place = {table->bytes + (panel * STRIPS + row % PANEL / STRIP) * table->strip.size,
+                        output, input, input / table->strip.block * STRIP + output};
+    return place;
+}
+
+ANYWHERE float panel_scale(const PanelTable *table, PanelPlace place)
 {
     enum { E8M0_BIAS = 127 };
-    int64_t panel = row / PANEL * table->panels_per_row + column / PANEL;
-    const uint8_t *strip =
-        table->bytes + (panel * STRIPS + row % PANEL / STRIP) * table->strip.size;
-    const uint8_t *scales = strip + table->strip.scales;
-    int output = (int)(row % STRIP), input = (int)(column % PANEL);
-    int index = input / table->strip.block * STRIP + output;
-    unsigned code = strip_code(strip, table->bits, output, input);
+    const uint8_t *scales = place.strip + table->strip.scales;
+    switch (table->kind) {
+    case AFFINE: return integer_scale(scales, table->scale_dtype, place.block);
+    case MXFP8: return ldexpf(1, scales[place.block] - E8M0_BIAS);
+    default: return table->factor * minifloat(scales[place.block], 4, 3);
+    }
+}
+
+ANYWHERE float panel_element(const PanelTable *table, int64_t row, int64_t column)
+{
+    PanelPlace place = panel_place(table, row, column);
+    unsigned code = strip_code(place.strip, table->bits, place.output, place.input);
+    float scale = panel_scale(table, place);
     switch (table->kind) {
     case AFFINE:
-        return ((float)code - (float)strip[table->strip.zeros + index]) *
-               integer_scale(scales, table->scale_dtype, index);
-    case MXFP8: return ldexpf(minifloat(code, 4, 3), scales[index] - E8M0_BIAS);
-    default: return minifloat(code, 2, 1) * (table->factor * minifloat(scales[index], 4, 3));
+        return ((float)code - (float)place.strip[table->strip.zeros + place.block]) * scale;
+    case MXFP8: return minifloat(code, 4, 3) * scale;
+    default: return minifloat(code, 2, 1) * scale;
     }
 }

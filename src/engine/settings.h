@@ -48,7 +48,7 @@ typedef struct Settings {
     QuantizeRules quantize_rules;          /* a later one overrides an earlier one */
     const struct Calibration *calibration; /* or NULL */
     bool is_block_size_given;
-    int64_t accuracy_level; /* of MatMulNBits */
+    int64_t accuracy_level; /* of MatMulNBits and QuantizedMatMul */
 
     CacheLayout cache_layout;
     const KvScales *kv_scales; /* or NULL */

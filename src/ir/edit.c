@@ -1,5 +1,7 @@
 #include "ir/edit.h"
 
+#include "ir/classify.h"
+
 #include "base/text.h"
 
 #include <assert.h>
@@ -32,6 +34,24 @@ void import_opset(Model *model, const char *domain, int64_t version)
 {
     if (!model_opset(model, domain))
         PUSH(&model->arena, &model->opsets, (Opset){.domain = domain, .version = version});
+}
+
+static bool uses_domain(const Model *model, const char *domain)
+{
+    EACH_GRAPH (graph, model)
+        EACH_NODE (node, graph)
+            if (equals(node->domain, domain))
+                return true;
+    return false;
+}
+
+void drop_unused_imports(Model *model, size_t first)
+{
+    size_t kept = first;
+    for (size_t i = first; i < model->opsets.count; i++)
+        if (uses_domain(model, model->opsets.at[i].domain))
+            model->opsets.at[kept++] = model->opsets.at[i];
+    model->opsets.count = kept;
 }
 
 Graph *add_graph(Model *model, Node *owner)
@@ -171,6 +191,25 @@ Node *add_node(Graph *graph, Node *before, Op op, int input_count, int output_co
     widen_inputs(node, input_count);
     link_node(node, next_live(before));
     return node;
+}
+
+void change_op(Node *node, Op op)
+{
+    Model *model = node->graph->model;
+    node->op = op;
+    node->type = op_name(op);
+    node->domain = op_domain(op);
+    node->editor = model->editor;
+    node->schema_opset = 0;
+    if (*node->domain)
+        import_opset(model, node->domain, 1);
+    refresh_schema(node);
+}
+
+void take_identity(Node *node, const Node *old)
+{
+    node->name = old->name;
+    node->annotations = old->origin ? old->origin : old->annotations;
 }
 
 void set_input(Node *node, int index, Value *value)

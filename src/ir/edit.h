@@ -10,6 +10,8 @@ void reserve_name(Model *model, const char *name);
 const char *fresh_name(Model *model, const char *hint);
 
 void import_opset(Model *model, const char *domain, int64_t version);
+/* Of the imports from index `first` on, drops those that no node needs. */
+void drop_unused_imports(Model *model, size_t first);
 
 /* `owner` is NULL for the main graph. */
 Graph *add_graph(Model *model, Node *owner);
@@ -24,6 +26,10 @@ void list_as_input(Value *initializer);
 
 /* A node with all inputs and outputs omitted, before `before` or else at the end. */
 Node *add_node(Graph *graph, Node *before, Op op, int input_count, int output_count);
+/* To an operator with the same inputs, outputs and attributes. */
+void change_op(Node *node, Op op);
+/* A new node takes the name and the metadata of one that is about to go. */
+void take_identity(Node *node, const Node *old);
 /* Adds omitted inputs as needed. */
 void set_input(Node *node, int index, Value *value);
 /* Later inputs move up. */

@@ -162,8 +162,13 @@ typedef enum OpTrait {
     MS(SkipLayerNormalization, SkipLayerNormalization, 3, 5, NORMALIZES, "epsilon")                \
     MS(SkipSimplifiedLayerNormalization, SkipSimplifiedLayerNormalization, 3, 4, NORMALIZES,       \
          "epsilon")                                                                                \
-    OWN(QuantizedGather, 2, 2, PLAIN, "K N block_size factor format layout scale_type") \
-    OWN(QuantizedMatMul, 2, 3, IS_MATMUL, "K N block_size factor format layout scale_type")       \
+    OWN(DecodeAttention, 1, 9, IS_ATTENTION,                                                       \
+        "do_rotary kv_num_heads local_window_size num_heads rotary_interleaved scale softcap")     \
+    OWN(FusedQuantizedMatMul, 2, 6, IS_MATMUL,                                                     \
+        "K N accuracy_level block_size epsilon factor format gate_factor layout scale_type")       \
+    OWN(QuantizedGather, 2, 2, PLAIN, "K N block_size factor format layout scale_type")            \
+    OWN(QuantizedMatMul, 2, 3, IS_MATMUL,                                                          \
+        "K N accuracy_level block_size factor format layout scale_type")                           \
     OWN(RouterMatMul, 2, 3, IS_MATMUL, "K N layout")
 
 #define ENUMERATOR(enumerator, ...) OP_##enumerator,
@@ -194,6 +199,16 @@ enum {
 };
 enum { GQA_RESULT, GQA_PRESENT_KEY, GQA_PRESENT_VALUE, GQA_OUTPUTS }; /* outputs */
 enum { ATTENTION_MASK = 3, ATTENTION_PAST_KEY, ATTENTION_PAST_VALUE, ATTENTION_NONPAD_KV_SEQLEN };
+/* Of FusedQuantizedMatMul. QuantizedMatMul has the first three. */
+enum {
+    FUSED_X,
+    FUSED_WEIGHT,
+    FUSED_BIAS,
+    FUSED_GAIN,
+    FUSED_GATE_WEIGHT,
+    FUSED_RESIDUAL,
+    FUSED_INPUTS
+};
 enum { SKIP_NORM_SUM = 3 }; /* an output */
 
 Op op_named(const char *domain, const char *name);

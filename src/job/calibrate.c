@@ -37,11 +37,11 @@ static bool fit_size(Job *job, Calibrator *calibrator, Draft *draft)
         uint64_t size = draft->run.bytes_after;
         if (size > limit && attempt == 0)
             return refuse_size(job, draft);
-        if (size == best_size)
+        if (size == best_size && least_failure == UINT64_MAX)
             break;
         if (size > limit) {
             least_failure = *spare;
-            *spare -= MIN(size - limit, *spare - best_spare);
+            *spare -= MIN(size - limit, (*spare - best_spare + 1) / 2);
             continue;
         }
         best_spare = *spare;

@@ -9,11 +9,33 @@
 #include "os/path.h"
 #include "passes/passes.h"
 
+/* The fusions that the input had are made again, whatever --only says, and are no news. */
+static bool run_passes(Job *job, Draft *draft, const Settings *settings, size_t unfused)
+{
+    Selection selection = job->options.selection;
+    if (unfused && selection.only.count) {
+        selection.only = (Strings){0};
+        EACH (name, job->options.selection.only)
+            PUSH(&job->arena, &selection.only, *name);
+        PUSH(&job->arena, &selection.only, KERNEL_FUSION_NAME);
+    }
+    if (!run_pipeline(pipeline(), &selection, draft->model, settings, &draft->ledger, &job->err))
+        return false;
+    Tally *tally = find_tally(&draft->ledger, KERNEL_FUSION_NAME);
+    tally->already = MIN(unfused, tally->taken);
+    tally->taken -= tally->already;
+    return true;
+}
+
 static bool transform(Job *job, const Calibration *calibration, Draft *draft)
 {
     Model *model = draft->model;
     Ledger *ledger = &draft->ledger;
     Run *run = &draft->run;
+    size_t unfused, imports = model->opsets.count;
+    run->nodes_before = model_live_nodes(model);
+    if (!unfuse_kernels(model, &unfused, &job->err))
+        return false;
     Judge judge = judge_for(run->target.provider, &ledger->arena);
     Baseline baseline = take_baseline(model, &judge);
     Settings settings;
@@ -23,12 +45,12 @@ static bool transform(Job *job, const Calibration *calibration, Draft *draft)
     fit_versions_to_input(&settings, &baseline);
     run->target = settings.target;
     run->dtype = settings.dtype;
-    run->nodes_before = model_live_nodes(model);
     EACH (source, model->sources)
         run->bytes_before += (*source)->status.size;
 
-    if (!run_pipeline(pipeline(), &job->options.selection, model, &settings, ledger, &job->err))
+    if (!run_passes(job, draft, &settings, unfused))
         return false;
+    drop_unused_imports(model, imports);
     raise_ir_version(model, &baseline);
 
     Support support;

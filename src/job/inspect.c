@@ -11,9 +11,7 @@
 static bool inspect_model(Job *job, Model *model, Inspection *inspection)
 {
     Arena *arena = &job->arena;
-    *inspection = (Inspection){.model = model,
-                               .nodes = model_live_nodes(model),
-                               .inventory = take_inventory(model, arena)};
+    *inspection = (Inspection){.model = model, .nodes = model_live_nodes(model)};
     EACH (provider, job->table.providers) {
         Judge judge = judge_for(*provider, arena);
         Support support = support_for(model, &judge);
@@ -22,6 +20,9 @@ static bool inspect_model(Job *job, Model *model, Inspection *inspection)
                         .obstacle = support.obstacle,
                         .since = support.since});
     }
+    if (!unfuse_kernels(model, &(size_t){0}, &job->err))
+        return false;
+    inspection->inventory = take_inventory(model, arena);
     if (!tidy_model(model, &job->err))
         return false;
     inspection->outline = outline_model(model, arena);

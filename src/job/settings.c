@@ -21,9 +21,8 @@ static void warn_of_idle_options(const Options *options, const Model *model,
         has_integers |= format->kind == AFFINE && asks_for_format(settings, format);
     if (options->is_symmetric && !has_integers)
         add_warning(ledger, "--symmetric is ignored: only the integer formats have zero points");
-    if (options->accuracy_level != BEST_ACCURACY_LEVEL &&
-        (!has_integers || settings->opted_in[CAN_SPLIT_K]))
-        add_warning(ledger, "--accuracy-level is ignored: only MatMulNBits has one");
+    if (options->accuracy_level != BEST_ACCURACY_LEVEL && !has_integers)
+        add_warning(ledger, "--accuracy-level is ignored: only the integer formats have one");
     if (options->link_weights && model->sources.count <= 1)
         add_warning(ledger, "--link-weights is ignored: the model has no data file");
 }

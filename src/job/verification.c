@@ -25,6 +25,7 @@ bool verify_for_job(Job *job, const Subject subjects[2], const Run *run, Verific
     VerifyOptions options = given->verification;
     options.table = &job->table;
     options.workers = workers_for(given);
+    options.shares_tokens = given->calibrates;
     if (run) {
         take_from_run(&options, run, &job->arena);
     } else {

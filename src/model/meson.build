@@ -6,6 +6,7 @@ sources += files(
   'guard.c',
   'lookup.c',
   'matrix.c',
+  'panels.c',
   'projection.c',
   'router.c',
   'states.c',

@@ -1,7 +1,6 @@
 #include "quant/dequantize.h"
 
 #include "abi/half.h"
-#include "abi/panel_element.h"
 #include "quant/bits.h"
 #include "quant/minifloat.h"
 #include "weights/rearrange.h"
@@ -210,20 +209,38 @@ const Tensor *tensor_dequantized(Arena *arena, const Coded *coded)
 
 /* ---- Panels ---- */
 
-typedef struct Unpaneling {
-    const Tensor *bytes;
-    PanelTable table;       /* without its bytes */
-    int64_t panel_row_size; /* bytes of all panels with the same outputs */
-} Unpaneling;
+bool view_panels(Arena *arena, const Tensor *tensor, PanelForm form, StoredPanels *panels)
+{
+    FormatKind kind = form.format->kind;
+    if (!is_size(form.n) || !is_size(form.k) || form.block_size < STRIP ||
+        PANEL % form.block_size != 0 || (kind == AFFINE && !is_convertible(form.scale_dtype)))
+        return false;
+    StripLayout strip =
+        strip_layout(form.format, (int)form.block_size, (int)dtype_bits(form.scale_dtype) / 8);
+    *panels = (StoredPanels){.bytes = as_bytes(arena, tensor),
+                             .table = {.panels_per_row = divide_up(form.k, PANEL),
+                                       .strip = strip,
+                                       .kind = kind,
+                                       .bits = form.format->bits,
+                                       .scale_dtype = form.scale_dtype,
+                                       .factor = form.global_scale},
+                             .row_size = divide_up(form.k, PANEL) * STRIPS * strip.size};
+    return part_fits(tensor, divide_up(form.n, PANEL), panels->row_size, CHAR_BIT);
+}
+
+PanelTable load_panels(const StoredPanels *panels, int64_t first, int64_t count, Arena *arena,
+                       Error *err)
+{
+    PanelTable table = panels->table;
+    table.bytes = load_bytes(panels->bytes, first / PANEL * panels->row_size,
+                             divide_up(first + count, PANEL) * panels->row_size, arena, err);
+    return table;
+}
 
 static bool read_panels(const Tensor *tensor, const Box *box, char *out, Error *err)
 {
-    const Unpaneling *panels = tensor->context;
-    int64_t first = box->start[0] / PANEL, end = divide_up(box->start[0] + box->extent[0], PANEL);
     Arena arena = {0};
-    PanelTable table = panels->table;
-    table.bytes = load_bytes(panels->bytes, first * panels->panel_row_size,
-                             end * panels->panel_row_size, &arena, err);
+    PanelTable table = load_panels(tensor->context, box->start[0], box->extent[0], &arena, err);
     for (int64_t i = 0; table.bytes && i < box->extent[0]; i++)
         for (int64_t j = 0; j < box->extent[1]; j++)
             row_in(box, out, i)[j] =
@@ -234,24 +251,10 @@ static bool read_panels(const Tensor *tensor, const Box *box, char *out, Error *
 
 const Tensor *tensor_from_panels(Arena *arena, const Tensor *panels, PanelForm form)
 {
-    FormatKind kind = form.format->kind;
-    if (!is_size(form.n) || !is_size(form.k) || form.block_size < STRIP ||
-        PANEL % form.block_size != 0 || (kind == AFFINE && !is_convertible(form.scale_dtype)))
-        return NULL;
-    Unpaneling *context = NEW(arena, Unpaneling, 1);
-    StripLayout strip =
-        strip_layout(form.format, (int)form.block_size, (int)dtype_bits(form.scale_dtype) / 8);
-    *context = (Unpaneling){.bytes = as_bytes(arena, panels),
-                            .table = {.panels_per_row = divide_up(form.k, PANEL),
-                                      .strip = strip,
-                                      .kind = kind,
-                                      .bits = form.format->bits,
-                                      .scale_dtype = form.scale_dtype,
-                                      .factor = form.global_scale},
-                            .panel_row_size = divide_up(form.k, PANEL) * STRIPS * strip.size};
-    if (!part_fits(panels, divide_up(form.n, PANEL), context->panel_row_size, CHAR_BIT))
-        return NULL;
-    return tensor_computed(arena, F32, 2, (int64_t[]){form.n, form.k}, read_panels, context);
+    StoredPanels *context = NEW(arena, StoredPanels, 1);
+    return view_panels(arena, panels, form, context)
+               ? tensor_computed(arena, F32, 2, (int64_t[]){form.n, form.k}, read_panels, context)
+               : NULL;
 }
 
 /* ---- A router's terms ---- */

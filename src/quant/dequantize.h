@@ -2,7 +2,7 @@
  * parts do not have the types and sizes of such a weight. */
 #pragma once
 
-#include "abi/format.h"
+#include "abi/panel_element.h"
 #include "weights/tensor.h"
 
 /* A matrix of (code - zero point) * scale * global scale + offset. Its parts are streams in row
@@ -31,6 +31,19 @@ typedef struct PanelForm {
 } PanelForm;
 
 const Tensor *tensor_from_panels(Arena *arena, const Tensor *panels, PanelForm form);
+
+/* For recipes that read panels in their own way. */
+typedef struct StoredPanels {
+    const Tensor *bytes;
+    PanelTable table; /* without its bytes */
+    int64_t row_size; /* bytes of all panels with the same outputs */
+} StoredPanels;
+
+bool view_panels(Arena *arena, const Tensor *tensor, PanelForm form, StoredPanels *panels);
+/* The panels that hold some rows, of which `first` is row `first % PANEL`. On failure the table has
+ * no bytes. */
+PanelTable load_panels(const StoredPanels *panels, int64_t first, int64_t count, Arena *arena,
+                       Error *err);
 
 /* The inverse of tensor_terms(). */
 const Tensor *tensor_from_terms(Arena *arena, const Tensor *terms, int64_t n, int64_t k);

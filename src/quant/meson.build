@@ -9,6 +9,7 @@ sources += files(
   'quantize.c',
   'repack.c',
   'router_terms.c',
+  'unpanel.c',
   'weighted.c',
   'zero_points.c',
 )

@@ -3,13 +3,15 @@
 #include "abi/panel.h"
 #include "quant/weighted.h"
 
+#include <float.h>
 #include <math.h>
+#include <string.h>
 
 /* In steps of the grid. Rounding to the nearest code is off by half a step at most, and by 0.29 on
  * average. Quantizers also clip a block's extremes, to gain a finer step for the rest. */
 #define ELEMENT_BOUND 1.25
 #define BLOCK_RMS_BOUND 0.62
-enum { SHORTEST_BLOCK_FOR_RMS = 8 };
+enum { SHORTEST_BLOCK_FOR_RMS = 8, SMALLEST_BLOCK = 16 };
 
 /* Two ways of computing an f32 table differ by this much of its largest element. */
 #define F32_NOISE 1e-6
@@ -98,6 +100,40 @@ static bool elements_are_near(const float *x, const float *y, int64_t count, dou
     return true;
 }
 
+static bool can_store(const Grid *grid, const Format *format)
+{
+    bool is_float = grid->code_dtype == F4E2M1 || grid->code_dtype == F8E4M3;
+    return format->bits == grid->bits && (format->kind != AFFINE) == is_float;
+}
+
+/* On a source that has few different values, our quantizer may clip more than the bounds allow, in
+ * order to meet those values exactly. Then the block must be just what it makes. */
+static bool is_own_rounding(const Bounds *bounds, const float *source, const float *rounded,
+                            int64_t count)
+{
+    const Format *format = NULL;
+    EACH_FORMAT (each)
+        if (each->kind == AFFINE && can_store(bounds->grid, each))
+            format = each;
+    Arena arena = {0};
+    float *x = NEW(&arena, float, (size_t)count + LARGEST_BLOCK);
+    memcpy(x, source, (size_t)count * sizeof *x);
+    Sums sums;
+    bool is_own = false;
+    if (format && elements_are_near(source, rounded, count, DBL_MAX, 0, &sums)) {
+        for (int64_t block = SMALLEST_BLOCK; block <= LARGEST_BLOCK; block *= 2) {
+            Row row = row_new(&arena, (size_t)divide_up(count, block), (size_t)block);
+            for (int is_symmetric = 0; is_symmetric < 2; is_symmetric++) {
+                Encoding encoding = make_encoding(format, block, is_symmetric);
+                double errors = sums.xx * quantize_row(encoding, bounds->precision, 1, x, row);
+                is_own |= fabs(errors - sums.errors) <= 1e-3 * errors;
+            }
+        }
+    }
+    arena_free(&arena);
+    return is_own;
+}
+
 bool row_is_rounded(const Bounds *bounds, const float *source, const float *rounded, int64_t length,
                     Sums *sums)
 {
@@ -117,10 +153,14 @@ bool row_is_rounded(const Bounds *bounds, const float *source, const float *roun
         double step = slack * (largest * (steps.widest + epsilon) + finest_step(bounds));
         double squared_steps = (double)count * step * step;
         Sums block;
-        if (!elements_are_near(source + first, rounded + first, count, steps.element_bound * step,
-                               0, &block) ||
-            (count >= SHORTEST_BLOCK_FOR_RMS &&
-             block.errors > steps.block_rms_bound * steps.block_rms_bound * squared_steps))
+        bool is_near =
+            elements_are_near(source + first, rounded + first, count, steps.element_bound * step, 0,
+                              &block) &&
+            (count < SHORTEST_BLOCK_FOR_RMS ||
+             block.errors <= steps.block_rms_bound * steps.block_rms_bound * squared_steps);
+        if (!is_near &&
+            !(is_own_rounding(bounds, source + first, rounded + first, count) &&
+              elements_are_near(source + first, rounded + first, count, DBL_MAX, 0, &block)))
             return false;
         block.allowed = steps.rms_bound * steps.rms_bound * squared_steps;
         add_sums(sums, block);
@@ -129,17 +169,11 @@ bool row_is_rounded(const Bounds *bounds, const float *source, const float *roun
     return !bounds->grid->has_feedback || sums->errors <= margin * sums->allowed;
 }
 
-static bool can_store(const Grid *grid, const Format *format)
-{
-    bool is_float = grid->code_dtype == F4E2M1 || grid->code_dtype == F8E4M3;
-    return format->bits == grid->bits && (format->kind != AFFINE) == is_float;
-}
-
 /* The sum of squared errors that our own quantizer leaves in a format. */
 static bool quantize_again(const Bounds *bounds, const Format *format, bool is_symmetric,
                            const Tensor *source, double *errors, Error *err)
 {
-    enum { SLAB_ELEMENTS = 1 << 20, SMALLEST_BLOCK = 16 };
+    enum { SLAB_ELEMENTS = 1 << 20 };
     int64_t length = source->dims[1], block = format->block ? format->block : SMALLEST_BLOCK;
     while (!format->block && block < MIN(bounds->grid->block, LARGEST_BLOCK))
         block *= 2;

@@ -9,6 +9,7 @@
 #include "model/constant.h"
 #include "model/fp4_lookup.h"
 #include "model/lookup.h"
+#include "model/panels.h"
 #include "quant/dequantize.h"
 #include "rounding/dynamic.h"
 #include "shapes/call.h"
@@ -132,19 +133,14 @@ static const Tensor *read_panels(StoredMatrix *matrix, const WeightView *view)
 {
     bool is_missing = false;
     const Tensor *panels = read_part(matrix, view->data, &is_missing);
-    if (!panels || attr_int(view->node, "layout", 0) != WEIGHT_LAYOUT)
+    if (!panels || !has_known_layout(view->node))
         return NULL;
     if (view->node->op == OP_RouterMatMul) {
         matrix->grid = (Grid){.name = "bf16x3", .precision = F32};
         return tensor_from_terms(arena_of(view), panels, view->n, view->k);
     }
-    PanelForm form = {.format = view->format ? format_named(view->format) : NULL,
-                      .n = view->n,
-                      .k = view->k,
-                      .block_size = view->block_size,
-                      .scale_dtype = (Dtype)attr_int(view->node, "scale_type", F32),
-                      .global_scale = attr_float(view->node, "factor", 1)};
-    if (!form.format)
+    PanelForm form;
+    if (!read_panel_form(view, &form))
         return NULL;
     /* A block that is longer than a panel repeats its scale, so it shows as one of a panel. */
     matrix->grid = (Grid){.name = code_name(arena_of(view), view->code_dtype, form.format->bits),
@@ -381,8 +377,11 @@ static void name_roles(const Model *model, StoredMatrices matrices, Arena *arena
 {
     WeightRoles roles = find_weight_roles(model, arena);
     EACH (matrix, matrices) {
-        (*matrix)->role = role_name(&roles, (*matrix)->readers.at[0]);
-        (*matrix)->layer = role_layer(&roles, (*matrix)->readers.at[0]);
+        const Node *reader = (*matrix)->readers.at[0];
+        bool is_gate = reader->op == OP_FusedQuantizedMatMul &&
+                       (*matrix)->parts.at[0] == input(reader, FUSED_GATE_WEIGHT);
+        (*matrix)->role = is_gate ? matmul_role_name(MLP_GATE) : role_name(&roles, reader);
+        (*matrix)->layer = role_layer(&roles, reader);
     }
 }
 

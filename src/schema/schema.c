@@ -20,7 +20,10 @@
 
 /* For the rows by hand. */
 #define ATTRIBUTE(key, attr_kind) {.name = #key, .kind = (attr_kind)}
-#define PANEL_ATTRIBUTES ATTRIBUTES(ATTRIBUTE(K, ATTR_INT), ATTRIBUTE(N, ATTR_INT), ATTRIBUTE(block_size, ATTR_INT), ATTRIBUTE(factor, ATTR_FLOAT), ATTRIBUTE(format, ATTR_STRING), ATTRIBUTE(layout, ATTR_INT), ATTRIBUTE(scale_type, ATTR_INT))
+#define PANEL_ATTRIBUTES                                                                           \
+    ATTRIBUTE(K, ATTR_INT), ATTRIBUTE(N, ATTR_INT), ATTRIBUTE(block_size, ATTR_INT),               \
+    ATTRIBUTE(factor, ATTR_FLOAT), ATTRIBUTE(format, ATTR_STRING), ATTRIBUTE(layout, ATTR_INT),    \
+    ATTRIBUTE(scale_type, ATTR_INT)
 #define HALVES (DTYPE_BIT(F16) | DTYPE_BIT(BF16))
 
 /* Sorted by domain, name and opset. An input or output is {name, index of its variable, arity}. A
@@ -31,14 +34,32 @@ static const Schema schemas[] = {
 #include "schema/schemas.inc"
 
     /* Our own operators, which docs/kernels.md describes. */
+    SCHEMA(OWN_DOMAIN, "DecodeAttention", OLDEST_RUNTIME, UNRELEASED, 1,
+           INPUTS({"query", 0, SINGLE}, {"key", 0, OPTIONAL}, {"value", 0, OPTIONAL},
+                  {"past_key", 0, SINGLE}, {"past_value", 0, SINGLE}, {"seqlens_k", 1, SINGLE},
+                  {"total_sequence_length", 1, SINGLE}, {"cos_cache", 0, OPTIONAL},
+                  {"sin_cache", 0, OPTIONAL}),
+           OUTPUTS({"y", 0, SINGLE}, {"present_key", 0, SINGLE}, {"present_value", 0, SINGLE}),
+           ATTRIBUTES(ATTRIBUTE(do_rotary, ATTR_INT), ATTRIBUTE(kv_num_heads, ATTR_INT),
+                      ATTRIBUTE(local_window_size, ATTR_INT), ATTRIBUTE(num_heads, ATTR_INT),
+                      ATTRIBUTE(rotary_interleaved, ATTR_INT), ATTRIBUTE(scale, ATTR_FLOAT),
+                      ATTRIBUTE(softcap, ATTR_FLOAT)),
+           VARIABLES({.name = "T", .tensors = HALVES}, {.tensors = DTYPE_BIT(I32)}))
+    SCHEMA(OWN_DOMAIN, "FusedQuantizedMatMul", OLDEST_RUNTIME, UNRELEASED, 1,
+           INPUTS({"x", 0, SINGLE}, {"weight", 1, SINGLE}, {"bias", 0, OPTIONAL},
+                  {"gain", 0, OPTIONAL}, {"gate_weight", 1, OPTIONAL}, {"residual", 0, OPTIONAL}),
+           OUTPUTS({"y", 0, SINGLE}),
+           ATTRIBUTES(PANEL_ATTRIBUTES, ATTRIBUTE(accuracy_level, ATTR_INT),
+                      ATTRIBUTE(epsilon, ATTR_FLOAT), ATTRIBUTE(gate_factor, ATTR_FLOAT)),
+           VARIABLES({.name = "T", .tensors = HALVES | DTYPE_BIT(F32)}, {.tensors = DTYPE_BIT(U8)}))
     SCHEMA(OWN_DOMAIN, "QuantizedGather", OLDEST_RUNTIME, UNRELEASED, 1,
            INPUTS({"weight", 0, SINGLE}, {"indices", 1, SINGLE}), OUTPUTS({"y", 2, SINGLE}),
-           PANEL_ATTRIBUTES,
+           ATTRIBUTES(PANEL_ATTRIBUTES),
            VARIABLES({.tensors = DTYPE_BIT(U8)}, {.tensors = DTYPE_BIT(I64)}, {.tensors = DTYPE_BIT(F32)}))
     SCHEMA(OWN_DOMAIN, "QuantizedMatMul", OLDEST_RUNTIME, UNRELEASED, 1,
            INPUTS({"x", 0, SINGLE}, {"weight", 1, SINGLE}, {"bias", 0, OPTIONAL}),
            OUTPUTS({"y", 0, SINGLE}),
-           PANEL_ATTRIBUTES,
+           ATTRIBUTES(PANEL_ATTRIBUTES, ATTRIBUTE(accuracy_level, ATTR_INT)),
            VARIABLES({.name = "T", .tensors = HALVES | DTYPE_BIT(F32)}, {.tensors = DTYPE_BIT(U8)}))
     SCHEMA(OWN_DOMAIN, "RouterMatMul", OLDEST_RUNTIME, UNRELEASED, 1,
            INPUTS({"x", 0, SINGLE}, {"weight", 1, SINGLE}, {"bias", 2, OPTIONAL}),

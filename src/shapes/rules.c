@@ -442,6 +442,7 @@ static Shape first_result(Call call, Shape x, bool optimistic)
     case OP_FusedMatMul:
     case OP_Gemm: return matmul(call, x, optimistic);
     case OP_MatMulNBits:
+    case OP_FusedQuantizedMatMul:
     case OP_QuantizedMatMul:
     case OP_RouterMatMul: return with_last_dim(x, dim_of(attr_int(node, "N", -1)));
     case OP_MatMulFp4:
@@ -496,6 +497,7 @@ static Shape any_result(Call call, int result, bool optimistic)
     case OP_TopK: return top_k(call, x);
     case OP_DynamicQuantizeLinear: return result == 0 ? x : scalar_shape();
     case OP_Attention: return attention(call, x, result);
+    case OP_DecodeAttention:
     case OP_GroupQueryAttention: return group_query_attention(call, x, result);
     case OP_SkipLayerNormalization:
     case OP_SkipSimplifiedLayerNormalization:

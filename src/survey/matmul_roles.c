@@ -3,7 +3,7 @@
 #include "model/projection.h"
 #include "model/router.h"
 
-enum { LONGEST_PATH = 64 }; /* of nodes between a projection and its attention */
+enum { LONGEST_PATH = 64 }; /* of nodes between a projection and its attention, or the next one */
 
 const char *matmul_role_name(MatMulRole role)
 {
@@ -64,45 +64,105 @@ static int64_t mark_attentions(const Decoder *decoder, MatMulRole *roles)
     return hidden;
 }
 
-/* A gate shares its input with the up projection, whose result goes straight to their product. */
+/* Of two projections, the up projection's result goes straight to their product. */
 static bool is_gate(const WeightView *weight)
 {
     const Node *reader = sole_reader(find_bias(weight).result);
     while (reader && reader->op == OP_Cast)
         reader = sole_reader(output(reader, 0));
-    if (reader && reader->op == OP_Mul)
-        return false;
-    EACH_USE (use, input(weight->node, 0))
-        if (use->node && use->node != weight->node && view_weight(use->node).n == weight->n)
-            return true;
-    return false;
+    return !reader || reader->op != OP_Mul;
 }
 
-static MatMulRole role_in_mlp(const Node *node, int64_t hidden, Arena *arena)
+static bool is_plain_projection(const Node *node)
 {
     WeightView weight = view_weight(node);
-    if (!op_is(node->op, IS_MATMUL) || !is_single_matrix(&weight) || weight.n == weight.k)
-        return NO_MATMUL_ROLE;
-    if (chooses_experts(find_bias(&weight).result, arena, &(Nodes){0}))
-        return MOE_ROUTER;
-    if (weight.k == hidden)
-        return is_gate(&weight) ? MLP_GATE : MLP_UP;
-    return weight.n == hidden ? MLP_DOWN : NO_MATMUL_ROLE;
+    return op_is(node->op, IS_MATMUL) && is_single_matrix(&weight);
+}
+
+/* The projections that an MLP's hidden activations are made of. */
+typedef struct Upstream {
+    Node *projections[2];
+    int count, steps;
+} Upstream;
+
+/* False if any other activation has a part in the value, or it is not made element by element. */
+static bool find_projections(const Decoder *decoder, const Value *value, Upstream *found)
+{
+    Node *node = value->producer;
+    if (!node || ++found->steps > LONGEST_PATH)
+        return false;
+    if (is_plain_projection(node)) {
+        if (node == found->projections[0] || node == found->projections[1])
+            return true;
+        if (found->count == (int)COUNT(found->projections))
+            return false;
+        found->projections[found->count++] = node;
+        return true;
+    }
+    bool is_of_first_input = op_is(node->op, MAPS | RESHAPES | NORMALIZES | REDUCES) ||
+                             node->op == OP_Split || node->op == OP_Slice;
+    if (!is_of_first_input && !op_is(node->op, BROADCASTS))
+        return false;
+    for (int i = 0; i < (is_of_first_input ? 1 : node->input_count); i++)
+        if (is_activation(decoder, input(node, i)) &&
+            !find_projections(decoder, input(node, i), found))
+            return false;
+    return true;
+}
+
+/* An MLP leaves the hidden size and comes back to it. Gate and up may be one projection. */
+static void mark_mlp(const Decoder *decoder, const Node *down, int64_t hidden, MatMulRole *roles)
+{
+    WeightView weight = view_weight(down);
+    Upstream found = {0};
+    if (weight.n != hidden || !find_projections(decoder, input(down, 0), &found) || !found.count)
+        return;
+    for (int i = 0; i < found.count; i++) {
+        WeightView up = view_weight(found.projections[i]);
+        if (roles[up.node->id] != NO_MATMUL_ROLE || up.k != hidden ||
+            (up.n != weight.k && up.n != 2 * weight.k))
+            return;
+    }
+    roles[down->id] = MLP_DOWN;
+    for (int i = 0; i < found.count; i++) {
+        WeightView up = view_weight(found.projections[i]);
+        roles[up.node->id] = found.count == 2 && is_gate(&up) ? MLP_GATE : MLP_UP;
+    }
+}
+
+/* A head's MatMul is the last node with a weight; a norm after it would make it a layer's. A merged
+ * decoder has one in each branch. */
+static void mark_head(const Graph *graph, MatMulRole *roles)
+{
+    for (const Node *node = graph->last; node; node = node->previous) {
+        if (op_is(node->op, IS_MATMUL | NORMALIZES | REDUCES)) {
+            if (roles[node->id] == NO_MATMUL_ROLE)
+                roles[node->id] = LM_HEAD;
+            return;
+        }
+        if (node->op != OP_If || !is_graph_output(output(node, 0)))
+            continue;
+        for (const Graph *branch = graph; branch; branch = graph_after(branch))
+            if (branch->owner == node)
+                mark_head(branch, roles);
+    }
 }
 
 const MatMulRole *find_matmul_roles(const Model *model, const Decoder *decoder, Arena *arena)
 {
     MatMulRole *roles = NEW(arena, MatMulRole, model->nodes.count);
     int64_t hidden = mark_attentions(decoder, roles);
-    /* A head's MatMul is the last node with a weight; a norm after it would make it a layer's. */
-    const Node *last = model->graph->last;
-    while (last && !op_is(last->op, IS_MATMUL | NORMALIZES | REDUCES))
-        last = last->previous;
-    if (last && roles[last->id] == NO_MATMUL_ROLE)
-        roles[last->id] = LM_HEAD;
-    EACH_GRAPH (graph, model)
-        EACH_NODE (node, graph)
-            if (hidden && roles[node->id] == NO_MATMUL_ROLE)
-                roles[node->id] = role_in_mlp(node, hidden, arena);
+    mark_head(model->graph, roles);
+    EACH_GRAPH (graph, model) {
+        EACH_NODE (node, graph) {
+            if (!hidden || roles[node->id] != NO_MATMUL_ROLE || !is_plain_projection(node))
+                continue;
+            WeightView weight = view_weight(node);
+            if (chooses_experts(find_bias(&weight).result, arena, &(Nodes){0}))
+                roles[node->id] = MOE_ROUTER;
+            else
+                mark_mlp(decoder, node, hidden, roles);
+        }
+    }
     return roles;
 }

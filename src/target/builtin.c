@@ -105,6 +105,7 @@ static const Row grants[] = {
 
     /* Our operator library. */
     {"cpu", CAN_SPLIT_K, FLOATS, ALWAYS},
+    {"cuda", CAN_DECODE_ATTENTION, IN_F16 | IN_BF16, ALWAYS},
     {"cuda", CAN_SPLIT_K, IN_F16 | IN_BF16, ALWAYS},
     {"cpu cuda", CAN_ROUTER, IN_F16 | IN_BF16, ALWAYS},
 };

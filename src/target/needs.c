@@ -255,6 +255,8 @@ Needs node_needs(const Node *node)
     case OP_MatMulFp4: return just(CAN_MATMUL_FP4, dtype);
     case OP_MatMulFp8: return just(CAN_MATMUL_FP8, dtype);
     case OP_QuantizedGather: return just(CAN_SPLIT_K, NO_DTYPE);
+    case OP_DecodeAttention: return just(CAN_DECODE_ATTENTION, dtype);
+    case OP_FusedQuantizedMatMul:
     case OP_QuantizedMatMul: return just(CAN_SPLIT_K, dtype);
     case OP_RouterMatMul: return just(CAN_ROUTER, dtype);
     case OP_MatMul:

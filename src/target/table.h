@@ -40,6 +40,7 @@
     X(GRAPH_CAPTURE, "graph-capture", "capturing a call as a graph, to replay it")                 \
     X(MS_QUANTIZERS, "ms-quantizers", "com.microsoft QuantizeLinear and DequantizeLinear")         \
     X(MS_OTHER, "ms-other", "other com.microsoft operators")                                       \
+    X(DECODE_ATTENTION, "decode-attention", "DecodeAttention (librewrite_ops.so)")                 \
     X(SPLIT_K, "split-k", "QuantizedMatMul (librewrite_ops.so)")                                   \
     X(ROUTER, "bf16x3-router", "RouterMatMul (librewrite_ops.so)")
 

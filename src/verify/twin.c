@@ -26,7 +26,7 @@ Model *open_subject(const char *file, bool is_tidied, Error *err)
     infer_shapes(model);
     find_interface(model);
     if (expose_weights(&(Rewriter){.model = model, .err = err}) &&
-        (!is_tidied || tidy_model(model, err)))
+        unfuse_kernels(model, &(size_t){0}, err) && (!is_tidied || tidy_model(model, err)))
         return model;
     model_free(model);
     return NULL;

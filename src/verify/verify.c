@@ -37,8 +37,9 @@ static bool plan_scenarios(Verifier *verifier)
         (options->tokens && !read_tokens(options->tokens, arena, &tokens, err)) ||
         !plan_scoring(verifier->models, plan, tokens, arena, &verifier->scoring, quality, err))
         return false;
-    if (quality->unmeasured && (options->tokens || options->max_kl >= 0))
-        return fail(err, "%s cannot be used: %s", options->tokens ? "--tokens" : "--max-kl",
+    bool needs_tokens = options->tokens && !options->shares_tokens;
+    if (quality->unmeasured && (needs_tokens || options->max_kl >= 0))
+        return fail(err, "%s cannot be used: %s", needs_tokens ? "--tokens" : "--max-kl",
                     quality->unmeasured);
     solve_sizes(first, plan, USUAL_FREE_LENGTH, arena);
     /* A size that happened to fit is found out by another. */

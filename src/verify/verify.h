@@ -88,6 +88,7 @@ typedef struct VerifyOptions {
     Strings assumed;
     const Strings *announced;
     Workers workers;
+    bool shares_tokens; /* with calibration, so it is no mistake if they serve nothing here */
 } VerifyOptions;
 
 typedef struct Subject {

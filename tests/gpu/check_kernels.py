@@ -15,9 +15,10 @@ import numpy as np
 import torch
 
 sys.path.append(str(Path(__file__).resolve().parents[1]))
+from check_attention import check_attention
 from support import matmul_models, panels
 from support.cli import ROOT
-from support.cuda_kernels import TYPES, Call, Plan, load, on_device
+from support.cuda_kernels import EPSILON, ROUNDING, TYPES, Call, Plan, load, on_device
 from support.io_binding import bind_matmul
 from support.panels import Layout
 
@@ -25,7 +26,6 @@ ROWS = (1, 2, 5, 6, 8, 9, 16, 17, 32, 33, 64, 65, 128, 129, 256, 257, 1000, 2100
 SHAPES = ((1, 1), (33, 70), (1000, 130), (2880, 384), (4096, 1024))  # K, N
 ROUTER_ROWS = (1, 32, 33, 96, 257, 1000, 2047, 2048, 4100)
 ROUTER_SHAPES = ((6144, 128), (3072, 256), (1000, 17), (2880, 384), (1001, 60), (3, 9))
-ROUNDING = {"f16": 2.0**-11, "bf16": 2.0**-8}
 Outcome = tuple[str, float]  # an error as a share of what is allowed
 
 
@@ -70,8 +70,50 @@ def check_matmuls(library: Any, few: bool) -> Iterator[Outcome]:
             yield from check_layout(library, layout, [(1, None), (40, None)])
     # Plans that only larger MatMuls get, on a K that goes round the ring several times.
     forms = itertools.product((1, 8, 16, 32, 64, 128), (64, 128, 192), (1, 3, 8))
-    given = [(rows + 3 * (rows > 1), Plan(rows, n, s, 3, 1 + s % 2, 1)) for rows, n, s in forms]
+    given = [(rows + 3 * (rows > 1), Plan(rows, n, s, 3, 1 + s % 2, 1, overlaps=True)) for rows, n, s in forms]
+    forms = itertools.product((8, 32, 64), ((64, 2), (64, 4), (128, 2)), (1, 2))
+    given += [(rows + 3, Plan(rows, n, s, 3, 4, teams, overlaps=True)) for rows, (n, teams), s in forms]
     yield from check_layout(library, Layout("int4", "f16", 300, 4100), given[:: 5 if few else 1])
+
+
+def check_fused_layout(library: Any, layout: Layout, rows: tuple[int, ...]) -> Iterator[Outcome]:
+    """The normalized x and the gate's product are rounded too."""
+    stored = [layout.random(np.random.default_rng(seed)) for seed in range(2)]
+    weight, gate_weight = map(on_device, stored)
+    exact, exact_gate = (on_device(layout.decode(each)) for each in stored)
+    for m, parts in itertools.product(rows, ("n", "g", "r", "ngbr")):
+        # Without a norm, a residual stream's values would overflow the product.
+        x = activations(m, layout.k, layout.dtype).mul_(3000 if "n" in parts else 1)
+        gain, bias, residual = (
+            torch.randn(shape, device="cuda").to(x.dtype) if part in parts else None
+            for part, shape in (("n", layout.k), ("b", layout.n), ("r", (m, layout.n)))
+        )
+        gating = gate_weight if "g" in parts else None
+        y = x.new_empty(m, layout.n)
+        call = Call(library, layout, x, y, bias, None, gain, gating, residual)
+        x = x.double()
+        if gain is not None:
+            x = x * (x.square().mean(1, keepdim=True) + EPSILON).rsqrt() * gain
+        expected, spread = x @ exact.T + (0 if bias is None else bias), (x**2 @ exact.T**2).sqrt()
+        if gating is not None:
+            gate, gate_spread = x @ exact_gate.T, (x**2 @ exact_gate.T**2).sqrt()
+            silu = torch.nn.functional.silu(gate)
+            spread = spread * silu.abs() + (gate_spread + gate.abs() / 4) * expected.abs()
+            expected = expected * silu
+        expected = expected + (0 if residual is None else residual)
+        allowed = ROUNDING[layout.dtype] * (expected.abs() + 5 * spread) + 2.0**-24
+        error = ((twice(call, weight) - expected).abs() / allowed).max().item()
+        yield f"{layout}, M = {m}, {parts}, plan {call.plan.numbers()}", error
+
+
+def check_fused(library: Any, few: bool) -> Iterator[Outcome]:
+    for name, dtype in itertools.product(panels.FORMATS, TYPES):
+        for k, n in SHAPES[1:3] if few else SHAPES[1:4]:
+            rows = (1, 3, 40) if few else (1, 2, 3, 8, 9, 40, 300)
+            yield from check_fused_layout(library, Layout(name, dtype, n, k), rows)
+    # Several rounds of outputs, several laps of the ring, and gates that are paired.
+    for k, n in (256, 40000), (14336, 2200), (1000, 8000), (512, 14300):
+        yield from check_fused_layout(library, Layout("int4", "f16", n, k), (1, 2, 8, 30, 60))
 
 
 def check_routers(library: Any, few: bool) -> Iterator[Outcome]:
@@ -133,8 +175,11 @@ def main() -> None:
     failures = 0
     checks = {
         f"{kind.__name__}, {flavour}": kind(load(args.build, flavour), args.few)
-        for flavour, kind in itertools.product(("all", "older"), (check_matmuls, check_routers))
+        for flavour, kind in itertools.product(
+            ("all", "older"), (check_matmuls, check_fused, check_routers)
+        )
     }
+    checks["check_attention"] = check_attention(load(args.build), args.few)
     if matmul_models.has_cuda() and not args.few:
         checks["check_runtime"] = check_runtime(args.build)
     for name, check in checks.items():

@@ -97,7 +97,13 @@ CASES = [
     *(Case(LLAMA, f"{F16} --quantize {name} {SPLIT_K}", decoded=True) for name in FORMATS),
     Case("qwen2-dynamo-fp32", f"{F16} --quantize int6 {SPLIT_K}", decoded=True),
     Case(LLAMA, f"{BF16} --quantize int8 {SPLIT_K}", 0.1),
-    Case("wide", f"{F16} {NEW} --quantize int4 {SPLIT_K} {STATIC}", decoded=True),
+    *(
+        Case("wide", f"{F16} {NEW} --quantize {name} {SPLIT_K} {STATIC}", decoded=True)
+        for name in ("int4", "nvfp4")
+    ),
+    Case("wide", f"{BF16} {NEW} --quantize int8 {SPLIT_K} {STATIC}", 0.1),
+    Case("tied", f"{F16} --quantize int5 {SPLIT_K}", decoded=True),
+    Case("tied", f"{F16} {NEW} --quantize nvfp4 {STATIC}", decoded=True),
     *(
         Case(f"{family}-dynamo-fp32", f"{F16} {ROUTER}", median=True)
         for family in ("mixtral", "qwen3_moe")

@@ -35,7 +35,7 @@ def random_feed(path: Path) -> dict[str, np.ndarray]:
         i.name: rng.standard_normal([n if isinstance(n, int) else 3 for n in i.shape]).astype(
             dtypes[i.type]
         )
-        for i in open_model(path).get_inputs()
+        for i in session_for(path).get_inputs()
     }
 
 

@@ -15,6 +15,8 @@ from support.panels import Layout
 
 TYPES = {"f16": torch.float16, "bf16": torch.bfloat16}
 DTYPE_NUMBERS = {torch.float16: 10, torch.bfloat16: 16}
+ROUNDING = {"f16": 2.0**-11, "bf16": 2.0**-8}
+EPSILON = 1e-5
 BEYOND_L2 = 160 << 20
 
 
@@ -23,21 +25,21 @@ def fields(kind: Any, names: str) -> list[tuple[str, Any]]:
 
 
 class Gemm(c.Structure):
-    """This and the next two mirror the structs of the same names in kernels/."""
+    """This and the next three mirror the structs of the same names in kernels/."""
 
     _fields_ = [
-        *fields(c.c_void_p, "format x weight bias y"),
+        *fields(c.c_void_p, "format x weight bias gain gate_weight residual y"),
         *fields(c.c_int, "m n k block_size"),
-        ("factor", c.c_float),
+        *fields(c.c_float, "factor gate_factor epsilon"),
         *fields(c.c_int, "dtype scale_dtype"),
-        *fields(c.c_bool, "is_weight_constant is_router"),
+        *fields(c.c_bool, "is_weight_constant is_router may_round_x"),
     ]
 
 
 class Plan(c.Structure):
     _fields_ = [
-        *fields(c.c_int, "tile_m tile_n splits stages panels_per_stage"),
-        ("overlaps", c.c_bool),
+        *fields(c.c_int, "tile_m tile_n splits stages panels_per_stage teams"),
+        *fields(c.c_bool, "pairs_gate is_alone is_gemv overlaps"),
     ]
 
     def numbers(self) -> list[int]:
@@ -52,9 +54,28 @@ class Footprint(c.Structure):
     ]
 
 
+class AttentionStep(c.Structure):
+    _fields_ = [
+        *fields(c.c_void_p, "qkv positions cos sin keys values y"),
+        *fields(c.c_int, "batch heads kv_heads head_size slots rotary_size table_rows window"),
+        *fields(c.c_float, "scale softcap"),
+        ("dtype", c.c_int),
+        ("is_interleaved", c.c_bool),
+    ]
+
+
+def address(tensor: Any) -> int | None:
+    return None if tensor is None else int(tensor.data_ptr())
+
+
+def current_stream() -> c.c_void_p:
+    return c.c_void_p(torch.cuda.current_stream().cuda_stream)
+
+
 def load(build: Path, flavour: str = "all") -> Any:
     library = c.CDLL(str(build / "bench" / f"libdirect_{flavour}.so"))
-    library.direct_plan.restype = library.direct_run.restype = c.c_char_p
+    for function in library.direct_plan, library.direct_run, library.direct_attend:
+        function.restype = c.c_char_p
     torch.cuda.set_stream(torch.cuda.Stream())
     torch.zeros(1, device="cuda")
     return library
@@ -76,16 +97,23 @@ class Call:
     y: Any
     bias: Any = None
     plan: Any = None
+    gain: Any = None
+    gate_weight: Any = None
+    residual: Any = None
 
     def __post_init__(self) -> None:
         layout, self.plan, self.footprint = self.layout, self.plan or Plan(), Footprint()
-        bias = None if self.bias is None else self.bias.data_ptr()
+        operands = "x", "y", "bias", "gain", "gate_weight", "residual"
+        factor = layout.factor if layout and "fp4" in layout.format else 1
         self.gemm = Gemm(
-            *(None, self.x.data_ptr(), None, bias, self.y.data_ptr()),
-            *(*self.y.shape, self.x.shape[1]),
-            *((layout.block, layout.factor if "fp4" in layout.format else 1) if layout else (0, 1)),
-            *(DTYPE_NUMBERS[self.x.dtype],) * 2,
-            True,
+            **{name: address(getattr(self, name)) for name in operands},
+            **dict.fromkeys(("dtype", "scale_dtype"), DTYPE_NUMBERS[self.x.dtype]),
+            **dict(zip("mnk", (*self.y.shape, self.x.shape[1]), strict=True)),
+            block_size=layout.block if layout else 0,
+            factor=factor,
+            gate_factor=factor,
+            epsilon=EPSILON,
+            is_weight_constant=True,
         )
         name = layout.format.encode() if layout else None
         places = c.byref(self.gemm), name, c.byref(self.plan), c.byref(self.footprint)
@@ -93,15 +121,32 @@ class Call:
             raise ValueError(error.decode())
         size = self.footprint.x_scratch_bytes + self.footprint.partials_bytes
         self.scratch = torch.empty(size, dtype=torch.uint8, device="cuda")
-        self.rest = [
-            c.c_void_p(self.scratch.data_ptr()),
-            c.c_void_p(torch.cuda.current_stream().cuda_stream),
-        ]
+        self.rest = [c.c_void_p(self.scratch.data_ptr()), current_stream()]
 
     def __call__(self, weight: Any) -> None:
         self.gemm.weight = weight.data_ptr()
         if error := self.library.direct_run(c.byref(self.gemm), c.byref(self.plan), *self.rest):
             raise RuntimeError(error.decode())
+
+
+def attend(library: Any, tensors: dict[str, Any], **settings: Any) -> None:
+    """Runs a decode step. Both dictionaries go by the fields of AttentionStep."""
+    batch, kv_heads, slots, size = tensors["keys"].shape
+    rows, half = tensors["cos"].shape if "cos" in tensors else (0, 0)
+    step = AttentionStep(
+        **{name: address(tensor) for name, tensor in tensors.items()},
+        **({"scale": size**-0.5} | settings),
+        batch=batch,
+        heads=tensors["y"].shape[1] // size,
+        kv_heads=kv_heads,
+        head_size=size,
+        slots=slots,
+        rotary_size=2 * half,
+        table_rows=rows,
+        dtype=DTYPE_NUMBERS[tensors["y"].dtype],
+    )
+    if error := library.direct_attend(c.byref(step), current_stream()):
+        raise RuntimeError(error.decode())
 
 
 def copies_beyond_l2(size: int) -> int:

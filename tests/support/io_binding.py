@@ -13,7 +13,7 @@ import torch
 from numpy.typing import NDArray
 from onnx import TensorProto
 
-from support.cli import ROOT
+from support.cli import LIBRARY
 
 Array = NDArray[Any]
 TYPES = {
@@ -79,13 +79,17 @@ class Call:
 class Decoder:
     """With `capture`, steps of one token replay a CUDA graph. The runtime's optimizer is on."""
 
-    def __init__(self, path: Path, device: str, capture: bool = False) -> None:
+    def __init__(
+        self, path: Path, device: str, capture: bool = False, entries: dict[str, str] | None = None
+    ) -> None:
         options = ort.SessionOptions()
+        for key, value in (entries or {}).items():
+            options.add_session_config_entry(key, value)
         options.log_severity_level = 3
         options.intra_op_num_threads = 2
         # An idle session would otherwise take the processors from the one that is timed.
         options.add_session_config_entry("session.force_spinning_stop", "1")
-        options.register_custom_ops_library(str(ROOT / "build/kernels/librewrite_ops.so"))
+        options.register_custom_ops_library(str(LIBRARY))
         provider = f"{device.upper()}ExecutionProvider"
         settings = {"enable_cuda_graph": "1"} if capture else {}
         self.session = ort.InferenceSession(

@@ -17,6 +17,8 @@ ORT_FUNCTIONS(CHECK_PLACE)
 CUSTOM_OP_MEMBERS(CHECK_MEMBER)
 static_assert(sizeof(CustomOp) == sizeof(OrtCustomOp), "members are missing");
 static_assert(OPTIONAL_INPUT == (int)INPUT_OUTPUT_OPTIONAL &&
+                  HOST_MEMORY == (int)OrtMemTypeCPUInput && INT_ATTRIBUTE == (int)ORT_OP_ATTR_INT &&
+                  FLOAT_ATTRIBUTE == (int)ORT_OP_ATTR_FLOAT &&
                   INVALID_ARGUMENT == (int)ORT_INVALID_ARGUMENT,
               "a constant differs");
 

@@ -37,21 +37,31 @@ static void check_plan(Gemm gemm, Gpu gpu)
     Footprint footprint = plan_footprint(&gemm, plan, gpu);
     int max_warpgroups =
         gemm.is_router ? MAX_ROUTER_WARPGROUPS : MAX_MATMUL_WARPGROUPS(plan.tile_m);
-    assert_in_range(plan.splits, 1, MIN(MAX_SPLITS, divide_up(gemm.k, PANEL)));
-    assert_in_range(plan.stages, MIN_STAGES, MAX_STAGES);
     assert_in_range(footprint.shared_bytes, 1, gpu.max_shared_bytes);
+    assert_in_range(plan.stages, MIN_STAGES, MAX_STAGES);
+    if (plan.is_gemv) {
+        assert_true(gpu.is_hopper && gemm.m <= MAX_GEMV_ROWS && gemm.k % 8 == 0);
+        return;
+    }
+    assert_true(!plan.pairs_gate || (plan.splits == 1 && plan.teams == 2));
+    assert_in_range(plan.splits, 1, MIN(MAX_SPLITS, divide_up(gemm.k, PANEL)));
     assert_in_range(footprint.threads, BLOCK_THREADS(1), BLOCK_THREADS(max_warpgroups));
     assert_int_equal(footprint.partials_bytes > 0, plan.splits > 1 && !gpu.is_hopper);
-    assert_int_equal(footprint.x_scratch_bytes > 0, gemm.k % 8 != 0);
+    assert_int_equal(footprint.x_scratch_bytes > 0, gemm.k % 8 != 0 || gemm.gain);
 }
 
 static void check_plans_of_size(int m, int k, int n)
 {
+    static const alignas(CHUNK_BYTES) char operand[1];
     const Gpu gpus[] = {H100, A100, SMALL_GPU};
     for (size_t gpu = 0; gpu < COUNT(gpus); gpu++) {
         check_plan(router_gemm(m, k, n), gpus[gpu]);
-        for (size_t format = 0; format < FORMAT_COUNT; format++)
-            check_plan(quantized_gemm(&formats[format], m, k, n), gpus[gpu]);
+        for (size_t format = 0; format < FORMAT_COUNT; format++) {
+            Gemm gemm = quantized_gemm(&formats[format], m, k, n);
+            check_plan(gemm, gpus[gpu]);
+            gemm.gain = gemm.gate_weight = operand;
+            check_plan(gemm, gpus[gpu]);
+        }
     }
 }
 
@@ -82,8 +92,9 @@ static void tile_m_follows_m(void **state)
         {.m = 32, .tile_m = 32},
     };
     for (size_t i = 0; i < COUNT(cases); i++)
-        assert_int_equal(int4_plan(cases[i].m, 1024, 1024, H100).tile_m, cases[i].tile_m);
-    assert_int_equal(int4_plan(1, 4096, 4096, H100).tile_m, 8);
+        assert_int_equal(int4_plan(cases[i].m, 1024, 1024, A100).tile_m, cases[i].tile_m);
+    assert_int_equal(int4_plan(1, 4096, 4096, A100).tile_m, 8);
+    assert_true(int4_plan(1, 4096, 4096, H100).is_gemv);
     assert_int_equal(int4_plan(4096, 4096, 4096, H100).tile_m, 128);
 }
 
@@ -95,6 +106,21 @@ static void splits_follow_k_and_the_gpu(void **state)
     assert_true(int4_plan(32, 128, 1024, H100).splits < usual);
     assert_true(int4_plan(32, 4096, 1024, SMALL_GPU).splits < usual);
     assert_int_equal(int4_plan(32, 4096, 151936, H100).splits, 1);
+}
+
+static void a_decode_step_has_one_block_for_each_sm(void **state)
+{
+    (void)state;
+    const int shapes[][2] = {{4096, 6144}, {4096, 4096}, {14336, 4096}, {2048, 3072}, {8192, 2048}};
+    for (size_t i = 0; i < COUNT(shapes); i++) {
+        for (int m = MAX_GEMV_ROWS + 1; m <= 64; m++) {
+            Gemm gemm = quantized_gemm(format_named("int4"), m, shapes[i][0], shapes[i][1]);
+            Plan plan = plan_gemm(&gemm, H100);
+            assert_true(plan.is_alone);
+            assert_in_range(plan_footprint(&gemm, plan, H100).n_tiles * plan.splits, 96,
+                            H100.sm_count);
+        }
+    }
 }
 
 static Plan router_plan(int m)
@@ -112,16 +138,16 @@ static void router_tiles_grow_and_splits_shrink_with_m(void **state)
     assert_true(many.tile_m == 128 && many.tile_n == 64 && many.splits == 1);
 }
 
-/* Returns y. `kernel` is NULL for the one that this processor selects. */
-static float *run_on_cpu(Gemm gemm, TaskFunction *kernel)
+/* Returns y. */
+static float *run_on_cpu(Gemm gemm, CpuKernels kernels)
 {
     CpuTasks tasks;
     gemm.y = calloc((size_t)gemm.m * (size_t)gemm.n, sizeof(float));
-    assert_true(cpu_prepare_tasks(&gemm, &tasks));
-    if (kernel)
-        tasks.run = kernel;
-    for (size_t i = 0; i < tasks.count; i++)
-        tasks.run(&tasks, i);
+    assert_true(cpu_prepare_tasks(&gemm, kernels, &tasks));
+    for (size_t i = 0; i < tasks.pack_count; i++)
+        pack_task(&tasks, i);
+    for (size_t i = 0; i < tasks.multiply_count; i++)
+        multiply_task(&tasks, i);
     free(tasks.packed_x);
     return gemm.y;
 }
@@ -145,19 +171,19 @@ static uint8_t *make_weight(const Gemm *gemm)
     return weight;
 }
 
-static void compare_with_selected_kernel(TaskFunction *kernel, const Format *format, int m)
+static void compare_with_selected_kernel(CpuKernels kernels, Gemm gemm)
 {
-    Gemm gemm = quantized_gemm(format, m, 100, 70);
     gemm.dtype = F32;
     gemm.scale_dtype = F32;
     uint8_t *weight = make_weight(&gemm);
     float *x = malloc((size_t)gemm.m * (size_t)gemm.k * sizeof *x);
     for (int i = 0; i < gemm.m * gemm.k; i++)
         x[i] = sinf((float)i);
-    gemm.x = x;
-    gemm.weight = weight;
+    gemm.x = gemm.gain = gemm.bias = gemm.residual = x;
+    gemm.weight = gemm.gate_weight = weight;
+    gemm.gate_factor = 1;
 
-    float *expected = run_on_cpu(gemm, NULL), *actual = run_on_cpu(gemm, kernel);
+    float *expected = run_on_cpu(gemm, select_cpu_kernels()), *actual = run_on_cpu(gemm, kernels);
     double squares = 0, squared_errors = 0;
     for (int i = 0; i < gemm.m * gemm.n; i++) {
         squares += pow(expected[i], 2);
@@ -171,21 +197,31 @@ static void compare_with_selected_kernel(TaskFunction *kernel, const Format *for
 }
 
 /* One row takes the GEMV path, and 70 are two tiles of the other. */
-static void check_kernel(TaskFunction *kernel)
+static void check_kernels(CpuKernels kernels)
 {
-    for (size_t i = 0; i < FORMAT_COUNT; i++) {
-        compare_with_selected_kernel(kernel, &formats[i], 1);
-        compare_with_selected_kernel(kernel, &formats[i], 70);
+    EACH_FORMAT (format) {
+        for (int block = K_STEP; block <= (format->block ? K_STEP : PANEL); block *= 2) {
+            for (int m = 1; m <= 70; m += 69) {
+                Gemm gemm = quantized_gemm(format, m, 100, 70);
+                gemm.block_size = format->block ? format->block : block;
+                gemm.may_round_x = kernels.multiply_int8 != NULL;
+                compare_with_selected_kernel(kernels, gemm);
+            }
+        }
     }
 }
 
 static void instruction_sets_agree(void **state)
 {
     (void)state;
-    check_kernel(matmul_task_portable);
+    check_kernels((CpuKernels){pack_portable, multiply_portable, NULL, finish_portable});
 #ifdef WITH_X86
-    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
-        check_kernel(matmul_task_avx2);
+    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma"))
+        return;
+    check_kernels((CpuKernels){pack_avx2, multiply_avx2, NULL, finish_avx2});
+    check_kernels((CpuKernels){pack_avx2, multiply_avx2, multiply_int8_avx2, finish_avx2});
+    if (has_avx_vnni())
+        check_kernels((CpuKernels){pack_avx2, multiply_avx2, multiply_int8_avx_vnni, finish_avx2});
 #endif
 }
 
@@ -195,6 +231,7 @@ int main(void)
         cmocka_unit_test(plans_fit_the_gpu),
         cmocka_unit_test(tile_m_follows_m),
         cmocka_unit_test(splits_follow_k_and_the_gpu),
+        cmocka_unit_test(a_decode_step_has_one_block_for_each_sm),
         cmocka_unit_test(router_tiles_grow_and_splits_shrink_with_m),
         cmocka_unit_test(instruction_sets_agree),
     };

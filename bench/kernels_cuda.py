@@ -22,7 +22,6 @@ sys.path.append(str(ROOT / "tests"))
 from support import matmul_models
 from support.cuda_kernels import (
     Call,
-    Plan,
     copies_beyond_l2,
     load,
     microseconds,
@@ -70,15 +69,6 @@ def time_ours(library: Any, layout: Layout) -> Timed:
     for x, y in operands(layout.k, layout.n):
         call = Call(library, layout, x, y)
         yield layout.format, len(x), microseconds(call, weights)
-        if layout.format != "int4":
-            continue
-        rows, outputs, splits, *ring, _ = call.plan.numbers()
-        for way, plans in {
-            "unsplit": [Plan(rows, n, 1, *ring, True) for n in {64, outputs}],
-            "alone": [Plan(rows, outputs, splits, *ring, False)],
-        }.items():
-            calls = (Call(library, layout, x, y, None, plan) for plan in plans)
-            yield way, len(x), min(microseconds(each, weights) for each in calls)
 
 
 def time_in_runtime(library: Path, layout: Layout) -> Timed:
@@ -111,33 +101,25 @@ def copy_rate() -> float:
 
 
 def report(times: Times, rate: float) -> None:
-    def ratios(
-        slow: str, fast: str, rows: Iterable[int], among: Any = shapes.EIGHT_B
-    ) -> list[float]:
-        return [times[slow, k, n, m] / times[fast, k, n, m] for m in rows for k, n in among]
+    def ratios(slow: str, fast: str, rows: Iterable[int]) -> list[float]:
+        return [times[slow, k, n, m] / times[fast, k, n, m] for m in rows for k, n in shapes.EIGHT_B]
 
-    def gain(slow: str, fast: str, rows: Iterable[int], among: Any = shapes.EIGHT_B) -> float:
-        return statistics.geometric_mean(ratios(slow, fast, rows, among))
+    def gain(slow: str, fast: str, rows: Iterable[int]) -> float:
+        return statistics.geometric_mean(ratios(slow, fast, rows))
 
     def table(title: str, lines: dict[str, Callable[[int], float]], form: str = ".2f") -> None:
         cells = [[name, *(f"{of(m):{form}}" for m in shapes.ROWS)] for name, of in lines.items()]
         print_table([title, *map(str, shapes.ROWS)], cells, names_machine=False)
 
-    def against(slow: str, fast: str, among: Any = shapes.EIGHT_B) -> Callable[[int], float]:
-        return lambda m: gain(slow, fast, [m], among)
+    def against(slow: str, fast: str) -> Callable[[int], float]:
+        return lambda m: gain(slow, fast, [m])
 
     def bandwidth(name: str, k: int, n: int) -> Callable[[int], float]:
         size = Layout(name, "f16", 64, k).random(np.random.default_rng(0)).size * n / 64
         return lambda m: (size + 2 * m * (k + n)) / times[name, k, n, m] / rate
 
     table("Times cuBLAS, 8B shapes; M =", {name: against("cuBLAS", name) for name in FORMATS})
-    table("Times cuBLAS, all shapes; M =", {n: against("cuBLAS", n, shapes.ALL) for n in FORMATS})
-    others = {"torch": "PyTorch's int4", "unsplit": "itself unsplit", "alone": "itself, no overlap"}
-    table("int4, times; M =", {title: against(way, "int4") for way, title in others.items()})
-    least_8b, least = (
-        min(ratios("torch", "int4", shapes.ROWS, s)) for s in (shapes.EIGHT_B, shapes.ALL)
-    )
-    print(f"Least gain over PyTorch: {least_8b:.2f} in the 8B shapes, {least:.2f} in all\n")
+    table("Times PyTorch's; M =", {"int4": against("torch", "int4")})
     table(
         f"Share of {rate / 1e6:.2f} TB/s; M =",
         {
@@ -176,10 +158,10 @@ def main() -> None:
     args = parser.parse_args()
     library, operators = load(args.build), args.build / "kernels" / "librewrite_ops.so"
     times: Times = {}
-    for k, n in shapes.ALL:
+    for k, n in shapes.EIGHT_B:
         parts = [time_cublas(k, n), time_torch(k, n)]
         parts += [time_ours(library, Layout(name, "f16", n, k)) for name in FORMATS]
-        if matmul_models.has_cuda() and (k, n) in shapes.EIGHT_B:
+        if matmul_models.has_cuda():
             parts += [time_in_runtime(operators, Layout(f, "f16", n, k)) for f in RUNTIME_FORMATS]
         for way, m, taken in (each for part in parts for each in part):
             times[way, k, n, m] = taken
