@@ -90,7 +90,13 @@ def time_model(path: Path, variant: str, profiles: bool) -> None:
     entries = {"ep.cuda.fpa_intb_gemm": "1"} if variant == FPA_INTB else {}
     decoder = Decoder(path, "cuda", capture=True, entries=entries)
     by_batch = [measure(decoder, batch, profiles) for batch in BATCHES]
-    print(*(" / ".join(f"{ms:#.3g}".rstrip(".") for ms in each) for each in zip(*by_batch, strict=True)), sep="|")
+    print(
+        *(
+            " / ".join(f"{ms:#.3g}".rstrip(".") for ms in each)
+            for each in zip(*by_batch, strict=True)
+        ),
+        sep="|",
+    )
 
 
 def prepare(rewrite: Path, folder: Path, size: str, variant: str) -> Path:
@@ -116,13 +122,17 @@ def main() -> None:
     args = parser.parse_args()
     args.folder.mkdir(parents=True, exist_ok=True)
     if args.time:
-        time_model(prepare(args.rewrite, args.folder, args.size, args.time), args.time, args.profile)
+        time_model(
+            prepare(args.rewrite, args.folder, args.size, args.time), args.time, args.profile
+        )
         return
     rows = []
     for variant in args.variant or list(VARIANTS)[:4]:
         command = [sys.executable, *sys.argv, "--time", variant]
         timed = subprocess.run(command, stdout=subprocess.PIPE, text=True)
-        rows.append([variant, *(["FAILED"] if timed.returncode else timed.stdout.strip().split("|"))])
+        rows.append(
+            [variant, *(["FAILED"] if timed.returncode else timed.stdout.strip().split("|"))]
+        )
     print(f"{torch.cuda.get_device_name()}, ONNX Runtime {ort.__version__}, {args.size}")
     print(f"Milliseconds at batch {' / '.join(map(str, BATCHES))}")
     head = [f"Step at {PROMPT + 1}", f"Step at {LONG_CONTEXT}", f"Prefill of {PROMPT}"]

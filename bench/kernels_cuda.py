@@ -102,7 +102,9 @@ def copy_rate() -> float:
 
 def report(times: Times, rate: float) -> None:
     def ratios(slow: str, fast: str, rows: Iterable[int]) -> list[float]:
-        return [times[slow, k, n, m] / times[fast, k, n, m] for m in rows for k, n in shapes.EIGHT_B]
+        return [
+            times[slow, k, n, m] / times[fast, k, n, m] for m in rows for k, n in shapes.EIGHT_B
+        ]
 
     def gain(slow: str, fast: str, rows: Iterable[int]) -> float:
         return statistics.geometric_mean(ratios(slow, fast, rows))

@@ -54,10 +54,11 @@ def make(path: Path, command: Command) -> Path:
 
 
 def our_variants(rewrite: Path, export: Path, folder: Path) -> Iterator[Variant]:
-    statistics, start = folder / "model.stats", [rewrite, "-q", export, "--quantize"]
+    statistics = folder / "model.stats"
+    start: Command = [rewrite, "-q", export, "--quantize"]
     make(statistics, [*start, "int4", *CALIBRATE, "--dry-run", "--save-statistics", statistics])
     for tool, settings in OURS.items():
-        more = [*CALIBRATE, "--statistics", statistics] if "--calibrate" in tool else []
+        more = [*CALIBRATE, "--statistics", str(statistics)] if "--calibrate" in tool else []
         for setting in settings:
             path = folder / f"{tool} {setting}.onnx"
             make(path, [*start, *setting.split(), *more, "-o", path])
@@ -68,7 +69,14 @@ def builder_variants(folder: Path) -> Iterator[Variant]:
     for algorithm in BUILDER:
         out = folder / f"builder-{algorithm}"
         command = f"-m onnxruntime_genai.models.builder -m {MODEL} -p int4 -e cpu --extra_options"
-        options = ["hf_token=false", f"algo_config={algorithm}", "-o", out, "-c", folder / "cache"]
+        options = [
+            "hf_token=false",
+            f"algo_config={algorithm}",
+            "-o",
+            f"{out}",
+            "-c",
+            f"{folder}/cache",
+        ]
         path = make(out / "model.onnx", [sys.executable, *command.split(), *options])
         yield Variant("onnxruntime-genai's builder", algorithm, path)
 

@@ -322,7 +322,15 @@ def test_a_size_is_used_on_weights_in_branches_too():
         inner.output(inner.MatMul(x, g.weight(WIDTH, WIDTH)), ["n", WIDTH])
         branches[side] = inner.proto
     g.output(g.If(g.input("c", [], bool), **branches), ["n", WIDTH])
-    result = rewrite(g.model(), *INT4, "--inputs", "x=" + given(uneven_rows(8, 1))[1], "--max-size", "1MB", *REPORT)
+    result = rewrite(
+        g.model(),
+        *INT4,
+        "--inputs",
+        "x=" + given(uneven_rows(8, 1))[1],
+        "--max-size",
+        "1MB",
+        *REPORT,
+    )
     assert "guesses the sensitivity" in result.stderr
     assert {weight["format"] for weight in report()["quantized"]} == {"int8"}
 

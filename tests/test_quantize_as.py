@@ -184,7 +184,12 @@ def test_an_mlp_is_known_by_its_structure_and_not_by_its_sizes():
             x = g.MatMul(g.Relu(g.MatMul(x, g.weight(32, 32))), g.weight(32, 32))
             return g.MatMul(g.CumSum(g.MatMul(x, g.weight(32, 48)), np.array(2)), g.weight(48, 32))
 
-    assert roles_of_weights(WithMore().build())[:4] == ["MLP up projection", "MLP down projection", None, None]
+    assert roles_of_weights(WithMore().build())[:4] == [
+        "MLP up projection",
+        "MLP down projection",
+        None,
+        None,
+    ]
 
 
 def test_a_merged_decoder_has_a_head_in_each_branch():

@@ -10,7 +10,7 @@ import pytest
 from compare_decoders import SCENARIOS as ALL_SCENARIOS
 from compare_decoders import Scenario
 from probe_limits import allowed, findings
-from support.cli import BINARY, GQA, rewrite, save
+from support.cli import BINARY, GQA, LIBRARY, rewrite, save
 from support.decoder import VOCAB, Decoder, window
 from support.runtime_server import CPU, WEBGPU
 from support.runtimes import OLDEST, Runtime, Target, generate
@@ -138,6 +138,7 @@ F16 = ("--dtype", "f16")
 STATIC = ("--features", "static-cache", "--max-seq-len", 24)
 LAST = ("--features", "last-token-logits")
 STANDARD = ("--ep", "onnx-standard")
+SPLIT_K = ("--quantize", "int4", "--features", "split-k")
 CASES = {
     "packed-qkv-and-rope": Case(Small(), (), attention()),
     "padded": Case(Small(layers=2), (), attention(), PADDED),
@@ -175,6 +176,14 @@ CASES = {
 CPU_CASES = {
     "standard": Case(Small(), STANDARD, scenarios=PADDED, fused_for=("--ep", "cpu")),
     "standard-static-cache": Case(Small(), (*STANDARD, *STATIC), scenarios=RIGHT_PADDED),
+    "split-k": Case(Tied(), SPLIT_K, {"FusedQuantizedMatMul": ("split-k",)}, PADDED, INT8_ROUNDING),
+    "split-k-for-cuda": Case(
+        Tied(head=64, rules=(window(4),)),
+        ("--ep", "cuda", *F16, *SPLIT_K, *STATIC),
+        {"DecodeAttention": ()},
+        RIGHT_PADDED,
+        F16_ROUNDING,
+    ),
 }
 PAIRS = [
     pytest.param(target, case, id=f"{target}-{name}")
@@ -216,7 +225,8 @@ def judged_rows(case, path, logits, step):
 
 
 def logits_by_call(runtime, path, case, scenarios, optimize):
-    runtime.call("load", str(path.resolve()), optimize)
+    library = str(LIBRARY) if "split-k" in case.options else None
+    runtime.call("load", str(path.resolve()), optimize, library)
     model, found = onnx.load(path, load_external_data=False), {}
     for name, scenario in scenarios.items():
         # Some targets take a mask as wide as a static cache only with one row.

@@ -246,3 +246,13 @@ def test_library_keeps_its_type_under_dtype():
     assert result.ops == {"Cast": 2, OURS: 1}
     assert "--dtype does not convert the MatMuls that split-k made" in result.stderr
     assert result.model.graph.input[0].type.tensor_type.elem_type == onnx.TensorProto.FLOAT16
+
+
+@pytest.mark.parametrize("dtype", ["f32", "f16"])
+@pytest.mark.parametrize("name", ["int4", "int5"])
+def test_activations_are_rounded_on_the_cpu_unless_the_level_says_no(name, dtype):
+    options = (matmul(awkward_weight(8, 64)), "--quantize", name, "--dtype", dtype, *SPLIT_K)
+    assert rewrite(*options, "--ep", "cpu").attributes(OURS, "accuracy_level") == [4]
+    for more in ("--ep", "cpu", "--accuracy-level", 0), ("--dtype", "f16"):
+        (node,) = rewrite(*options, *more).nodes(OURS)
+        assert "accuracy_level" not in {attribute.name for attribute in node.attribute}

@@ -17,6 +17,23 @@ typedef struct Attribute {
     const void *value;
 } Attribute;
 
+/* The runtime finds a kernel by the names of its types, and must know each name. Releases with a
+ * quantized KV cache tell their kernels apart by T_CACHE, which older ones lack. */
+static void *find_stock_kernel(OpKernel *kernel, const void *info, void **attributes, int count)
+{
+    enum { WITHOUT_CACHE_TYPE = 2, WITH_CACHE_TYPE };
+    const char *names[] = {"T", "M", "T_CACHE"};
+    const int types[] = {(int)kernel->step.dtype, I32, (int)kernel->step.dtype};
+    for (int named = WITH_CACHE_TYPE;; named--) {
+        void *status = kernel->ort.CreateOp(info, "GroupQueryAttention", "com.microsoft", 1, names,
+                                            types, named, attributes, count, INPUT_COUNT,
+                                            OUTPUT_COUNT, &kernel->stock_attention);
+        if (!status || named == WITHOUT_CACHE_TYPE)
+            return status;
+        kernel->ort.ReleaseStatus(status);
+    }
+}
+
 static void *create_stock_attention(OpKernel *kernel, const void *info)
 {
     const Ort *ort = &kernel->ort;
@@ -30,17 +47,13 @@ static void *create_stock_attention(OpKernel *kernel, const void *info)
         {"scale", FLOAT_ATTRIBUTE, &step->scale},
         {"softcap", FLOAT_ATTRIBUTE, &step->softcap},
     };
-    enum { ATTRIBUTES = sizeof attributes / sizeof *attributes, CONSTRAINTS = 4 };
-    const char *constraints[CONSTRAINTS] = {"T", "T_CACHE", "T_KV_SCALE", "M"};
-    const int types[CONSTRAINTS] = {(int)step->dtype, (int)step->dtype, F32, I32};
+    enum { ATTRIBUTES = sizeof attributes / sizeof *attributes };
     void *made[ATTRIBUTES] = {0}, *status = NULL;
     for (int i = 0; i < ATTRIBUTES && !status; i++)
         status = ort->CreateOpAttr(attributes[i].name, attributes[i].value, 1, attributes[i].kind,
                                    &made[i]);
     if (!status)
-        status = ort->CreateOp(info, "GroupQueryAttention", "com.microsoft", 1, constraints, types,
-                               CONSTRAINTS, made, ATTRIBUTES, INPUT_COUNT, OUTPUT_COUNT,
-                               &kernel->stock_attention);
+        status = find_stock_kernel(kernel, info, made, ATTRIBUTES);
     for (int i = 0; i < ATTRIBUTES; i++)
         ort->ReleaseOpAttr(made[i]);
     return status;

@@ -55,7 +55,8 @@ static int64_t accuracy_level_for(Rewriter *rw, NbitsForm form, const Format *fo
     const Settings *settings = rw->settings;
     const Target *target = &settings->target;
     bool is_ours = result_uses(settings, CAN_SPLIT_K, form.dtype);
-    bool is_faster_in_int8 = target_can(target, CAN_NBITS_INT8, form.dtype);
+    /* Our kernels take every type to f32 first. */
+    bool is_faster_in_int8 = target_can(target, CAN_NBITS_INT8, is_ours ? F32 : form.dtype);
     if (!may_round_activations(settings)) {
         if (is_faster_in_int8 && format->bits == 8 && !is_ours)
             warn_user(rw, "%s runs int8 weights very slowly unless --accuracy-level is 4",

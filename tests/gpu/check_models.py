@@ -19,7 +19,8 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-sys.path.append(str(Path(__file__).resolve().parents[1]))
+sys.path += [str(Path(__file__).resolve().parents[2] / folder) for folder in ("tests", "tools")]
+from support import decoder as built
 from support.cli import ROOT
 from support.io_binding import Array, Decoder
 from support.panels import E2M1, FORMATS
@@ -28,6 +29,11 @@ MADE = {
     "tied": "--size tiny --dtype float32",
     # Heads of 64 in groups of 4, which the runtime's fastest decode kernel takes.
     "wide": "--size 1b --layers 2 --dtype float32 --external",
+}
+# Forms of attention for DecodeAttention.
+BUILT = {
+    "window-softcap": built.Decoder(head=64, hidden=64, rules=(built.window(5),), softcap=3.0),
+    "partial-interleaved": built.Decoder(head=128, hidden=64, rotated=32, interleaved=True),
 }
 PROMPTS = {
     "single": ["1" * 19],
@@ -102,6 +108,10 @@ CASES = [
         for name in ("int4", "nvfp4")
     ),
     Case("wide", f"{BF16} {NEW} --quantize int8 {SPLIT_K} {STATIC}", 0.1),
+    *(
+        Case(model, f"{F16} {NEW} --quantize int8 {SPLIT_K} {STATIC}", decoded=True)
+        for model in BUILT
+    ),
     Case("tied", f"{F16} --quantize int5 {SPLIT_K}", decoded=True),
     Case("tied", f"{F16} {NEW} --quantize nvfp4 {STATIC}", decoded=True),
     *(
@@ -237,13 +247,17 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
         if args.case is not None:
             case = CASES[args.case]
-            model = (args.made if case.model in MADE else args.corpus) / f"{case.model}.onnx"
+            model = (
+                args.made if case.model in (*MADE, *BUILT) else args.corpus
+            ) / f"{case.model}.onnx"
             print(*check(case, model, args.rewrite, args.device, Path(folder)), sep="\t")
             return 0
         chosen = [i for i, c in enumerate(CASES) if re.search(args.match, f"{c.model} {c.options}")]
         for name in MADE.keys() & {CASES[i].model for i in chosen}:
             maker = [sys.executable, str(ROOT / "tools" / "make_decoder.py")]
             subprocess.run([*maker, f"{folder}/{name}.onnx", *MADE[name].split()], check=True)
+        for name, decoder in BUILT.items():
+            onnx.save(decoder.build(), f"{folder}/{name}.onnx")
         with ThreadPoolExecutor(args.jobs) as pool:
             rows = list(pool.map(lambda number: check_apart(number, folder), chosen))
     head = ["Model", "Options", *PROMPTS, "Replayed tokens", "Verdict"]

@@ -39,10 +39,12 @@ class Server:
         providers = [(self.provider, PROVIDER_OPTIONS.get(self.provider, {}))]
         return ort.InferenceSession(model, options, providers, enable_fallback=False)
 
-    def load(self, path, optimize):
+    def load(self, path, optimize, ops_library=None):
         self.session = None  # It writes its profile now, and not over the next one's.
         options = ort.SessionOptions()
         options.enable_profiling, options.profile_file_prefix = True, path
+        if ops_library:
+            options.register_custom_ops_library(ops_library)
         if not optimize:
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         self.session = self.create_session(path, options)
