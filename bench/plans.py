@@ -30,13 +30,13 @@ def matmul_plans(m: int) -> Iterator[Numbers]:
     for rows, outputs, splits in itertools.product(tiles, (64, 128, 192, 256), SPLITS):
         rings = ((3, 4),) if rows <= 32 else ((4, 2), (6, 1))
         if rows < 128 or outputs < 256:
-            yield from ((rows, outputs, splits, *ring, 1, 0, 0, 0, 1) for ring in rings)
+            yield from ((rows, outputs, splits, *ring, 1) for ring in rings)
 
 
 def router_plans(m: int) -> Iterator[Numbers]:
     tiles = (64, 128) if m > 64 else (64,)
     for *form, ring in itertools.product(tiles, (16, 32, 64), SPLITS, ((4, 1), (8, 1))):
-        yield (*form, *ring, 1, 0, 0, 0, 1)
+        yield (*form, *ring, 1)
 
 
 def matmuls() -> Iterator[tuple[Layout | None, int, int, int, list[Any]]]:
@@ -67,7 +67,7 @@ def main() -> None:
         times = []
         for plan in matmul_plans(m) if layout else router_plans(m):
             try:
-                call = Call(library, layout, x, y, None, Plan(*plan))
+                call = Call(library, layout, x, y, None, Plan(*plan, overlaps=True))
             except ValueError:
                 continue
             size = call.footprint

@@ -8,6 +8,7 @@ extern "C" {
 
 #include <algorithm>
 #include <climits>
+#include <utility>
 
 const char *cuda_query_gpu(Gpu *gpu)
 {
@@ -181,8 +182,26 @@ static const char *launch_gate(KernelParams params, Gpu gpu, void *stream)
     return launch_tiles(params, gpu, stream);
 }
 
+/* The tail reuses the scratch memory, since each of its kernels waits for the one before. */
+static const char *launch_head_and_tail(Gemm gemm, Plan plan, Gpu gpu, void *scratch, void *stream)
+{
+    int tail_rows = std::exchange(plan.tail_rows, 0);
+    gemm.m -= tail_rows;
+    if (const char *error = cuda_launch_gemm(&gemm, plan, gpu, scratch, stream))
+        return error;
+    int64_t column_bytes = int64_t{gemm.m} * ELEMENT_BYTES;
+    gemm.x = static_cast<const char *>(gemm.x) + column_bytes * gemm.k;
+    gemm.y = static_cast<char *>(gemm.y) + column_bytes * gemm.n;
+    if (gemm.residual)
+        gemm.residual = static_cast<const char *>(gemm.residual) + column_bytes * gemm.n;
+    gemm.m = tail_rows;
+    return cuda_launch_gemm(&gemm, plan_gemm(&gemm, gpu), gpu, scratch, stream);
+}
+
 const char *cuda_launch_gemm(const Gemm *gemm, Plan plan, Gpu gpu, void *scratch, void *stream)
 {
+    if (plan.tail_rows)
+        return launch_head_and_tail(*gemm, plan, gpu, scratch, stream);
     if (plan.is_gemv)
         return launch_gemv(*gemm, plan, gpu, stream);
     KernelParams params = {};

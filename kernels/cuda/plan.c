@@ -113,6 +113,9 @@ static const struct {
  * gets work. */
 static const double CLUSTER_SM_SHARE = 0.86;
 
+/* A second kernel must save more than the model's error: this share of the time may remain. */
+static const double TAIL_MUST_REACH = 0.99;
+
 static int usable_sms(Gpu gpu, int splits)
 {
     return MAX(1, (int)(gpu.sm_count * (gpu.is_hopper && splits > 2 ? CLUSTER_SM_SHARE : 1)));
@@ -232,7 +235,7 @@ static int covering_tile_m(int m)
 }
 
 /* Tries that tile_m, and unless it is small its half. */
-static Plan plan_quantized_matmul(const Gemm *gemm, Gpu gpu)
+static Candidate choose_tile(const Gemm *gemm, Gpu gpu)
 {
     Candidate best = {.microseconds = INFINITY};
     int largest = covering_tile_m(gemm->m);
@@ -242,7 +245,26 @@ static Plan plan_quantized_matmul(const Gemm *gemm, Gpu gpu)
             try_tile(gemm, tile_m, warpgroups * WARPGROUP_EXTENT, gpu, &best);
     if (gemm->m == 1 && (int64_t)gemm->n * gemm->k <= MAX_SIMT_WEIGHTS)
         best.plan.tile_m = SIMT_TILE_M;
-    return best.plan;
+    return best;
+}
+
+/* A last wave of a few blocks takes as long as a full one. Its rows may do better in smaller tiles.
+ * Only on Hopper does their plan need no memory for partial sums. */
+static Plan plan_quantized_matmul(const Gemm *gemm, Gpu gpu)
+{
+    Candidate whole = choose_tile(gemm, gpu);
+    Plan plan = whole.plan;
+    plan.splits = 1;
+    Footprint grid = plan_footprint(gemm, plan, gpu);
+    int64_t in_full_waves = grid.m_tiles * grid.n_tiles / gpu.sm_count * gpu.sm_count;
+    Gemm head = *gemm, tail = *gemm;
+    head.m = (int)MIN(gemm->m, in_full_waves / grid.n_tiles * plan.tile_m);
+    tail.m = plan.tail_rows = gemm->m - head.m;
+    if (!gpu.is_hopper || head.m == 0 || tail.m == 0)
+        return whole.plan;
+    double microseconds =
+        estimate_microseconds(&head, plan, gpu) + choose_tile(&tail, gpu).microseconds;
+    return microseconds < TAIL_MUST_REACH * whole.microseconds ? plan : whole.plan;
 }
 
 /* ---- A decode step on Hopper ---- */

@@ -60,11 +60,11 @@ typedef struct Plan {
     int splits;
     int stages, panels_per_stage; /* of the pipeline */
     int teams;       /* of warpgroups, which divide a stage's panels; each covers the whole tile */
+    int tail_rows;   /* the last rows, which are a product of their own, with its own plan */
     bool pairs_gate; /* the second of two teams takes the gate's weight, and both take all panels */
-    bool is_alone; /* a block takes more than half of an SM's shared memory, so that no SM gets two
-                    */
-    bool is_gemv;  /* which has stages, but no tiles and splits */
-    bool overlaps; /* with the previous kernel, by Hopper's programmatic dependent launch */
+    bool is_alone;   /* a block takes over half of the shared memory, so that no SM gets two */
+    bool is_gemv;    /* which has stages, but no tiles and splits */
+    bool overlaps;   /* with the previous kernel, by Hopper's programmatic dependent launch */
 } Plan;
 
 /* The grid and the memory that a plan needs. */

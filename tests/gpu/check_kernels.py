@@ -70,9 +70,14 @@ def check_matmuls(library: Any, few: bool) -> Iterator[Outcome]:
             yield from check_layout(library, layout, [(1, None), (40, None)])
     # Plans that only larger MatMuls get, on a K that goes round the ring several times.
     forms = itertools.product((1, 8, 16, 32, 64, 128), (64, 128, 192), (1, 3, 8))
-    given = [(rows + 3 * (rows > 1), Plan(rows, n, s, 3, 1 + s % 2, 1, overlaps=True)) for rows, n, s in forms]
-    forms = itertools.product((8, 32, 64), ((64, 2), (64, 4), (128, 2)), (1, 2))
-    given += [(rows + 3, Plan(rows, n, s, 3, 4, teams, overlaps=True)) for rows, (n, teams), s in forms]
+    given = [
+        (rows + 3 * (rows > 1), Plan(rows, n, s, 3, 1 + s % 2, 1, overlaps=True))
+        for rows, n, s in forms
+    ]
+    teamed = itertools.product((8, 32, 64), ((64, 2), (64, 4), (128, 2)), (1, 2))
+    given += [
+        (rows + 3, Plan(rows, n, s, 3, 4, teams, overlaps=True)) for rows, (n, teams), s in teamed
+    ]
     yield from check_layout(library, Layout("int4", "f16", 300, 4100), given[:: 5 if few else 1])
 
 
@@ -114,6 +119,10 @@ def check_fused(library: Any, few: bool) -> Iterator[Outcome]:
     # Several rounds of outputs, several laps of the ring, and gates that are paired.
     for k, n in (256, 40000), (14336, 2200), (1000, 8000), (512, 14300):
         yield from check_fused_layout(library, Layout("int4", "f16", n, k), (1, 2, 8, 30, 60))
+    # Rows beyond the last full wave.
+    for k in (4096,) if few else (4096, 4099):
+        many = (3842,) if few else (3841, 3870, 4096)
+        yield from check_fused_layout(library, Layout("int4", "f16", 4096, k), many)
 
 
 def check_routers(library: Any, few: bool) -> Iterator[Outcome]:

@@ -38,7 +38,7 @@ class Gemm(c.Structure):
 
 class Plan(c.Structure):
     _fields_ = [
-        *fields(c.c_int, "tile_m tile_n splits stages panels_per_stage teams"),
+        *fields(c.c_int, "tile_m tile_n splits stages panels_per_stage teams tail_rows"),
         *fields(c.c_bool, "pairs_gate is_alone is_gemv overlaps"),
     ]
 
