@@ -200,3 +200,30 @@ def test_an_unknown_layout_is_not_lowered():
     first = rewrite(model_of(linear), "--quantize", "int4", *ON_CPU)
     next(a for a in first.nodes(PLAIN)[0].attribute if a.name == "layout").i = 2
     assert "with the layout" in refuse(save(first.model, "next.onnx"), "--ep", "webgpu")
+
+
+def test_a_skip_norm_whose_sum_would_overflow_is_left():
+    def body(g, x):
+        return linear(
+            g, g.SkipSimplifiedLayerNormalization(x, x, vector(g), domain="com.microsoft")
+        )
+
+    result = rewrite(model_of(body, np.float16), "--quantize", "int8", *ON_CPU)
+    (y,) = evaluate(result.path, {"x": np.full((1, 5, WIDTH), 40000, np.float16)})
+    assert np.isfinite(y).all()
+
+
+def test_options_that_cannot_change_a_result_are_warned_of():
+    options = ("--quantize", "int4", "--features", "split-k")
+    first = rewrite(tiny("--dtype", "float32"), *options, "--ep", "cpu", output="first.onnx")
+    exact = rewrite(first.path, *options, "--ep", "cpu", "--accuracy-level", 0)
+    assert "--accuracy-level does not change MatMuls that are already" in exact.stderr
+    moved = rewrite(first.path, *options, "--ep", "cuda", "--dtype", "f16")
+    assert "cuda cannot run the input's split-k operators" in moved.stderr
+
+
+def test_fp8_cache_knows_a_cache_that_is_static_already():
+    first = rewrite(Decoder(head=64).build(), *ON_CUDA, output="first.onnx")
+    result = rewrite(first.path, "--features", "fp8-kv-cache")
+    assert result.ops[GQA] == 2
+    assert "add static-cache" not in result.stderr

@@ -56,7 +56,7 @@ static void quantize_layer(Rewriter *rw)
     set_attr(gqa, (Attr)INT(kv_cache_bit_width, 8));
 }
 
-static void warn_of_pitfalls(Rewriter *rw)
+static void warn_of_pitfalls(Rewriter *rw, bool has_growing_cache)
 {
     if (!rw->settings->kv_scales)
         warn_user(rw, "fp8-kv-cache uses scales of 1.0, so keys and values beyond 448 "
@@ -65,7 +65,7 @@ static void warn_of_pitfalls(Rewriter *rw)
     assume(rw, "cache-in-place",
            "Bind each present output to the memory of its past input. Otherwise the fp8 KV cache "
            "is lost between calls, without an error.");
-    if (rw->settings->cache_layout != CACHE_STATIC)
+    if (has_growing_cache)
         warn_user(rw, "an fp8 KV cache gives wrong results unless it is updated in place; add "
                       "static-cache, or bind each present output to the memory of its past input");
 }
@@ -84,7 +84,7 @@ bool quantize_kv_cache(Rewriter *rw)
                   !check_scale_count(&given->values, attentions.count, rw->err)))
         return false;
     size_t taken = 0, left = 0;
-    bool needs_fp8_opset = false;
+    bool needs_fp8_opset = false, has_growing_cache = false;
     EACH (attention, attentions) {
         rw->root = attention->node;
         rw->layer = (int)(attention - attentions.at);
@@ -93,6 +93,7 @@ bool quantize_kv_cache(Rewriter *rw)
         } else if (can_quantize(rw)) {
             quantize_layer(rw);
             needs_fp8_opset |= has_shape_reader(rw->root);
+            has_growing_cache |= gqa_form(rw->root).cache_grows;
             taken++;
         } else {
             left++;
@@ -104,6 +105,6 @@ bool quantize_kv_cache(Rewriter *rw)
                         arena_printf(rw->arena, "fp8-kv-cache was not applied to %zu of %zu layers",
                                      left, attentions.count));
     if (taken)
-        warn_of_pitfalls(rw);
+        warn_of_pitfalls(rw, has_growing_cache);
     return !needs_fp8_opset || raise_opset(rw, OPSET_WITH_FP8);
 }

@@ -132,6 +132,11 @@ const char *lower_own_operator(Rewriter *rw)
         return NOT_PANELS;
     if (rw->root->op == OP_RouterMatMul)
         return lower_router(rw, &view);
+    if (rw->settings->opted_in[CAN_SPLIT_K])
+        warn_user(rw,
+                  "%s cannot run the input's split-k operators in their type, so they become "
+                  "the runtime's; start from the float model",
+                  rw->settings->target.provider->name);
     if (!read_panel_form(&view, &form))
         return NOT_PANELS;
     return rw->root->op == OP_QuantizedGather ? lower_lookup(rw, &view, form)

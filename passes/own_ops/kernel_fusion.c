@@ -87,14 +87,22 @@ static bool fuse_gate(Rewriter *rw)
 
 /* ---- The norm ---- */
 
+/* A skip-norm of the input model may rely on a sum that no one reads being in f32. One that this
+ * run made had an Add before. */
+static bool may_round_sum(const Node *skip_norm)
+{
+    return input(skip_norm, 0)->type.dtype != F16 || is_used(output(skip_norm, SKIP_NORM_SUM)) ||
+           !skip_norm->origin;
+}
+
 static bool is_plain_rms_norm(const Node *norm, const Value *gain)
 {
     const Value *x = input(norm, 0);
     bool is_skip_norm = norm->op == OP_SkipSimplifiedLayerNormalization;
-    bool is_over_rows = is_skip_norm
-                            ? !input(norm, 3) && same_shape(x, input(norm, 1))
-                            : x->type.rank >= 1 && attr_int(norm, "stash_type", F32) == F32 &&
-                                  axis_of((Call){.node = norm}, -1) == x->type.rank - 1;
+    bool is_over_rows =
+        is_skip_norm ? !input(norm, 3) && same_shape(x, input(norm, 1)) && may_round_sum(norm)
+                     : x->type.rank >= 1 && attr_int(norm, "stash_type", F32) == F32 &&
+                           axis_of((Call){.node = norm}, -1) == x->type.rank - 1;
     return is_over_rows && !is_used(output(norm, 1)) && !is_used(output(norm, 2)) &&
            constant_of(gain) && gain->type.rank == 1 && gain->type.dtype == x->type.dtype &&
            dim_equal(last_dim(gain), last_dim(x));

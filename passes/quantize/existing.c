@@ -92,6 +92,15 @@ static const char *describe_scheme(Arena *arena, Scheme scheme)
     return arena_printf(arena, "%s in blocks of %" PRId64, scheme.format, scheme.block_size);
 }
 
+static void warn_of_other_accuracy_level(Rewriter *rw, const Node *node)
+{
+    int64_t asked = rw->settings->accuracy_level;
+    bool rounds = attr_int(node, "accuracy_level", 0) == INT8_ACTIVATIONS;
+    if (asked != BEST_ACCURACY_LEVEL && rounds && asked != INT8_ACTIVATIONS)
+        warn_user(rw, "--accuracy-level does not change MatMuls that are already quantized, and "
+                      "these round their activations to int8; start from the float model");
+}
+
 bool note_if_quantized(Quantizer *quantizer, const WeightView *weight)
 {
     Rewriter *rw = quantizer->rw;
@@ -113,6 +122,7 @@ bool note_if_quantized(Quantizer *quantizer, const WeightView *weight)
         !has_spare_zero_points) {
         quantizer->has_wanted_format = true;
         already_done(rw);
+        warn_of_other_accuracy_level(rw, stored.node);
         return true;
     }
     if (has_spare_zero_points)
