@@ -430,3 +430,21 @@ def test_mask_that_the_caller_feeds_in_f32_may_hold_its_lowest_number():
     model = attention(lambda g, scores: g.Add(scores, g.input("mask", [4, 4])))
     mask = np.triu(np.full((4, 4), LOWEST))
     convert_strictly(model, {"x": normal(4, 32), "mask": mask}, "--keep-io-types")
+
+
+SLOPES = np.array([[0.25], [0.06]], np.float32)
+ALIBI = {
+    "computed": lambda g, keys: g.Mul(g.cast(keys), SLOPES),
+    "divided": lambda g, keys: g.Div(g.cast(keys), 1 / SLOPES),
+    "stored": lambda g, keys: g.Gather(SLOPES * np.arange(4096, dtype="f"), keys, axis=1),
+}
+
+
+@pytest.mark.parametrize("spelling", ALIBI)
+def test_scores_keep_their_digits_beside_alibi(spelling):
+    def attend(g, scores):
+        biased = g.Add(scores, ALIBI[spelling](g, g.input("keys", [32], np.int64)))
+        return g.Mul(g.Softmax(g.Add(g.Reshape(biased, [0, -1]), g.random(32))), 32.0)
+
+    result = convert_strictly(between_matmuls(attend), X | {"keys": 4000 + np.arange(32)})
+    assert operand_types(result.model, "MatMul") == {"float16"}

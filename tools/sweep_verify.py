@@ -27,12 +27,7 @@ MODES = {
 }
 # Results that are really wrong, in a way that docs/dtype.md warns of.
 TRUE_ALARMS = {
-    (f"zoo/{name}", mode): reason
-    for name, reason in [
-        ("zamba-dynamo_step", "an activation overflows f16"),
-        ("bloom-dynamo", "f16 is too coarse for ALiBi at far positions"),
-        ("bloom-torchscript", "f16 is too coarse for ALiBi at far positions"),
-    ]
+    ("zoo/zamba-dynamo_step", mode): "an activation overflows f16"
     for mode in ("f16", "f16 and int8, standard")
 }
 Report = dict[str, Any]

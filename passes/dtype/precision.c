@@ -14,6 +14,7 @@ const char *describe_precision(Precision precision)
         [GIVES_COORDINATES] = "it computes sampling coordinates",
         [FEEDS_ROUNDING] = "its result is later rounded to whole numbers",
         [MEETS_BOUND_NEAR_ONE] = "it is limited by a bound so close to 1 that it would round to 1",
+        [HAS_OFFSET_BEFORE_SOFTMAX] = "it carries a large bias, such as ALiBi's, to a Softmax",
     };
     return reasons[precision];
 }
@@ -37,6 +38,8 @@ static Precision needed_of_input(const Study *study, const Node *node, int index
         TYPE_IS_AMONG(node, "BitCast", "Ceil", "Floor", "Mod", "Range", "Round") ||
         (equals(node->type, "OneHot") && index < ONE_HOT_VALUES))
         return FEEDS_ROUNDING;
+    if (TYPE_IS_AMONG(node, "LogSoftmax", "Softmax") && has_large_offset(study, input(node, 0)))
+        return HAS_OFFSET_BEFORE_SOFTMAX;
     return has_bound_near_one(study, node) ? MEETS_BOUND_NEAR_ONE : ANY_PRECISION;
 }
 
@@ -57,11 +60,18 @@ static bool ends_precision(const Node *node)
     return false;
 }
 
-/* The distance from 1 matters only back to the node that makes it, such as a Sigmoid. Any other
- * reason reaches further, and so prevails. */
+/* The distance from 1 matters only back to the node that makes it, such as a Sigmoid, and an offset
+ * only where it is. Any other reason reaches further, and so prevails. */
+static bool is_local(Precision precision)
+{
+    return precision == MEETS_BOUND_NEAR_ONE || precision == HAS_OFFSET_BEFORE_SOFTMAX;
+}
+
 static void require_precision(Study *study, const Value *value, Precision precision)
 {
-    if (precision != MEETS_BOUND_NEAR_ONE || study->precisions[value->id] == ANY_PRECISION)
+    if (precision == HAS_OFFSET_BEFORE_SOFTMAX && !has_large_offset(study, value))
+        return;
+    if (!is_local(precision) || study->precisions[value->id] == ANY_PRECISION)
         study->precisions[value->id] = precision;
 }
 
@@ -79,7 +89,7 @@ static Precision needed_of_results(const Study *study, const Node *node)
     Precision needed = ANY_PRECISION;
     for (int i = 0; i < node->output_count; i++) {
         Precision each = output(node, i) ? study->precisions[output(node, i)->id] : ANY_PRECISION;
-        if (each == MEETS_BOUND_NEAR_ONE)
+        if (is_local(each))
             needed = each;
         else if (each != ANY_PRECISION)
             return each;

@@ -190,6 +190,37 @@ static Operands operands_of(const Study *study, const Node *node)
     return all;
 }
 
+/* A stored table counts if it has many levels. One with a single level is a mask. */
+static double offset_of(const Study *study, const Node *node, int index)
+{
+    const Value *value = input(node, index);
+    Extremes extremes = study->extremes[value->id];
+    if (!stored_floats(value))
+        return magnitude_of(study, value).offset;
+    bool is_mask = extremes.smallest == extremes.largest || is_sentinel_input(study, node, index);
+    return is_mask ? 0 : extremes.largest;
+}
+
+static double elementwise_offset(const Study *study, const Node *node, Operands in)
+{
+    bool multiplies = node->op == OP_Mul || node->op == OP_Div;
+    double offset = 0;
+    for (int i = 0; i < (node->op == OP_Div ? 1 : node->input_count); i++) {
+        if (!reads_floats(node, i) || (multiplies && stored_floats(input(node, i))))
+            continue;
+        double factor = multiplies ? in.product / factor_of(study, node, i) : 1;
+        offset = fmax(offset, factor * offset_of(study, node, i));
+    }
+    return node->op == OP_Log ? 0 : offset;
+}
+
+bool has_large_offset(const Study *study, const Value *value)
+{
+    enum { LARGE_OFFSET = 64 }; /* where f16 has steps of 1/16 */
+    double stored = study->extremes[value->id].largest;
+    return (stored_floats(value) ? stored : magnitude_of(study, value).offset) > LARGE_OFFSET;
+}
+
 static Magnitude elementwise_magnitude(const Study *study, const Node *node, Operands in)
 {
     bool multiplies = node->op == OP_Mul || node->op == OP_Div || node->op == OP_Reciprocal;
@@ -197,6 +228,7 @@ static Magnitude elementwise_magnitude(const Study *study, const Node *node, Ope
         return usual;
     Magnitude magnitude = {
         .scale = multiplies ? in.product : in.largest,
+        .offset = elementwise_offset(study, node, in),
         .is_unbounded = (in.has_unbounded && !in.has_usual_activation) ||
                         (in.has_spoilt_constant && !multiplies),
         /* Times an activation, a count keeps its magnitude and has no exact digits left to lose. */
@@ -297,6 +329,7 @@ static void merge_magnitude(Study *study, const Value *to, const Value *from)
         other.scale = study->extremes[from->id].largest;
     study->magnitudes[to->id] = (Magnitude){
         .scale = is_out_of_range(study, other) ? other.scale : known.scale,
+        .offset = fmax(known.offset, other.offset),
         .is_unbounded = known.is_unbounded || other.is_unbounded,
         .is_count = known.is_count || other.is_count,
     };

@@ -12,13 +12,17 @@
 /* What is known of how large a value's elements are. */
 typedef struct Magnitude {
     double scale;      /* that constant factors have given it; 1 for a usual activation */
+    double offset;     /* of a part that comes from no activation, such as ALiBi's bias */
     bool is_unbounded; /* a sum, a square or a power, or guarded by a tiny constant */
     bool is_count;     /* cast from an integer, so its scale is only a guess */
 } Magnitude;
 
 /* Integers, such as positions, are taken to be out of range. */
 #define COUNT_MAGNITUDE                                                                            \
-    ((Magnitude){.scale = 2 * F16_HEADROOM, .is_unbounded = true, .is_count = true})
+    ((Magnitude){.scale = 2 * F16_HEADROOM,                                                        \
+                 .offset = 2 * F16_HEADROOM,                                                       \
+                 .is_unbounded = true,                                                             \
+                 .is_count = true})
 
 /* Why every digit of a value counts. */
 typedef enum Precision {
@@ -27,6 +31,7 @@ typedef enum Precision {
     GIVES_COORDINATES,
     FEEDS_ROUNDING,
     MEETS_BOUND_NEAR_ONE,
+    HAS_OFFSET_BEFORE_SOFTMAX,
 } Precision;
 
 typedef struct Study {
@@ -84,6 +89,8 @@ static inline void each_subgraph_edge(Study *study, const Node *node, VisitEdge 
 void propagate_ranges(Study *study, Nodes nodes);
 /* Why the new type cannot hold a value, or NULL. */
 const char *why_out_of_range(const Study *study, const Value *value);
+/* Whether it has an offset beside which the new type would keep too few of a score's digits. */
+bool has_large_offset(const Study *study, const Value *value);
 /* Whether a node's result is of a usual magnitude, whatever that of its input. */
 bool bounds_result(const Node *node);
 /* Whether a Clip, a Max or a Min has a bound such as 1 - 1e-6, which the new type rounds to 1. Such
