@@ -32,14 +32,10 @@ INLINE void round_to_e2m1(Floats *x)
     *x = clipped + rounder - rounder;
 }
 
-/* Returns the squared error. */
-INLINE float choose_scale(const float *x, const float *scales_by_code, float global_scale,
-                          uint8_t *code)
+/* Replaces the code of the scale that clips nothing by the best one. Returns the squared error. */
+INLINE float choose_scale(const float *x, const float *scales_by_code, uint8_t *code)
 {
-    float largest = 0;
-    for (int i = 0; i < FP4_BLOCK_SIZE; i++)
-        largest = MAX(largest, fabsf(x[i]));
-    int first = small_float_code(F8E4M3, largest / 6 / global_scale);
+    int first = *code;
     Floats scales, errors = {0};
     memcpy(&scales, scales_by_code + first, sizeof scales);
     for (int i = 0; i < FP4_BLOCK_SIZE; i++) {
@@ -71,6 +67,15 @@ INLINE void write_codes(const float *x, float scale, uint8_t *codes)
     }
 }
 
+/* As integers, which the compiler may compare in any order. */
+INLINE float largest_magnitude(const float *x)
+{
+    int32_t largest = 0;
+    for (int i = 0; i < FP4_BLOCK_SIZE; i++)
+        largest = MAX(largest, (int32_t)(float_bits(x[i]) & F32_MAGNITUDE));
+    return float_of_bits((uint32_t)largest);
+}
+
 INLINE double round_row(float global_scale, const float *x, Row row)
 {
     /* By code + TRIALS_BELOW, and clamped at both ends. */
@@ -78,11 +83,17 @@ INLINE double round_row(float global_scale, const float *x, Row row)
     for (int i = 0; i < (int)COUNT(scales); i++)
         scales[i] = small_float_value(F8E4M3, (uint8_t)MIN(MAX(i - TRIALS_BELOW, 1), TOP_E4M3)) *
                     global_scale;
+    /* Each step waits for the one before it, so only separate loops keep the processor busy. */
+    for (size_t block = 0; block < row.blocks; block++)
+        row.bytes[block] = small_float_code(F8E4M3, largest_magnitude(x + block * FP4_BLOCK_SIZE) /
+                                                        6 / global_scale);
     double errors = 0;
-    for (size_t block = 0; block < row.blocks; block++, x += FP4_BLOCK_SIZE) {
-        errors += choose_scale(x, scales, global_scale, &row.bytes[block]);
+    for (size_t block = 0; block < row.blocks; block++)
+        errors += choose_scale(x + block * FP4_BLOCK_SIZE, scales, &row.bytes[block]);
+    for (size_t block = 0; block < row.blocks; block++) {
+        size_t first = block * FP4_BLOCK_SIZE;
         row.scales[block] = scales[row.bytes[block] + TRIALS_BELOW];
-        write_codes(x, row.scales[block], row.codes + block * FP4_BLOCK_SIZE);
+        write_codes(x + first, row.scales[block], row.codes + first);
     }
     return errors;
 }
