@@ -23,6 +23,9 @@ PassFunction unflatten_gemms, fuse_layer_norms, fuse_rms_norms, fuse_gelus, fuse
 /* attention/: GroupQueryAttention, and what it absorbs */
 PassFunction fuse_gqa, support_left_padding, declare_gqa_value_ranks, fuse_qk_norms, pack_qkv;
 
+/* moe/: mixtures of experts */
+PassFunction fuse_mixtures;
+
 /* deploy/: features that change the model's inputs and outputs */
 PassFunction make_cache_static, quantize_kv_cache, keep_last_token_logits;
 

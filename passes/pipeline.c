@@ -55,6 +55,10 @@ static const Pass PACK_QKV = {
     .name = "pack-qkv", .unit = "layers", .min_opset = 11,
     .outcome = "merged the Q, K and V MatMuls in {count}",
     .summary = "merges the Q, K and V MatMuls into one"};
+static const Pass MOE = {
+    .name = "moe", .unit = "MoE layers", .min_opset = 11,
+    .outcome = "fused {count}",
+    .summary = "fuses a mixture's experts into MoE"};
 static const Pass STATIC_CACHE = {
     .name = "static-cache", .unit = "layers", .min_opset = 12,
     .is_feature = true, .needs = CAN_MATMUL, .builds_on = &GQA,
@@ -176,6 +180,8 @@ static const Stage stages[] = {
 
     /* ---- 4. Quantize, and fit the result to the target ---- */
 
+    /* After all that follows tokens through the graph, as that knows the exporters' spellings. */
+    {.pass = &MOE, .run = fuse_mixtures},
     /* After pack-qkv, so that a packed weight is quantized once and as a whole. */
     {.pass = &QUANTIZE, .run = quantize_weights},
     /* Our own operators take their nodes before lowering can replace those. */

@@ -19,9 +19,10 @@ extern "C" {
 #include "cuda/mma.cuh"
 
 constexpr int WARPS = 8, THREADS = WARPS * WARP_SIZE;
-constexpr int TILE = 16, BLOCK_HEADS = MMA_N;
+constexpr int BLOCK_HEADS = MMA_N;
 
 #if HOPPER
+constexpr int TILE = 16; /* tokens of the cache */
 constexpr float LOG2_E = 1.4426950408889634F;
 /* Below every score, and finite, so that a difference of two is no NaN. */
 constexpr float NO_SCORE = -1e38F;

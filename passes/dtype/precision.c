@@ -29,7 +29,7 @@ static bool casts_to_integers(const Node *node)
 /* What the node itself needs of input `index`. */
 static Precision needed_of_input(const Study *study, const Node *node, int index)
 {
-    enum { COORDINATES = 1, ONE_HOT_VALUES = 2 };
+    enum { COORDINATES = 1 };
     if (TYPE_IS_AMONG(node, "Cos", "Sin", "Tan"))
         return FEEDS_SIN_OR_COS;
     if (TYPE_IS_AMONG(node, "GridSample", "MaxRoiPool", "RoiAlign") && index == COORDINATES)

@@ -35,6 +35,7 @@ static Lowering *lowering_for(const Node *node)
         [LOWER_FUSED_MATMUL] = lower_fused_matmul,
         [LOWER_QUANTIZED_WEIGHT] = lower_quantized,
         [LOWER_MS_QUANTIZER] = lower_quantizer,
+        [LOWER_MOE] = lower_moe,
         [LOWER_OWN_OPERATOR] = lower_own_operator,
     };
     return lowerings[lowering_kind(node)];

@@ -4,6 +4,7 @@ sources += files(
   'fused_matmul.c',
   'gqa.c',
   'lower.c',
+  'moe.c',
   'ms_quantizers.c',
   'norms.c',
   'own_ops.c',

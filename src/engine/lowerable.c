@@ -29,6 +29,7 @@ LoweringKind lowering_kind(const Node *node)
     case OP_MatMulFp4:
     case OP_MatMulFp8:
     case OP_MatMulNBits: return LOWER_QUANTIZED_WEIGHT;
+    case OP_MoE: return LOWER_MOE;
     case OP_QuantizedGather:
     case OP_QuantizedMatMul:
     case OP_RouterMatMul: return LOWER_OWN_OPERATOR;

@@ -18,6 +18,7 @@ typedef enum LoweringKind {
     LOWER_FUSED_MATMUL,
     LOWER_QUANTIZED_WEIGHT, /* MatMuls and Gathers of quantized weights */
     LOWER_MS_QUANTIZER,     /* com.microsoft QuantizeLinear and DequantizeLinear */
+    LOWER_MOE,
     LOWER_OWN_OPERATOR,
     LOWERING_KIND_COUNT,
 } LoweringKind;

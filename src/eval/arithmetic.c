@@ -171,6 +171,22 @@ static bool range(const Step *step)
     return true;
 }
 
+/* Only along the last axis, and for integer indices that are not negative. */
+static bool one_hot(const Step *step)
+{
+    const Array *indices = step->in[0], *values = step->in[ONE_HOT_VALUES];
+    int64_t axis = attr_int(step->call.node, "axis", -1), depth = step->out->dims[indices->rank];
+    if ((axis != -1 && axis != indices->rank) || values->count != 2 ||
+        dtype_is_float(indices->dtype))
+        return false;
+    for (int64_t i = 0; i < step->out->count; i++) {
+        if (indices->at[i / depth].i < 0)
+            return false;
+        step->out->at[i] = values->at[indices->at[i / depth].i == i % depth];
+    }
+    return true;
+}
+
 static bool compute(const Step *step)
 {
     Op op = step->call.node->op;
@@ -183,6 +199,7 @@ static bool compute(const Step *step)
     case OP_CumSum: return cumulative_sum(step);
     case OP_MatMul: return matmul(step);
     case OP_NonZero: return nonzero(step);
+    case OP_OneHot: return one_hot(step);
     case OP_Range: return range(step);
     case OP_Shape:
     case OP_Size: return shape_or_size(step);

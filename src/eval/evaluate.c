@@ -59,6 +59,7 @@ bool can_evaluate(Op op)
     case OP_Neg:
     case OP_NonZero:
     case OP_Not:
+    case OP_OneHot:
     case OP_Range:
     case OP_Reciprocal:
     case OP_Relu:

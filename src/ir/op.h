@@ -87,6 +87,7 @@ typedef enum OpTrait {
     ONNX(Neg, 1, 1, MAPS, "")                                                                      \
     ONNX(NonZero, 1, 1, PLAIN, "")                                                                 \
     ONNX(Not, 1, 1, MAPS | TESTS, "")                                                              \
+    ONNX(OneHot, 3, 3, PLAIN, "axis")                                                              \
     ONNX(Or, 2, 2, BROADCASTS | COMMUTES | TESTS, "")                                              \
     ONNX(Pad, 1, 4, PLAIN, "mode pads value")                                                      \
     ONNX(Pow, 2, 2, BROADCASTS, "")                                                                \

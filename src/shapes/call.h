@@ -11,6 +11,7 @@ enum { MAX_TRACKED = 64 };
 /* Positions of operands. */
 enum { SLICE_STARTS = 1, SLICE_ENDS, SLICE_AXES, SLICE_STEPS };
 enum { PAD_PADS = 1, PAD_VALUE, PAD_AXES };
+enum { ONE_HOT_DEPTH = 1, ONE_HOT_VALUES };
 enum { RANGE_START, RANGE_LIMIT, RANGE_DELTA };
 
 typedef struct Call {

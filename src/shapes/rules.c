@@ -267,6 +267,20 @@ static Shape tile(Call call, Shape x)
     return x;
 }
 
+static Shape one_hot(Call call, Shape x)
+{
+    int64_t axis = attr_int(call.node, "axis", -1);
+    double depth;
+    if (x.rank < 0 || x.rank == MAX_RANK || !wrap_axis(&axis, x.rank + 1))
+        return unknown_shape();
+    for (int i = x.rank++; i > axis; i--)
+        x.dims[i] = x.dims[i - 1];
+    bool is_known =
+        scalar_of(input(call.node, ONE_HOT_DEPTH), &depth) && depth >= 1 && depth <= INT32_MAX;
+    x.dims[axis] = is_known ? dim_of((int64_t)depth) : dim_unknown();
+    return x;
+}
+
 static Shape pad(Call call, Shape x)
 {
     Ints pads;
@@ -460,6 +474,7 @@ static Shape first_result(Call call, Shape x, bool optimistic)
         return gather(table, operand(call, 1), 0);
     }
     case OP_ConstantOfShape: return shape_from_elements(operand(call, 0));
+    case OP_OneHot: return one_hot(call, x);
     case OP_Conv:
     case OP_ConvInteger:
     case OP_ConvTranspose:

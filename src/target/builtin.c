@@ -65,6 +65,8 @@ static const Row grants[] = {
     {"cuda", CAN_FP8_CACHE, IN_F16 | IN_BF16, VERSION(1, 30)},
     {"cpu webgpu", CAN_GQA_COMPUTED_TOTAL, IN_F32 | IN_F16, ALWAYS},
     {"cuda webgpu dml trt-rtx", CAN_GRAPH_CAPTURE, FLOATS, ALWAYS},
+    /* Ran. In f16 the cpu casts the weights, and cuda has not been run. */
+    {"cpu", CAN_MOE, IN_F32, ALWAYS},
     {"cuda", CAN_TRANSPOSED_MATMUL, ALL_FLOATS, ALWAYS},
     {"dml webgpu openvino qnn", CAN_LAYER_NORM, IN_F32 | IN_F16, ALWAYS},
     /* On openvino, a decoder with it does not load. */
@@ -151,6 +153,9 @@ static const Row limits[] = {
     {"cpu onnx-standard", CAN_ATTENTION_RAW_SCORES, IN_F16, VERSION(1, 27)},
     {"cuda", CAN_ATTENTION_ODD_HEADS, IN_F16 | IN_BF16, NEVER},
     {"cuda", CAN_ATTENTION_WINDOW, ALL_FLOATS, NEVER},
+
+    /* Read in the runtime's issue 28738: it ignored the attributes, in silence. */
+    {"cuda", CAN_MOE_ANY_SWIGLU, ALL_FLOATS, VERSION(1, 27)},
 
     /* Ran: keys of no tokens are refused. For cuda, this is the first release that was run. */
     {"cpu cuda webgpu", CAN_GQA_SHARED_CACHE, ALL_FLOATS, VERSION(1, 27)},

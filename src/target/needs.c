@@ -224,6 +224,17 @@ static Needs other_needs(const Node *node, Dtype dtype)
     return just(CAN_MS_OTHER, dtype_is_float(dtype) ? dtype : NO_DTYPE);
 }
 
+static Needs moe_needs(const Node *node, Dtype dtype)
+{
+    Needs needs = other_needs(node, dtype);
+    bool is_gpt_oss = attr_float(node, "activation_alpha", 1) == 1.702F &&
+                      attr_float(node, "activation_beta", 0) == 1 &&
+                      attr_float(node, "swiglu_limit", 0) == 7;
+    need_if(&needs, equals(attr_string(node, "activation_type", ""), "swiglu") && !is_gpt_oss,
+            CAN_MOE_ANY_SWIGLU);
+    return needs;
+}
+
 Needs node_needs(const Node *node)
 {
     Dtype dtype = input_dtype(node, 0);
@@ -258,6 +269,8 @@ Needs node_needs(const Node *node)
     case OP_DecodeAttention: return just(CAN_DECODE_ATTENTION, dtype);
     case OP_FusedQuantizedMatMul:
     case OP_QuantizedMatMul: return just(CAN_SPLIT_K, dtype);
+    case OP_MoE:
+    case OP_QMoE: return moe_needs(node, dtype);
     case OP_RouterMatMul: return just(CAN_ROUTER, dtype);
     case OP_MatMul:
     case OP_Gemm: need_if(&needs, dtype_is_float(dtype) && dtype != F64, CAN_MATMUL); return needs;

@@ -35,6 +35,7 @@
     X(MATMUL_FP8, "matmul-fp8", "MatMulBlockQuantizedFp8Weight")                                   \
     X(GATHER_QUANTIZED, "gather-quantized", "GatherBlockQuantized")                                \
     X(DEQUANTIZE, "dequantize", "DequantizeLinear in blocks")                                      \
+    X(MOE, "moe", "a MoE operator that is known to be right and faster")                           \
     X(FP8_CACHE, "fp8-kv-cache", "an fp8 KV cache in GroupQueryAttention")                         \
     X(GQA_COMPUTED_TOTAL, "gqa-computed-total", "a computed total_sequence_length")                \
     X(GRAPH_CAPTURE, "graph-capture", "capturing a call as a graph, to replay it")                 \
@@ -68,6 +69,7 @@
     X(NBITS_OUTER_SCALES, "nbits-outer-scales", "accuracy_level=4 with an outer graph's scales")   \
     X(NBITS_COMPUTED_SCALES, "nbits-computed-scales", "accuracy_level=4 with computed scales")     \
     X(GATHER_ODD_BLOCKS, "gather-odd-blocks", "GatherBlockQuantized with an odd block count")      \
+    X(MOE_ANY_SWIGLU, "moe-any-swiglu", "experts with other SwiGLU constants than gpt-oss")        \
     X(SCATTER_REDUCE, "scatter-reduction", "a scatter with a reduction")                           \
     X(SCATTER_ND_REDUCE, "scatter-nd-reduction", "a ScatterND with a reduction")                   \
     X(SHAPE_VIEWS, "shape-views", "a Squeeze that shares the buffer of a Shape")                   \

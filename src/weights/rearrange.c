@@ -172,21 +172,26 @@ const Tensor *tensor_concat(Arena *arena, Tensors parts, int axis)
     return result;
 }
 
+/* A run of consecutive indices takes one read. Where two runs are interleaved, as gate and up are,
+ * each fills every other slice. */
 static bool read_select(const Tensor *tensor, const Box *box, char *out, Error *err)
 {
     int axis = tensor->select.axis;
     const int64_t *indices = tensor->select.indices + box->start[axis];
-    int64_t done = 0;
-    while (done < box->extent[axis]) {
-        int64_t run = 1; /* of consecutive indices, which take one read */
-        while (done + run < box->extent[axis] && indices[done + run] == indices[done] + run)
-            run++;
-        Box share = *box;
-        share.start[axis] = indices[done];
-        share.extent[axis] = run;
-        if (!tensor_read(tensor->select.of, &share, out + (size_t)done * box->stride[axis], err))
-            return false;
-        done += run;
+    int64_t count = box->extent[axis];
+    int64_t step = axis < box->rank - 1 && count > 2 && indices[2] == indices[0] + 1 ? 2 : 1;
+    for (int64_t first = 0; first < step; first++) {
+        for (int64_t at = first, run; at < count; at += run * step) {
+            run = 1;
+            while (at + run * step < count && indices[at + run * step] == indices[at] + run)
+                run++;
+            Box share = *box;
+            share.start[axis] = indices[at];
+            share.extent[axis] = run;
+            share.stride[axis] *= (size_t)step;
+            if (!tensor_read(tensor->select.of, &share, out + (size_t)at * box->stride[axis], err))
+                return false;
+        }
     }
     return true;
 }

@@ -1,0 +1,5 @@
+sources += files(
+  'gathered.c',
+  'moe.c',
+  'routing.c',
+)
