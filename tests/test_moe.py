@@ -108,7 +108,13 @@ class Watched(Experts):
         return super().activate(gate, up)
 
 
+def wrapped_shares(g, logits, k):
+    shares, choices = softmax_first(g, logits, k)
+    return g.cast(g.cast(g.Mul(shares, 250.0), np.int8)), choices
+
+
 LEFT = {
+    "weights might be negative": Experts(routing=wrapped_shares),
     "not SwiGLU": Geglu(),
     "are not SwiGLU": Experts(limits=(1.0, 2.0)),
     "might be negative": Experts(routing=top),
@@ -152,3 +158,9 @@ def test_cuda_gets_the_operator_only_from_the_release_that_reads_its_constants()
     fused = rewrite(Experts().build(), output="fused.onnx").path
     assert rewrite(fused, "--ep", "cuda", "--ort-version", "1.26").ops["MoE"] == 0
     assert "1.27" in rewrite(fused, "--ep", "cuda").stdout
+
+
+def test_lowering_breaks_ties_as_the_kernel_does():
+    fused = rewrite(Tied().build(), output="fused.onnx")
+    fused.nodes("MoE")[0].input[1] = fused.nodes("MatMul")[0].output[0]
+    assert_same_outputs(rewrite(save(fused.model, "tied.onnx"), "--ep", "onnx-standard"), TOKENS)

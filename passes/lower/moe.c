@@ -56,9 +56,13 @@ const char *lower_moe(Rewriter *rw)
 
     bool normalizes = attr_int(moe, "normalize_routing_weights", 0) == 1;
     Value *scores = normalizes ? logits : emit(rw, OP_Softmax, IN(logits), ATTRS(INT(axis, 1)));
-    Node *top = emit_node(rw, OP_TopK, IN(scores, emit_ints(rw, INTS(attr_int(moe, "k", 1)))),
+    /* In a tie the CPU's kernel takes the last expert, and TopK the first. */
+    Value *last = emit_ints(rw, INTS(-1));
+    Value *reversed = APPLY(Slice, scores, last, emit_ints(rw, INTS(INT64_MIN)), last, last);
+    Node *top = emit_node(rw, OP_TopK, IN(reversed, emit_ints(rw, INTS(attr_int(moe, "k", 1)))),
                           NO_ATTRS, FIRST_OUTPUTS(2));
-    Value *shares = output(top, 0), *choices = output(top, 1);
+    Value *shares = output(top, 0);
+    Value *choices = APPLY(Sub, emit_ints(rw, INTS(fc1->dims[0] - 1)), output(top, 1));
     if (normalizes)
         shares = emit(rw, OP_Softmax, IN(shares), ATTRS(INT(axis, 1)));
 

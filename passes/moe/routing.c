@@ -36,6 +36,7 @@ static bool is_never_negative(const Value *value, int steps)
         return is_never_negative(input(node, 1), steps - 1) &&
                is_never_negative(input(node, 2), steps - 1);
     case OP_Cast:
+        return dtype_is_float(value->type.dtype) && is_never_negative(input(node, 0), steps - 1);
     case OP_Expand:
     case OP_Gather:
     case OP_GatherElements:
