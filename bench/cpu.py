@@ -5,20 +5,18 @@ meet the same noise. With a tokenizer.json beside the model, the KL divergence i
 """
 
 import argparse
-import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 from divergence import judging_windows, kl_divergence, open_session, predictions
-from measure import ROOT, print_table
+from measure import ROOT, median_milliseconds, print_table
 
 sys.path.append(str(ROOT / "tests"))
 from support.cli import LIBRARY
-from support.io_binding import Call, Decoder
+from support.io_binding import Decoder
 
 PROMPT, STEPS = 512, 200
 GENERATING = "--max-seq-len 1024 --features static-cache,last-token-logits"
@@ -35,16 +33,6 @@ def rewritten(args: argparse.Namespace, options: str, path: Path) -> Path:
     command = [args.rewrite, "-q", "--ep", "cpu", "--dtype", "f32", *options.split()]
     subprocess.run([*command, args.model, "-o", path], check=True, stderr=subprocess.DEVNULL)
     return path
-
-
-def milliseconds(calls: list[Call], turns: int) -> list[float]:
-    times: list[list[float]] = [[] for _ in calls]
-    for _ in range(turns):
-        for call, each in zip(calls, times, strict=True):
-            start = time.perf_counter()
-            call.run()
-            each.append(time.perf_counter() - start)
-    return [1000 * statistics.median(each) for each in times]
 
 
 def divergences(args: argparse.Namespace, folder: Path) -> list[str]:
@@ -72,7 +60,7 @@ def main() -> None:
             for i, options in enumerate(args.variant)
         ]
         prefills, steps = (
-            milliseconds([decoder.prepare(part, np.ones_like(part)) for decoder in decoders], turns)
+            median_milliseconds([d.prepare(part, np.ones_like(part)).run for d in decoders], turns)
             for part, turns in ((ids[:, :-1], args.prefills), (ids[:, -1:], STEPS))
         )
         kls = divergences(args, Path(folder))

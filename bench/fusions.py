@@ -7,17 +7,15 @@ without it, so a gain is below 1. The models take turns call by call, to meet th
 
 import argparse
 import json
-import statistics
 import subprocess
 import tempfile
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnxruntime as ort
-from measure import ROOT, print_table
+from measure import ROOT, median_milliseconds, print_table
 
 FUSIONS = ["unflatten-gemm", "layer-norm", "rms-norm", "gelu", "silu"]
 FUSIONS += ["gqa", "skip-norm", "qk-norm", "pack-qkv"]
@@ -67,16 +65,6 @@ def bound_call(
     return call
 
 
-def median_times(calls: dict[str, Callable[[], None]], rounds: int) -> dict[str, float]:
-    times: dict[str, list[float]] = {name: [] for name in calls}
-    for _ in range(rounds + 3):
-        for name, call in calls.items():
-            start = time.perf_counter()
-            call()
-            times[name].append(time.perf_counter() - start)
-    return {name: statistics.median(each[-rounds:]) for name, each in times.items()}
-
-
 def write_ungated_table(rewrite: Path, path: Path) -> None:
     table = json.loads(subprocess.check_output([rewrite, "list", "eps", "--json"]))
     for ep in table["eps"]:
@@ -114,9 +102,11 @@ def measure(args: argparse.Namespace, model: Path) -> list[list[str]]:
     rows = []
     for phase, (*sizes, rounds) in list(PHASES.items())[: 1 + is_decoder]:
         calls = {name: bound_call(s, args.device, *sizes) for name, s in sessions.items()}
-        times = median_times(calls, rounds * (4 if args.device == "cuda" else 1))
+        repeats = rounds * (4 if args.device == "cuda" else 1)
+        medians = median_milliseconds(list(calls.values()), repeats, warm_ups=3)
+        times = dict(zip(calls, medians, strict=True))
         ratios = [f"{times['all'] / times[name]:.2f}" if name in times else "" for name in FUSIONS]
-        whole = f"{times['default'] / times['none']:.2f} of {1000 * times['none']:.2f} ms"
+        whole = f"{times['default'] / times['none']:.2f} of {times['none']:.2f} ms"
         rows.append([model.stem, phase, *ratios, whole])
     return rows
 

@@ -5,17 +5,15 @@ of its own, one after the other.
 """
 
 import argparse
-import statistics
 import subprocess
 import sys
-import time
 from collections import Counter
 from pathlib import Path
 
 import numpy as np
 import onnxruntime as ort
 import torch
-from measure import ROOT, print_table
+from measure import ROOT, median_milliseconds, print_table
 
 sys.path.append(str(ROOT / "tests"))
 from support.io_binding import Call, Decoder
@@ -43,14 +41,10 @@ VARIANTS = {
 
 def milliseconds(call: Call, repeats: int) -> float:
     """The median, after a warm-up that also captures the graph."""
-    times = []
-    for _ in range(repeats + 3):
-        start = time.perf_counter()
-        call.run()
-        times.append(time.perf_counter() - start)
+    (median,) = median_milliseconds([call.run], repeats, warm_ups=3)
     if not torch.isfinite(call.logits).all():
         raise RuntimeError("the logits are not finite")
-    return 1000 * statistics.median(times[-repeats:])
+    return median
 
 
 def print_profile(call: Call) -> None:

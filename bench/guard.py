@@ -9,11 +9,10 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
-from measure import ROOT, print_table
+from measure import ROOT, median_milliseconds, print_table
 
 sys.path.append(str(ROOT / "tests"))
 from support.io_binding import Call, Decoder
@@ -40,13 +39,7 @@ def measure(rewrite: Path, model: Path, device: str, options: str, folder: Path)
         subprocess.run([rewrite, *common, model, "-o", path], check=True)
     capture = device == "cuda" and STATIC in options
     calls = [next_step(path, device, capture) for _ in range(SESSIONS) for path in paths]
-    times: list[list[float]] = [[] for _ in calls]
-    for _ in range(STEPS):
-        for call, own in zip(calls, times, strict=True):
-            start = time.perf_counter()
-            call.run()
-            own.append(time.perf_counter() - start)
-    medians = [1000 * statistics.median(own) for own in times]
+    medians = median_milliseconds([call.run for call in calls], STEPS)
     plain, guarded = (statistics.mean(medians[side::2]) for side in (0, 1))
     spread = (max(medians[::2]) - min(medians[::2])) / plain
     cost = f"{1000 * (guarded - plain):.0f} µs, {guarded / plain - 1:.1%}"

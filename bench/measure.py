@@ -1,10 +1,11 @@
-"""What the benchmarks share: timing a command, and printing a table."""
+"""What the benchmarks share: timing commands and calls, and printing a table."""
 
 import platform
+import statistics
 import subprocess
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -36,6 +37,19 @@ def cost_of(command: Command, statuses: tuple[int, ...] = (0,)) -> Cost:
 def best(costs: Sequence[Cost]) -> Cost:
     """The shortest time and the largest peak."""
     return Cost(min(c.seconds for c in costs), max(c.peak_mib for c in costs))
+
+
+def median_milliseconds(
+    calls: Sequence[Callable[[], None]], rounds: int, warm_ups: int = 0
+) -> list[float]:
+    """The calls take turns, so that all meet the same noise."""
+    times: list[list[float]] = [[] for _ in calls]
+    for _ in range(warm_ups + rounds):
+        for call, own in zip(calls, times, strict=True):
+            start = time.perf_counter()
+            call()
+            own.append(time.perf_counter() - start)
+    return [1000 * statistics.median(own[warm_ups:]) for own in times]
 
 
 def verdict(holds: bool) -> str:
