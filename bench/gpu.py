@@ -68,7 +68,7 @@ def measure(decoder: Decoder, batch: int, profiles: bool) -> list[float]:
     ids = np.random.default_rng(0).integers(0, 100_000, (batch, PROMPT + 1))
     prompt, token = ids[:, :-1], ids[:, -1:]
     decoder.reset(batch)
-    prefill = milliseconds(decoder.prepare(prompt, np.ones_like(prompt)), max(2, 16 // batch))
+    prefill = milliseconds(decoder.prepare(prompt, np.ones_like(prompt)), max(5, 64 // batch))
     step = decoder.prepare(token, np.ones_like(token))
     short = milliseconds(step, 100)
     if profiles:
