@@ -49,11 +49,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", type=Path)
     parser.add_argument("--variant", action="append", help="options, in place of the usual ones")
+    parser.add_argument("--prompt", type=int, default=PROMPT, help="tokens")
+    parser.add_argument("--steps", type=int, default=STEPS)
     parser.add_argument("--prefills", type=int, default=5)
     parser.add_argument("--rewrite", type=Path, default=ROOT / "build" / "rewrite")
     args = parser.parse_args()
     args.variant = args.variant or VARIANTS
-    ids = np.random.default_rng(0).integers(0, 40_000, (1, PROMPT + 1))
+    ids = np.random.default_rng(0).integers(0, 40_000, (1, args.prompt + 1))
     with tempfile.TemporaryDirectory() as folder:
         decoders = [
             Decoder(rewritten(args, f"{options} {GENERATING}", Path(folder, f"{i}.onnx")), "cpu")
@@ -61,14 +63,16 @@ def main() -> None:
         ]
         prefills, steps = (
             median_milliseconds([d.prepare(part, np.ones_like(part)).run for d in decoders], turns)
-            for part, turns in ((ids[:, :-1], args.prefills), (ids[:, -1:], STEPS))
+            for part, turns in ((ids[:, :-1], args.prefills), (ids[:, -1:], args.steps))
         )
         kls = divergences(args, Path(folder))
     rows = [
         [f"`{options}`", f"{step:.1f} ms", f"{steps[0] / step:.2f}", f"{prefill:.0f} ms", kl]
         for options, step, prefill, kl in zip(args.variant, steps, prefills, kls, strict=True)
     ]
-    print_table(["Options", f"Step at {PROMPT + 1}", "Speed", f"Prefill of {PROMPT}", "KL"], rows)
+    print_table(
+        ["Options", f"Step at {args.prompt + 1}", "Speed", f"Prefill of {args.prompt}", "KL"], rows
+    )
 
 
 if __name__ == "__main__":

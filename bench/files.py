@@ -1,7 +1,7 @@
 """Time and peak memory of rewriting a 2.5 GB model, beside `cp` of the same files.
 
 Each round runs every case once, into an empty folder, with the input in the page cache.
-The models are made on first use, and take 23 GB with --large and 8 GB without.
+The models are made on first use, and take 29 GB with --large and 14 GB without.
 """
 
 import argparse
@@ -20,6 +20,7 @@ MODELS = {
     "untied": "--size 8b --layers 1 --external",
     "inline": "--size 1b --layers 8",
     "8b": "--size 8b --external",
+    "experts": "--size 1b-moe --dtype float32 --external",
 }
 FEATURE = "--features transposed-matmul"
 
@@ -39,6 +40,8 @@ CASES = [
     Case("`--link-weights`", "checkpoint", f"{FEATURE} --link-weights", 0.1, 64),
     Case("`--ep cpu`: Transposes folded, wide head", "untied", "--ep cpu", None, 128),
     Case("1.5 GB inline", "inline", FEATURE, None, 64),
+    Case("experts, 5.3 GB: MoE", "experts", "--ep cpu", 1.6, 128),
+    Case("experts: QMoE", "experts", "--ep cpu --ort-version 1.32 --quantize int4", None, 256),
     Case("8b, 16 GB", "8b", FEATURE, None, 64),
 ]
 
@@ -107,14 +110,16 @@ def main() -> None:
     parser.add_argument("--rewrite", type=Path, default=ROOT / "build" / "rewrite")
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--large", action="store_true", help="also the 8b model, in one round")
+    parser.add_argument("--model", choices=MODELS, help="only the cases with this one")
     args = parser.parse_args()
 
     rows = []
     for case in CASES:
-        if case.model != "8b" or args.large:
+        if case.model == args.model if args.model else case.model != "8b" or args.large:
             rounds = 1 if case.model == "8b" else args.rounds
             rows.append(measure(args.rewrite, make_model(args.folder, case.model), case, rounds))
-    rows += measure_readers(args.rewrite, make_model(args.folder, "checkpoint"), args.rounds)
+    if not args.model:
+        rows += measure_readers(args.rewrite, make_model(args.folder, "checkpoint"), args.rounds)
     print_table(["Case", "`cp`", "`rewrite`", "Times `cp`", "Peak memory"], rows)
 
 

@@ -36,6 +36,8 @@ VARIANTS = {
     "nvfp4, split-k": "--quantize nvfp4 --features split-k",
     "f16, transposed-matmul": "--features transposed-matmul",
     "f16, fp8-kv-cache": "--features fp8-kv-cache",
+    "int4, symmetric, split-k": "--quantize int4 --symmetric --features split-k",
+    "mxfp4, split-k": "--quantize mxfp4 --features split-k",
 }
 
 
@@ -65,7 +67,7 @@ def print_profile(call: Call) -> None:
 
 
 def measure(decoder: Decoder, batch: int, profiles: bool) -> list[float]:
-    ids = np.random.default_rng(0).integers(0, 100_000, (batch, PROMPT + 1))
+    ids = np.random.default_rng(0).integers(0, 40_000, (batch, PROMPT + 1))
     prompt, token = ids[:, :-1], ids[:, -1:]
     decoder.reset(batch)
     prefill = milliseconds(decoder.prepare(prompt, np.ones_like(prompt)), max(5, 64 // batch))
@@ -108,7 +110,7 @@ def prepare(rewrite: Path, folder: Path, size: str, variant: str) -> Path:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="for the models: 16 GB for each 8b one in f16")
-    parser.add_argument("--size", choices=("1b", "8b"), default="8b")
+    parser.add_argument("--size", choices=("1b", "8b", "1b-moe"), default="8b")
     parser.add_argument("--variant", action="append", choices=VARIANTS, help="by default, four")
     parser.add_argument("--profile", action="store_true", help="print each step's kernels too")
     parser.add_argument("--rewrite", type=Path, default=ROOT / "build" / "rewrite")

@@ -24,7 +24,12 @@ PassFunction unflatten_gemms, fuse_layer_norms, fuse_rms_norms, fuse_gelus, fuse
 PassFunction fuse_gqa, support_left_padding, declare_gqa_value_ranks, fuse_qk_norms, pack_qkv;
 
 /* moe/: mixtures of experts */
-PassFunction fuse_mixtures;
+PassFunction fuse_mixtures, unstack_quantized_experts;
+/* Gives each expert MatMuls of its own, as the CPU would run them. */
+MUST_CHECK bool unstack_experts(Model *model, Error *err);
+
+/* hybrid/: the recurrent layers of hybrid models */
+PassFunction fuse_causal_convolutions, fuse_linear_attentions, fuse_gated_norms;
 
 /* deploy/: features that change the model's inputs and outputs */
 PassFunction make_cache_static, quantize_kv_cache, keep_last_token_logits;
@@ -43,7 +48,10 @@ PassFunction use_split_k, respell_routers, use_bf16x3_router, fuse_matmul_kernel
 MUST_CHECK bool unfuse_kernels(Model *model, size_t *count, Error *err);
 
 /* lower/: what the target lacks is spelt out in what it has */
-PassFunction prepare_lowering, lower, keep_inputs_read;
+PassFunction mark_plain_experts, prepare_lowering, lower_quantized_moes, lower, keep_inputs_read;
+/* Lowers each MoE that is to be quantized and cannot become a QMoE, or else every MoE and QMoE. One
+ * that cannot be lowered stays. */
+void lower_moes(Rewriter *rw, bool lowers_all);
 
 /* layout/: how weights are stored */
 PassFunction transpose_matmuls, share_weights, fold_initializers;

@@ -59,6 +59,18 @@ static const Pass MOE = {
     .name = "moe", .unit = "MoE layers", .min_opset = 11,
     .outcome = "fused {count}",
     .summary = "fuses a mixture's experts into MoE"};
+static const Pass CAUSAL_CONV = {
+    .name = "causal-conv", .unit = "convolutions", .min_opset = 11,
+    .outcome = "fused {count}",
+    .summary = "fuses a short convolution and its state into CausalConvWithState"};
+static const Pass LINEAR_ATTENTION = {
+    .name = "linear-attention", .unit = "delta nets", .min_opset = 11,
+    .outcome = "fused {count}",
+    .summary = "fuses a gated delta net's step into LinearAttention"};
+static const Pass GATED_NORM = {
+    .name = "gated-norm", .unit = "norms", .min_opset = 11,
+    .outcome = "fused a gate into {count}",
+    .summary = "fuses an RMS norm and its SiLU gate into GatedRMSNorm"};
 static const Pass STATIC_CACHE = {
     .name = "static-cache", .unit = "layers", .min_opset = 12,
     .is_feature = true, .needs = CAN_MATMUL, .builds_on = &GQA,
@@ -132,6 +144,8 @@ static const Stage stages[] = {
     {.pass = &QUANTIZE, .run = assign_encodings},
     /* A router becomes a plain f32 MatMul, which dtype then recognises and leaves in f32. */
     {.pass = &ROUTER, .run = respell_routers},
+    /* Only its type tells that a QMoE was not prepacked for CUDA. */
+    {.pass = &LOWER, .run = mark_plain_experts},
     /* Whether a fusion is allowed depends on the type, so types change before all fusions. */
     {.pass = &DTYPE, .run = convert_dtype},
     /* Removes the Casts that now do nothing. */
@@ -157,6 +171,12 @@ static const Stage stages[] = {
     {.pass = &GQA, .run = fuse_gqa},
     /* Cancels the Reshapes and Transposes around GroupQueryAttention. */
     {.pass = &CLEAN_UP, .run = clean_up},
+    /* After gqa, which must see how these carry padding from one token to the next. */
+    {.pass = &CAUSAL_CONV, .run = fuse_causal_convolutions},
+    {.pass = &LINEAR_ATTENTION, .run = fuse_linear_attentions},
+    {.pass = &GATED_NORM, .run = fuse_gated_norms},
+    /* After the activations, and before a norm takes the last Add of a sum of experts. */
+    {.pass = &MOE, .run = fuse_mixtures},
     /* Needs fused norms, and the shapes that GroupQueryAttention has made known. */
     {.pass = &SKIP_NORM, .run = fuse_skip_norms},
     /* Before packing: only with their norms absorbed do queries and keys come straight from
@@ -180,10 +200,12 @@ static const Stage stages[] = {
 
     /* ---- 4. Quantize, and fit the result to the target ---- */
 
-    /* After all that follows tokens through the graph, as that knows the exporters' spellings. */
-    {.pass = &MOE, .run = fuse_mixtures},
+    /* Experts that no QMoE will take become MatMuls, which can have any format. */
+    {.pass = &QUANTIZE, .run = unstack_quantized_experts},
     /* After pack-qkv, so that a packed weight is quantized once and as a whole. */
     {.pass = &QUANTIZE, .run = quantize_weights},
+    /* A QMoE that the target lacks becomes quantized MatMuls, which split-k may take. */
+    {.pass = &LOWER, .run = lower_quantized_moes},
     /* Our own operators take their nodes before lowering can replace those. */
     {.pass = &SPLIT_K, .run = use_split_k},
     {.pass = &ROUTER, .run = use_bf16x3_router},

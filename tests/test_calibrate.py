@@ -207,7 +207,7 @@ def test_statistics_of_another_model_or_damaged_ones_are_refused():
         (b"", "is not a file that"),
         (good[:-1], "damaged"),
         (good[:100] + b"xyz" + good[103:], "damaged"),
-        (good[:-20] + b"7" + good[-19:], "damaged"),
+        (good[:-20] + bytes([good[-20] ^ 1]) + good[-19:], "damaged"),
         (good[:8] + b"\2" + good[9:], "has version 2"),
     ]:
         Path("m.stats").write_bytes(content)

@@ -1,10 +1,27 @@
 """The moe pass, and lowering MoE."""
 
+import json
+
 import numpy as np
 import pytest
 from support.checks import VERIFY, assert_same_outputs, assert_settled, evaluate
-from support.cli import refuse, rewrite, save
-from support.experts import Experts, softmax_first, top
+from support.cli import refuse, rewrite, run, save
+from support.decoder import tiny
+from support.experts import (
+    GPT_OSS,
+    SPELLINGS,
+    Batched,
+    Experts,
+    Grouped,
+    Looped,
+    Masked,
+    ScaledInput,
+    SplitAndAdded,
+    Tied,
+    softmax_first,
+    top,
+)
+from support.graph import Graph
 from support.runtimes import OLDEST, Runtime
 
 TOKENS = {"x": np.random.default_rng(0).standard_normal((40, 32), np.float32)}
@@ -35,20 +52,43 @@ def clipped_to(last):
     return routing
 
 
-class Tied(Experts):
-    """As in a model that was upcycled from a dense one."""
-
-    def router(self):
-        return self.g.constant(self.g.random(self.hidden, 1).repeat(self.count, 1))
-
-
 class Tiled(Experts):
     def repeat(self, x):
         g = self.g
         return g.Tile(g.unsqueeze(x, 1), g.Reshape(g.OneHot([1], 3, [1, self.k]), [-1]))
 
 
-GPT_OSS = {"is_transposed": True, "has_biases": True, "alpha": 1.702, "beta": 1.0}
+class OtherCopies(Experts):
+    def repeat(self, x):
+        column = self.g.unsqueeze(x, 1)
+        return self.g.Concat(column, self.g.Neg(column), axis=1)
+
+
+class OtherTokens(Grouped):
+    def token_of(self, order):
+        return self.g.Div(order, self.k + 1)
+
+
+class Reversed(Masked):
+    def summed_experts(self):
+        return list(reversed(range(self.count)))
+
+
+def wrapped_shares(g, logits, k):
+    shares, choices = softmax_first(g, logits, k)
+    return g.cast(g.cast(g.Mul(shares, 250.0), np.int8)), choices
+
+
+def tiny_shares(g, logits, k):
+    shares, choices = softmax_first(g, logits, k)
+    return g.Mul(shares, 1e-33), choices
+
+
+def from_the_end(g, logits, k):
+    shares, choices = softmax_first(g, logits, k)
+    return shares, g.Sub(choices, 6)
+
+
 FUSED = {
     "plain": Experts(),
     "one expert each": Experts(k=1),
@@ -57,13 +97,34 @@ FUSED = {
     "up first": Experts(gate_and_up="up first", has_biases=True),
     "apart": Experts(gate_and_up="apart", has_biases=True),
     "gpt-oss": Experts(
-        routing=softmax_last, gate_and_up="interleaved", limits=(1.0, 1.0), **GPT_OSS
+        routing=softmax_last, gate_and_up="interleaved", is_transposed=True, **GPT_OSS
     ),
     "biased sigmoid": Experts(routing=biased_sigmoid),
     "shares of zero": Experts(routing=some_shares_zero),
     "idle clip": Experts(routing=clipped_to(5)),
     "ties": Tied(),
     "tiled": Tiled(),
+    "tiny shares": Experts(routing=tiny_shares),
+    **{name: Experts(activation=name, has_biases=True) for name in ("relu", "gelu", "silu")},
+    **{kind.__name__: kind() for kind in SPELLINGS[1:-1]},
+    **{
+        f"{kind.__name__} gpt-oss": kind(routing=softmax_last, **GPT_OSS)
+        for kind in (Grouped, SplitAndAdded, Masked, Looped, Batched)
+    },
+    "masked, apart": Masked(gate_and_up="apart", routing=biased_sigmoid),
+    "masked, in reverse": Reversed(),
+    "grouped, many": Grouped(count=70, k=5),
+}
+# The operator gets a row for each choice of each token.
+BY_ROWS = {
+    "negative shares": Experts(routing=top),
+    "wrapped shares": Experts(routing=wrapped_shares),
+    "an expert twice": Experts(routing=clipped_to(3)),
+    "negative indices": Experts(routing=from_the_end),
+    "other copies": OtherCopies(),
+    "other tokens": OtherTokens(),
+    "masked, negative shares": Masked(routing=top),
+    "scaled input": ScaledInput(),
 }
 
 
@@ -78,10 +139,12 @@ def oldest():
     runtime.stop()
 
 
-@pytest.mark.parametrize("name", FUSED)
+@pytest.mark.parametrize("name", FUSED | BY_ROWS)
 def test_mixture_is_fused_and_lowered(name, oldest):
-    result = rewrite(FUSED[name].build(), *VERIFY)
-    assert (result.ops["MoE"], result.ops["Gather"]) == (1, 0)
+    experts = (FUSED | BY_ROWS)[name]
+    result = rewrite(experts.build(), *VERIFY)
+    assert result.attributes("MoE", "k") == [experts.k if name in FUSED else 1]
+    assert result.ops["MatMul"] == 1
     assert_settled(result)
     expected = evaluate(result.source, TOKENS)
     assert_close(evaluate(result.path, TOKENS), expected)
@@ -91,15 +154,29 @@ def test_mixture_is_fused_and_lowered(name, oldest):
     assert_close(evaluate(lowered.path, TOKENS), expected)
 
 
-class Geglu(Experts):
+class TanhGate(Experts):
     def activate(self, gate, up):
         return self.g.Mul(self.g.Tanh(gate), up)
 
 
-class OtherCopies(Experts):
-    def repeat(self, x):
-        column = self.g.unsqueeze(x, 1)
-        return self.g.Concat(column, self.g.Neg(column), axis=1)
+class OneMissing(Masked):
+    def summed_experts(self):
+        return list(range(1, self.count))
+
+
+class OneTwice(Masked):
+    def summed_experts(self):
+        return [*range(self.count - 1), 0]
+
+
+class OneLayer(Experts):
+    def compute(self, rows):
+        return self.linear(rows, self.hidden, self.hidden)
+
+
+class OtherBins(Grouped):
+    def bin_of(self, experts):
+        return self.g.Div(experts, 2)
 
 
 class Watched(Experts):
@@ -108,19 +185,17 @@ class Watched(Experts):
         return super().activate(gate, up)
 
 
-def wrapped_shares(g, logits, k):
-    shares, choices = softmax_first(g, logits, k)
-    return g.cast(g.cast(g.Mul(shares, 250.0), np.int8)), choices
-
-
 LEFT = {
-    "weights might be negative": Experts(routing=wrapped_shares),
-    "not SwiGLU": Geglu(),
-    "are not SwiGLU": Experts(limits=(1.0, 2.0)),
-    "might be negative": Experts(routing=top),
-    "might get one twice": Experts(routing=clipped_to(3)),
-    "do not all get the token itself": OtherCopies(),
+    "activation (Mul, Tanh) is not SwiGLU": TanhGate(),
+    "Clip, QuickGelu) is not SwiGLU": Experts(limits=(1.0, 2.0)),
+    "cpu does not support GeGLU": Experts(activation="geglu"),
+    "cpu does not support squared ReLU": Masked(activation="relu2"),
     "needed elsewhere": Watched(),
+    "each of its router's 6 experts": OneMissing(),
+    "6 experts once": OneTwice(),
+    "single linear layers": OneLayer(),
+    "not chosen count too": ScaledInput(has_biases=True),
+    "": OtherBins(),
 }
 
 
@@ -132,9 +207,71 @@ def test_what_the_operator_cannot_express_is_left(reason):
     assert_same_outputs(result)
 
 
-@pytest.mark.parametrize("target", [("--ep", "cuda"), ("--ep", "webgpu"), ("--dtype", "f16")])
-def test_only_a_kernel_that_was_run_is_used(target):
-    assert rewrite(Experts().build(), *target).ops["MoE"] == 0
+CUDA = ("--ep", "cuda", "--ort-version", "1.32")
+
+
+@pytest.mark.parametrize(
+    ("experts", "target", "reason"),
+    [
+        (Experts(), ("--ep", "cuda"), "--ort-version 1.28"),
+        (Experts(), ("--ep", "webgpu"), "webgpu does not support"),
+        (Experts(), ("--dtype", "f16"), "not for f16"),
+        (Experts(), (*CUDA[:3], "1.30", "--dtype", "bf16"), "--ort-version 1.32"),
+        (Experts(width=8), CUDA, "below 16"),
+        (Experts(width=20), CUDA, "multiple of 8"),
+        (Experts(activation="geglu"), (*CUDA[:3], "1.30"), "--ort-version 1.32"),
+    ],
+)
+def test_only_a_kernel_that_was_run_is_used(experts, target, reason):
+    result = rewrite(experts.build(), *target)
+    assert result.ops["MoE"] == 0
+    assert reason in result.reason("moe")
+
+
+@pytest.mark.parametrize("activation", ["geglu", "relu2"])
+def test_activations_of_cuda_alone_are_lowered_for_the_cpu(activation):
+    fused = rewrite(Experts(activation=activation).build(), *CUDA, *VERIFY, output="fused.onnx")
+    assert fused.attributes("MoE", "activation_type") == [activation.encode()]
+    lowered = rewrite(fused.path, "--ep", "cpu")
+    assert_close(evaluate(lowered.path, TOKENS), evaluate(fused.source, TOKENS))
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+@pytest.mark.parametrize("dtype", ["f16", "bf16"])
+def test_every_spelling_fuses_in_half_precision(spelling, dtype):
+    assert rewrite(spelling().build(), *CUDA, "--dtype", dtype, *VERIFY).ops["MoE"] == 1
+
+
+def test_cuda_gets_the_logits_of_a_softmax_router():
+    result = rewrite(Experts(routing=softmax_last).build(), *CUDA)
+    assert result.ops == {"MatMul": 1, "MoE": 1}
+    assert_same_outputs(result, TOKENS)
+    for other in Experts(routing=biased_sigmoid), Tied(routing=softmax_last):
+        assert rewrite(other.build(), *CUDA).ops["TopK"] == 1
+
+
+def test_an_f32_router_chooses_for_the_operator():
+    options = (*CUDA, "--dtype", "f16", "--features", "bf16x3-router")
+    result = rewrite(Experts(routing=softmax_last).build(), *options)
+    assert (result.ops["RouterMatMul"], result.ops["TopK"], result.ops["MoE"]) == (1, 1, 1)
+
+
+def test_padding_is_moved_once_around_all_mixtures():
+    dense = rewrite(tiny(), output="dense.onnx")
+    mixed = rewrite(tiny("--size", "tiny-moe", "--dtype", "float32"), *VERIFY)
+    assert mixed.ops["MoE"] == 2
+    assert mixed.ops["Gather"] == dense.ops["Gather"]
+
+
+def test_inspect_shows_the_experts():
+    result = rewrite(tiny("--size", "tiny-moe", "--dtype", "float32"))
+    assert "2 x unfused, 8 experts, 2 for each token\n" in run("inspect", result.source).stdout
+    assert (
+        "2 x MoE, 8 experts, 2 for each token, swiglu of width 64"
+        in run("inspect", result.path).stdout
+    )
+    mixtures = json.loads(run("inspect", result.path, "--json").stdout)["mixtures"]
+    assert mixtures == [{"form": "MoE", "experts": 8, "experts_per_token": 2}] * 2
 
 
 def with_attribute(name, value):
@@ -150,8 +287,44 @@ def test_shares_that_are_not_normalized_are_lowered():
     )
 
 
-def test_concatenated_halves_are_not_lowered():
-    assert "interleaved" in refuse(with_attribute("swiglu_fusion", 2), "--ep", "onnx-standard")
+def test_a_sparse_mixer_is_not_lowered():
+    g = Graph()
+    operands = (
+        g.input("x", [3, 16]),
+        g.input("logits", [3, 4]),
+        g.weight(4, 16, 16),
+        "",
+        g.weight(4, 16, 16),
+    )
+    g.output(g.MoE(*operands, domain="com.microsoft", k=2, use_sparse_mixer=1), [3, 16])
+    assert "sparse mixer" in refuse(save(g.model()), "--ep", "onnx-standard")
+
+
+@pytest.mark.parametrize("fusion", [0, 2])
+def test_gate_and_up_that_are_not_interleaved_are_lowered(fusion):
+    """The CPU's kernel refuses these, so they are compared with the interleaved form."""
+    rng = np.random.default_rng(0)
+    gate, up, down = rng.standard_normal((3, 4, 32, 32), np.float32) / 6
+
+    def model(fusion, *weights):
+        g = Graph()
+        x = g.input("x", ["tokens", 32])
+        attributes = {"k": 2, "activation_type": "swiglu", "swiglu_fusion": fusion}
+        y = g.MoE(
+            x,
+            g.cut(x, 0, 4),
+            *weights,
+            domain="com.microsoft",
+            normalize_routing_weights=1,
+            **attributes,
+        )
+        g.output(y, ["tokens", 32])
+        return g.model()
+
+    interleaved = model(1, np.stack([gate, up], 2).reshape(4, 64, 32), "", down)
+    weights = (np.hstack([gate, up]), "", down) if fusion else (gate, "", down, "", up)
+    lowered = rewrite(model(fusion, *weights), "--ep", "onnx-standard")
+    assert_close(evaluate(lowered.path, TOKENS), evaluate(save(interleaved, "other.onnx"), TOKENS))
 
 
 def test_cuda_gets_the_operator_only_from_the_release_that_reads_its_constants():

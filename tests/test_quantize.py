@@ -232,11 +232,10 @@ def test_routers_stay_in_float(decoder):
     assert len(report()["quantized"]) == 9
 
 
-def test_stacked_experts_are_reported():
+def test_a_stack_that_no_router_picks_from_is_reported():
     g = Graph()
-    chosen = g.GatherND(g.weight(4, 64, 64, name="experts"), g.input("choice", [3, 1], np.int64))
-    g.output(g.MatMul(g.input("x", [3, 1, 64]), chosen), [3, 1, 64])
-    assert "'experts'" in rewrite(g.model(), *INT4).reason("quantize")
+    g.output(g.MatMul(g.input("x", [4, 3, 64]), g.weight(4, 64, 64, name="heads")), [4, 3, 64])
+    assert "'heads' stays in float: it is a stack" in rewrite(g.model(), *INT4).reason("quantize")
 
 
 @pytest.mark.parametrize("folded", [(), ("--folded",)])

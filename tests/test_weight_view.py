@@ -14,13 +14,16 @@ from support.graph import Graph
 INT4 = ("--quantize", "int4")
 
 
-def test_each_stack_of_a_moe_is_reported():
+def test_each_stack_of_a_moe_that_stays_is_reported():
     g = Graph()
     x = g.input("x", [3, 32])
     stacks = {"fc1": (4, 64, 32), "fc2": (4, 32, 64), "fc3": (4, 64, 32)}
     fc1, fc2, fc3 = (g.weight(*shape, name=name) for name, shape in stacks.items())
     operands = (x, g.input("router_probs", [3, 4]), fc1, g.weight(4, 64), fc2, "", fc3)
-    g.output(g.MoE(*operands, domain="com.microsoft", activation_type="silu"), [3, 32])
+    g.output(
+        g.MoE(*operands, domain="com.microsoft", activation_type="silu", use_sparse_mixer=1),
+        [3, 32],
+    )
     rewrite(g.model(), *INT4, "--report", "report.json")
     report = Path("report.json").read_text()
     for name in stacks:

@@ -19,6 +19,7 @@ typedef struct Planner {
     MaskChecker masks;
     const Node *const *mixers; /* NULL until they are needed */
     RopeTableMaker tables;
+    bool must_refuse_padding;
     bool knows_if_static, could_be_static;
 } Planner;
 
@@ -32,10 +33,14 @@ static bool check_padding_is_ignored(Planner *planner, const Attention *attentio
     if (!planner->mixers)
         planner->mixers = find_token_mixers(decoder, planner->rw->arena);
     const Node *mixer = planner->mixers[attention->result_node->id];
-    return !mixer || fail(why,
-                          "fusing would change the values at padded positions, and %s '%s' may mix "
-                          "them into real tokens without a mask",
-                          mixer->type, node_label(mixer));
+    /* A static cache was asked for, and needs the fusion. So the model does without padding. */
+    if (mixer && planner->rw->settings->cache_layout == CACHE_STATIC)
+        planner->must_refuse_padding = true;
+    return !mixer || planner->must_refuse_padding ||
+           fail(why,
+                "fusing would change the values at padded positions, and %s '%s' may mix "
+                "them into real tokens without a mask",
+                mixer->type, node_label(mixer));
 }
 
 static bool find_query_and_key(Planner *planner, GqaPlan *plan, unsigned freedom)
@@ -276,12 +281,17 @@ static void limit_gaps(Demands *demands, int64_t width)
     demands->has_gap_limit = true;
 }
 
-static void note_assumptions(Rewriter *rw, const Decoder *decoder, const GqaPlan *plan)
+static void note_assumptions(const Planner *planner, const GqaPlan *plan)
 {
+    Rewriter *rw = planner->rw;
+    const Decoder *decoder = planner->decoder;
     const RopeTables *tables = plan->tables;
     Demands *demands = &rw->model->interface.demands;
     demands->are_new = true;
-    if (decoder->interface->mask && rw->settings->pads_right)
+    demands->refuses_padding = planner->must_refuse_padding;
+    if (demands->refuses_padding)
+        assume(rw, "no-padding", "Do not pad: the model would mix the padding into real tokens.");
+    else if (decoder->interface->mask && rw->settings->pads_right)
         assume(rw, "right-padding", "Pad batches on the right.");
     if (decoder->interface->mask)
         assume(rw, "padding-first-call",
@@ -360,7 +370,7 @@ static bool fuse_layers(const Decoder *decoder, void *context)
         if (plan.tables && !plan.tables->stored_cos && settings->max_seq_len_trouble)
             return fail(rw->err, "%s; correct the file, or give --max-seq-len",
                         settings->max_seq_len_trouble->message);
-        note_assumptions(rw, decoder, &plan);
+        note_assumptions(&planner, &plan);
         PUSH(rw->arena, &plans, plan);
     }
 

@@ -31,6 +31,12 @@ static bool reads_elements(const Use *use)
     return !use->node || !op_is(use->node->op, READS_SHAPE_ONLY);
 }
 
+/* The token axis of a value, or -1 if moving it would change nothing. */
+static int moved_axis(const Zone *zone, const Value *value)
+{
+    return is_same_for_all_tokens(value) ? -1 : token_axis(zone->decoder, value);
+}
+
 /* How many different values a node reads that have tokens, and are inside or outside the zone. */
 static int count_operands(const Zone *zone, const Node *node, bool inside)
 {
@@ -38,8 +44,7 @@ static int count_operands(const Zone *zone, const Node *node, bool inside)
     int count = 0;
     for (int i = 0; i < node->input_count; i++) {
         const Value *x = input(node, i);
-        if (x && x != first && holds(zone, x->producer) == inside &&
-            token_axis(zone->decoder, x) > 0) {
+        if (x && x != first && holds(zone, x->producer) == inside && moved_axis(zone, x) >= 0) {
             first = x;
             count++;
         }
@@ -116,6 +121,8 @@ static void emit_indices(Zone *zone)
 static Value *emit_move(Zone *zone, Value *x, int axis, Direction direction)
 {
     Rewriter *rw = zone->rw;
+    if (axis == 0)
+        return APPLY(Gather, x, emit_reshape(rw, zone->indices[direction], DIMS(dim_of(-1))));
     int64_t swap[MAX_RANK] = {0, 1, 2, 3, 4, 5, 6, 7};
     swap[1] = axis;
     swap[axis] = 1;
@@ -133,7 +140,7 @@ static int edge_axis(const Zone *zone, const Node *node, bool is_activation, con
 {
     if (node->op == OP_GroupQueryAttention)
         return is_activation ? 1 : -1;
-    return token_axis(zone->decoder, value);
+    return moved_axis(zone, value);
 }
 
 static void move_in(Zone *zone, Node *node)
@@ -142,7 +149,7 @@ static void move_in(Zone *zone, Node *node)
         Value *x = input(node, i);
         int axis = x && !holds(zone, x->producer) ? edge_axis(zone, node, i <= GQA_VALUE, x) : -1;
         zone->rw->root = node;
-        if (axis > 0)
+        if (axis >= 0)
             set_input(node, i, emit_move(zone, x, axis, INWARDS));
     }
 }
@@ -152,7 +159,7 @@ static void move_out(Zone *zone, Node *node, int index)
     Value *x = output(node, index);
     int axis = x ? edge_axis(zone, node, index == 0, x) : -1;
     VEC(Use *) outside = {0};
-    for (Use *use = axis > 0 ? x->uses : NULL; use; use = use->next)
+    for (Use *use = axis >= 0 ? x->uses : NULL; use; use = use->next)
         if (reads_elements(use) && !holds(zone, use->node))
             PUSH(zone->rw->arena, &outside, use);
     if (!outside.count)

@@ -1,5 +1,6 @@
 sources += files(
   'folding.c',
   'no_ops.c',
+  'stack_slices.c',
   'sweep.c',
 )

@@ -12,4 +12,5 @@ static inline bool is_computation(const Node *node)
 /* These change rw->root's own inputs or attributes. */
 Rule shorten_chain, drop_empty_concat_inputs;
 /* These replace rw->root. */
-Rule drop_no_op, cancel_transposes, cast_like_to_cast, fold_constant, rebuild_sizes;
+Rule drop_no_op, cancel_transposes, cast_like_to_cast, fold_constant, rebuild_sizes,
+    fold_stack_slices;

@@ -62,7 +62,8 @@ static bool simplify(Rewriter *rw)
 {
     static Rule *const adjusting[] = {drop_empty_concat_inputs, shorten_chain};
     static Rule *const replacing[] = {
-        hoist,           drop_no_op,    fold_constant, cancel_transposes, cast_like_to_cast,
+        hoist,           drop_no_op,        fold_stack_slices,
+        fold_constant,   cancel_transposes, cast_like_to_cast,
         merge_duplicate, rebuild_sizes,
     };
     infer_node(rw->root, false);

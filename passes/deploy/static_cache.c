@@ -11,13 +11,33 @@
 
 enum { LONGEST_CHAIN = 16 };
 
-/* A node that reads the value, other than on the way to GroupQueryAttention's lengths. `is_guard`,
- * here and below, marks the nodes of a guard in the input, which suit a cache of any length. */
-static const Node *other_reader(const Value *value, const bool *is_guard, int steps)
+/* That is the same in a mask or a cache of any length. */
+static bool reads_batch_size(const Node *node)
+{
+    return node->op == OP_Shape && attr_int(node, "end", 2) == 1;
+}
+
+/* Whether a node takes the new tokens' columns from the end of the mask. */
+static bool slices_new_columns(const Decoder *decoder, const Node *node)
+{
+    const Value *source = node->op == OP_Slice ? input(node, 0) : NULL;
+    Dim count;
+    while (made_by(source, OP_Cast))
+        source = input(source->producer, 0);
+    return source && decoder->interface->padding != PADDING_ANYWHERE &&
+           source == decoder->interface->mask && slices_tail((Call){.node = node}, 1, &count) &&
+           dim_equal(count, decoder->sizes[ROLE_SEQUENCE]);
+}
+
+/* A node that reads the value, other than for GroupQueryAttention's lengths or the new columns.
+ * `is_guard`, here and below, marks the nodes of a guard in the input, which suit a cache of any
+ * length. */
+static const Node *other_reader(const Decoder *decoder, const Value *value, const bool *is_guard,
+                                int steps)
 {
     EACH_USE (use, value) {
         const Node *node = use->node;
-        if (!node || is_guard[node->id] ||
+        if (!node || is_guard[node->id] || slices_new_columns(decoder, node) ||
             (node->op == OP_GroupQueryAttention &&
              (use_index(use) == GQA_SEQLENS_K || use_index(use) == GQA_TOTAL_SEQUENCE_LENGTH)))
             continue;
@@ -25,10 +45,9 @@ static const Node *other_reader(const Value *value, const bool *is_guard, int st
             is_graph_output(output(node, 0)) || node->op == OP_CumSum ||
             dtype_is_float(output(node, 0)->type.dtype))
             return node;
-        /* The batch size is the same in any mask. */
-        bool reads_batch = node->op == OP_Shape && attr_int(node, "end", 2) == 1;
-        const Node *reader =
-            reads_batch ? NULL : other_reader(output(node, 0), is_guard, steps - 1);
+        const Node *reader = reads_batch_size(node)
+                                 ? NULL
+                                 : other_reader(decoder, output(node, 0), is_guard, steps - 1);
         if (reader)
             return reader;
     }
@@ -38,7 +57,8 @@ static const Node *other_reader(const Value *value, const bool *is_guard, int st
 static bool is_read_only_by(const Value *value, const Node *reader, const bool *is_guard)
 {
     EACH_USE (use, value)
-        if (use->node != reader && !(use->node && is_guard[use->node->id]))
+        if (use->node != reader &&
+            !(use->node && (is_guard[use->node->id] || reads_batch_size(use->node))))
             return false;
     return true;
 }
@@ -79,7 +99,7 @@ static bool check_model_fits(Rewriter *rw, const Decoder *decoder, int64_t *leng
             return false;
     if (!decoder->interface->mask)
         return fail(rw->err, "the model has no attention mask to tell how full the KV cache is");
-    const Node *reader = other_reader(decoder->interface->mask, is_guard, LONGEST_CHAIN);
+    const Node *reader = other_reader(decoder, decoder->interface->mask, is_guard, LONGEST_CHAIN);
     return !reader || fail(rw->err,
                            "%s '%s' needs an attention mask that ends with the new tokens; if "
                            "rewrite added it for left padding, start from the original export",
@@ -112,6 +132,17 @@ static void count_on_device(Rewriter *rw, const Decoder *decoder, Node *gqa)
     set_input(gqa, GQA_SEQLENS_K, emit_cast(rw, last_slot, I32));
 }
 
+/* Where tokens come one by one, a left-padded row starts with an empty mask. The guard's NaN says
+ * so, but a slot of -1 must not be written first. */
+static void keep_slot_in_cache(Rewriter *rw, const Decoder *decoder, Node *gqa)
+{
+    if (!decoder->interface->tokens || !dim_is(decoder->sizes[ROLE_SEQUENCE], 1))
+        return;
+    rw->root = gqa;
+    rw->scope = "lengths/";
+    set_input(gqa, GQA_SEQLENS_K, APPLY(Max, input(gqa, GQA_SEQLENS_K), emit_scalar(rw, I32, 0)));
+}
+
 /* A batched prompt is taken only if the total length is that of the prompt. Where that length is
  * read on the host, computing it would end graph capture, so there it stays the mask's width. */
 static void compute_total(Rewriter *rw, Node *gqa)
@@ -130,6 +161,25 @@ static void compute_total(Rewriter *rw, Node *gqa)
     Value *total = emit(rw, OP_Add, IN(last, emit_scalar(rw, I32, 1)), NO_ATTRS);
     set_input(gqa, GQA_TOTAL_SEQUENCE_LENGTH,
               emit(rw, OP_Max, IN(total, emit_cast(rw, sequence, I32)), NO_ATTRS));
+}
+
+/* Recurrent layers zero their padding by those columns. Only a prompt has padding, and it is on the
+ * right. So new token j is real if the mask has more than j ones. */
+static void count_new_columns(Rewriter *rw, const Decoder *decoder)
+{
+    const Interface *interface = decoder->interface;
+    rw->scope = "lengths/";
+    EACH_NODE (node, rw->model->graph) {
+        if (!slices_new_columns(decoder, node))
+            continue;
+        rw->root = node;
+        Value *mask = emit_cast(rw, interface->mask, I64), *one = emit_scalar(rw, I64, 1);
+        Value *count = emit_on_axes(rw, OP_ReduceSum, mask, INTS(1), NO_ATTRS);
+        Value *places = APPLY(Range, emit_scalar(rw, I64, 0),
+                              emit_size(rw, decoder->sizes[ROLE_SEQUENCE]), one);
+        replace(output(node, 0),
+                emit_cast(rw, APPLY(Less, places, count), output(node, 0)->type.dtype));
+    }
 }
 
 static bool is_static_already(const Interface *interface, int64_t longest)
@@ -151,6 +201,7 @@ static bool fix_cache_length(const Decoder *decoder, void *context)
     }
     if (!check_model_fits(rw, decoder, &length))
         return fail_in(rw->err, "%s: static-cache", rw->model->path);
+    count_new_columns(rw, decoder);
     EACH (attention, decoder->attentions) {
         Node *gqa = attention->node;
         for (int i = GQA_PAST_KEY; i <= GQA_PAST_VALUE; i++) {
@@ -159,6 +210,7 @@ static bool fix_cache_length(const Decoder *decoder, void *context)
             declare_size(present_of(cache), KV_LENGTH_AXIS, length);
         }
         count_on_device(rw, decoder, gqa);
+        keep_slot_in_cache(rw, decoder, gqa);
         compute_total(rw, gqa);
     }
     count_taken(rw, decoder->attentions.count);

@@ -113,14 +113,28 @@ static Check check_mask_values(const CallFacts *call)
     return check;
 }
 
-/* No real token follows padding among the new tokens. */
+static Check check_no_padding(const CallFacts *call)
+{
+    Rewriter *rw = call->rw;
+    Check check = {.id = "no-padding", .message = "this model takes no padding"};
+    add_fault(call, &check, APPLY(Sub, call->new_mask, call->one));
+    report_guarded(rw, check.id, NULL);
+    return check;
+}
+
+/* No real token follows padding among the new tokens. If they come one by one, the first is real.
+ */
 static Check check_right_padding(const CallFacts *call)
 {
     Rewriter *rw = call->rw;
     Check check = {.id = "right-padding", .message = "batches must be padded on the right"};
-    Value *real_after =
-        APPLY(Sub, emit_row_sums(rw, call->mask), emit_real_before(call, call->new_mask));
-    add_fault(call, &check, APPLY(Mul, APPLY(Sub, call->new_mask, call->one), real_after));
+    Value *real = emit_row_sums(rw, call->mask);
+    if (dim_is(call->decoder->sizes[ROLE_SEQUENCE], 1)) {
+        add_fault(call, &check, APPLY(Sub, APPLY(Min, real, call->one), call->one));
+    } else {
+        Value *real_after = APPLY(Sub, real, emit_real_before(call, call->new_mask));
+        add_fault(call, &check, APPLY(Mul, APPLY(Sub, call->new_mask, call->one), real_after));
+    }
     report_guarded(rw, check.id, NULL);
     return check;
 }
@@ -210,7 +224,9 @@ Checks emit_checks(Rewriter *rw, const Decoder *decoder)
         return checks;
     if (!call.pads_right && demands->has_gap_limit)
         PUSH(rw->arena, &checks, check_no_gaps(&call, demands->gapless_beyond));
-    if (call.pads_right && !dim_is(decoder->sizes[ROLE_SEQUENCE], 1))
+    if (demands->refuses_padding)
+        PUSH(rw->arena, &checks, check_no_padding(&call));
+    else if (call.pads_right && (call.is_static || !dim_is(decoder->sizes[ROLE_SEQUENCE], 1)))
         PUSH(rw->arena, &checks, check_right_padding(&call));
     if (!call.is_static)
         PUSH(rw->arena, &checks, check_cache_length(&call));

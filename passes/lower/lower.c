@@ -36,6 +36,9 @@ static Lowering *lowering_for(const Node *node)
         [LOWER_QUANTIZED_WEIGHT] = lower_quantized,
         [LOWER_MS_QUANTIZER] = lower_quantizer,
         [LOWER_MOE] = lower_moe,
+        [LOWER_CAUSAL_CONV] = lower_causal_conv,
+        [LOWER_LINEAR_ATTENTION] = lower_linear_attention,
+        [LOWER_GATED_NORM] = lower_gated_norm,
         [LOWER_OWN_OPERATOR] = lower_own_operator,
     };
     return lowerings[lowering_kind(node)];
@@ -164,6 +167,22 @@ bool lower(Rewriter *rw)
     count_taken(rw, widened);
     /* The Casts that widening adds may leave more to lower. */
     return !widened || lower_nodes(rw, &judge);
+}
+
+bool lower_quantized_moes(Rewriter *rw)
+{
+    Judge judge = judge_for(rw->settings->target.provider, rw->arena);
+    size_t lowered = 0;
+    EACH_GRAPH (graph, rw->model) {
+        EACH_NODE (node, graph) {
+            rw->root = node;
+            Verdict verdict = node->op == OP_QMoE ? judge_node(&judge, node) : (Verdict){0};
+            if (verdict.since > rw->settings->keeps_up_to && !lower_node(rw, verdict, &lowered))
+                return false;
+        }
+    }
+    count_taken(rw, lowered);
+    return true;
 }
 
 typedef struct Fallback {

@@ -1,8 +1,10 @@
 sources += files(
   'activations.c',
   'attention.c',
+  'expert_weights.c',
   'fused_matmul.c',
   'gqa.c',
+  'hybrid.c',
   'lower.c',
   'moe.c',
   'ms_quantizers.c',

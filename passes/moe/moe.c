@@ -1,77 +1,103 @@
-/* The moe pass: a mixture of experts becomes com.microsoft's MoE. */
+/* The moe pass: a mixture of experts becomes com.microsoft's MoE, which quantize may make a QMoE.
+ */
 #include "passes/passes.h"
 
-#include "model/constant.h"
+#include "engine/encodings.h"
 #include "passes/moe/mixture.h"
-#include "weights/rearrange.h"
+#include "shapes/infer.h"
 
-#include <math.h>
-
-/* Row 2i of the result is row i of the gate, and row 2i + 1 that of up. NULL without biases. */
-static const Tensor *interleaved(Arena *arena, const Mixture *mixture, bool of_biases)
+/* Whether a node's results reach anything but through rw->root, so that it would stay. */
+static bool escapes(const Rewriter *rw, const Node *node, Map *seen)
 {
-    const Part *gate = &mixture->gate, *up = &mixture->up;
-    const Tensor *first = of_biases ? gate->stack.bias : gate->stack.weight;
-    const Tensor *second = of_biases ? up->stack.bias : up->stack.weight;
-    if (!first)
-        return NULL;
-    bool is_one_stack = gate->stack.product == up->stack.product && (!of_biases || first == second);
-    int64_t *rows = NEW(arena, int64_t, 2 * (size_t)gate->count);
-    for (int64_t i = 0; i < gate->count; i++) {
-        rows[2 * i] = gate->first + i * gate->step;
-        rows[2 * i + 1] = up->first + i * up->step + (is_one_stack ? 0 : first->dims[1]);
-    }
-    const Tensor *both =
-        is_one_stack ? first
-                     : tensor_concat(arena, LIST_OF(Tensors, const Tensor *, first, second), 1);
-    return tensor_select(arena, both, 1, rows, 2 * gate->count);
+    void **slot = map_slot(seen, &node->id, sizeof node->id);
+    if (node == rw->root || *slot)
+        return false;
+    *slot = seen;
+    if (node->graph != rw->root->graph || node->order > rw->root->order)
+        return true;
+    for (int i = 0; i < node->output_count; i++)
+        for (const Use *use = output(node, i) ? output(node, i)->uses : NULL; use; use = use->next)
+            if (!use->node || escapes(rw, use->node, seen))
+                return true;
+    return false;
 }
 
-static Value *emit_stack(Rewriter *rw, Stack stack, const char *suffix, const Tensor *tensor)
+static bool is_needed_elsewhere(const Rewriter *rw, const Experts *experts)
 {
-    if (!tensor)
-        return NULL;
-    if (tensor == constant_of(stack.source))
-        return stack.source;
-    const char *name = arena_printf(rw->arena, "%s_%s", stack.source->name, suffix);
-    return emit_weight_beside(stack.source, name, tensor);
+    Map seen = {.arena = rw->arena};
+    EACH (product, experts->products)
+        if (escapes(rw, *product, &seen))
+            return true;
+    return false;
 }
 
-/* The operator always normalizes the shares, since it is wrong in several releases when it does
- * not. Their sum is multiplied in afterwards. */
-static bool fuse_mixture(Rewriter *rw)
+static bool suits_target(Rewriter *rw, ExpertsPlan plan)
+{
+    if (plan.obstacle)
+        return decline(rw, "%s", plan.obstacle);
+    /* The need that takes the latest release, if any release has it, tells what would help. */
+    const Provider *provider = rw->settings->target.provider;
+    Capability last = plan.needs.capabilities[0];
+    for (int i = 1; i < plan.needs.count; i++)
+        if (provider_since(provider, plan.needs.capabilities[i], plan.needs.dtype) >
+            provider_since(provider, last, plan.needs.dtype))
+            last = plan.needs.capabilities[i];
+    return supports(rw, last, plan.needs.dtype);
+}
+
+static bool has_fixed_features(const Value *value)
+{
+    for (int axis = 1; axis < value->type.rank; axis++)
+        if (!dim_comes_from_inputs(value->type.dims[axis]))
+            return false;
+    return value->type.rank >= 2;
+}
+
+/* `is_last_chance` is false where the experts alone will be tried afterwards. */
+static bool fuse(Rewriter *rw, ReadMixture *read, bool is_last_chance)
 {
     Mixture mixture;
-    if (rw->root->op == OP_MoE || rw->root->op == OP_QMoE)
-        return already_done(rw);
-    if (!read_gathered_mixture(rw, &mixture) || !is_routing_expressible(rw, &mixture) ||
-        !supports(rw, CAN_MOE, mixture.down.weight->dtype))
+    if (!read(rw, &mixture))
         return false;
-    Arena *arena = &rw->model->arena;
-    Stack gate = mixture.gate.stack, down = mixture.down;
-    SwiGlu swiglu = mixture.swiglu;
-    Attrs attrs =
-        ATTRS(INT(k, mixture.k), INT(normalize_routing_weights, 1), TEXT(activation_type, "swiglu"),
-              INT(swiglu_fusion, 1), FLOAT(activation_alpha, swiglu.alpha),
-              FLOAT(activation_beta, swiglu.beta), FLOAT(swiglu_limit, swiglu.limit));
-    attrs.count -= isinf(swiglu.limit) ? 1 : 0;
-    Value *x = emit_reshape(rw, mixture.x, DIMS(dim_of(-1), dim_of(down.weight->dims[1])));
-    mixture.choices = emit_reshape(rw, mixture.choices, DIMS(dim_of(-1), dim_of(mixture.k)));
-    mixture.shares = emit_reshape(rw, mixture.shares, DIMS(dim_of(-1), dim_of(mixture.k)));
-    Value *logits = emit_router_logits(rw, &mixture);
-    Value *fc1 = emit_stack(rw, gate, "interleaved", interleaved(arena, &mixture, false));
-    Value *fc1_bias = emit_stack(rw, gate, "bias", interleaved(arena, &mixture, true));
-    Value *fc2 = emit_stack(rw, down, "transposed", down.weight);
-    Value *fc2_bias = emit_stack(rw, down, "bias", down.bias);
-    Value *mean = emit(rw, OP_MoE, IN(x, logits, fc1, fc1_bias, fc2, fc2_bias), attrs);
-    Value *y = APPLY(Mul, mean, emit_on_axes(rw, OP_ReduceSum, mixture.shares, INTS(1), NO_ATTRS));
-    if (attr_int(rw->root, "keepdims", 1))
-        y = emit_on_axes(rw, OP_Unsqueeze, y, INTS(1), NO_ATTRS);
-    return replace(output(rw->root, 0), y);
+    const Experts *experts = &mixture.experts;
+    const Value *result = output(rw->root, 0);
+    MoeForm form = {.dtype = experts->fc2.weight->dtype,
+                    .activation = experts->activation,
+                    .experts = expert_count(experts),
+                    .hidden_size = hidden_size(experts),
+                    .width = experts->fc2.weight->dims[2]};
+    ExpertsPlan plan = plan_experts(rw, form, experts->weights);
+    if (is_needed_elsewhere(rw, experts))
+        plan.obstacle = "a value inside its experts is needed elsewhere";
+    else if (!has_fixed_features(result) && !same_shape(result, mixture.x))
+        plan.obstacle = "the shape of its result is not known";
+    else if (mixture.k > form.experts)
+        plan.obstacle = "its tokens choose more experts than there are";
+    bool is_possible = !plan.obstacle && target_has_all(&rw->settings->target, plan.needs);
+    if (!is_possible)
+        return is_last_chance && suits_target(rw, plan);
+    replace_by_moe(rw, mixture);
+    return true;
+}
+
+static bool fuse_mixture(Rewriter *rw)
+{
+    if (!is_moe(rw->root->op))
+        return fuse(rw, read_rows_mixture, false) || fuse(rw, read_summed_mixture, true) ||
+               fuse(rw, read_batched_mixture, true);
+    /* Quantizing takes a MoE apart again, if it cannot become a QMoE. */
+    ExpertsPlan plan = rw->root->op == OP_MoE ? plan_moe(rw, rw->root) : (ExpertsPlan){0};
+    return (!plan.encoding.format || suits_target(rw, plan)) && already_done(rw);
+}
+
+static bool fuse_experts(Rewriter *rw)
+{
+    return fuse(rw, read_rows_experts, true);
 }
 
 bool fuse_mixtures(Rewriter *rw)
 {
     apply_rule(rw, fuse_mixture);
+    apply_rule(rw, fuse_experts);
     return true;
 }

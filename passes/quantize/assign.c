@@ -30,7 +30,9 @@ static bool assign_by_name(Rewriter *rw, const QuantizeRule *rule)
     bool matches = false;
     EACH_GRAPH (graph, rw->model) {
         EACH (weight, graph->initializers)
-            matches |= assign_if_named(rw, rule, (*weight)->name, *weight);
+            matches |= assign_if_named(rw, rule, (*weight)->name, *weight) ||
+                       ((*weight)->slice &&
+                        assign_if_named(rw, rule, (*weight)->derived_from->name, *weight));
         EACH_NODE (node, graph) {
             if (node->op == OP_Constant && output(node, 0))
                 matches |= assign_if_named(rw, rule, output(node, 0)->name, output(node, 0));

@@ -44,6 +44,7 @@ static Items find_matmul_weights(Rewriter *rw)
             WeightView view = view_weight(node);
             Matrix weight;
             if (!read_linear_weight(&view, &weight) || is_listed[weight.source->id] ||
+                weight.source->slice ||
                 chooses_experts(find_bias(&view).result, rw->arena, &(Nodes){0}))
                 continue;
             is_listed[weight.source->id] = true;

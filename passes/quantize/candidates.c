@@ -8,6 +8,13 @@
 
 enum { LARGEST_K = 1 << 20, FIRST_OPSET_WITH_BATCHED_GEMM = 29 };
 
+/* For a matrix that was made of a whole stack. */
+static int64_t experts_in(const Value *weight)
+{
+    const Tensor *stack = weight->derived_from ? weight->derived_from->tensor : NULL;
+    return stack && stack->rank == 3 && stack->dims[0] > 1 && !weight->slice ? stack->dims[0] : 0;
+}
+
 static Candidate candidate_of(const Rewriter *rw, const WeightView *view, const Matrix *weight)
 {
     const Node *node = view->node;
@@ -25,6 +32,7 @@ static Candidate candidate_of(const Rewriter *rw, const WeightView *view, const 
         .transposes_x = attr_int(node, "transA", 0) && x_rank != 1,
         .alpha = attr_float(node, "alpha", 1),
         .beta = beta,
+        .experts = experts_in(weight->source),
     };
 }
 
@@ -73,7 +81,10 @@ static void leave_expert_stacks(Quantizer *quantizer, const Node *node)
     for (int i = 0; i < weight_count(node); i++) {
         WeightView weight = view_weight_at(node, i);
         const Tensor *stack = constant_of(weight.data);
-        if (stack && dtype_is_float(stack->dtype) && weight.stack_rank == 1 && weight.k > 1)
+        if (node->op == OP_QMoE && weight.data)
+            note_if_quantized(quantizer, &weight);
+        else if (stack && dtype_is_float(stack->dtype) && weight.stack_rank == 1 && weight.k > 1 &&
+                 encoding_for(quantizer->rw, weight.data).format)
             leave_weight(quantizer, weight.data, STACK_OBSTACLE);
     }
 }

@@ -5,12 +5,12 @@
 
 #include <math.h>
 
-static void emit_initializers(Rewriter *rw, Stored *stored)
+static void emit_initializers(Rewriter *rw, const Candidate *candidate, Stored *stored)
 {
     static const char *const suffixes[] = {
         [CODES] = "codes", [SCALES] = "scales", [ZERO_POINTS] = "zero_points"};
     const Value *source = stored->original.source;
-    const Family *family = &stored->quantized->family;
+    const Family *family = stored_form(&rw->model->arena, candidate, stored->quantized);
     for (int i = 0; i < MIN(family->count, (int)COUNT(suffixes)); i++) {
         const char *name = arena_printf(rw->arena, "%s_%s", source->name, suffixes[i]);
         stored->values[i] = emit_weight_beside(source, name, family->members[i]);
@@ -25,6 +25,8 @@ Stored *store_quantized(Quantizer *quantizer, const Candidate *candidate)
     void **first = map_slot(&quantizer->by_source, &weight->source->id, sizeof weight->source->id);
     for (Stored *known = *first; known; known = known->next) {
         bool equal;
+        if (known->is_stack != candidate->is_stack)
+            continue;
         if (!tensors_equal(known->original.tensor, weight->tensor, &settings->workers, &equal,
                            rw->err))
             return NULL;
@@ -42,10 +44,13 @@ Stored *store_quantized(Quantizer *quantizer, const Candidate *candidate)
     report_quantized(rw, quantized);
 
     Stored *stored = NEW(rw->arena, Stored, 1);
-    *stored = (Stored){.original = *weight, .quantized = quantized, .next = *first};
+    *stored = (Stored){.original = *weight,
+                       .quantized = quantized,
+                       .is_stack = candidate->is_stack,
+                       .next = *first};
     *first = stored;
     PUSH(rw->arena, &quantizer->stored, stored);
-    emit_initializers(rw, stored);
+    emit_initializers(rw, candidate, stored);
     return stored;
 }
 

@@ -73,6 +73,9 @@ static Scheme scheme_of(const Quantizer *quantizer, const WeightView *weight, En
         /* It stores any larger block as blocks of a panel. */
         if (weight->block_size == PANEL)
             scheme.block_size = MAX(wanted.block, PANEL);
+    } else if (code == F4E2M1 && weight->node->op == OP_QMoE) {
+        const Format *format = format_named(moe_form(weight->node).is_mxfp4 ? "mxfp4" : "nvfp4");
+        scheme = (Scheme){.format = format->name, .block_size = format->block};
     } else if (code == F4E2M1) {
         scheme = fp4_scheme(arena, weight);
     } else if (code == F8E4M3) {

@@ -12,6 +12,8 @@ static Candidates find_candidates(Quantizer *quantizer)
         EACH_NODE (node, graph) {
             Candidate candidate;
             rw->root = node;
+            if (node->op == OP_MoE && find_expert_candidates(quantizer, &candidates))
+                continue;
             if (!rw->has_failed && find_candidate(quantizer, &candidate))
                 PUSH(rw->arena, &candidates, candidate);
         }
@@ -29,7 +31,10 @@ static bool quantize_matmuls(Quantizer *quantizer)
         return false;
     EACH (candidate, candidates) {
         rw->root = candidate->node;
-        if (!emit_candidate(quantizer, candidate))
+        /* Both stacks of a MoE go with the first. */
+        bool is_done = rw->root->erased;
+        if (!is_done && !(candidate->is_stack ? emit_quantized_experts(quantizer, candidate)
+                                              : emit_candidate(quantizer, candidate)))
             return false;
         quantizer->has_wanted_format = true;
         count_taken(rw, 1);

@@ -3,12 +3,13 @@
 
 #include "calibration/calibration.h"
 #include "engine/build.h"
+#include "engine/encodings.h"
 #include "model/calibrated.h"
 #include "model/matrix.h"
 #include "quant/quantize.h"
 #include "survey/weight_roles.h"
 
-/* A float MatMul, Gemm or FusedMatMul that can be quantized:
+/* One stack of a MoE, or a float MatMul, Gemm or FusedMatMul, that can be quantized:
  *
  *     alpha * x @ transpose(weight) + beta * bias */
 typedef struct Candidate {
@@ -20,9 +21,13 @@ typedef struct Candidate {
     bool transposes_x;
     float alpha, beta; /* beta is 0 if there is no bias */
 
+    int64_t experts; /* whose rows the weight has one under the other, or 0 */
+    bool is_stack;   /* of a MoE */
+
     /* With --calibrate. */
     bool is_tied;
-    const Moments *moments; /* or NULL */
+    const Moments *moments;  /* or NULL */
+    bool has_expert_moments; /* instead: one or more of its experts have their own */
     ChannelScales input_scales, output_scales;
 } Candidate;
 typedef VEC(Candidate) Candidates;
@@ -32,6 +37,7 @@ typedef struct Stored {
     Matrix original;
     Quantized *quantized;
     Value *values[FAMILY_SIZE]; /* by CODES, SCALES and so on */
+    bool is_stack;              /* in the shapes of QMoE */
     struct Stored *next;        /* of the same source, which some MatMul reads another way */
 } Stored;
 
@@ -53,18 +59,19 @@ static inline bool may_round_activations(const Settings *settings)
            settings->accuracy_level == INT8_ACTIVATIONS;
 }
 
-/* encodings.c: either may be NULL. */
-const Assignment *later_of(const Assignment *a, const Assignment *b);
-/* What was assigned to an operand or to any value that it is made from, or NULL. */
-const Assignment *assignment_for(const Rewriter *rw, const Value *operand);
-/* That, or else the encoding of --quantize. */
-Encoding encoding_for(const Rewriter *rw, const Value *operand);
-/* The type that a quantized MatMul runs in, and that of its scales. */
+/* dtypes.c: the type that a quantized MatMul runs in, and that of its scales. */
 Dtype matmul_dtype(const Settings *settings, const Format *format, Dtype dtype);
 Dtype scale_dtype_for(const Format *format, Dtype dtype);
 
 /* candidates.c: whether rw->root is to be quantized. If it has a weight that is not, says why. */
 bool find_candidate(Quantizer *quantizer, Candidate *candidate);
+
+/* experts.c: adds fc1 and fc2 of rw->root, if that is a MoE which is to become a QMoE. */
+bool find_expert_candidates(Quantizer *quantizer, Candidates *candidates);
+/* A quantized weight in the shapes that the candidate's operator takes. */
+const Family *stored_form(Arena *arena, const Candidate *candidate, const Quantized *quantized);
+/* Replaces rw->root. */
+MUST_CHECK bool emit_quantized_experts(Quantizer *quantizer, const Candidate stacks[2]);
 
 /* budget.c: assigns an encoding to each weight that has none. */
 MUST_CHECK bool fit_to_size(Rewriter *rw);

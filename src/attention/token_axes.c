@@ -298,6 +298,7 @@ bool acts_across_tokens(const Decoder *decoder, const Node *node, int index, boo
     case OP_GatherND:
     case OP_ScatterND: return indexes_tokens(x, node);
     case OP_CumSum: return !scalar_of(input(node, 1), &number) || holds_tokens(x, (int64_t)number);
+    case OP_GatedRMSNorm:
     case OP_MoE:
     case OP_QMoE: return holds_tokens(x, -1);
     /* These may displace or repeat tokens, but it takes another node to combine them. */

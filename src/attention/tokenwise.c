@@ -1,6 +1,7 @@
 #include "attention/tokenwise.h"
 
 #include "model/constant.h"
+#include "model/experts.h"
 #include "model/lookup.h"
 #include "model/rope_inputs.h"
 #include "shapes/call.h"
@@ -15,8 +16,12 @@ int token_axis(const Decoder *decoder, const Value *value)
 {
     const Type *type = &value->type;
     int axis = -1;
-    if (type->rank < 2 || !dim_equal(type->dims[0], decoder->sizes[ROLE_BATCH]) ||
-        dim_is_number(decoder->sizes[ROLE_SEQUENCE]))
+    if (type->rank < 1 || dim_is_number(decoder->sizes[ROLE_SEQUENCE]))
+        return -1;
+    if (dim_equal(type->dims[0],
+                  dim_mul(decoder->sizes[ROLE_BATCH], decoder->sizes[ROLE_SEQUENCE])))
+        axis = 0;
+    else if (!dim_equal(type->dims[0], decoder->sizes[ROLE_BATCH]))
         return -1;
     for (int i = 1; i < type->rank; i++) {
         if (axis < 0 && dim_equal(type->dims[i], decoder->sizes[ROLE_SEQUENCE]))
@@ -31,6 +36,12 @@ static bool has_fixed_shape(const Value *value)
 {
     int64_t dims[MAX_RANK];
     return read_fixed_shape(&value->type, dims);
+}
+
+bool is_same_for_all_tokens(const Value *value)
+{
+    return made_by(value, OP_ConstantOfShape) ||
+           (made_by(value, OP_Expand) && has_fixed_shape(input(value->producer, 0)));
 }
 
 /* These two go by the attribute `axis`. */
@@ -71,6 +82,8 @@ static unsigned mixed_axes(const Node *node)
     switch (node->op) {
     case OP_Concat:
     case OP_Gather:
+    case OP_GatherElements:
+    case OP_ScatterElements:
     case OP_Split: return one_axis(node, 0);
     case OP_TopK: return one_axis(node, -1);
     case OP_Softmax: {
@@ -79,6 +92,7 @@ static unsigned mixed_axes(const Node *node)
     }
     case OP_Slice: return slicing_of(call, &slicing) ? slicing.axes : ALL_AXES;
     case OP_Transpose: return perm_of(call, perm) && perm[0] == BATCH_AXIS ? NO_AXES : ALL_AXES;
+    case OP_GatedRMSNorm:
     case OP_MoE:
     case OP_QMoE:
     case OP_MsRotaryEmbedding:
@@ -86,6 +100,14 @@ static unsigned mixed_axes(const Node *node)
     case OP_Expand: return NO_AXES;
     default: return op_is(node->op, MAPS | BROADCASTS | RESHAPES) ? NO_AXES : ALL_AXES;
     }
+}
+
+/* Whether operand `index` has something for each token, and is never broadcast. */
+static bool must_follow_tokens(const Node *node, int index)
+{
+    return (node->op == OP_GatedRMSNorm && index == 2) || node->op == OP_GatherElements ||
+           node->op == OP_ScatterElements ||
+           (is_moe(node->op) && (index == MOE_LOGITS || index == MOE_ROUTER_WEIGHTS));
 }
 
 /* Whether operand `index` may have a token axis besides operand 0. */
@@ -96,7 +118,8 @@ static bool may_follow_tokens(const Decoder *decoder, const Node *node, int inde
         return token_axis(decoder, value) == 1;
     bool is_skip =
         node->op == OP_SkipLayerNormalization || node->op == OP_SkipSimplifiedLayerNormalization;
-    return (op_is(node->op, BROADCASTS) || node->op == OP_Concat || (is_skip && index == 1)) &&
+    return (op_is(node->op, BROADCASTS) || node->op == OP_Concat || (is_skip && index == 1) ||
+            must_follow_tokens(node, index)) &&
            value->type.rank == result->type.rank &&
            token_axis(decoder, value) == token_axis(decoder, result);
 }
@@ -104,8 +127,11 @@ static bool may_follow_tokens(const Decoder *decoder, const Node *node, int inde
 static bool embeds_tokens(const Decoder *decoder, const Node *node)
 {
     Lookup lookup;
+    if (node->op == OP_Gather && axis_of((Call){.node = node}, 0) == 0 &&
+        constant_of(input(node, 0)))
+        return token_axis(decoder, input(node, 1)) >= 0;
     return embedding_lookup_at(node, &lookup) && constant_of(lookup.table.data) &&
-           token_axis(decoder, lookup.indices) > 0;
+           token_axis(decoder, lookup.indices) >= 0;
 }
 
 /* Whether an operand is the same for all tokens, or else lines up with the result's tokens. */
@@ -114,8 +140,16 @@ static bool suits_tokens(const Decoder *decoder, const Node *node, int index)
     const Value *value = input(node, index);
     if (!value)
         return true;
-    return token_axis(decoder, value) > 0 ? may_follow_tokens(decoder, node, index)
-                                          : has_fixed_shape(value);
+    return token_axis(decoder, value) >= 0
+               ? may_follow_tokens(decoder, node, index)
+               : has_fixed_shape(value) && !must_follow_tokens(node, index);
+}
+
+/* How many runs of new tokens a value has. */
+static Dim runs_in(const Decoder *decoder, const Value *value)
+{
+    int axis = token_axis(decoder, value);
+    return axis ? dims_product(value->type.dims, axis) : decoder->sizes[ROLE_BATCH];
 }
 
 bool is_tokenwise(const Decoder *decoder, const Node *node)
@@ -142,7 +176,6 @@ bool is_tokenwise(const Decoder *decoder, const Node *node)
     if (axis < 0 || (mixed_axes(node) & (1U << BATCH_AXIS | 1U << axis)) != 0)
         return false;
     if (op_is(node->op, RESHAPES))
-        return dim_equal(dims_product(x->type.dims, axis),
-                         dims_product(result->type.dims, token_axis(decoder, result)));
+        return dim_equal(runs_in(decoder, x), runs_in(decoder, result));
     return node->op != OP_Expand || x->type.rank == result->type.rank;
 }

@@ -5,8 +5,10 @@
 #include "attention/decoder.h"
 
 /* For a value of shape [batch, ..., new, ...] whose other sizes are fixed: the axis of the new
- * tokens. Else -1. */
+ * tokens. It is 0 for [batch * new, ...]. Else -1. */
 int token_axis(const Decoder *decoder, const Value *value);
+/* For a value that has one. */
+bool is_same_for_all_tokens(const Value *value);
 
 /* If true, each operand either has a token axis or is the same for all tokens. */
 bool is_tokenwise(const Decoder *decoder, const Node *node);

@@ -8,6 +8,8 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include <inttypes.h>
+
 /* The opsets from which operators take axes as an input, and Shape a range of axes. */
 enum { AXES_INPUT_OPSET = 13, SHAPE_RANGE_OPSET = 15, REDUCE_AXES_INPUT_OPSET = 18 };
 
@@ -141,6 +143,14 @@ Value *emit_weight_beside(const Value *old, const char *name, const Tensor *tens
     return weight;
 }
 
+Value *emit_slice_of_stack(const Value *stack, int64_t index, const Tensor *tensor)
+{
+    const char *name = arena_printf(&stack->graph->model->arena, "%s_%" PRId64, stack->name, index);
+    Value *slice = emit_weight_beside(stack, name, tensor);
+    slice->slice = index + 1;
+    return slice;
+}
+
 typedef struct ViewKey {
     int64_t constant_id, dtype, rows, columns;
 } ViewKey;
@@ -244,6 +254,17 @@ Node *emit_split(Rewriter *rw, Value *x, int axis, Int64s sizes)
         return emit_node(rw, OP_Split, IN(x), ATTRS(INT(axis, axis), LIST(split, sizes)), outputs);
     Value *list = emit_ints(rw, sizes);
     return emit_node(rw, OP_Split, IN(x, list), ATTRS(INT(axis, axis)), outputs);
+}
+
+Node *emit_split_by(Rewriter *rw, Value *x, Value *sizes, int count)
+{
+    Node *node = add_node(rw->root->graph, rw->root, OP_Split, 2, count);
+    set_input(node, 0, x);
+    set_input(node, 1, sizes);
+    for (int i = 0; i < count; i++)
+        set_output(node, i, add_value(node->graph, NULL));
+    name_node(rw, node);
+    return node;
 }
 
 static Value *emit_symbol(Rewriter *rw, const Symbol *symbol)

@@ -46,6 +46,8 @@ Value *emit_weight(Rewriter *rw, const char *name, const Tensor *tensor);
 /* One that is derived from `old`. It goes in the same graph, so that all readers of `old` can share
  * it. */
 Value *emit_weight_beside(const Value *old, const char *name, const Tensor *tensor);
+/* The same for one matrix of a stack. */
+Value *emit_slice_of_stack(const Value *stack, int64_t index, const Tensor *tensor);
 /* A constant's bytes as a matrix of another type and shape; NULL if it does not have that size. */
 Value *emit_matrix_view(Rewriter *rw, Value *constant, Dtype dtype, int64_t rows, int64_t columns);
 Value *emit_ints(Rewriter *rw, Int64s list);
@@ -62,6 +64,8 @@ Value *emit_reshape(Rewriter *rw, Value *x, Dims dims);
 /* An operator whose axes (or split sizes) moved from an attribute to input 1. */
 Value *emit_on_axes(Rewriter *rw, Op op, Value *x, Int64s axes, Attrs attrs);
 Node *emit_split(Rewriter *rw, Value *x, int axis, Int64s sizes);
+/* Along the first axis, by `count` sizes that are computed. Needs opset 13. */
+Node *emit_split_by(Rewriter *rw, Value *x, Value *sizes, int count);
 
 /* The size of one axis of any value, as an int64 scalar. */
 Value *emit_size_of(Rewriter *rw, Value *x, int axis);

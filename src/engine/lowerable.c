@@ -29,7 +29,11 @@ LoweringKind lowering_kind(const Node *node)
     case OP_MatMulFp4:
     case OP_MatMulFp8:
     case OP_MatMulNBits: return LOWER_QUANTIZED_WEIGHT;
-    case OP_MoE: return LOWER_MOE;
+    case OP_CausalConvWithState: return LOWER_CAUSAL_CONV;
+    case OP_LinearAttention: return LOWER_LINEAR_ATTENTION;
+    case OP_GatedRMSNorm: return LOWER_GATED_NORM;
+    case OP_MoE:
+    case OP_QMoE: return LOWER_MOE;
     case OP_QuantizedGather:
     case OP_QuantizedMatMul:
     case OP_RouterMatMul: return LOWER_OWN_OPERATOR;

@@ -19,6 +19,9 @@ typedef enum LoweringKind {
     LOWER_QUANTIZED_WEIGHT, /* MatMuls and Gathers of quantized weights */
     LOWER_MS_QUANTIZER,     /* com.microsoft QuantizeLinear and DequantizeLinear */
     LOWER_MOE,
+    LOWER_CAUSAL_CONV,
+    LOWER_LINEAR_ATTENTION,
+    LOWER_GATED_NORM,
     LOWER_OWN_OPERATOR,
     LOWERING_KIND_COUNT,
 } LoweringKind;

@@ -1,6 +1,8 @@
 sources += files(
   'audit.c',
   'build.c',
+  'dispatch.c',
+  'encodings.c',
   'exclusions.c',
   'expose.c',
   'ledger.c',
@@ -10,5 +12,6 @@ sources += files(
   'pipeline.c',
   'retype.c',
   'rewriter.c',
+  'scan.c',
   'upgrades.c',
 )

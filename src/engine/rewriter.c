@@ -276,3 +276,10 @@ bool replace(Value *old, Value *replacement)
         erase_if_dead(old->producer);
     return true;
 }
+
+void replace_results(Node *node, Value *const *replacements, size_t count)
+{
+    for (int i = 0; i < (int)count; i++)
+        if (is_used(output(node, i)))
+            replace(output(node, i), replacements[i]);
+}

@@ -96,3 +96,5 @@ static inline int64_t opset_of(const Rewriter *rw)
 /* Makes all readers of `old` read `replacement`, and erases what that leaves unread. A replacement
  * that nothing reads yet takes the old name. Always true. */
 bool replace(Value *old, Value *replacement);
+/* The same for each output of a node that is read. */
+void replace_results(Node *node, Value *const *replacements, size_t count);

@@ -44,6 +44,7 @@ bool can_evaluate(Op op)
 {
     switch (op) {
     case OP_Abs:
+    case OP_Sign:
     case OP_Cast:
     case OP_CastLike:
     case OP_Ceil:

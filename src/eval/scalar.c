@@ -29,6 +29,7 @@ static Number float_result(const Node *node, Op op, double a, double b)
     case OP_GreaterOrEqual: return (Number){.i = a >= b};
     case OP_IsNaN: return (Number){.i = isnan(a) != 0};
     case OP_Abs: return real_number(fabs(a));
+    case OP_Sign: return real_number(a == 0 || isnan(a) ? a : copysign(1, a));
     case OP_Neg: return real_number(-a);
     case OP_Relu: return real_number(a < 0 ? 0 : a);
     case OP_Reciprocal: return real_number(1 / a);
@@ -63,6 +64,7 @@ static bool integer_result(const Node *node, Op op, int64_t a, int64_t b, int64_
     case OP_Sub: return !__builtin_sub_overflow(a, b, result);
     case OP_Mul: return !__builtin_mul_overflow(a, b, result);
     case OP_Neg: return !__builtin_sub_overflow(0, a, result);
+    case OP_Sign: *result = (a > 0) - (a < 0); return true;
     case OP_Abs: return !__builtin_mul_overflow(a, a < 0 ? -1 : 1, result);
     case OP_Div:
         if (b == 0 || a == INT64_MIN)

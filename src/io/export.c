@@ -127,7 +127,10 @@ static Onnx__AttributeProto *export_attr(Exporter *exporter, const Attr *attr)
         proto->type = ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__TENSOR;
         proto->t = export_tensor(exporter, (Stub){.tensor = attr->tensor});
         break;
-    case ATTR_GRAPH: proto->g = export_graph(exporter, attr->graphs[0]); break;
+    case ATTR_GRAPH:
+        proto->type = ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__GRAPH;
+        proto->g = export_graph(exporter, attr->graphs[0]);
+        break;
     case ATTR_GRAPHS:
         proto->graphs = NEW(&exporter->messages, Onnx__GraphProto *, attr->count);
         for (size_t i = 0; i < attr->count; i++)
@@ -198,6 +201,8 @@ static Onnx__GraphProto *export_graph(Exporter *exporter, const Graph *graph)
     Output **outputs = graph->outputs.at;
 
     Onnx__GraphProto *proto = message_like(exporter, graph->origin, &onnx__graph_proto__descriptor);
+    if (!graph->origin)
+        proto->name = (char *)graph->name;
     FILL(proto, node, nodes.count, export_node(exporter, nodes.at[i]));
     FILL(proto, initializer, graph->initializers.count,
          export_tensor(exporter,

@@ -38,7 +38,7 @@ typedef enum Padding {
 /* What attention that this run has fused asks of a call, beyond where its padding is. */
 typedef struct Demands {
     bool are_new; /* some attention was fused in this run; if not, the rest is zero */
-    bool consecutive_positions;
+    bool consecutive_positions, refuses_padding;
     /* A mask that is wider than `gapless_beyond` may have no padding between real tokens. */
     bool has_gap_limit;
     int64_t gapless_beyond;

@@ -58,8 +58,10 @@ struct Value {
     const Declaration *as_input;  /* set for a graph input */
     const Declaration *described; /* its value_info */
     const Value *derived_from;    /* the weight that a pass made this one from, or NULL */
-    Use *uses;                    /* those in subgraphs too */
-    uint32_t output_uses;         /* how many of them are graph outputs */
+    int64_t slice; /* 1 + its index, if it is one matrix of the stack that it is derived from */
+    Values stacked_from;  /* of a stack that a pass made: the source of each matrix */
+    Use *uses;            /* those in subgraphs too */
+    uint32_t output_uses; /* how many of them are graph outputs */
     Type type;
 };
 

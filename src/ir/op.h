@@ -131,14 +131,18 @@ typedef enum OpTrait {
     ONNX(Where, 3, 3, BROADCASTS, "")                                                              \
     ONNX(Xor, 2, 2, BROADCASTS | COMMUTES | TESTS, "")                                             \
     MS(BiasGelu, BiasGelu, 2, 2, MAPS, "")                                                         \
+    MS(CausalConvWithState, CausalConvWithState, 2, 4, PLAIN, "activation ndim")                   \
     MS(FastGelu, FastGelu, 1, 2, MAPS, "")                                                         \
     MS(FusedMatMul, FusedMatMul, 2, 2, IS_MATMUL, "alpha transA transB transBatchA transBatchB")  \
+    MS(GatedRMSNorm, GatedRMSNorm, 3, 3, PLAIN, "activation epsilon")                              \
     MS(GatherBlockQuantized, GatherBlockQuantized, 3, 4, PLAIN,                                    \
          "bits block_size gather_axis quantize_axis")                                              \
     MS(GroupQueryAttention, GroupQueryAttention, 1, 17, IS_ATTENTION,                                   \
          "causal do_rotary k_norm_epsilon k_quant_type kv_cache_bit_width kv_num_heads "           \
          "local_window_size num_heads q_norm_epsilon qk_norm_epsilon qk_output "                   \
          "rotary_interleaved scale sliding_window_cache smooth_softmax softcap v_quant_type")      \
+    MS(LinearAttention, LinearAttention, 3, 6, PLAIN,                                              \
+         "chunk_size kv_num_heads q_num_heads scale update_rule")                                  \
     MS(MatMulFp4, MatMulBlockQuantizedFp4Weight, 4, 6, IS_MATMUL, "block_size")                   \
     MS(MatMulFp8, MatMulBlockQuantizedFp8Weight, 3, 5, IS_MATMUL, "block_size")                   \
     MS(MatMulNBits, MatMulNBits, 3, 6, IS_MATMUL,                                                 \

@@ -26,6 +26,7 @@ static bool inspect_model(Job *job, Model *model, Inspection *inspection)
     if (!tidy_model(model, &job->err))
         return false;
     inspection->outline = outline_model(model, arena);
+    inspection->mixtures = outline_mixtures(model, arena);
     return true;
 }
 

@@ -123,6 +123,18 @@ static bool take_mean(float *sums, int64_t width, int64_t rows, const char *weig
     return true;
 }
 
+/* An expert may see fewer rows than it has inputs, and rounding would then fit those rows alone. So
+ * it also gets `width` imagined rows, of independent inputs. Without real ones, rounding is plain.
+ */
+static void add_imagined_rows(float *sums, int64_t width, int64_t rows)
+{
+    double total = 0;
+    for (int64_t i = 0; i < width; i++)
+        total += sums[i * width + i];
+    for (int64_t i = 0; i < width; i++)
+        sums[i * width + i] += (float)(total / (double)rows);
+}
+
 /* Over all the MatMuls that read the weight. Leaves NULL if none of them had a row. */
 static bool find_moments(const Collector *collector, const UsedWeight *weight, const Blas *blas,
                          Statistics *statistics, const Moments **moments)
@@ -141,6 +153,8 @@ static bool find_moments(const Collector *collector, const UsedWeight *weight, c
         ok = ok && (!site->x ||
                     add_chunks(collector, collector->by_value[site->x->id], blas, sums, &rows));
     if (ok && rows) {
+        if (weight->is_of_a_stack)
+            add_imagined_rows(sums, width, rows);
         *moments = take_mean(sums, width, rows, weight->name, err)
                        ? add_moments(statistics, sums, width, err)
                        : NULL;

@@ -119,12 +119,16 @@ static bool add_probe(const Bench *bench, Rewriter *rw, const UsedWeight *weight
     return true;
 }
 
-bool measure_sensitivities(const Bench *bench, Model *model, UsedWeights weights,
+bool measure_sensitivities(const Bench *bench, Model *model, UsedWeights all,
                            const Workload *workload, const Blas *blas, Statistics *statistics)
 {
     const Sampling amount = {.windows = 2, .length = 64, .seed = 2};
     Arena *arena = bench->arena;
     Rewriter rw = {.model = model, .arena = arena, .err = bench->err, .shared = {.arena = arena}};
+    UsedWeights weights = {0};
+    EACH (weight, all)
+        if (!(*weight)->is_of_a_stack) /* --max-size leaves those their format */
+            PUSH(arena, &weights, *weight);
     Probe *probes = NEW(arena, Probe, weights.count);
     for (size_t i = 0; i < weights.count; i++)
         if (!add_probe(bench, &rw, weights.at[i], blas, statistics, &probes[i]))

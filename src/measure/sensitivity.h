@@ -5,6 +5,6 @@
 #include "measure/moments.h"
 
 /* Sets the sensitivities in statistics that have the moments. The model is left changed. */
-MUST_CHECK bool measure_sensitivities(const Bench *bench, Model *model, UsedWeights weights,
+MUST_CHECK bool measure_sensitivities(const Bench *bench, Model *model, UsedWeights all,
                                       const Workload *workload, const Blas *blas,
                                       Statistics *statistics);

@@ -28,8 +28,11 @@ UsedWeights find_used_weights(const Model *model, Arena *arena)
         const char *name = original_name(matrix.source);
         UsedWeight **weight = (UsedWeight **)map_name_slot(&by_name, name);
         if (!*weight) {
-            *weight = arena_copy(arena, &(UsedWeight){.name = name, .tensor = matrix.tensor}, 1,
-                                 sizeof **weight);
+            *weight = arena_copy(arena,
+                                 &(UsedWeight){.name = name,
+                                               .tensor = matrix.tensor,
+                                               .is_of_a_stack = matrix.source->slice != 0},
+                                 1, sizeof **weight);
             PUSH(arena, &weights, *weight);
         }
         if (tensor_same_form(matrix.tensor, (*weight)->tensor))

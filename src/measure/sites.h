@@ -11,6 +11,7 @@ typedef struct Site {
 typedef struct UsedWeight {
     const char *name;     /* see original_name() */
     const Tensor *tensor; /* [N, K] */
+    bool is_of_a_stack;   /* one expert's, which gets only some of the tokens */
     VEC(Site) sites;
 } UsedWeight;
 typedef VEC(UsedWeight *) UsedWeights;

@@ -3,6 +3,8 @@
 #include "shapes/call.h"
 #include "weights/rearrange.h"
 
+#include <inttypes.h>
+
 enum { LONGEST_CHAIN = 8 }; /* of nodes that prepare a weight */
 
 const Tensor *weight_of(const Value *value)
@@ -67,7 +69,16 @@ bool read_fixed_shape(const Type *type, int64_t dims[MAX_RANK])
 
 const char *original_name(const Value *weight)
 {
-    while (weight->derived_from)
+    while (weight->derived_from && !weight->slice)
         weight = weight->derived_from;
-    return weight->name;
+    return weight->slice ? expert_name(weight->derived_from, weight->slice - 1) : weight->name;
+}
+
+const char *expert_name(const Value *stack, int64_t index)
+{
+    while (stack->derived_from && !stack->stacked_from.count)
+        stack = stack->derived_from;
+    return stack->stacked_from.count
+               ? original_name(stack->stacked_from.at[index])
+               : arena_printf(&stack->graph->model->arena, "%s[%" PRId64 "]", stack->name, index);
 }

@@ -21,6 +21,8 @@ Value *constant_source(Value *operand);
 
 /* The name that a weight had in the file, before any pass derived it anew. */
 const char *original_name(const Value *weight);
+/* The same for one matrix of a stack. It is "stack[3]" unless the file had it apart. */
+const char *expert_name(const Value *stack, int64_t index);
 
 /* False unless the type's rank is known and every size is a number. */
 bool read_fixed_shape(const Type *type, int64_t dims[MAX_RANK]);

@@ -1,6 +1,8 @@
 sources += files(
   'calibrated.c',
+  'casts.c',
   'constant.c',
+  'experts.c',
   'flow.c',
   'fp4_lookup.c',
   'guard.c',

@@ -1,13 +1,13 @@
 #include "model/router.h"
 
 #include "base/text.h"
+#include "model/experts.h"
 #include "shapes/infer.h"
 
 /* How many nodes may lie between a router and its choice, and between an ArgMax and its use. */
 enum { FARTHEST_CHOICE = 6, FARTHEST_SELECTION = 3 };
 /* An lm_head that samples inside the graph reaches TopK too, but has more outputs than this. */
 enum { MOST_EXPERTS = 4096 };
-enum { MOE_ROUTER_PROBS = 1 }; /* an input of MoE and of QMoE */
 
 static bool selects_values(const Value *indices, int steps)
 {
@@ -49,8 +49,8 @@ static bool reaches_choice(Search *search, const Value *value, int steps)
         Node *node = use->node;
         if (!node || op_is(node->op, READS_SHAPE_ONLY | IS_MATMUL | NORMALIZES | IS_ATTENTION))
             continue;
-        if (node->op == OP_MoE || node->op == OP_QMoE) {
-            reaches = reaches || use_index(use) == MOE_ROUTER_PROBS;
+        if (is_moe(node->op)) {
+            reaches = reaches || use_index(use) == MOE_LOGITS;
         } else if (is_choice(node) || (steps > 0 && output(node, 0) &&
                                        reaches_choice(search, output(node, 0), steps - 1))) {
             PUSH(search->arena, search->path, node);

@@ -1,7 +1,10 @@
 #include "model/weight.h"
 
 #include "abi/format.h"
+#include "base/text.h"
 #include "model/constant.h"
+
+#include <string.h>
 
 /* Where N and K are found. */
 typedef enum Sizes {
@@ -20,6 +23,7 @@ typedef enum Codes {
     CODES_FP4,             /* E2M1, two to a byte */
     CODES_FP8,             /* E4M3 */
     CODES_OF_NAMED_FORMAT, /* in the attribute `format` */
+    CODES_OF_EXPERTS,      /* in QMoE's attributes */
 } Codes;
 
 /* An operand's position. It is kept plus one, so that one that a row leaves out is absent. */
@@ -34,6 +38,7 @@ typedef struct Signature {
     Codes codes;
     Position data, scales, zero_points, global_scale, group_index, input_scale, bias;
     bool is_prepacked;
+    const char *own_bits; /* the attribute that overrides the operator's width of a code */
     int64_t default_block_size;
     const char *block_axis; /* the attribute that names it, if it can be chosen */
 } Signature;
@@ -75,6 +80,15 @@ static const Signature signatures[] = {
     {.op = OP_QuantizedMatMul, .use = WEIGHT_MULTIPLIED, .sizes = SIZES_IN_ATTRIBUTES,
      .codes = CODES_OF_NAMED_FORMAT, .is_prepacked = true,
      .data = AT(1), .bias = AT(2)},
+    {.op = OP_QMoE, .use = WEIGHT_MULTIPLIED, .sizes = SIZES_N_BY_K,
+     .codes = CODES_OF_EXPERTS, .own_bits = "fc1_expert_weight_bits",
+     .data = AT(2), .scales = AT(3), .bias = AT(4), .zero_points = AT(11), .global_scale = AT(15)},
+    {.op = OP_QMoE, .use = WEIGHT_MULTIPLIED, .sizes = SIZES_N_BY_K,
+     .codes = CODES_OF_EXPERTS, .own_bits = "fc2_expert_weight_bits",
+     .data = AT(5), .scales = AT(6), .bias = AT(7), .zero_points = AT(12), .global_scale = AT(16)},
+    {.op = OP_QMoE, .use = WEIGHT_MULTIPLIED, .sizes = SIZES_N_BY_K,
+     .codes = CODES_OF_EXPERTS, .own_bits = "fc3_expert_weight_bits",
+     .data = AT(8), .scales = AT(9), .bias = AT(10), .zero_points = AT(13)},
 
     {.op = OP_Gather, .use = WEIGHT_LOOKED_UP, .sizes = SIZES_N_BY_K, .data = AT(0)},
     {.op = OP_GatherND, .use = WEIGHT_LOOKED_UP, .sizes = SIZES_N_BY_K, .data = AT(0)},
@@ -133,8 +147,24 @@ static void read_named_format(WeightView *weight)
         set_code_dtype(weight, format->kind == MXFP8 ? F8E4M3 : F4E2M1);
 }
 
-static void read_codes(WeightView *weight, Codes codes)
+/* FP4 codes come as [K, N / 2] for each expert. */
+static void read_expert_codes(WeightView *weight, const char *own_bits)
 {
+    const Node *node = weight->node;
+    const char *type = attr_string(node, "quant_type", "int");
+    weight->is_prepacked = attr_int(node, "weights_prepacked", -1) == 1;
+    weight->is_bit_packed = equals(type, "int");
+    weight->is_transposed = strstr(type, "fp4") && !weight->is_prepacked;
+    if (weight->is_bit_packed)
+        set_unsigned_codes(
+            weight, attr_int(node, own_bits, attr_int(node, "expert_weight_bits", DEFAULT_BITS)));
+    else
+        set_code_dtype(weight, strstr(type, "fp4") ? F4E2M1 : F8E4M3);
+}
+
+static void read_codes(WeightView *weight, const Signature *signature)
+{
+    Codes codes = signature->codes;
     Dtype data_dtype = weight->data ? weight->data->type.dtype : NO_DTYPE;
     if (codes == CODES_OF_BITS_IF_U8)
         codes = data_dtype == U8 ? CODES_OF_BITS : CODES_OF_DATA_TYPE;
@@ -146,6 +176,7 @@ static void read_codes(WeightView *weight, Codes codes)
     case CODES_FP4: set_code_dtype(weight, F4E2M1); break;
     case CODES_FP8: set_code_dtype(weight, F8E4M3); break;
     case CODES_OF_NAMED_FORMAT: read_named_format(weight); break;
+    case CODES_OF_EXPERTS: read_expert_codes(weight, signature->own_bits); break;
     default: set_code_dtype(weight, data_dtype);
     }
 }
@@ -154,7 +185,7 @@ static void read_sizes_from_data(WeightView *weight, Sizes sizes)
 {
     const Type *type = &weight->data->type;
     int64_t dims[MAX_RANK] = {0};
-    weight->is_transposed = sizes == SIZES_K_BY_N && !attr_int(weight->node, "transB", 0);
+    weight->is_transposed |= sizes == SIZES_K_BY_N && !attr_int(weight->node, "transB", 0);
     if (type->rank < 2)
         return;
     weight->stack_rank = type->rank - 2;
@@ -189,7 +220,7 @@ static WeightView view_by(const Node *node, const Signature *signature)
         .is_quantized = signature->codes != CODES_NONE,
     };
     if (weight.is_quantized) {
-        read_codes(&weight, signature->codes);
+        read_codes(&weight, signature);
         weight.block_size = attr_int(node, "block_size", signature->default_block_size);
         weight.block_axis = signature->block_axis
                                 ? attr_int(node, signature->block_axis, DEFAULT_BLOCK_AXIS)
@@ -226,7 +257,12 @@ WeightView view_weight_at(const Node *node, int index)
 
 WeightView view_named_weight(const Node *node)
 {
-    return view_by(node, signature_of(named_op(node), 0));
+    return view_named_weight_at(node, 0);
+}
+
+WeightView view_named_weight_at(const Node *node, int index)
+{
+    return view_by(node, signature_of(named_op(node), index));
 }
 
 WeightView view_dequantizer(const Node *node)

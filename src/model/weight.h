@@ -57,6 +57,7 @@ WeightView view_weight_at(const Node *node, int index);
 
 /* As view_weight(), but also for an opaque node, which may lack any operand. See named_op(). */
 WeightView view_named_weight(const Node *node);
+WeightView view_named_weight_at(const Node *node, int index);
 
 /* For a DequantizeLinear of ONNX or of com.microsoft, even an opaque one. */
 WeightView view_dequantizer(const Node *node);

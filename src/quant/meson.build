@@ -3,6 +3,7 @@ sources += files(
   'blocks.c',
   'dequantize.c',
   'encoding.c',
+  'expert_fp4.c',
   'grid.c',
   'grid_x86.c',
   'nvfp4.c',

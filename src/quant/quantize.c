@@ -4,9 +4,11 @@
 #include "abi/panel.h"
 #include "quant/bits.h"
 #include "weights/convert.h"
+#include "weights/rearrange.h"
 
 #include <assert.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum { SLAB_BYTES = 8 << 20, CHUNK = 1024 };
 
@@ -182,6 +184,44 @@ Quantized *quantize_weight(Arena *arena, const Tensor *weight, const char *name,
     add_members(arena, quantized);
     bool is_fp4 = encoding.format->kind == MXFP4 || encoding.format->kind == NVFP4;
     return !is_fp4 || find_global_scale(quantized, workers, err) ? quantized : NULL;
+}
+
+Quantized *quantized_rows(Arena *arena, const Quantized *whole, int64_t first, int64_t count)
+{
+    Quantized *part = NEW(arena, Quantized, 1);
+    *part = (Quantized){.weight = tensor_rows(arena, whole->weight, first, count),
+                        .encoding = whole->encoding,
+                        .name = whole->name,
+                        .blocks = whole->blocks,
+                        .dtype = whole->dtype,
+                        .global_scale = whole->global_scale};
+    return part;
+}
+
+static bool read_plainly_rounded(const Tensor *tensor, const Box *box, char *out, Error *err)
+{
+    const Quantized *quantized = tensor->context;
+    Box rows = tensor_box(quantized->weight);
+    rows.start[0] = box->start[0];
+    rows.extent[0] = box->extent[0];
+    Arena arena = {0};
+    char *in = NEW(&arena, char, (size_t)rows.extent[0] * rows.stride[0]);
+    char *stored = NEW(&arena, char, stored_row_size(quantized));
+    Row row = stored_row(quantized, stored);
+    float *x = NEW(&arena, float, row.blocks *row.block);
+    bool ok = tensor_read(quantized->weight, &rows, in, err);
+    for (size_t i = 0; ok && i < (size_t)rows.extent[0]; i++) {
+        *stored_row_error(row) = (float)round_plainly(quantized, in + i * rows.stride[0], x, row);
+        memcpy(out + i * box->stride[0], stored + box->start[1], (size_t)box->extent[1]);
+    }
+    arena_free(&arena);
+    return ok;
+}
+
+const Tensor *plainly_rounded(Arena *arena, const Quantized *quantized)
+{
+    const int64_t dims[] = {quantized->weight->dims[0], (int64_t)stored_row_size(quantized)};
+    return tensor_computed(arena, U8, 2, dims, read_plainly_rounded, quantized);
 }
 
 const Quantized *quantization_of(const Tensor *codes)

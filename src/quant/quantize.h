@@ -38,6 +38,11 @@ static inline float *stored_row_error(Row row)
     return row.scales + row.blocks;
 }
 
+/* Some of a weight's rows, to be rounded as they would be within it. It has no members. */
+Quantized *quantized_rows(Arena *arena, const Quantized *whole, int64_t first, int64_t count);
+/* A recipe for `rounded`, for where other rows are rounded beforehand. */
+const Tensor *plainly_rounded(Arena *arena, const Quantized *quantized);
+
 /* The weight whose codes a tensor is, if quantize_weight() made it; else NULL. */
 const Quantized *quantization_of(const Tensor *codes);
 

@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "diff/describe.h"
 #include "ir/print.h"
+#include "model/experts.h"
 
 #include <inttypes.h>
 
@@ -77,6 +78,78 @@ static void print_cache(Buffer *out, Arena *arena, const Outline *outline)
         print_row(out, "context", "at most %" PRId64 " tokens", outline->context);
 }
 
+/* One row for each different text, with how often it occurs. */
+static void print_counted(Buffer *out, Arena *arena, const char *label, Strings texts)
+{
+    Map counts = {.arena = arena};
+    Strings kinds = {0};
+    EACH (text, texts) {
+        size_t **count = (size_t **)map_name_slot(&counts, *text);
+        if (!*count) {
+            *count = NEW(arena, size_t, 1);
+            PUSH(arena, &kinds, *text);
+        }
+        ++**count;
+    }
+    EACH (kind, kinds)
+        print_row(out, kind == kinds.at ? label : "", "%zu x %s",
+                  *(const size_t *)map_get_name(&counts, *kind), *kind);
+}
+
+static const char *mixture_form(const MixtureOutline *mixture)
+{
+    return mixture->fused ? mixture->fused->type : "unfused";
+}
+
+static void print_mixtures(Buffer *out, Arena *arena, MixtureOutlines mixtures)
+{
+    Strings texts = {0};
+    EACH (mixture, mixtures) {
+        Buffer text = {0};
+        buffer_printf(&text, "%s, %" PRId64 " experts", mixture_form(mixture), mixture->experts);
+        if (mixture->k > 0)
+            buffer_printf(&text, ", %" PRId64 " for each token", mixture->k);
+        MoeForm form = mixture->fused ? moe_form(mixture->fused) : (MoeForm){0};
+        if (form.width)
+            buffer_printf(&text, ", %s of width %" PRId64, activation_name(form.activation.kind),
+                          form.width);
+        if (form.bits)
+            buffer_printf(&text, ", %" PRId64 " bits", form.bits);
+        PUSH(arena, &texts, buffer_finish(&text, arena));
+    }
+    print_counted(out, arena, "experts", texts);
+}
+
+/* All sizes of a recurrent state but the batch's are fixed. */
+static uint64_t bytes_per_sequence(const State *state)
+{
+    const Declaration *declared = state->input->as_input;
+    uint64_t bytes = dtype_bits(declared->dtype) / 8;
+    for (int axis = 1; axis < declared->rank; axis++)
+        bytes *= (uint64_t)declared->dims[axis].size;
+    return bytes;
+}
+
+static void print_states(Buffer *out, Arena *arena, const Interface *interface)
+{
+    Strings texts = {0};
+    uint64_t bytes = 0;
+    EACH (state, interface->states) {
+        if ((*state)->kind != RECURRENT_STATE)
+            continue;
+        const Declaration *declared = (*state)->input->as_input;
+        Strings sizes = {0};
+        for (int axis = 1; axis < declared->rank; axis++)
+            PUSH(arena, &sizes, arena_printf(arena, "%" PRId64, declared->dims[axis].size));
+        PUSH(arena, &texts,
+             arena_printf(arena, "%s[%s]", dtype_name(declared->dtype), join(arena, sizes, ",")));
+        bytes += bytes_per_sequence(*state);
+    }
+    print_counted(out, arena, "recurrent states", texts);
+    if (bytes)
+        print_row(out, "", "%s per sequence", format_size(arena, bytes));
+}
+
 /* The roles' own names are JSON keys, and two of them are too short to read. */
 static const char *weight_role_label(WeightRole role)
 {
@@ -130,7 +203,9 @@ void print_inspection(Buffer *out, const Inspection *inspection)
     print_ports(out, "inputs", input_ports(model, &arena));
     print_ports(out, "outputs", output_ports(model, &arena));
     print_layers(out, &arena, &inspection->outline);
+    print_mixtures(out, &arena, inspection->mixtures);
     print_cache(out, &arena, &inspection->outline);
+    print_states(out, &arena, inspection->outline.interface);
     print_weights(out, &arena, &inspection->inventory);
     EACH (each, inspection->providers)
         if (!each->obstacle)
@@ -199,6 +274,28 @@ static void add_outline(cJSON *document, const Outline *outline)
     }
 }
 
+static void add_mixtures(cJSON *list, MixtureOutlines mixtures)
+{
+    EACH (mixture, mixtures) {
+        cJSON *item = add_item(list);
+        add_text(item, "form", mixture_form(mixture));
+        add_size(item, "experts", mixture->experts);
+        add_size(item, "experts_per_token", mixture->k);
+    }
+}
+
+static void add_states(cJSON *list, const Interface *interface)
+{
+    EACH (state, interface->states) {
+        if ((*state)->kind != RECURRENT_STATE)
+            continue;
+        cJSON *item = add_item(list);
+        add_text(item, "input", (*state)->input->name);
+        add_text(item, "output", present_of(*state)->name);
+        add_size(item, "bytes_per_sequence", (int64_t)bytes_per_sequence(*state));
+    }
+}
+
 static void add_inventory(cJSON *weights, const Inventory *inventory)
 {
     add_size(weights, "bytes", (int64_t)inventory->total);
@@ -232,6 +329,8 @@ cJSON *record_inspection(const Inspection *inspection)
     EACH (out, model->graph->outputs)
         add_port(outputs, (*out)->use.value->name, (*out)->declared);
     add_outline(document, &inspection->outline);
+    add_mixtures(cJSON_AddArrayToObject(document, "mixtures"), inspection->mixtures);
+    add_states(cJSON_AddArrayToObject(document, "states"), inspection->outline.interface);
     add_inventory(cJSON_AddObjectToObject(document, "weights"), &inspection->inventory);
     cJSON *providers = cJSON_AddArrayToObject(document, "eps");
     EACH (each, inspection->providers) {

@@ -3,6 +3,7 @@
 
 #include "report/phrases.h"
 #include "survey/inventory.h"
+#include "survey/mixtures.h"
 #include "survey/outline.h"
 #include "target/table.h"
 
@@ -17,6 +18,7 @@ typedef struct Inspection {
     size_t nodes;
     Inventory inventory;
     Outline outline;
+    MixtureOutlines mixtures;
     VEC(Runnable) providers;
 } Inspection;
 

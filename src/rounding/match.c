@@ -248,14 +248,14 @@ static bool is_power_of_two(int64_t number)
 static void pair_rows(Matcher *matcher, Entry *entry)
 {
     Place last = {0};
-    int64_t misses = 0;
+    int64_t misses = 0, step = 1; /* which is 2 where gate and up have been interleaved */
     for (int64_t row = 0; row < entry->rows && !matcher->has_failed; row++) {
         Place own = {.entry = entry, .row = row};
         if (is_taken(own)) {
             last = entry->counterparts[row];
             continue;
         }
-        last.row++;
+        last.row += step;
         Place found = last;
         Sums sums = {0};
         if (!last.entry || last.row >= last.entry->rows ||
@@ -268,6 +268,10 @@ static void pair_rows(Matcher *matcher, Entry *entry)
         if (found.entry) {
             link_row(own, found, sums);
             link_row(found, own, sums);
+            step = found.entry == last.entry && found.row == last.row - step + 2 &&
+                           !keeps_row_order(entry)
+                       ? 2
+                       : 1;
             last = found;
         }
     }

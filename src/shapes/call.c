@@ -206,3 +206,40 @@ bool scalar_of(const Value *value, double *scalar)
     *scalar = dtype_is_float(tensor->dtype) ? number.f : (double)number.i;
     return true;
 }
+
+static bool bounds_along(Call call, int axis, Dim *start, Dim *end)
+{
+    Dim starts[MAX_TRACKED], ends[MAX_TRACKED];
+    Slicing slicing;
+    Ints steps;
+    if (!slicing_of(call, &slicing) || slicing.axes != axis_bit(axis) ||
+        !int_list_of(call, "steps", SLICE_STEPS, &steps) || (steps.count && steps.at[0] != 1) ||
+        sizes_of(call, "starts", SLICE_STARTS, starts) != 1 ||
+        sizes_of(call, "ends", SLICE_ENDS, ends) != 1)
+        return false;
+    *start = starts[0];
+    *end = ends[0];
+    return true;
+}
+
+bool slices_tail(Call call, int axis, Dim *count)
+{
+    Dim start, end;
+    if (!bounds_along(call, axis, &start, &end) || !dim_at_most(dim_of(INT32_MAX), end))
+        return false;
+    *count = dim_sub(dim_of(0), start);
+    return dim_at_most(dim_of(0), *count) && !dim_is(*count, 0);
+}
+
+bool slices_head(Call call, int axis, Dim *count)
+{
+    Dim start;
+    return bounds_along(call, axis, &start, count) && dim_is(start, 0) &&
+           dim_at_most(dim_of(0), *count);
+}
+
+bool is_silu(const Node *node)
+{
+    return node && ((node->op == OP_QuickGelu && attr_float(node, "alpha", 0) == 1) ||
+                    (node->op == OP_Swish && attr_float(node, "alpha", 1) == 1));
+}

@@ -68,3 +68,11 @@ bool slicing_of(Call call, Slicing *slicing);
 
 /* The one element of a constant; false for any other value, and for NULL. */
 bool scalar_of(const Value *value, double *scalar);
+
+/* Whether a Slice is x[-count:] or x[:count] along `axis` alone, for a count that may be symbolic.
+ * slicing_of() cannot tell the first, which takes everything if the count is 0. */
+bool slices_tail(Call call, int axis, Dim *count);
+bool slices_head(Call call, int axis, Dim *count);
+
+/* False for NULL. */
+bool is_silu(const Node *node);

@@ -418,6 +418,23 @@ static Shape convolution(Shape x)
     return x;
 }
 
+/* For the operators whose state is operand 3 and result 1. */
+static Shape next_state(Call call, int result)
+{
+    return result == 1 && operand(call, 3) ? shape_like(operand(call, 3)) : unknown_shape();
+}
+
+static Shape linear_attention(Call call, Shape x)
+{
+    const Type *values = operand(call, 2);
+    int64_t queries = attr_int(call.node, "q_num_heads", 0),
+            heads = attr_int(call.node, "kv_num_heads", 0);
+    if (x.rank != 3 || values->rank != 3 || heads < 1)
+        return unknown_shape();
+    x.dims[2] = dim_mul(values->dims[2], dim_of(MAX(queries / heads, 1)));
+    return x;
+}
+
 static Shape shape_operator(Call call, Shape x)
 {
     int first, count;
@@ -482,6 +499,7 @@ static Shape first_result(Call call, Shape x, bool optimistic)
     case OP_CumSum:
     case OP_DequantizeLinear:
     case OP_Dropout:
+    case OP_GatedRMSNorm:
     case OP_Identity:
     case OP_LayerNormalization:
     case OP_MoE:
@@ -511,6 +529,9 @@ static Shape any_result(Call call, int result, bool optimistic)
     case OP_Split: return split(call, x, result);
     case OP_TopK: return top_k(call, x);
     case OP_DynamicQuantizeLinear: return result == 0 ? x : scalar_shape();
+    case OP_CausalConvWithState: return result == 0 ? x : next_state(call, result);
+    case OP_LinearAttention:
+        return result == 0 ? linear_attention(call, x) : next_state(call, result);
     case OP_Attention: return attention(call, x, result);
     case OP_DecodeAttention:
     case OP_GroupQueryAttention: return group_query_attention(call, x, result);

@@ -38,7 +38,7 @@ static RoleSet role_for_reader(const Decoder *decoder, const MatMulRole *by_node
     if (serves_rope(decoder, node))
         return dtype_is_float(weight->type.dtype) ? ONLY(ROTARY_TABLE) : 0;
     WeightUse use = view_weight(node).use;
-    if (use != WEIGHT_LOOKED_UP && use != WEIGHT_MULTIPLIED && node->op != OP_QMoE)
+    if (use != WEIGHT_LOOKED_UP && use != WEIGHT_MULTIPLIED)
         return 0;
     /* A lookup by indices that come from a MatMul picks experts. */
     if (use == WEIGHT_LOOKED_UP && !(sources_of(&decoder->flow, output(node, 0)) & FROM_MATMUL))

@@ -3,6 +3,7 @@ sources += files(
   'inventory.c',
   'layer_numbers.c',
   'matmul_roles.c',
+  'mixtures.c',
   'outline.c',
   'weight_roles.c',
 )

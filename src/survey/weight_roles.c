@@ -1,12 +1,23 @@
 #include "survey/weight_roles.h"
 
 #include "base/text.h"
+#include "model/constant.h"
 #include "model/lookup.h"
 #include "survey/layer_numbers.h"
 
 static bool is_mlp_role(MatMulRole role)
 {
     return role == MLP_GATE || role == MLP_UP || role == MLP_DOWN;
+}
+
+/* Or a matrix that was made of a stack. */
+static bool has_stacked_weight(const Node *node)
+{
+    WeightView view = view_weight(node);
+    const Value *origin = view.data ? unprepared(view.data)->derived_from : NULL;
+    return view.stack_size > 1 ||
+           (origin && origin->tensor && origin->tensor->rank == 3 && origin->tensor->dims[0] > 1 &&
+            dtype_is_float(origin->tensor->dtype));
 }
 
 /* Experts are stacked in one weight, or else they are the MLPs of a layer that has a router. */
@@ -20,7 +31,7 @@ static const bool *find_experts(const Model *model, const WeightRoles *roles, Ar
                 *map_slot(&routed, &roles->layers[node->id], sizeof(int)) = node;
     EACH_GRAPH (graph, model)
         EACH_NODE (node, graph)
-            is_expert[node->id] = view_weight(node).stack_size > 1 ||
+            is_expert[node->id] = has_stacked_weight(node) ||
                                   (is_mlp_role(roles->of_matmuls[node->id]) &&
                                    map_get(&routed, &roles->layers[node->id], sizeof(int)));
     return is_expert;
@@ -87,7 +98,7 @@ bool has_role(const WeightRoles *roles, const Node *reader, const char *word)
 
 const char *role_name(const WeightRoles *roles, const Node *reader)
 {
-    if (view_weight(reader).stack_size > 1)
+    if (has_stacked_weight(reader))
         return "experts";
     return roles->is_embedding[reader->id] ? "embedding"
                                            : matmul_role_name(matmul_role(roles, reader));

@@ -65,8 +65,26 @@ static const Row grants[] = {
     {"cuda", CAN_FP8_CACHE, IN_F16 | IN_BF16, VERSION(1, 30)},
     {"cpu webgpu", CAN_GQA_COMPUTED_TOTAL, IN_F32 | IN_F16, ALWAYS},
     {"cuda webgpu dml trt-rtx", CAN_GRAPH_CAPTURE, FLOATS, ALWAYS},
-    /* Ran. In f16 the cpu casts the weights, and cuda has not been run. */
+    /* Ran. In f16 the cpu casts the weights. Before 1.31, its QMoE is 3 to 60 times as slow as a
+     * MatMulNBits for each expert. For cuda, these are the first releases that were run. */
     {"cpu", CAN_MOE, IN_F32, ALWAYS},
+    {"cpu", CAN_QMOE, IN_F32 | IN_F16, VERSION(1, 31)},
+    {"cuda", CAN_MOE, FLOATS, VERSION(1, 28)},
+    {"cuda", CAN_QMOE, IN_F16 | IN_BF16, VERSION(1, 28)},
+    {"cuda", CAN_QMOE_MXFP4, IN_F16 | IN_BF16, VERSION(1, 30)},
+    {"cuda", CAN_QMOE_SYMMETRIC_GEMV, IN_F16 | IN_BF16, VERSION(1, 28)},
+    {"cuda", CAN_MOE_GEGLU, FLOATS, VERSION(1, 32)},
+    {"cuda", CAN_MOE_RELU2, FLOATS, VERSION(1, 32)},
+    {"cuda", CAN_MOE_STABLE_TIES, FLOATS, VERSION(1, 28)},
+    /* Ran. In f16 the cpu casts the state around these. */
+    {"cpu", CAN_CAUSAL_CONV, IN_F32, VERSION(1, 26)},
+    {"cpu", CAN_LINEAR_ATTENTION, IN_F32, VERSION(1, 26)},
+    {"cpu", CAN_GATED_NORM, IN_F32, VERSION(1, 30)},
+    {"cuda", CAN_CAUSAL_CONV, IN_F32 | IN_F16, VERSION(1, 28)},
+    {"cuda", CAN_CAUSAL_CONV, IN_BF16, VERSION(1, 30)},
+    {"cuda", CAN_LINEAR_ATTENTION, IN_F32 | IN_F16, VERSION(1, 28)},
+    {"cuda", CAN_LINEAR_ATTENTION, IN_BF16, VERSION(1, 30)},
+    {"cuda", CAN_GATED_NORM, FLOATS, VERSION(1, 30)},
     {"cuda", CAN_TRANSPOSED_MATMUL, ALL_FLOATS, ALWAYS},
     {"dml webgpu openvino qnn", CAN_LAYER_NORM, IN_F32 | IN_F16, ALWAYS},
     /* On openvino, a decoder with it does not load. */
@@ -156,6 +174,17 @@ static const Row limits[] = {
 
     /* Read in the runtime's issue 28738: it ignored the attributes, in silence. */
     {"cuda", CAN_MOE_ANY_SWIGLU, ALL_FLOATS, VERSION(1, 27)},
+    /* Ran: errors, but garbage for mxfp4 of other sizes and for an odd count of blocks. */
+    {"cuda", CAN_MOE_ANY_SIZE, ALL_FLOATS, NEVER},
+    {"cuda", CAN_QMOE_ANY_SIZE, ALL_FLOATS, NEVER},
+    {"cuda", CAN_QMOE_SMALL_BLOCKS, ALL_FLOATS, NEVER},
+    {"cuda", CAN_QMOE_ODD_BLOCKS, ALL_FLOATS, NEVER},
+    /* Ran: garbage on 1.28 and 1.30. */
+    {"cuda", CAN_MOE_FLOAT, IN_BF16, VERSION(1, 32)},
+    /* Read: there are no such kernels, and cuda had only a layout of its own. */
+    {"dml webgpu", CAN_MOE_FLOAT, ALL_FLOATS, NEVER},
+    {"dml webgpu", CAN_QMOE_ZERO_POINTS, ALL_FLOATS, NEVER},
+    {"cuda", CAN_QMOE_PLAIN_LAYOUT, ALL_FLOATS, VERSION(1, 28)},
 
     /* Ran: keys of no tokens are refused. For cuda, this is the first release that was run. */
     {"cpu cuda webgpu", CAN_GQA_SHARED_CACHE, ALL_FLOATS, VERSION(1, 27)},

@@ -224,14 +224,41 @@ static Needs other_needs(const Node *node, Dtype dtype)
     return just(CAN_MS_OTHER, dtype_is_float(dtype) ? dtype : NO_DTYPE);
 }
 
-static Needs moe_needs(const Node *node, Dtype dtype)
+Needs moe_needs(MoeForm form, Capability of_operator)
 {
-    Needs needs = other_needs(node, dtype);
-    bool is_gpt_oss = attr_float(node, "activation_alpha", 1) == 1.702F &&
-                      attr_float(node, "activation_beta", 0) == 1 &&
-                      attr_float(node, "swiglu_limit", 0) == 7;
-    need_if(&needs, equals(attr_string(node, "activation_type", ""), "swiglu") && !is_gpt_oss,
+    enum { FLOAT_MULTIPLE = 8, LEAST_WIDTH = 16, QUANTIZED_MULTIPLE = 64, LEAST_USUAL_BLOCK = 32 };
+    const Activation gpt_oss = {.kind = ACTIVATION_SWIGLU, .alpha = 1.702F, .beta = 1, .limit = 7};
+    ActivationKind kind = form.activation.kind;
+    int64_t sizes = form.hidden_size | form.width, block = form.block_size;
+    Needs needs = just(of_operator, form.dtype);
+    need_if(&needs, kind == ACTIVATION_SWIGLU && !activations_equal(form.activation, gpt_oss),
             CAN_MOE_ANY_SWIGLU);
+    need_if(&needs, kind == ACTIVATION_GEGLU, CAN_MOE_GEGLU);
+    need_if(&needs, kind == ACTIVATION_RELU2, CAN_MOE_RELU2);
+    if (!form.bits) {
+        /* It cannot be lowered, and may yet fall back on the CPU. */
+        need_if(&needs, !form.has_sparse_mixer, CAN_MOE_FLOAT);
+        need_if(&needs, sizes % FLOAT_MULTIPLE != 0 || (form.width && form.width < LEAST_WIDTH),
+                CAN_MOE_ANY_SIZE);
+        return needs;
+    }
+    need_if(&needs, form.is_mxfp4, CAN_QMOE_MXFP4);
+    need_if(&needs, sizes % QUANTIZED_MULTIPLE != 0, CAN_QMOE_ANY_SIZE);
+    need_if(&needs, block && block < LEAST_USUAL_BLOCK && form.is_integer, CAN_QMOE_SMALL_BLOCKS);
+    need_if(&needs, form.has_zero_points, CAN_QMOE_ZERO_POINTS);
+    need_if(&needs,
+            form.has_zero_points && form.bits == 4 && block &&
+                (form.hidden_size / block % 2 != 0 || form.width / block % 2 != 0),
+            CAN_QMOE_ODD_BLOCKS);
+    return needs;
+}
+
+static Needs existing_moe_needs(const Node *node)
+{
+    Needs needs = moe_needs(moe_form(node), CAN_MS_OTHER);
+    need_if(&needs,
+            view_named_weight(node).is_bit_packed && attr_int(node, "weights_prepacked", -1) == 0,
+            CAN_QMOE_PLAIN_LAYOUT);
     return needs;
 }
 
@@ -270,7 +297,7 @@ Needs node_needs(const Node *node)
     case OP_FusedQuantizedMatMul:
     case OP_QuantizedMatMul: return just(CAN_SPLIT_K, dtype);
     case OP_MoE:
-    case OP_QMoE: return moe_needs(node, dtype);
+    case OP_QMoE: return existing_moe_needs(node);
     case OP_RouterMatMul: return just(CAN_ROUTER, dtype);
     case OP_MatMul:
     case OP_Gemm: need_if(&needs, dtype_is_float(dtype) && dtype != F64, CAN_MATMUL); return needs;

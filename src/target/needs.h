@@ -3,7 +3,7 @@
 #pragma once
 
 #include "abi/format.h"
-#include "ir/ir.h"
+#include "model/experts.h"
 #include "target/table.h"
 
 enum { MOST_NEEDS = 16 };
@@ -45,6 +45,9 @@ typedef struct NbitsForm {
 
 NbitsForm nbits_form(const Node *nbits);
 Needs nbits_needs(NbitsForm form);
+
+/* `of_operator` is CAN_MOE or CAN_QMOE for a node that is to be made. Keeping one asks less. */
+Needs moe_needs(MoeForm form, Capability of_operator);
 
 /* For LayerNormalization, RMSNormalization or SimplifiedLayerNormalization of `x`. */
 Needs norm_needs(Op op, const Value *x);

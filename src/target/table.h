@@ -35,7 +35,16 @@
     X(MATMUL_FP8, "matmul-fp8", "MatMulBlockQuantizedFp8Weight")                                   \
     X(GATHER_QUANTIZED, "gather-quantized", "GatherBlockQuantized")                                \
     X(DEQUANTIZE, "dequantize", "DequantizeLinear in blocks")                                      \
-    X(MOE, "moe", "a MoE operator that is known to be right and faster")                           \
+    X(MOE, "moe", "a fast MoE")                                                                    \
+    X(QMOE, "qmoe", "a fast QMoE")                                                                 \
+    X(QMOE_MXFP4, "qmoe-mxfp4", "mxfp4 weights in QMoE")                                           \
+    X(QMOE_SYMMETRIC_GEMV, "qmoe-symmetric-gemv", "a faster QMoE for weights without zero points") \
+    X(MOE_GEGLU, "moe-geglu", "GeGLU experts in MoE")                                              \
+    X(MOE_RELU2, "moe-relu2", "squared ReLU experts in MoE")                                       \
+    X(MOE_STABLE_TIES, "moe-stable-ties", "a MoE that breaks ties as TopK does")                   \
+    X(CAUSAL_CONV, "causal-conv", "CausalConvWithState")                                           \
+    X(LINEAR_ATTENTION, "linear-attention", "LinearAttention")                                     \
+    X(GATED_NORM, "gated-norm", "GatedRMSNorm")                                                    \
     X(FP8_CACHE, "fp8-kv-cache", "an fp8 KV cache in GroupQueryAttention")                         \
     X(GQA_COMPUTED_TOTAL, "gqa-computed-total", "a computed total_sequence_length")                \
     X(GRAPH_CAPTURE, "graph-capture", "capturing a call as a graph, to replay it")                 \
@@ -70,6 +79,13 @@
     X(NBITS_COMPUTED_SCALES, "nbits-computed-scales", "accuracy_level=4 with computed scales")     \
     X(GATHER_ODD_BLOCKS, "gather-odd-blocks", "GatherBlockQuantized with an odd block count")      \
     X(MOE_ANY_SWIGLU, "moe-any-swiglu", "experts with other SwiGLU constants than gpt-oss")        \
+    X(MOE_FLOAT, "moe-float", "a MoE with float weights")                                          \
+    X(MOE_ANY_SIZE, "moe-any-size", "experts with a size below 16 or no multiple of 8")            \
+    X(QMOE_ANY_SIZE, "qmoe-any-size", "QMoE with a size that is no multiple of 64")                \
+    X(QMOE_SMALL_BLOCKS, "qmoe-small-blocks", "QMoE with blocks of 16")                            \
+    X(QMOE_ZERO_POINTS, "qmoe-zero-points", "QMoE with zero points")                               \
+    X(QMOE_ODD_BLOCKS, "qmoe-odd-blocks", "QMoE with zero points and an odd block count")          \
+    X(QMOE_PLAIN_LAYOUT, "qmoe-plain-layout", "QMoE with weights that are not prepacked")          \
     X(SCATTER_REDUCE, "scatter-reduction", "a scatter with a reduction")                           \
     X(SCATTER_ND_REDUCE, "scatter-nd-reduction", "a ScatterND with a reduction")                   \
     X(SHAPE_VIEWS, "shape-views", "a Squeeze that shares the buffer of a Shape")                   \

@@ -158,6 +158,12 @@ static Samples unpadded_results(const Case *at)
     return has_them ? at->judging->reference->samples[0] : (Samples){0};
 }
 
+/* Few models refuse all padding, so that excuses nothing by itself. */
+static bool breaks_a_usual_assumption(const Scenario *scenario)
+{
+    return scenario->breaks.count > (is_among(scenario->breaks, "no-padding") ? 1U : 0U);
+}
+
 /* For a scenario in which the two differ. */
 static Finding excuse(const Case *at, Finding finding)
 {
@@ -175,13 +181,13 @@ static Finding excuse(const Case *at, Finding finding)
                        "the first does without it",
                        "mid-row-padding");
     /* Under left padding GroupQueryAttention gives arbitrary numbers, which no rewrite keeps. */
-    if (at->callee->plan->first_has_gqa && scenario->breaks.count && unpadded.count &&
+    if (at->callee->plan->first_has_gqa && breaks_a_usual_assumption(scenario) && unpadded.count &&
         !agree(at, unpadded, at->expected, at->measure))
         return skipped(at, "the first model itself gives other results with this padding", NULL);
     EACH (broken, scenario->breaks)
         if (is_among(at->judging->options->assumed, *broken))
             return skipped(at, "it differs, and lies outside an assumption", *broken);
-    if (scenario->given && scenario->breaks.count)
+    if (scenario->given && breaks_a_usual_assumption(scenario))
         finding.worst =
             arena_printf(at->judging->arena,
                          "%s; a fused model keeps padding at the end of its KV cache (--assume %s)",

@@ -78,8 +78,8 @@ static const bool *find_exact_values(const Model *model, Arena *arena)
         EACH_NODE (node, graph) {
             if (node->op == OP_Sin || node->op == OP_Cos)
                 PUSH(arena, &operands, input(node, 0));
-            bool is_quantizer = view_named_weight(node).is_quantized || node->op == OP_QMoE ||
-                                node->op == OP_QuantizeLinear;
+            bool is_quantizer =
+                view_named_weight(node).is_quantized || node->op == OP_QuantizeLinear;
             for (int i = 1; is_quantizer && i < node->input_count; i++)
                 if (constant_of(input(node, i)))
                     PUSH(arena, &operands, input(node, i));

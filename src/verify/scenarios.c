@@ -36,6 +36,8 @@ static void name_broken_assumptions(Scenario *scenario, const CallPlan *plan, Ar
 {
     if (scenario->left_padding)
         PUSH(arena, &scenario->breaks, "right-padding");
+    if (is_padded(scenario))
+        PUSH(arena, &scenario->breaks, "no-padding");
     if (scenario->right_padding && scenario->steps[0])
         PUSH(arena, &scenario->breaks, "mid-row-padding");
     if (is_padded(scenario) && plan->length == 1)

@@ -18,13 +18,13 @@ Arithmetic arithmetic_of(const Model *model)
             Op op = named_op(node);
             arithmetic.rounds_activations |=
                 op == OP_DynamicQuantizeLinear || equals(node->type, "DynamicQuantizeMatMul") ||
+                (op == OP_QMoE && moe_form(node).rounds_activations) ||
                 ((op == OP_MatMulNBits || op == OP_QuantizedMatMul) &&
                  attr_int(node, "accuracy_level", 0) == INT8_ACTIVATIONS);
             arithmetic.may_round_activations |= equals(node->type, "DequantizeLinear");
             arithmetic.has_static_quantizers |=
                 equals(node->type, "QuantizeLinear") && input(node, 0) && !input(node, 0)->tensor;
-            arithmetic.makes_choices |=
-                op == OP_TopK || op == OP_MoE || op == OP_QMoE || equals(node->type, "ArgMax");
+            arithmetic.makes_choices |= op == OP_TopK || is_moe(op) || equals(node->type, "ArgMax");
         }
     }
     return arithmetic;

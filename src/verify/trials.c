@@ -151,6 +151,16 @@ static bool load_as_twin(Verifier *verifier, int side)
            fail_to_load(verifier, side, NULL);
 }
 
+/* The CPU's kernel throws as it loads the activations that only other providers have. */
+static bool has_foreign_experts(const Model *model, const Target *cpu)
+{
+    EACH_GRAPH (graph, model)
+        EACH_NODE (node, graph)
+            if (is_moe(node->op) && !target_has_all(cpu, node_needs(node)))
+                return true;
+    return false;
+}
+
 /* Sets *obstacle if the model is sound but for another provider. The CPU takes some such nodes, and
  * then ignores a part of them, so the capability table has a say too. */
 static bool load_for_cpu(Verifier *verifier, int side, bool optimizes, const char **obstacle)
@@ -160,10 +170,12 @@ static bool load_for_cpu(Verifier *verifier, int side, bool optimizes, const cha
     bool must_run =
         !verifier->has_twin[side] || (side == CANDIDATE && targets_cpu(verifier->options));
     *obstacle = NULL;
-    if (outcome == NOT_LOADED || (outcome != LOADED && must_run))
-        return fail_to_load(verifier, side, NULL);
     Judge judge = judge_for(verifier->cpu.provider, verifier->arena);
     Support support = support_for(verifier->models[side], &judge);
+    if (outcome != LOADED &&
+        (must_run ||
+         (outcome == NOT_LOADED && !has_foreign_experts(verifier->models[side], &verifier->cpu))))
+        return fail_to_load(verifier, side, NULL);
     if (!must_run && support.node)
         *obstacle = arena_printf(verifier->arena, "cpu %s", support.obstacle);
     else if (outcome != LOADED)

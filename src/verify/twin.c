@@ -184,8 +184,10 @@ bool make_twin(Model *model, const TwinRecipe *recipe, bool *is_changed, Error *
 Model *open_own_twin(const char *file, bool is_tidied, Target cpu, Workers workers, Error *err)
 {
     Model *model = open_subject(file, is_tidied, err);
-    if (!model)
+    if (!model || !unstack_experts(model, err)) {
+        model_free(model);
         return NULL;
+    }
     TwinRecipe recipe = {.cpu = cpu,
                          .matrices = find_matrices(model, &model->arena),
                          .precision = F32,

@@ -1,5 +1,7 @@
 #include "verify/weight_check.h"
 
+#include "passes/passes.h"
+
 #include <math.h>
 
 /* With wider bounds, any row would pass for any other. */
@@ -10,7 +12,8 @@ static bool open_side(Pairing *pairing, const Subject *subjects, int side, bool 
 {
     model_free(pairing->models[side]);
     pairing->models[side] = open_subject(subjects[side].file, is_tidied, err);
-    if (!pairing->models[side])
+    if (!pairing->models[side] ||
+        (pairing->unstacks_experts && !unstack_experts(pairing->models[side], err)))
         return false;
     pairing->matrices[side] = find_matrices(pairing->models[side], &pairing->arena);
     pairing->precision = coarser_float(pairing->precision, coarsest_float(pairing->models[side]));
@@ -25,6 +28,28 @@ static bool has_quantized(StoredMatrices matrices)
         if ((*matrix)->grid.bits)
             return true;
     return false;
+}
+
+/* Stacks are compared as they are stored, which is no use once they are quantized. */
+static bool may_have_quantized_experts(const Pairing *pairing)
+{
+    bool has_stacks = false, has_codes = false;
+    for (int side = REFERENCE; side < SUBJECTS; side++) {
+        has_codes |= has_quantized(pairing->matrices[side]);
+        EACH (matrix, pairing->matrices[side])
+            has_stacks |= (*matrix)->use == MATRIX_STACKED;
+        EACH_GRAPH (graph, pairing->models[side])
+            EACH_NODE (node, graph)
+                if (node->op == OP_QMoE)
+                    return true;
+    }
+    return has_stacks && has_codes;
+}
+
+static bool open_both(Pairing *pairing, const Subject *subjects, Error *err)
+{
+    return open_side(pairing, subjects, REFERENCE, false, err) &&
+           open_side(pairing, subjects, CANDIDATE, false, err);
 }
 
 static bool match(Pairing *pairing, double slack, Error *err)
@@ -69,8 +94,10 @@ bool check_weights(const Subject subjects[SUBJECTS], const VerifyOptions *option
                    Arena *arena, WeightCheck *check, Error *err)
 {
     *pairing = (Pairing){.precision = F32, .constant_precision = F32};
-    if (!open_side(pairing, subjects, REFERENCE, false, err) ||
-        !open_side(pairing, subjects, CANDIDATE, false, err))
+    if (!open_both(pairing, subjects, err))
+        return false;
+    pairing->unstacks_experts = may_have_quantized_experts(pairing);
+    if (pairing->unstacks_experts && !open_both(pairing, subjects, err))
         return false;
     if (has_quantized(pairing->matrices[REFERENCE]) && !has_quantized(pairing->matrices[CANDIDATE]))
         pairing->source = CANDIDATE;
@@ -97,6 +124,7 @@ bool make_twins(Pairing *pairing, Target cpu, Workers workers, bool is_changed[S
                              .workers = workers};
         if (!make_twin(pairing->models[side], &recipe, &is_changed[side], err))
             return false;
+        is_changed[side] |= pairing->unstacks_experts;
     }
     return true;
 }

@@ -13,6 +13,7 @@ typedef struct Pairing {
     WeightMatches matches;
     Dtype precision;
     Dtype constant_precision; /* the same among their constants, which is all that twins show */
+    bool unstacks_experts;
     bool shares_quantized_weights; /* the source's twin takes some from the other */
 } Pairing;
 

@@ -42,6 +42,46 @@ static bool read_without_unit_axes(const Tensor *tensor, const Box *box, char *o
     return tensor_read(of, &inner, out, err);
 }
 
+static bool read_stacked_rows(const Tensor *tensor, const Box *box, char *out, Error *err)
+{
+    const Tensor *stack = tensor->context;
+    int64_t height = stack->dims[1], end = box->start[0] + box->extent[0];
+    for (int64_t row = box->start[0], count; row < end; row += count) {
+        count = MIN(end - row, height - row % height);
+        Box part = {.rank = 3,
+                    .item = box->item,
+                    .start = {row / height, row % height, box->start[1]},
+                    .extent = {1, count, box->extent[1]},
+                    .stride = {(size_t)count * box->stride[0], box->stride[0], box->stride[1]}};
+        if (!tensor_read(stack, &part, out + (size_t)(row - box->start[0]) * box->stride[0], err))
+            return false;
+    }
+    return true;
+}
+
+const Tensor *tensor_stack_rows(Arena *arena, const Tensor *stack)
+{
+    const int64_t dims[] = {stack->dims[0] * stack->dims[1], stack->dims[2]};
+    const Tensor *rows = tensor_reshape(arena, stack, 2, dims);
+    return rows ? rows : tensor_computed(arena, stack->dtype, 2, dims, read_stacked_rows, stack);
+}
+
+const Tensor *tensor_stack_matrix(Arena *arena, const Tensor *stack, int64_t index)
+{
+    if (stack->recipe == RECIPE_TRANSPOSE && stack->transpose.perm[0] == 0)
+        return tensor_matrix_transpose(arena,
+                                       tensor_stack_matrix(arena, stack->transpose.of, index));
+    return tensor_reshape(arena, tensor_rows(arena, stack, index, 1), stack->rank - 1,
+                          stack->dims + 1);
+}
+
+const Tensor *tensor_stack_of_one(Arena *arena, const Tensor *matrix)
+{
+    if (matrix->recipe == RECIPE_TRANSPOSE)
+        return tensor_matrix_transpose(arena, tensor_stack_of_one(arena, matrix->transpose.of));
+    return tensor_reshape(arena, matrix, 3, (int64_t[]){1, matrix->dims[0], matrix->dims[1]});
+}
+
 const Tensor *tensor_reshape(Arena *arena, const Tensor *tensor, int rank, const int64_t *dims)
 {
     if (!tensor_has_axes(tensor) || rank < 1 || rank > MAX_RANK ||

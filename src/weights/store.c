@@ -69,6 +69,10 @@ static bool write_run(const void *context, uint64_t offset, char *memory, size_t
 static bool write_family(const Store *store, const Tile *tile, const uint64_t *offsets, Error *err)
 {
     const Family *family = tile->tensor->member.family;
+    /* A row that is larger than a tile is written along with its first tile. */
+    for (int axis = 1; axis < tile->box.rank; axis++)
+        if (tile->box.start[axis])
+            return true;
     char *rows[FAMILY_SIZE];
     bool ok = family_rows(family, tile->box.start[0], tile->box.extent[0], true, rows, err);
     for (int i = 0; ok && i < family->count; i++) {

@@ -1,26 +1,5 @@
-/* What a weight is to be stored as, and what its MatMul is to compute in. */
+/* The types that a quantized MatMul computes in. */
 #include "passes/quantize/quantizer.h"
-
-const Assignment *later_of(const Assignment *a, const Assignment *b)
-{
-    return !a || (b && b->serial > a->serial) ? b : a;
-}
-
-const Assignment *assignment_for(const Rewriter *rw, const Value *operand)
-{
-    const Assignment *found = assignment_of(rw->exclusions, operand);
-    const Node *node = operand->tensor ? NULL : operand->producer;
-    for (int i = 0; node && i < (node->op == OP_Concat ? node->input_count : 1); i++)
-        if (input(node, i))
-            found = later_of(found, assignment_for(rw, input(node, i)));
-    return found;
-}
-
-Encoding encoding_for(const Rewriter *rw, const Value *operand)
-{
-    const Assignment *assignment = assignment_for(rw, operand);
-    return assignment ? assignment->encoding : rw->settings->encoding;
-}
 
 /* Where the fast kernels are wrong for a 16-bit type, the MatMul runs in f32 between Casts. */
 Dtype matmul_dtype(const Settings *settings, const Format *format, Dtype dtype)
