@@ -1,6 +1,6 @@
 """Whole decode steps and prefills on the CPU: our kernels beside ONNX Runtime's, on two threads.
 
-Every variant has a static KV cache that is updated in place. The variants take turns, so that all
+Every rewritten variant has a static KV cache that is updated in place. The variants take turns, so that all
 meet the same noise. With a tokenizer.json beside the model, the KL divergence is measured too.
 """
 
@@ -20,6 +20,7 @@ from support.io_binding import Decoder
 
 PROMPT, STEPS = 512, 200
 GENERATING = "--max-seq-len 1024 --features static-cache,last-token-logits"
+EXPORT = "export"
 VARIANTS = [
     "--quantize int4",
     "--quantize int4 --features split-k",
@@ -30,6 +31,8 @@ VARIANTS = [
 
 
 def rewritten(args: argparse.Namespace, options: str, path: Path) -> Path:
+    if options.split()[0] == EXPORT:
+        return Path(args.model)
     command = [args.rewrite, "-q", "--ep", "cpu", "--dtype", "f32", *options.split()]
     subprocess.run([*command, args.model, "-o", path], check=True, stderr=subprocess.DEVNULL)
     return path
@@ -48,7 +51,9 @@ def divergences(args: argparse.Namespace, folder: Path) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", type=Path)
-    parser.add_argument("--variant", action="append", help="options, in place of the usual ones")
+    parser.add_argument(
+        "--variant", action="append", help=f"options, or {EXPORT} for the model as it is"
+    )
     parser.add_argument("--prompt", type=int, default=PROMPT, help="tokens")
     parser.add_argument("--steps", type=int, default=STEPS)
     parser.add_argument("--prefills", type=int, default=5)

@@ -19,6 +19,7 @@ from measure import ROOT, median_milliseconds, print_table
 
 FUSIONS = ["unflatten-gemm", "layer-norm", "rms-norm", "gelu", "silu"]
 FUSIONS += ["gqa", "skip-norm", "qk-norm", "pack-qkv"]
+FUSIONS += ["moe", "causal-conv", "linear-attention", "gated-norm"]
 TOKENS = 250
 # Rows, tokens in the cache, new tokens, and rounds.
 PHASES = {"Prefill": (2, 0, TOKENS, 25), "Decode": (1, TOKENS, 1, 300)}
@@ -43,16 +44,15 @@ def bound_call(
 ) -> Callable[[], None]:
     rng, binding = np.random.default_rng(0), session.io_binding()
     known = {
-        "input_ids": rng.integers(3, 100, (rows, new)),
+        "input_ids": rng.integers(3, 64, (rows, new)),
         "token_type_ids": np.zeros((rows, new), np.int64),
         "attention_mask": np.ones((rows, past + new), np.int64),
         "position_ids": np.tile(np.arange(past, past + new), (rows, 1)),
     }
     for value in session.get_inputs():
         if value.name not in known:
-            _, heads, _, size = value.shape
-            cache = rng.standard_normal((rows, heads, past, size))
-            known[value.name] = cache.astype(TYPES[value.type])
+            sizes = [size if isinstance(size, int) else past for size in value.shape[1:]]
+            known[value.name] = rng.standard_normal((rows, *sizes)).astype(TYPES[value.type])
         placed = ort.OrtValue.ortvalue_from_numpy(known[value.name], device)
         binding.bind_ortvalue_input(value.name, placed)
         known[value.name] = placed  # The binding does not keep it alive.
@@ -99,8 +99,10 @@ def measure(args: argparse.Namespace, model: Path) -> list[list[str]]:
         paths = variants(args, model, Path(folder))
         sessions = {name: open_session(p, args.device, args.threads) for name, p in paths.items()}
     is_decoder = any(value.name.startswith("past") for value in sessions["all"].get_inputs())
+    takes_prompts = sessions["all"].get_inputs()[0].shape[1] != 1
     rows = []
-    for phase, (*sizes, rounds) in list(PHASES.items())[: 1 + is_decoder]:
+    for phase in ["Prefill"] * takes_prompts + ["Decode"] * is_decoder:
+        *sizes, rounds = PHASES[phase]
         calls = {name: bound_call(s, args.device, *sizes) for name, s in sessions.items()}
         repeats = rounds * (4 if args.device == "cuda" else 1)
         medians = median_milliseconds(list(calls.values()), repeats, warm_ups=3)
