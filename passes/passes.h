@@ -13,6 +13,9 @@ MUST_CHECK bool tidy_model(Model *model, Error *err);
 /* clean_up/ */
 PassFunction clean_up;
 
+/* inline/: local functions, and a merged decoder's If */
+PassFunction inline_functions, reduce_merged_decoder, ignore_first_past;
+
 /* dtype/ */
 PassFunction prepare_dtype, convert_dtype;
 
@@ -20,8 +23,9 @@ PassFunction prepare_dtype, convert_dtype;
 PassFunction unflatten_gemms, fuse_layer_norms, fuse_rms_norms, fuse_gelus, fuse_silus,
     fuse_skip_norms;
 
-/* attention/: GroupQueryAttention, and what it absorbs */
-PassFunction fuse_gqa, support_left_padding, declare_gqa_value_ranks, fuse_qk_norms, pack_qkv;
+/* attention/: GroupQueryAttention and MultiHeadAttention, and what they absorb */
+PassFunction fuse_gqa, fuse_mha, support_left_padding, declare_gqa_value_ranks, fuse_qk_norms,
+    pack_qkv;
 
 /* moe/: mixtures of experts */
 PassFunction fuse_mixtures, unstack_quantized_experts;

@@ -11,6 +11,10 @@ static const Pass CLEAN_UP = {
     .name = "clean-up", .unit = "changes", .min_opset = 7,
     .outcome = "removed {count}", .shows_net_nodes = true,
     .summary = "removes no-ops, dead nodes and duplicates; folds constants and shape arithmetic"};
+static const Pass INLINE = {
+    .name = "inline", .unit = "subgraphs", .min_opset = 7,
+    .outcome = "moved {count} into the main graph",
+    .summary = "inlines a transformer's local functions, and takes a merged decoder out of its If"};
 static const Pass DTYPE = {
     .name = "dtype", .unit = "nodes", .min_opset = 6, .option = "--dtype",
     .outcome = "converted {count} to {dtype}",
@@ -43,6 +47,10 @@ static const Pass GQA = {
     .name = "gqa", .unit = "layers", .min_opset = 12,
     .outcome = "fused attention in {count}",
     .summary = "fuses attention, RoPE and the KV cache update into GroupQueryAttention"};
+static const Pass MHA = {
+    .name = "mha", .unit = "layers", .min_opset = 12,
+    .outcome = "fused attention in {count}",
+    .summary = "fuses any other attention into MultiHeadAttention"};
 static const Pass SKIP_NORM = {
     .name = "skip-norm", .unit = "norms", .min_opset = 7,
     .outcome = "fused the residual Add into {count}",
@@ -135,11 +143,14 @@ static const Stage stages[] = {
     /* --dtype-exclude names nodes of the input, so it is resolved before any is renamed. */
     {.pass = &DTYPE, .run = prepare_dtype},
     /* Weights inside local functions must be in the open before anything looks for them. */
+    {.pass = &INLINE, .run = inline_functions},
     {.pass = &QUANTIZE, .run = expose_weights},
     /* Every later stage expects constants folded and no-ops gone. */
     {.pass = &CLEAN_UP, .run = clean_up},
     /* No-ops may have hidden an input's role, or a KV cache. */
     {.run = settle_interface},
+    /* Compares two branches, which must be free of no-ops, by the roles of the inputs. */
+    {.pass = &INLINE, .run = reduce_merged_decoder},
     /* Weights are now next to their MatMuls, and have not been packed or renamed yet. */
     {.pass = &QUANTIZE, .run = assign_encodings},
     /* A router becomes a plain f32 MatMul, which dtype then recognises and leaves in f32. */
@@ -169,7 +180,9 @@ static const Stage stages[] = {
     {.pass = &SILU, .run = fuse_silus},
     /* After the norms, so that it meets a query or key norm as one node. */
     {.pass = &GQA, .run = fuse_gqa},
-    /* Cancels the Reshapes and Transposes around GroupQueryAttention. */
+    /* Takes what GroupQueryAttention, which gains more, cannot. */
+    {.pass = &MHA, .run = fuse_mha},
+    /* Cancels the Reshapes and Transposes around both. */
     {.pass = &CLEAN_UP, .run = clean_up},
     /* After gqa, which must see how these carry padding from one token to the next. */
     {.pass = &CAUSAL_CONV, .run = fuse_causal_convolutions},
@@ -195,6 +208,8 @@ static const Stage stages[] = {
     {.pass = &FP8_KV_CACHE, .run = quantize_kv_cache},
     /* Which token is the last depends on where padding may be, which is now final. */
     {.pass = &LAST_TOKEN_LOGITS, .run = keep_last_token_logits},
+    /* The passes so far needed the KV cache to be a graph input itself. */
+    {.pass = &INLINE, .run = ignore_first_past},
     /* Which calls the model accepts, and whether it is meant for graph capture, is final too. */
     {.pass = &GUARD, .run = add_guard},
 
@@ -214,6 +229,9 @@ static const Stage stages[] = {
     {.pass = &KERNEL_FUSION, .run = fuse_matmul_kernels},
     /* After all that makes an operator which the target may lack. */
     {.pass = &LOWER, .run = lower},
+
+    /* An Attention that the target lacks has just been spelt out. */
+    {.pass = &MHA, .run = fuse_mha, .look = TAKE_NEWCOMERS},
 
     /* ---- 5. Lay out the weights ---- */
 

@@ -284,7 +284,7 @@ LEFT = {
     "scaled-weights": (ScaledWeights(), "changes the attention weights"),
     "newest-first": (NewestFirst(), "puts the new tokens before the KV cache"),
     "cache-changed-before-use": (CacheChangedBeforeUse(), "come from Tanh"),
-    "cache-read-elsewhere": (CacheReadElsewhere(), "also read by Gather"),
+    "cache-read-elsewhere": (CacheReadElsewhere(has_mask=False), "also read by Gather"),
     "shares-the-first-cache": (SharesTheFirstCache(), "also read by MatMul"),
     "scale-grows-with-length": (ScaleGrowsWithLength(), NO_SCALE),
     "sinks-by-query": (SinksByQuery(), "an extra column"),
@@ -433,18 +433,20 @@ def in_function(model):
     return model
 
 
-@pytest.mark.parametrize(
-    ("wrap", "reason", "advice"),
-    [
-        (merged, "inside a branch", "--no-post-process"),
-        (in_function, "local function 'Body'", "inline_local_functions"),
-    ],
-)
-def test_wrapped_decoder_is_left(wrap, reason, advice):
-    result = rewrite(wrap(Decoder().build()))
+def test_a_branch_on_the_length_of_the_cache_is_left():
+    result = rewrite(merged(Decoder().build()))
     assert GQA.encode() not in result.path.read_bytes()
-    assert reason in result.reason("gqa") and advice in result.reason("gqa")
+    assert "inside a branch" in result.reason("gqa")
     assert_same_generation(result)
+
+
+def test_a_local_function_is_inlined():
+    result = rewrite(in_function(Decoder().build()))
+    assert (result.ops[GQA], len(result.model.functions)) == (2, 0)
+    assert_same_generation(result)
+    kept = rewrite(result.source, "--skip", "inline")
+    assert "local function 'Body'" in kept.reason("gqa")
+    assert_same_generation(kept)
 
 
 class ZeroesEmptyRows(Decoder):

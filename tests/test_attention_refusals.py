@@ -223,7 +223,7 @@ LOADING = {
     "values-come-in-as-f16": (ValuesComeInAsF16().build, "goes in as f16"),
     "repeated-cache-as-output": (RepeatedCacheAsOutput(opset=23).build, "hold repeated heads"),
     "static-cache-operator": (StaticCacheOperator(opset=24).build, "a KV cache of fixed length"),
-    "multi-head-attention": (MultiHeadAttention().build, "is fused already"),
+    "multi-head-attention": (MultiHeadAttention().build, "is not causal"),
     "negative-softcap": (
         Decoder(opset=23, attention_operator=True, softcap=-1.0).build,
         "is not positive",

@@ -2,9 +2,17 @@
 
 import json
 import re
+from dataclasses import dataclass
 
+import numpy as np
 import pytest
-from support.checks import VERIFY, assert_same_interface, assert_same_outputs, assert_settled
+from support.checks import (
+    VERIFY,
+    assert_same_interface,
+    assert_same_outputs,
+    assert_settled,
+    session_for,
+)
 from support.cli import rewrite, run, save
 from support.decoder import Decoder
 from support.recurrent import DeltaStep, ShortConvolution, linear_attention
@@ -127,3 +135,23 @@ def test_inspect_shows_the_states():
         "output": "present.1.conv_state",
         "bytes_per_sequence": 384,
     }
+
+
+@dataclass
+class Stepwise(Unmasked):
+    def embed(self):
+        ids = self.g.input("input_ids", [self.batch, 1], np.int64)
+        return self.g.Gather(self.g.weight(64, self.hidden), ids)
+
+
+def test_a_hybrid_of_one_token_a_call_refuses_a_first_token_of_padding():
+    result = rewrite(Stepwise(has_positions=False).build(), *NEWEST)
+    assert result.ops["GroupQueryAttention"] == 2
+    session = session_for(result.path)
+    feed = {
+        v.name: np.zeros([2, *(n if isinstance(n, int) else 0 for n in v.shape[1:])], np.float32)
+        for v in session.get_inputs()
+    }
+    feed |= {"input_ids": np.array([[1], [2]]), "attention_mask": np.array([[0], [1]])}
+    with pytest.raises(Exception, match="no-padding"):
+        session.run(None, feed)

@@ -78,21 +78,20 @@ def test_grouped_attention_without_a_past_in_f16(source_type, oldest):
     np.testing.assert_allclose(oldest.evaluate(result.path, feed), expected, atol=5e-3)
 
 
-def odd_gelu(g):
-    return g.Gelu(g.input("x", [1, 3]), approximate="tanh")
-
-
-def odd_heads(g):
-    q = g.input("q", [1, 2, 4, 10])
-    return g.Attention(q, q, q)
-
-
-@pytest.mark.parametrize("body", [odd_gelu, odd_heads])
-def test_node_that_cuda_gets_wrong_in_f16_runs_in_f32(body):
+def test_node_that_cuda_gets_wrong_in_f16_runs_in_f32():
     g = Graph(23, np.float16)
-    g.output(body(g))
+    g.output(g.Gelu(g.input("x", [1, 3]), approximate="tanh"))
     result = rewrite(g.model(), "--ep", "cuda", "--ort-version", "1.27")
     assert result.attributes("Cast", "to") == [onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16]
+    assert_same_outputs(result, tolerance=2e-3)
+
+
+def test_attention_with_odd_heads_is_replaced_for_cuda_in_f16():
+    g = Graph(23, np.float16)
+    q = g.input("q", [1, 2, 4, 10])
+    g.output(g.Attention(q, q, q))
+    result = rewrite(g.model(), "--ep", "cuda", "--ort-version", "1.27")
+    assert (result.ops["Attention"], result.ops["MultiHeadAttention"]) == (0, 1)
     assert_same_outputs(result, tolerance=2e-3)
 
 

@@ -106,7 +106,7 @@ FUSED = {
     "tiled": Tiled(),
     "tiny shares": Experts(routing=tiny_shares),
     **{name: Experts(activation=name, has_biases=True) for name in ("relu", "gelu", "silu")},
-    **{kind.__name__: kind() for kind in SPELLINGS[1:-1]},
+    **{kind.__name__: kind() for kind in SPELLINGS if kind not in (Experts, ScaledInput)},
     **{
         f"{kind.__name__} gpt-oss": kind(routing=softmax_last, **GPT_OSS)
         for kind in (Grouped, SplitAndAdded, Masked, Looped, Batched)
@@ -193,7 +193,7 @@ LEFT = {
     "needed elsewhere": Watched(),
     "each of its router's 6 experts": OneMissing(),
     "6 experts once": OneTwice(),
-    "single linear layers": OneLayer(),
+    "only one linear layer": OneLayer(),
     "not chosen count too": ScaledInput(has_biases=True),
     "": OtherBins(),
 }
@@ -300,8 +300,9 @@ def test_a_sparse_mixer_is_not_lowered():
     assert "sparse mixer" in refuse(save(g.model()), "--ep", "onnx-standard")
 
 
+@pytest.mark.parametrize("ep", ["cpu", "onnx-standard"])
 @pytest.mark.parametrize("fusion", [0, 2])
-def test_gate_and_up_that_are_not_interleaved_are_lowered(fusion):
+def test_gate_and_up_that_are_not_interleaved_are_lowered(fusion, ep):
     """The CPU's kernel refuses these, so they are compared with the interleaved form."""
     rng = np.random.default_rng(0)
     gate, up, down = rng.standard_normal((3, 4, 32, 32), np.float32) / 6
@@ -323,7 +324,7 @@ def test_gate_and_up_that_are_not_interleaved_are_lowered(fusion):
 
     interleaved = model(1, np.stack([gate, up], 2).reshape(4, 64, 32), "", down)
     weights = (np.hstack([gate, up]), "", down) if fusion else (gate, "", down, "", up)
-    lowered = rewrite(model(fusion, *weights), "--ep", "onnx-standard")
+    lowered = rewrite(model(fusion, *weights), "--ep", ep)
     assert_close(evaluate(lowered.path, TOKENS), evaluate(save(interleaved, "other.onnx"), TOKENS))
 
 

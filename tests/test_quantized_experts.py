@@ -11,7 +11,7 @@ from onnx import numpy_helper
 from support.checks import RUNTIME, VERIFY, assert_settled, evaluate
 from support.cli import refuse, rewrite, run, save
 from support.decoder import tiny
-from support.experts import GPT_OSS, SPELLINGS, Experts, Grouped, Masked, top
+from support.experts import GPT_OSS, SPELLINGS, Experts, Grouped, Looped, Masked, top
 from support.graph import Graph
 from support.panels import E2M1
 from support.runtimes import OLDEST, Runtime
@@ -283,3 +283,11 @@ def test_a_qmoe_for_the_cpu_tells_cuda_its_layout():
     assert result.attributes("QMoE", "weights_prepacked") == [0]
     assert rewrite(foreign_qmoe(), *CUDA[:-1], "1.27").ops["QMoE"] == 0
     onnx.checker.check_model(result.model)
+
+
+def test_biases_of_zero_pass_the_check_of_weights():
+    model = Looped(has_biases=True, **SIZES).build()
+    for tensor in model.graph.initializer:
+        if len(tensor.dims) == 1 and tensor.data_type == tensor.FLOAT:
+            tensor.raw_data = bytes(len(tensor.raw_data))
+    assert rewrite(model, *INT4, *NEWEST, *VERIFY).ops["QMoE"] == 1

@@ -29,6 +29,62 @@ static Value *emit_qkv(Rewriter *rw, const Decoder *decoder, const QkvSource *qk
     return emit_cast(rw, emit(rw, OP_Gather, IN(x, indices), ATTRS(INT(axis, 2))), dtype);
 }
 
+/* Pads the last axis with zeros, or cuts it. */
+static Value *emit_with_head_size(Rewriter *rw, Value *x, int64_t from, int64_t to)
+{
+    if (to <= from)
+        return emit_slice(rw, x, KV_SIZE_AXIS, 0, to);
+    return APPLY(Pad, x, emit_ints(rw, INTS(0, 0, 0, 0, 0, 0, 0, to - from)));
+}
+
+/* The same for each head of [batch, new, heads * size]. */
+static Value *emit_resized_heads(Rewriter *rw, Value *x, int64_t heads, int64_t from, int64_t to)
+{
+    if (from == to)
+        return x;
+    x = emit_with_head_size(rw, APPLY(Reshape, x, emit_ints(rw, INTS(0, 0, heads, from))), from,
+                            to);
+    return APPLY(Reshape, x, emit_ints(rw, INTS(0, 0, heads * to)));
+}
+
+/* The cache of values, with the keys' head size. A static one is declared so. */
+static Value *emit_past_values(Rewriter *rw, const Layer *layer)
+{
+    int64_t size = layer->cache_heads.size;
+    if (layer->value_size == size)
+        return layer->values.past;
+    if (rw->settings->cache_layout != CACHE_STATIC)
+        return emit_with_head_size(rw, layer->values.past, layer->value_size, size);
+    declare_size(layer->values.past, KV_SIZE_AXIS, size);
+    declare_size(layer->values.present, KV_SIZE_AXIS, size);
+    set_input_dim(layer->values.past, KV_SIZE_AXIS, dim_of(size));
+    return layer->values.past;
+}
+
+/* The operands that stand for keys and values: the new ones and the cache, or else no new ones and
+ * the cache that another layer has updated. */
+static void emit_keys_and_values(Rewriter *rw, const Decoder *decoder, const GqaPlan *plan,
+                                 Value **in)
+{
+    const Layer *layer = &plan->layer;
+    Heads heads = layer->cache_heads, values = heads;
+    if (plan->owner) {
+        Dims none = DIMS(decoder->sizes[ROLE_BATCH], dim_of(0), dim_of(heads.count * heads.size));
+        in[GQA_KEY] = in[GQA_VALUE] =
+            emit_cast(rw, APPLY(ConstantOfShape, emit_sizes(rw, none)), layer->dtype);
+        in[GQA_PAST_KEY] = layer->keys.present;
+        in[GQA_PAST_VALUE] = layer->values.present;
+        return;
+    }
+    values.size = layer->value_size;
+    in[GQA_KEY] = emit_qkv(rw, decoder, &plan->key, heads, layer->dtype);
+    in[GQA_VALUE] =
+        emit_resized_heads(rw, emit_qkv(rw, decoder, &plan->value, values, layer->dtype),
+                           heads.count, values.size, heads.size);
+    in[GQA_PAST_KEY] = layer->keys.past;
+    in[GQA_PAST_VALUE] = emit_past_values(rw, layer);
+}
+
 /* seqlens_k, the slot of each row's last token, and total_sequence_length, the longest row's
  * length.
  *
@@ -106,14 +162,14 @@ static Value *emit_result(Rewriter *rw, const Decoder *decoder, Value *x, Heads 
 static Value *result_to_replace(const GqaEmitter *emitter, const Layer *layer)
 {
     const Decoder *decoder = emitter->decoder;
-    Value *result = output(layer->attention->result_node, 0);
+    Value *result = attention_result(layer->attention);
     const Node *where = sole_reader(result);
     double fill;
     if (!where || where->op != OP_Where || where->graph != result->graph ||
         input(where, 2) != result || !scalar_of(input(where, 1), &fill) || fill != 0 ||
         !has_shape(result, 4,
                    (Dim[]){decoder->sizes[ROLE_BATCH], dim_of(layer->query_heads.count),
-                           decoder->sizes[ROLE_SEQUENCE], dim_of(layer->query_heads.size)}) ||
+                           decoder->sizes[ROLE_SEQUENCE], dim_of(layer->value_size)}) ||
         !dim_is(last_dim(input(where, 0)), 1) || !same_shape(output(where, 0), result))
         return result;
     Attention guarded = *layer->attention;
@@ -121,9 +177,10 @@ static Value *result_to_replace(const GqaEmitter *emitter, const Layer *layer)
     PUSH(emitter->rw->arena, &guarded.masks,
          (MaskTerm){.mask = input(where, 0), .use = MASK_HIDES, .weight = 1});
 
+    Layer with_guard = *layer;
+    with_guard.attention = &guarded;
     int64_t window;
-    return check_mask(emitter->masks, &guarded, layer->query_heads.count, &window,
-                      &(Error){.message = ""})
+    return check_mask(emitter->masks, &with_guard, &window, &(Error){.message = ""})
                ? output(where, 0)
                : result;
 }
@@ -134,8 +191,7 @@ Node *emit_gqa_plan(GqaEmitter *emitter, const GqaPlan *plan)
     const Decoder *decoder = emitter->decoder;
     const Layer *layer = &plan->layer;
     const RopeTables *tables = plan->tables;
-    Value *in[GQA_INPUTS] = {
-        [GQA_PAST_KEY] = layer->keys.past, [GQA_PAST_VALUE] = layer->values.past};
+    Value *in[GQA_INPUTS] = {0};
     rw->root = rw->model->graph->first;
     rw->scope = "lengths/";
     emit_lengths(rw, decoder, &in[GQA_SEQLENS_K], &in[GQA_TOTAL_SEQUENCE_LENGTH]);
@@ -144,8 +200,7 @@ Node *emit_gqa_plan(GqaEmitter *emitter, const GqaPlan *plan)
     rw->root = layer->attention->result_node;
     Value *old = result_to_replace(emitter, layer);
     in[GQA_QUERY] = emit_qkv(rw, decoder, &plan->query, layer->query_heads, layer->dtype);
-    in[GQA_KEY] = emit_qkv(rw, decoder, &plan->key, layer->cache_heads, layer->dtype);
-    in[GQA_VALUE] = emit_qkv(rw, decoder, &plan->value, layer->cache_heads, layer->dtype);
+    emit_keys_and_values(rw, decoder, plan, in);
     /* No position_ids: RoPE depends only on distances, so slot numbers serve. */
     if (tables) {
         in[GQA_COS_CACHE] = emit_table(emitter, "rotary_cos", tables->cos, tables->stored_cos);
@@ -154,12 +209,20 @@ Node *emit_gqa_plan(GqaEmitter *emitter, const GqaPlan *plan)
     if (layer->sinks)
         in[GQA_HEAD_SINK] = emit_weight(rw, "sinks", layer->sinks);
     Node *gqa = emit_node(rw, OP_GroupQueryAttention, (Values){.at = in, .count = GQA_INPUTS},
-                          attrs_of(rw, plan), FIRST_OUTPUTS(GQA_OUTPUTS));
+                          attrs_of(rw, plan), FIRST_OUTPUTS(plan->owner ? 1 : GQA_OUTPUTS));
 
-    Value *result = emit_cast(rw, output(gqa, GQA_RESULT), old->type.dtype);
-    result = emit_result(rw, decoder, result, layer->query_heads, old);
-    replace(layer->keys.present, output(gqa, GQA_PRESENT_KEY));
-    replace(layer->values.present, output(gqa, GQA_PRESENT_VALUE));
+    Heads heads = layer->query_heads;
+    Value *result =
+        emit_resized_heads(rw, output(gqa, GQA_RESULT), heads.count, heads.size, layer->value_size);
+    heads.size = layer->value_size;
+    result = emit_result(rw, decoder, emit_cast(rw, result, old->type.dtype), heads, old);
+    if (!plan->owner) {
+        Value *values = output(gqa, GQA_PRESENT_VALUE);
+        if (in[GQA_PAST_VALUE] != layer->values.past)
+            values = emit_with_head_size(rw, values, layer->cache_heads.size, layer->value_size);
+        replace(layer->keys.present, output(gqa, GQA_PRESENT_KEY));
+        replace(layer->values.present, values);
+    }
     replace(old, result);
     return gqa;
 }

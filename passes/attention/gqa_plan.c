@@ -4,6 +4,7 @@
 #include "attention/mask.h"
 #include "attention/mixing.h"
 #include "base/text.h"
+#include "passes/attention/absorb.h"
 #include "passes/passes.h"
 #include "shapes/infer.h"
 #include "weights/compare.h"
@@ -19,6 +20,7 @@ typedef struct Planner {
     MaskChecker masks;
     const Node *const *mixers; /* NULL until they are needed */
     RopeTableMaker tables;
+    Map owners; /* from the id of a cache of keys to a GqaPlan */
     bool must_refuse_padding;
     bool knows_if_static, could_be_static;
 } Planner;
@@ -27,9 +29,15 @@ typedef struct Planner {
 static bool check_padding_is_ignored(Planner *planner, const Attention *attention, Error *why)
 {
     const Decoder *decoder = planner->decoder;
-    /* Only the first call has padding, and a call of one token starts with a real one. */
-    if (!decoder->interface->mask || dim_is(decoder->sizes[ROLE_SEQUENCE], 1))
+    const Interface *interface = decoder->interface;
+    if (!interface->mask)
         return true;
+    /* Calls of one token mix them only through another state. Only the first may be padding, so
+     * little is lost by refusing that. */
+    if (dim_is(decoder->sizes[ROLE_SEQUENCE], 1)) {
+        planner->must_refuse_padding |= interface->states.count > interface->kv_caches.count;
+        return true;
+    }
     if (!planner->mixers)
         planner->mixers = find_token_mixers(decoder, planner->rw->arena);
     const Node *mixer = planner->mixers[attention->result_node->id];
@@ -81,6 +89,7 @@ static const RopeTables *tables_for(Planner *planner, const GqaPlan *plan, Error
                   ROTARY_MULTIPLE);
         return NULL;
     }
+    planner->tables.is_counted = was_lowered(plan);
     bool alike = query->pairs == key->pairs && query->interleaved == key->interleaved;
     const RopeTables *tables = alike ? make_rope_tables(&planner->tables, query, dtype, why) : NULL;
     if (!alike || (tables && !are_equal(planner, tables,
@@ -96,21 +105,53 @@ static const RopeTables *tables_for(Planner *planner, const GqaPlan *plan, Error
     return tables;
 }
 
+/* The node by which RoPE, or some other function of the position, enters a value after its MatMul.
+ */
+static const Node *find_rope_behind(const Decoder *decoder, const Value *value, int steps)
+{
+    const Node *node = value && is_activation(decoder, value) ? value->producer : NULL;
+    if (!node || !steps || op_is(node->op, IS_MATMUL | IS_ATTENTION))
+        return NULL;
+    if (node->op == OP_RotaryEmbedding || node->op == OP_MsRotaryEmbedding)
+        return node;
+    for (int i = 0; node->op == OP_Mul && i < 2; i++)
+        if (!is_activation(decoder, input(node, i)) &&
+            !dim_is_number(element_count(input(node, i))))
+            return node;
+    const Node *found = find_rope_behind(decoder, input(node, 0), steps - 1);
+    return found || !op_is(node->op, BROADCASTS)
+               ? found
+               : find_rope_behind(decoder, input(node, 1), steps - 1);
+}
+
+/* `why` is set if there is a RoPE, and it stays outside. */
+static bool plan_query_and_key(Planner *planner, GqaPlan *plan, Error *why)
+{
+    enum { MOST_STEPS_TO_ROPE = 12 };
+    if (!find_query_and_key(planner, plan, MAY_APPLY_ROPE))
+        return false;
+    if (plan->query.rope.pairs || plan->key.rope.pairs) {
+        plan->tables = tables_for(planner, plan, why);
+        return plan->tables || find_query_and_key(planner, plan, 0);
+    }
+    if (find_rope_behind(planner->decoder, plan->query.source, MOST_STEPS_TO_ROPE)) {
+        const Node *node = plan->query.source->producer;
+        error_set(why, "the queries come from %s '%s', which is no rotation of pairs of channels",
+                  node->type, node_label(node));
+    }
+    return true;
+}
+
 static bool plan_qkv(Planner *planner, GqaPlan *plan)
 {
     const Layer *layer = &plan->layer;
-    Rewriter *rw = planner->rw;
-    bool found = find_query_and_key(planner, plan, MAY_APPLY_ROPE);
-    Error why;
-    if (found && (plan->query.rope.pairs || plan->key.rope.pairs) &&
-        !(plan->tables = tables_for(planner, plan, &why))) {
-        add_remark(rw, "RoPE stays outside GroupQueryAttention: %s", why.message);
-        found = find_query_and_key(planner, plan, 0);
-    }
-    if (!found || !find_qkv_source(planner->decoder, layer->values.appended, layer->cache_heads,
-                                   layer->dtype, 0, rw->arena, &plan->value))
-        return decline(rw, "the shapes of its new queries, keys and values could not be inferred");
-    return true;
+    Heads values = layer->cache_heads;
+    values.size = layer->value_size;
+    return (plan_query_and_key(planner, plan, &plan->why_rope_stays) &&
+            find_qkv_source(planner->decoder, layer->values.appended, values, layer->dtype, 0,
+                            planner->rw->arena, &plan->value)) ||
+           decline(planner->rw,
+                   "the shapes of its new queries, keys and values could not be inferred");
 }
 
 /* Whether static-cache would succeed, as far as can be told before any layer is planned. Without
@@ -129,7 +170,7 @@ static bool could_be_static(Planner *planner)
         if (attention->obstacle || attention->node->op == OP_GroupQueryAttention ||
             !find_layer(decoder, attention, planner->rw->arena, &layer, &why) ||
             layer.query_heads.size % HEAD_MULTIPLE != 0 ||
-            !check_mask(&planner->masks, attention, layer.query_heads.count, &window, &why) ||
+            !check_mask(&planner->masks, &layer, &window, &why) ||
             !check_padding_is_ignored(planner, attention, &why))
             return false;
     }
@@ -154,12 +195,30 @@ static bool has_gqa_for(Planner *planner, GqaForm form)
     Needs plain = gqa_needs((GqaForm){.dtype = form.dtype, .takes_padding = form.takes_padding});
     if (provider_since(rw->settings->target.provider, CAN_GQA, NO_DTYPE) != NEVER &&
         !target_has_all(&rw->settings->target, plain))
-        warn_of_refusal(rw, "attention is not fused");
+        warn_of_refusal(rw, "attention is not fused into GroupQueryAttention");
     else if (form.cache_grows &&
              !target_can(&rw->settings->target, CAN_GQA_GROWING_CACHE, form.dtype) &&
              suits_static_cache(planner))
         suggest(rw, "--features static-cache");
     return false;
+}
+
+/* The operator has one head size, so narrower values are padded with zeros. A growing cache is then
+ * copied twice more in each call, which pays only where no other operator takes it as it is. */
+static bool can_pad_values(Rewriter *rw, const Layer *layer)
+{
+    const Node *node = layer->attention->node;
+    if (layer->value_size == layer->cache_heads.size)
+        return true;
+    if (layer->value_size > layer->cache_heads.size)
+        return decline(rw, "the values have a larger head size than the keys");
+    bool is_served = !layer->attention->qk_matmul
+                         ? target_has_all(&rw->settings->target, node_needs(node))
+                         : layer->query_heads.count == layer->cache_heads.count && !layer->sinks;
+    return !is_served || rw->settings->cache_layout == CACHE_STATIC || rw->is_required ||
+           decline(
+               rw,
+               "the values have a smaller head size than the keys, and padding them would not pay");
 }
 
 static bool target_takes(Planner *planner, const GqaPlan *plan)
@@ -172,24 +231,13 @@ static bool target_takes(Planner *planner, const GqaPlan *plan)
                     .has_softcap = layer->attention->softcap != 0,
                     .has_sinks = layer->sinks,
                     .cache_grows = true,
+                    .shares_cache = plan->owner,
                     .takes_padding = planner->decoder->interface->mask};
-    if (!has_gqa_for(planner, form))
+    if (!has_gqa_for(planner, form) || !can_pad_values(rw, layer))
         return false;
     return layer->query_heads.size % HEAD_MULTIPLE == 0 ||
            decline(rw, "the head size %" PRId64 " is not a multiple of %d", layer->query_heads.size,
                    HEAD_MULTIPLE);
-}
-
-/* The operator would compute both MatMuls in the cache's type. */
-static bool may_absorb(Rewriter *rw, const Attention *attention, Dtype dtype)
-{
-    const Node *parts[] = {attention->qk_matmul, attention->node, attention->result_node};
-    for (size_t i = 0; i < COUNT(parts); i++)
-        if (parts[i] && keeps_dtype(rw->exclusions, parts[i]) &&
-            output(parts[i], 0)->type.dtype != dtype)
-            return decline(rw, "--dtype-exclude keeps %s '%s' in %s", parts[i]->type,
-                           node_label(parts[i]), dtype_name(output(parts[i], 0)->type.dtype));
-    return true;
 }
 
 /* For an input that the Interface does not list: a local function may hide what is done with it. */
@@ -215,6 +263,20 @@ static bool decline_without_cache(Rewriter *rw)
         rw, "the model has no KV cache of shape [batch, heads, past, head size] among its inputs");
 }
 
+/* The first layer that reads a cache is the one that updates it. */
+static bool find_owner(Planner *planner, GqaPlan *plan)
+{
+    const Layer *layer = &plan->layer;
+    void **slot = map_slot(&planner->owners, &layer->keys.past->id, sizeof layer->keys.past->id);
+    plan->owner = *slot;
+    if (!plan->owner)
+        *slot = plan;
+    return !plan->owner ||
+           (plan->owner->layer.values.past == layer->values.past &&
+            layer->value_size == layer->cache_heads.size) ||
+           decline(planner->rw, "it shares another layer's keys, and not values of the same size");
+}
+
 static bool plan_layer(Planner *planner, const Attention *attention, GqaPlan *plan)
 {
     Rewriter *rw = planner->rw;
@@ -222,11 +284,9 @@ static bool plan_layer(Planner *planner, const Attention *attention, GqaPlan *pl
     if (attention->node->op == OP_GroupQueryAttention)
         return has_gqa_for(planner, (GqaForm){.dtype = attention->query->type.dtype}) &&
                already_done(rw);
-    if (attention->node->graph->owner) {
-        decline(rw, "the attention is inside a branch or loop, whose other paths expect the "
-                    "export's KV cache layout");
-        return suggest(rw, "an export that is not merged (Optimum: --no-post-process)");
-    }
+    if (attention->node->graph->owner)
+        return decline(rw, "the attention is inside a branch or loop, whose other paths expect the "
+                           "export's KV cache layout");
     if (attention->obstacle)
         return decline(rw, "%s", attention->obstacle);
     if (!decoder->interface->kv_caches.count)
@@ -240,12 +300,84 @@ static bool plan_layer(Planner *planner, const Attention *attention, GqaPlan *pl
                        decoder->interface->mask->name);
     Error why;
     if (!find_layer(decoder, attention, rw->arena, &plan->layer, &why) ||
-        !check_mask(&planner->masks, attention, plan->layer.query_heads.count, &plan->window,
-                    &why) ||
-        !check_padding_is_ignored(planner, attention, &why))
+        !check_mask(&planner->masks, &plan->layer, &plan->window, &why) ||
+        (!was_lowered(plan) && !check_padding_is_ignored(planner, attention, &why)))
         return decline(rw, "%s", why.message);
-    return may_absorb(rw, attention, plan->layer.dtype) && target_takes(planner, plan) &&
-           plan_qkv(planner, plan);
+    return may_absorb(rw, attention, plan->layer.dtype) && find_owner(planner, plan) &&
+           target_takes(planner, plan) && plan_qkv(planner, plan);
+}
+
+typedef VEC(GqaPlan *) GqaPlans;
+
+static const GqaPlan *owner_of(const GqaPlan *plan)
+{
+    return plan->owner ? plan->owner : plan;
+}
+
+static void point_at(Rewriter *rw, const Decoder *decoder, const Attention *attention)
+{
+    rw->root = attention->node;
+    rw->layer = (int)(attention - decoder->attentions.at);
+}
+
+/* Fusing changes what a cache holds. So the layers that read one are fused all or none, and RoPE
+ * moves inside for all or for none. */
+static bool fits_other_readers(Planner *planner, GqaPlans plans, GqaPlan *plan)
+{
+    Rewriter *rw = planner->rw;
+    Layers layers = {0};
+    const GqaPlan *without_rope = NULL;
+    EACH (other, plans) {
+        if (owner_of(*other) != owner_of(plan))
+            continue;
+        PUSH(rw->arena, &layers, &(*other)->layer);
+        without_rope = (*other)->tables ? without_rope : *other;
+    }
+    Error why;
+    if (!check_cache_readers(layers, rw->arena, &why))
+        return decline(rw, "%s", why.message);
+    if (!plan->tables || !without_rope)
+        return true;
+    plan->tables = NULL;
+    error_set(&plan->why_rope_stays, "it does so in another layer with the same KV cache");
+    /* The operands themselves are sources that always fit. */
+    return succeeds(rw, find_query_and_key(planner, plan, 0) ||
+                            fail(rw->err,
+                                 "the shapes of the queries and keys of '%s' could not be inferred",
+                                 node_label(rw->root)));
+}
+
+/* Cross attention and an encoder's could never be GroupQueryAttention. */
+static bool is_candidate(Planner *planner, const Attention *attention)
+{
+    const Decoder *decoder = planner->decoder;
+    if (is_cross_attention(decoder, attention))
+        return false;
+    EACH (value, planner->rw->model->graph->inputs)
+        if (state_of(*value) || (may_be_cache(*value) && *value != decoder->interface->tokens))
+            return true;
+    return attention->node->op == OP_GroupQueryAttention ||
+           (decoder->interface->tokens &&
+            is_causal_in_prompt(decoder, attention, planner->rw->arena));
+}
+
+static GqaPlans plan_layers(Planner *planner)
+{
+    Rewriter *rw = planner->rw;
+    const Decoder *decoder = planner->decoder;
+    GqaPlans alone = {0}, together = {0};
+    EACH (attention, decoder->attentions) {
+        GqaPlan *plan = NEW(rw->arena, GqaPlan, 1);
+        point_at(rw, decoder, attention);
+        if (is_candidate(planner, attention) && plan_layer(planner, attention, plan))
+            PUSH(rw->arena, &alone, plan);
+    }
+    EACH (plan, alone) {
+        point_at(rw, decoder, (*plan)->layer.attention);
+        if (fits_other_readers(planner, alone, *plan))
+            PUSH(rw->arena, &together, *plan);
+    }
+    return together;
 }
 
 /* A call may reach attention through other functions, so any call that takes a cache counts. */
@@ -260,7 +392,6 @@ static void decline_functions(Rewriter *rw, const Decoder *decoder)
         if (function && (function->attends || (takes_cache && !decoder->attentions.count &&
                                                model_attends_in_functions(rw->model)))) {
             decline(rw, "the attention is inside the local function '%s'", node->type);
-            suggest(rw, "inlining first, with onnx.inliner.inline_local_functions");
         }
     }
 }
@@ -281,11 +412,29 @@ static void limit_gaps(Demands *demands, int64_t width)
     demands->has_gap_limit = true;
 }
 
+/* Those of the operator itself, however the tokens are stored. */
+static void note_limits(Rewriter *rw, const Decoder *decoder, const RopeTables *tables)
+{
+    if (!dim_is(decoder->sizes[ROLE_BATCH], 1))
+        assume(
+            rw, "batch-continuation",
+            "Adding several tokens to a non-empty KV cache (chunked prefill) needs batch size 1.");
+    if (tables && !tables->stored_cos)
+        assume(rw, "max-seq-len",
+               "A sequence may have at most %" PRId64
+               " tokens, the length of the RoPE tables (--max-seq-len).",
+               tables->cos->dims[0]);
+}
+
 static void note_assumptions(const Planner *planner, const GqaPlan *plan)
 {
     Rewriter *rw = planner->rw;
     const Decoder *decoder = planner->decoder;
     const RopeTables *tables = plan->tables;
+    if (was_lowered(plan)) {
+        note_limits(rw, decoder, tables);
+        return;
+    }
     Demands *demands = &rw->model->interface.demands;
     demands->are_new = true;
     demands->refuses_padding = planner->must_refuse_padding;
@@ -307,15 +456,7 @@ static void note_assumptions(const Planner *planner, const GqaPlan *plan)
         assume(rw, "consecutive-positions",
                "Position ids must go up by one from token to token, not counting padding.");
     }
-    if (!dim_is(decoder->sizes[ROLE_BATCH], 1))
-        assume(
-            rw, "batch-continuation",
-            "Adding several tokens to a non-empty KV cache (chunked prefill) needs batch size 1.");
-    if (tables && !tables->stored_cos)
-        assume(rw, "max-seq-len",
-               "A sequence may have at most %" PRId64
-               " tokens, the length of the RoPE tables (--max-seq-len).",
-               tables->cos->dims[0]);
+    note_limits(rw, decoder, tables);
     bool counts_slots = tables && tables->origin == FROM_SLOTS;
     if (decoder->interface->mask && (plan->window || counts_slots)) {
         limit_gaps(demands, counts_slots ? 0 : plan->window);
@@ -357,21 +498,21 @@ static bool fuse_layers(const Decoder *decoder, void *context)
                    .arena = &rw->model->arena,
                    .length = settings->max_seq_len,
                    .known = {.arena = rw->arena}},
+        .owners = {.arena = rw->arena},
     };
     decline_functions(rw, decoder);
 
-    VEC(GqaPlan) plans = {0};
-    EACH (attention, decoder->attentions) {
-        GqaPlan plan = {0};
-        rw->root = attention->node;
-        rw->layer = (int)(attention - decoder->attentions.at);
-        if (!plan_layer(&planner, attention, &plan))
-            continue;
-        if (plan.tables && !plan.tables->stored_cos && settings->max_seq_len_trouble)
+    GqaPlans plans = plan_layers(&planner);
+    EACH (each, plans) {
+        const GqaPlan *plan = *each;
+        point_at(rw, decoder, plan->layer.attention);
+        if (plan->tables && !plan->tables->stored_cos && settings->max_seq_len_trouble)
             return fail(rw->err, "%s; correct the file, or give --max-seq-len",
                         settings->max_seq_len_trouble->message);
-        note_assumptions(&planner, &plan);
-        PUSH(rw->arena, &plans, plan);
+        if (!plan->tables && *plan->why_rope_stays.message)
+            add_remark(rw, "RoPE stays outside GroupQueryAttention: %s",
+                       plan->why_rope_stays.message);
+        note_assumptions(&planner, plan);
     }
 
     GqaEmitter emitter = {
@@ -379,10 +520,11 @@ static bool fuse_layers(const Decoder *decoder, void *context)
     Nodes gqas = {0};
     /* Last first, since a plan may name the result of an earlier layer. */
     for (size_t i = plans.count; i > 0; i--) {
-        Node *gqa = emit_gqa_plan(&emitter, &plans.at[i - 1]);
-        PUSH(&rw->model->arena, &gqas, gqa);
+        Node *gqa = emit_gqa_plan(&emitter, plans.at[i - 1]);
+        if (!was_lowered(plans.at[i - 1]))
+            PUSH(&rw->model->arena, &gqas, gqa);
     }
-    count_taken(rw, gqas.count);
+    count_taken(rw, plans.count);
     update_padding(rw, decoder, gqas);
     return true;
 }

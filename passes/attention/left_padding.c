@@ -143,11 +143,19 @@ static int edge_axis(const Zone *zone, const Node *node, bool is_activation, con
     return moved_axis(zone, value);
 }
 
+/* The last operand with new tokens. */
+static int last_new_operand(const Node *node)
+{
+    return node->op == OP_GroupQueryAttention && gqa_form(node).shares_cache ? GQA_QUERY
+                                                                             : GQA_VALUE;
+}
+
 static void move_in(Zone *zone, Node *node)
 {
+    int last_new = last_new_operand(node);
     for (int i = 0; i < node->input_count; i++) {
         Value *x = input(node, i);
-        int axis = x && !holds(zone, x->producer) ? edge_axis(zone, node, i <= GQA_VALUE, x) : -1;
+        int axis = x && !holds(zone, x->producer) ? edge_axis(zone, node, i <= last_new, x) : -1;
         zone->rw->root = node;
         if (axis >= 0)
             set_input(node, i, emit_move(zone, x, axis, INWARDS));
@@ -180,7 +188,7 @@ static void restate_types(const Zone *zone, Node *gqa)
                        input(gqa, GQA_VALUE)};
     const int64_t heads[] = {queries, input(gqa, GQA_KEY) ? queries : queries + 2 * keys, keys,
                              keys};
-    for (size_t i = 0; i < COUNT(values) && values[i]; i++) {
+    for (int i = 0; i <= 1 + last_new_operand(gqa) && values[i]; i++) {
         Dims dims = DIMS(zone->decoder->sizes[ROLE_BATCH], zone->decoder->sizes[ROLE_SEQUENCE],
                          dim_mul(dim_of(heads[i]), last_dim(input(gqa, GQA_PAST_KEY))));
         values[i]->type.rank = 3;

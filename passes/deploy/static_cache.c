@@ -54,11 +54,18 @@ static const Node *other_reader(const Decoder *decoder, const Value *value, cons
     return NULL;
 }
 
+static bool shares_cache(const Node *node)
+{
+    return node->op == OP_GroupQueryAttention && gqa_form(node).shares_cache;
+}
+
+/* `reader` is NULL for a graph output. */
 static bool is_read_only_by(const Value *value, const Node *reader, const bool *is_guard)
 {
     EACH_USE (use, value)
         if (use->node != reader &&
-            !(use->node && (is_guard[use->node->id] || reads_batch_size(use->node))))
+            !(use->node &&
+              (is_guard[use->node->id] || reads_batch_size(use->node) || shares_cache(use->node))))
             return false;
     return true;
 }
@@ -72,12 +79,14 @@ static bool check_layer(Rewriter *rw, const Attention *attention, const bool *is
     if (!input(gqa, GQA_SEQLENS_K) || !input(gqa, GQA_TOTAL_SEQUENCE_LENGTH))
         return fail(rw->err, "'%s' lacks seqlens_k or total_sequence_length", node_label(gqa));
     for (int i = GQA_PAST_KEY; i <= GQA_PAST_VALUE; i++) {
+        if (shares_cache(gqa) && made_by(input(gqa, i), OP_GroupQueryAttention))
+            continue;
         const State *cache = cache_updated_by(gqa, i);
         if (!cache)
             return fail(rw->err, "the KV cache of '%s' is not a graph input and output",
                         node_label(gqa));
         const Value *past = cache->input, *present = present_of(cache);
-        if (!is_read_only_by(past, gqa, is_guard) || present->uses->next)
+        if (!is_read_only_by(past, gqa, is_guard) || !is_read_only_by(present, NULL, is_guard))
             return fail(rw->err, "the length of '%s' is used for something else, such as positions",
                         past->name);
     }
@@ -204,7 +213,7 @@ static bool fix_cache_length(const Decoder *decoder, void *context)
     count_new_columns(rw, decoder);
     EACH (attention, decoder->attentions) {
         Node *gqa = attention->node;
-        for (int i = GQA_PAST_KEY; i <= GQA_PAST_VALUE; i++) {
+        for (int i = GQA_PAST_KEY; i <= GQA_PAST_VALUE && cache_updated_by(gqa, i); i++) {
             const State *cache = cache_updated_by(gqa, i);
             declare_size(cache->input, KV_LENGTH_AXIS, length);
             declare_size(present_of(cache), KV_LENGTH_AXIS, length);

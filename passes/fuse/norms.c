@@ -13,6 +13,8 @@
               EITHER(OP(Reciprocal, root), OP(Div, EQ(1), root), OP(Pow, variance, EQ(-0.5)))))
 #define SQUARE(x) EITHER(OP(Pow, x, EQ(2)), OP(Mul, x, x))
 
+enum { WIDEST_WITHOUT_SCALE = 1 << 20 };
+
 static bool averages_last_axis(Rewriter *rw, const Node *mean)
 {
     Ints axes;
@@ -29,13 +31,35 @@ static bool spans_last_axis(const Value *vector, const Value *x)
     return vector->type.rank == 1 && dim_equal(last_dim(vector), last_dim(x));
 }
 
+/* Whether a normalized value goes on to a Cast or to its scale, where the norm ends instead. */
+static bool goes_on(const Value *unit)
+{
+    const Node *reader = sole_reader(unit);
+    if (reader && reader->op == OP_Mul)
+        return spans_last_axis(input(reader, input(reader, 0) == unit ? 1 : 0), unit);
+    return reader && reader->op == OP_Cast && !made_by(unit, OP_Cast);
+}
+
+/* Matches `unit` times a scale; or `unit` alone, and then sets no scale. */
+static bool match_norm(Rewriter *rw, Pat *unit, Value **scale, bool (*matches)(Rewriter *, Pat *))
+{
+    Pat *factor = ANY();
+    if (match_exactly(rw, MAYBE(Cast, unit)))
+        return !goes_on(output(rw->root, 0)) && dim_is_number(last_dim(unit->value)) &&
+               last_dim(unit->value).constant > 0 &&
+               last_dim(unit->value).constant <= WIDEST_WITHOUT_SCALE;
+    bool has_scale = matches(rw, OP(Mul, MAYBE(Cast, unit), factor));
+    *scale = factor->value;
+    return has_scale;
+}
+
 /* The operators keep their statistics in f32. So where x was only widened for that, and the result
  * returns to its type, the casts go too. */
 static bool emit_norm(Rewriter *rw, Op op, Value *x, Value *scale, double epsilon)
 {
     const Node *cast = made_by(x, OP_Cast);
     Dtype result = output(rw->root, 0)->type.dtype;
-    if (!spans_last_axis(scale, x))
+    if (scale && !spans_last_axis(scale, x))
         return decline(rw, "the scale '%s' is not known to be a vector over the last axis",
                        scale->name);
     if (!keeps_precision(x->type.dtype, result))
@@ -53,7 +77,7 @@ static bool emit_norm(Rewriter *rw, Op op, Value *x, Value *scale, double epsilo
         op = rms_norm_op(rw);
     if (!supports_all(rw, norm_needs(op, x)))
         return false;
-    scale = emit_cast(rw, scale, dtype);
+    scale = scale ? emit_cast(rw, scale, dtype) : emit_filled(rw, dtype, last_dim(x).constant, 1);
     Value *norm = emit(rw, op, IN(x, scale), ATTRS(INT(axis, -1), FLOAT(epsilon, epsilon)));
     return replace(output(rw->root, 0), emit_cast(rw, norm, result));
 }
@@ -64,12 +88,13 @@ static bool fuse_rms_norm(Rewriter *rw)
     if (rw->root->op == OP_RMSNormalization || rw->root->op == OP_SimplifiedLayerNormalization ||
         rw->root->op == OP_SkipSimplifiedLayerNormalization)
         return already_done(rw);
-    Pat *x = VARYING(), *scale = ANY(), *epsilon = SCALAR();
+    Value *scale = NULL;
+    Pat *x = VARYING(), *epsilon = SCALAR();
     Pat *mean = OP(ReduceMean, SQUARE(x));
     Pat *variance = OP(Add, mean, epsilon), *root = OP(Sqrt, variance);
     Pat *unit = OVER_ROOT(x, variance, root);
-    return match(rw, OP(Mul, MAYBE(Cast, unit), scale)) && averages_last_axis(rw, mean->node) &&
-           emit_norm(rw, OP_RMSNormalization, x->value, scale->value, epsilon->number);
+    return match_norm(rw, unit, &scale, match) && averages_last_axis(rw, mean->node) &&
+           emit_norm(rw, OP_RMSNormalization, x->value, scale, epsilon->number);
 }
 
 /* Some kernels take the variance as mean(x^2) - mean(x)^2, which is NaN where the mean is far
@@ -82,14 +107,15 @@ static Value *norm_input(Rewriter *rw, Value *x, Value *centred)
 /* d / sqrt(mean(d^2) + epsilon) * scale, with d = x - mean(x)  =>  LayerNormalization(x, scale) */
 static bool fuse_decomposed_layer_norm(Rewriter *rw)
 {
-    Pat *x = VARYING(), *scale = ANY(), *epsilon = SCALAR();
+    Value *scale = NULL;
+    Pat *x = VARYING(), *epsilon = SCALAR();
     Pat *centre = OP(ReduceMean, x), *d = OP(Sub, x, centre);
     Pat *mean = OP(ReduceMean, SQUARE(d));
     Pat *variance = OP(Add, mean, epsilon), *root = OP(Sqrt, variance);
     Pat *unit = OVER_ROOT(d, variance, root);
-    return match_exactly(rw, OP(Mul, MAYBE(Cast, unit), scale)) &&
-           averages_last_axis(rw, centre->node) && averages_last_axis(rw, mean->node) &&
-           emit_norm(rw, OP_LayerNormalization, norm_input(rw, x->value, d->value), scale->value,
+    return match_norm(rw, unit, &scale, match_exactly) && averages_last_axis(rw, centre->node) &&
+           averages_last_axis(rw, mean->node) &&
+           emit_norm(rw, OP_LayerNormalization, norm_input(rw, x->value, d->value), scale,
                      epsilon->number);
 }
 

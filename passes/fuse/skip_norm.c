@@ -22,6 +22,21 @@ static bool keeps_large_means(Rewriter *rw, Dtype dtype)
     return supports(rw, CAN_SKIP_NORM_LARGE_MEAN, dtype); /* declines, with the reason */
 }
 
+/* The bias that is all that stands between a float MatMul and `x`, or NULL. ONNX Runtime moves that
+ * of a quantized MatMul into it. */
+static Value *projection_bias(const Rewriter *rw, const Value *x, Value **product)
+{
+    const Node *add = made_by(x, OP_Add);
+    for (int side = 0; add && !x->uses->next && !rw->settings->encoding.format && side < 2;
+         side++) {
+        *product = input(add, side);
+        if (made_by(*product, OP_MatMul) && same_shape(*product, x) &&
+            is_weight_over(input(add, 1 - side), x))
+            return input(add, 1 - side);
+    }
+    return NULL;
+}
+
 /* sum = x + skip; norm(sum, scale)  =>  y, sum = SkipNorm(x, skip, scale) */
 static bool fuse_skip_norm(Rewriter *rw)
 {
@@ -63,7 +78,15 @@ static bool fuse_skip_norm(Rewriter *rw)
         outputs |= 1U << SKIP_NORM_SUM;
     Op op = norm->op == OP_LayerNormalization ? OP_SkipLayerNormalization
                                               : OP_SkipSimplifiedLayerNormalization;
-    Node *fused = emit_node(rw, op, IN(x, skip, scale, bias),
+    Value *summands[] = {x, skip}, *product, *added = NULL;
+    for (int i = 0; i < 2 && !added; i++) {
+        added = projection_bias(rw, summands[i], &product);
+        summands[i] = added ? product : summands[i];
+    }
+    Values inputs = op == OP_SkipLayerNormalization
+                        ? IN(summands[0], summands[1], scale, bias, added)
+                        : IN(summands[0], summands[1], scale, added);
+    Node *fused = emit_node(rw, op, inputs,
                             ATTRS(FLOAT(epsilon, attr_float(norm, "epsilon", 1e-5F))), outputs);
     replace(output(norm, 0), output(fused, 0));
     if (sum_has_other_readers)

@@ -32,11 +32,22 @@ static Value *emit_real_before(const CallFacts *call, Value *mask)
     return emit(call->rw, OP_CumSum, IN(mask, call->one), ATTRS(INT(exclusive, 1)));
 }
 
+/* The KV cache and the new tokens together. */
+static Value *emit_total_length(Rewriter *rw, const Decoder *decoder)
+{
+    Value *flag = decoder->interface->demands.has_past;
+    if (!flag)
+        return emit_sizes(rw, DIMS(total_length(decoder)));
+    Value *past = emit_sizes(rw, DIMS(decoder->sizes[ROLE_PAST]));
+    return APPLY(Add, APPLY(Mul, past, emit_flag_as_size(rw, flag)),
+                 emit_sizes(rw, DIMS(decoder->sizes[ROLE_SEQUENCE])));
+}
+
 /* By how much the mask is wider than the KV cache and the new tokens together. */
 static Value *emit_surplus(const CallFacts *call)
 {
     Rewriter *rw = call->rw;
-    return APPLY(Sub, call->width, emit_sizes(rw, DIMS(total_length(call->decoder))));
+    return APPLY(Sub, call->width, emit_total_length(rw, call->decoder));
 }
 
 static void locate_new_tokens(CallFacts *call)
@@ -77,7 +88,9 @@ static CallFacts read_call(Rewriter *rw, const Decoder *decoder)
     if (interface->mask) {
         call.mask = emit_cast(rw, interface->mask, I64);
     } else {
-        Value *shape = emit_sizes(rw, DIMS(decoder->sizes[ROLE_BATCH], total_length(decoder)));
+        Value *batch = emit_sizes(rw, DIMS(decoder->sizes[ROLE_BATCH]));
+        Value *shape =
+            emit(rw, OP_Concat, IN(batch, emit_total_length(rw, decoder)), ATTRS(INT(axis, 0)));
         call.mask = APPLY(Expand, call.one, shape);
     }
     call.width = APPLY(Gather, APPLY(Shape, call.mask), call.token_axis);

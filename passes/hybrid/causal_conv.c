@@ -131,6 +131,8 @@ static bool fuse_convolution(Rewriter *rw)
     if (!supports(rw, CAN_CAUSAL_CONV, conv.weight->dtype))
         return false;
     Value *present = next_state(&conv);
+    if (depends_on(input(rw->root, 2), present))
+        return decline(rw, "its bias is computed from its next state");
     const char *activation = conv.has_silu ? "silu" : "none";
     const Node *fused =
         emit_node(rw, OP_CausalConvWithState,

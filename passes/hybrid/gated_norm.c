@@ -22,9 +22,11 @@ static bool fuse_gated_norm(Rewriter *rw)
     for (int side = 0; mul->op == OP_Mul && side < 2; side++) {
         const Value *normed = input(mul, side), *factor = input(mul, 1 - side);
         const Node *norm = normed->producer;
-        if (!is_plain_rms_norm(norm) || !is_silu(factor->producer) || !same_shape(normed, factor) ||
-            !sole_reader(normed) || !sole_reader(factor))
+        if (!is_plain_rms_norm(norm) || !is_silu(factor->producer) || !sole_reader(normed) ||
+            !sole_reader(factor))
             continue;
+        if (!same_shape(normed, factor))
+            return decline(rw, "the gate is not known to have the shape of the norm's result");
         if (!gains_from(rw, CAN_GATED_NORM, normed->type.dtype))
             return false;
         return replace(output(mul, 0),

@@ -10,6 +10,7 @@
 
 #include "engine/build.h"
 #include "model/casts.h"
+#include "model/flow.h"
 #include "shapes/infer.h"
 
 enum { BATCH, HEADS, KEYS, VALUES, RANK }; /* the axes of a state */
@@ -168,6 +169,8 @@ static bool fuse_step(Rewriter *rw)
     Value *result = output(rw->root, 0);
     if (rw->root->op != OP_ReduceSum || !read_step(result, &step))
         return false;
+    if (depends_on(step.q, step.present))
+        return decline(rw, "its query is computed from its next state");
     Dtype dtype = step.present->type.dtype;
     const Dim *dims = step.state->type.dims;
     if (!supports(rw, CAN_LINEAR_ATTENTION, dtype))

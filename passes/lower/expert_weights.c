@@ -101,8 +101,8 @@ const char *read_expert_layer(Rewriter *rw, int index, const int64_t sizes[3], E
 }
 
 /* Some experts' part of a stack, with another shape. */
-static Value *emit_part(Rewriter *rw, const Value *stack, const Tensor *tensor, int64_t first,
-                        int64_t count, Int64s dims)
+static Value *emit_experts_slice(Rewriter *rw, const Value *stack, const Tensor *tensor,
+                                 int64_t first, int64_t count, Int64s dims)
 {
     Arena *arena = &rw->model->arena;
     if (!stack)
@@ -133,16 +133,16 @@ static Value *emit_integer_product(Rewriter *rw, Value *rows, int64_t first, int
     const WeightView *view = &layer->view;
     int64_t n = count * view->n, block = layer->block_size, blocks = view->k / block;
     const Tensor *all_scales = scales_by_block(&rw->model->arena, layer, rows->type.dtype);
-    Value *codes = emit_part(rw, view->data, constant_of(view->data), first, count,
-                             INTS(n, blocks, block * view->bits / 8));
-    Value *scales = emit_part(rw, view->scales, all_scales, first, count, INTS(n, blocks));
-    Value *zero_points = emit_part(rw, view->zero_points, constant_of(view->zero_points), first,
-                                   count, INTS(n, divide_up(blocks * view->bits, 8)));
-    Attrs attrs = ATTRS(INT(K, view->k), INT(N, n), INT(bits, view->bits), INT(block_size, block),
-                        INT(accuracy_level, INT8_ACTIVATIONS));
-    bool rounds = moe_form(view->node).rounds_activations &&
-                  target_can(&rw->settings->target, CAN_NBITS_INT8, rows->type.dtype);
-    attrs.count -= rounds ? 0 : 1;
+    Value *codes = emit_experts_slice(rw, view->data, constant_of(view->data), first, count,
+                                      INTS(n, blocks, block * view->bits / 8));
+    Value *scales = emit_experts_slice(rw, view->scales, all_scales, first, count, INTS(n, blocks));
+    Value *zero_points =
+        emit_experts_slice(rw, view->zero_points, constant_of(view->zero_points), first, count,
+                           INTS(n, divide_up(blocks * view->bits, 8)));
+    Attrs attrs = ATTRS(INT(K, view->k), INT(N, n), INT(bits, view->bits), INT(block_size, block));
+    if (moe_form(view->node).rounds_activations &&
+        target_can(&rw->settings->target, CAN_NBITS_INT8, rows->type.dtype))
+        PUSH(rw->arena, &attrs, (Attr)INT(accuracy_level, INT8_ACTIVATIONS));
     return emit(rw, OP_MatMulNBits, IN(rows, codes, scales, zero_points), attrs);
 }
 

@@ -27,6 +27,10 @@ static Lowering *lowering_for(const Node *node)
     static Lowering *const lowerings[LOWERING_KIND_COUNT] = {
         [LOWER_GQA] = lower_gqa,
         [LOWER_ATTENTION] = lower_attention,
+        [LOWER_MHA] = lower_mha,
+        [LOWER_MS_ATTENTION] = lower_ms_attention,
+        [LOWER_EMBED_LAYER_NORM] = lower_embed_layer_norm,
+        [LOWER_POSITION_BIAS] = lower_position_bias,
         [LOWER_ROPE] = lower_rope,
         [LOWER_TENSOR_SCATTER] = lower_scatter,
         [LOWER_SKIP_NORM] = lower_skip_norm,
@@ -82,7 +86,8 @@ static const char *apply_lowering(Rewriter *rw, Dtype dtype)
         return node->opacity;
     if (!is_lowerable(node))
         return "rewrite cannot express it in other operators";
-    bool is_of_any_type = node->op == OP_TensorScatter || node->op == OP_QuantizedGather;
+    bool is_of_any_type = node->op == OP_TensorScatter || node->op == OP_QuantizedGather ||
+                          node->op == OP_EmbedLayerNormalization;
     if (!dtype && !is_of_any_type)
         return "its type is not known";
     if (!dtype_is_float(dtype) && !is_of_any_type)
@@ -254,6 +259,8 @@ int64_t opset_for_lowering(const Target *target, const Node *node)
     Lowering *lowering = lowering_for(node);
     if (lowering == lower_quantized || lowering == lower_quantizer)
         return node->op == OP_MatMulFp4 ? FP4_OPSET : BLOCKS_OPSET;
+    if (lowering == lower_position_bias)
+        return INTEGER_MAX_OPSET;
     if (node->op != OP_GroupQueryAttention)
         return lowering ? SLICE_OPSET : 0;
     const Value *past = input(node, GQA_PAST_KEY);

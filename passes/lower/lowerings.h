@@ -8,9 +8,10 @@
 
 typedef const char *Lowering(Rewriter *rw);
 
-Lowering lower_gqa, lower_attention, lower_rope, lower_scatter, lower_skip_norm, lower_norm,
-    lower_activation, lower_fused_matmul, lower_quantized, lower_quantizer, lower_own_operator,
-    lower_moe, lower_causal_conv, lower_linear_attention, lower_gated_norm;
+Lowering lower_gqa, lower_attention, lower_mha, lower_ms_attention, lower_embed_layer_norm,
+    lower_position_bias, lower_rope, lower_scatter, lower_skip_norm, lower_norm, lower_activation,
+    lower_fused_matmul, lower_quantized, lower_quantizer, lower_own_operator, lower_moe,
+    lower_causal_conv, lower_linear_attention, lower_gated_norm;
 
 /* The opset that lowering the node would need or be better for, or 0. */
 int64_t opset_for_lowering(const Target *target, const Node *node);

@@ -2,6 +2,7 @@
 #include "passes/lower/lowerings.h"
 
 #include "engine/opset.h"
+#include "passes/lower/layout.h"
 
 Value *emit_rms_norm(Rewriter *rw, Value *x, Value *scale, float epsilon)
 {
@@ -30,6 +31,35 @@ const char *lower_skip_norm(Rewriter *rw)
     if (is_used(output(node, SKIP_NORM_SUM)))
         replace(output(node, SKIP_NORM_SUM), sum);
     replace(output(node, 0), y);
+    return NULL;
+}
+
+/* The norm of the sum of a word's, a position's and a segment's embedding. Its second result counts
+ * the real tokens of each row. */
+const char *lower_embed_layer_norm(Rewriter *rw)
+{
+    enum { IDS, SEGMENT_IDS, WORDS, POSITIONS, SEGMENTS, GAMMA, BETA, MASK, POSITION_IDS };
+    enum { NORMED, LENGTHS, SUM, RESULTS };
+    Node *node = rw->root;
+    Value *ids = input(node, IDS), *positions = input(node, POSITION_IDS),
+          *mask = input(node, MASK);
+    if (!input(node, WORDS) || !input(node, POSITIONS) || !input(node, GAMMA) ||
+        (input(node, SEGMENTS) && !input(node, SEGMENT_IDS)))
+        return "it lacks an input that it needs";
+    if (!positions)
+        positions = emit_range(rw, emit_size_of(rw, ids, 1));
+    Value *results[RESULTS] = {[SUM] = APPLY(Add, APPLY(Gather, input(node, WORDS), ids),
+                                             APPLY(Gather, input(node, POSITIONS), positions))};
+    if (input(node, SEGMENTS))
+        results[SUM] = APPLY(Add, results[SUM],
+                             APPLY(Gather, input(node, SEGMENTS), input(node, SEGMENT_IDS)));
+    results[NORMED] =
+        emit(rw, OP_LayerNormalization, IN(results[SUM], input(node, GAMMA), input(node, BETA)),
+             ATTRS(INT(axis, -1), FLOAT(epsilon, attr_float(node, "epsilon", 1e-12F))));
+    Value *ones = mask ? emit_cast(rw, APPLY(Equal, mask, emit_scalar(rw, I32, 1)), I32)
+                       : APPLY(Sub, ids, ids);
+    results[LENGTHS] = emit_on_axes(rw, OP_ReduceSum, ones, INTS(1), ATTRS(INT(keepdims, 0)));
+    replace_results(node, results, RESULTS);
     return NULL;
 }
 

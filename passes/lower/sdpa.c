@@ -41,7 +41,10 @@ static Value *emit_scores(Rewriter *rw, const Sdpa *sdpa)
 static Value *emit_probabilities(Rewriter *rw, const Sdpa *sdpa, Value *scores)
 {
     if (sdpa->sinks) {
-        Value *column_shape = APPLY(Shape, emit_slice(rw, scores, AXIS_LAST, 0, 1));
+        Value *column_shape = emit_concat(
+            rw,
+            IN(emit_slice(rw, APPLY(Shape, sdpa->query), 0, 0, AXIS_LAST), emit_ints(rw, INTS(1))),
+            0);
         Value *column =
             APPLY(Expand, emit_reshape_to(rw, sdpa->sinks, INTS(-1, 1, 1)), column_shape);
         scores = emit_concat(rw, IN(scores, column), AXIS_LAST);

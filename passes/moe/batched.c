@@ -6,7 +6,7 @@
 #include "weights/reshape.h"
 
 /* [E, 1, outputs] as [E, outputs], or NULL. */
-static const Tensor *bias_for(Arena *arena, Value *value, const Tensor *weight)
+static const Tensor *stacked_bias(Arena *arena, Value *value, const Tensor *weight)
 {
     const Tensor *bias = constant_of(unreshaped(value));
     return bias && bias->dtype == weight->dtype &&
@@ -27,7 +27,7 @@ static Value *read_linear(Reader *reader, Value *y, Stack *stack)
         y->type.rank != 3)
         return NULL;
     *stack = (Stack){.weight = tensor_matrix_transpose(arena, weight)};
-    stack->bias = add ? bias_for(arena, input(add, 1), stack->weight) : NULL;
+    stack->bias = add ? stacked_bias(arena, input(add, 1), stack->weight) : NULL;
     PUSH(arena, &stack->sources, source);
     note_product(reader, matmul, source);
     return !add || stack->bias ? input(matmul, 0) : NULL;
@@ -60,16 +60,15 @@ static Value *copied_tokens(Value *x, const Mixture *mixture)
     Dim n = mixture->choices->type.dims[0], hidden = dim_of(hidden_size(&mixture->experts));
     Dim experts = dim_of(expert_count(&mixture->experts));
     Value *copies = unreshaped(x);
-    if (has_shape(x, 2, (Dim[]){n, hidden}))
-        return x;
     const Node *node = made_by(copies, OP_Tile) ? copies->producer : made_by(copies, OP_Expand);
-    Value *tokens = node ? input(node, 0) : NULL;
+    Value *tokens = node ? input(node, 0) : x;
+    bool is_matrix = has_shape(tokens, 2, (Dim[]){n, hidden});
+    if (!is_matrix && !has_shape(tokens, 3, (Dim[]){dim_of(1), n, hidden}))
+        return NULL;
     bool copies_in_front =
-        tokens && ((has_shape(tokens, 2, (Dim[]){n, hidden}) &&
-                    has_shape(copies, 2, (Dim[]){dim_mul(experts, n), hidden})) ||
-                   (has_shape(tokens, 3, (Dim[]){dim_of(1), n, hidden}) &&
-                    has_shape(copies, 3, (Dim[]){experts, n, hidden})));
-    return copies_in_front ? tokens : NULL;
+        has_shape(copies, 3, (Dim[]){experts, n, hidden}) ||
+        (is_matrix && has_shape(copies, 2, (Dim[]){dim_mul(experts, n), hidden}));
+    return !node || copies_in_front ? tokens : NULL;
 }
 
 bool read_batched_mixture(Rewriter *rw, Mixture *mixture)

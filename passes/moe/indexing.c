@@ -218,3 +218,8 @@ bool read_dense_shares(Value *dense, Value **choices, Value **shares, Op *squash
     const Node *top = top_k_behind(*choices);
     return top && same_shape(input(top, 0), dense);
 }
+
+Value *unexpanded(Value *value)
+{
+    return made_by(value, OP_Expand) ? input(value->producer, 0) : value;
+}

@@ -1,16 +1,26 @@
 /* One turn of a traced loop over experts, as Optimum exports it:
  *
  *     slots, tokens = where(one_hot(choices).permute(2, 1, 0)[expert])
- *     y.index_add_(0, tokens, expert(x[tokens]) * shares[tokens, slots, None]) */
+ *     y.index_add_(0, tokens, expert(x[tokens]) * shares[tokens, slots, None])
+ *
+ * With permute(2, 0, 1), the tokens come first. */
 #include "passes/moe/reader.h"
 
 #include "base/text.h"
 
-enum { SLOT, TOKEN }; /* the coordinates that NonZero gives */
+enum { TOKEN, SLOT, EXPERT }; /* the axes of the one-hot tensor */
 
-static Value *unexpanded(Value *value)
+/* The Transpose of which a NonZero searches one expert's slice, or NULL. */
+static const Node *marks_by_expert(const Node *selection, int64_t *expert, int64_t perm[MAX_RANK])
 {
-    return made_by(value, OP_Expand) ? input(value->producer, 0) : value;
+    Value *mask = input(selection, 0);
+    while (made_by(mask, OP_Cast))
+        mask = input(mask->producer, 0);
+    const Node *transpose = made_by(sliced_from(mask, 0, expert), OP_Transpose);
+    return transpose && mask->type.rank == 2 && input(transpose, 0)->type.rank == 3 &&
+                   perm_of((Call){.node = transpose}, perm) && perm[0] == EXPERT
+               ? transpose
+               : NULL;
 }
 
 /* The NonZero of which `value` is one coordinate, or NULL. */
@@ -23,20 +33,18 @@ static const Node *selection_behind(Value *value, int64_t coordinate)
     const Value *all = transpose && perm_of((Call){.node = transpose}, perm) && perm[0] == 1
                            ? input(transpose, 0)
                            : sliced_from(value, 0, &index);
-    return all && index == coordinate ? made_by(all, OP_NonZero) : NULL;
+    const Node *selection = made_by(all, OP_NonZero);
+    int64_t expert;
+    return selection && marks_by_expert(selection, &expert, perm) && index >= 0 && index < 2 &&
+                   perm[1 + index] == coordinate
+               ? selection
+               : NULL;
 }
 
 static bool read_selection(Summand *summand)
 {
-    Value *mask = input(summand->selection, 0);
-    while (made_by(mask, OP_Cast))
-        mask = input(mask->producer, 0);
-    const Node *transpose = made_by(sliced_from(mask, 0, &summand->expert), OP_Transpose);
     int64_t perm[MAX_RANK];
-    if (!transpose || mask->type.rank != 2 || input(transpose, 0)->type.rank != 3 ||
-        !perm_of((Call){.node = transpose}, perm) || perm[0] != 2 || perm[1] != 1)
-        return false;
-    Value *marks = input(transpose, 0);
+    Value *marks = input(marks_by_expert(summand->selection, &summand->expert, perm), 0);
     while (made_by(marks, OP_Cast))
         marks = input(marks->producer, 0);
     const Node *one_hot = made_by(marks, OP_OneHot);

@@ -45,7 +45,7 @@ static bool suits_target(Rewriter *rw, ExpertsPlan plan)
     return supports(rw, last, plan.needs.dtype);
 }
 
-static bool has_fixed_features(const Value *value)
+static bool has_computable_features(const Value *value)
 {
     for (int axis = 1; axis < value->type.rank; axis++)
         if (!dim_comes_from_inputs(value->type.dims[axis]))
@@ -69,7 +69,7 @@ static bool fuse(Rewriter *rw, ReadMixture *read, bool is_last_chance)
     ExpertsPlan plan = plan_experts(rw, form, experts->weights);
     if (is_needed_elsewhere(rw, experts))
         plan.obstacle = "a value inside its experts is needed elsewhere";
-    else if (!has_fixed_features(result) && !same_shape(result, mixture.x))
+    else if (!has_computable_features(result) && !same_shape(result, mixture.x))
         plan.obstacle = "the shape of its result is not known";
     else if (mixture.k > form.experts)
         plan.obstacle = "its tokens choose more experts than there are";

@@ -61,6 +61,8 @@ Value *selected_from(const Summand *summand, Value *rows);
 
 /* ---- indexing.c ---- */
 
+/* Skips an Expand. */
+Value *unexpanded(Value *value);
 /* Whether all elements are one constant. */
 bool fill_of(Value *value, double *fill);
 bool is_filled_with(Value *value, double fill);

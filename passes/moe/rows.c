@@ -85,7 +85,8 @@ bool read_rows_experts(Rewriter *rw, Mixture *mixture)
     if (follows_a_layer(&reader, reader.hidden, LONGEST_ACTIVATION))
         return decline_activation(&reader);
     return !leads_to_a_layer(&reader, result, LONGEST_ACTIVATION) &&
-           decline(rw, "its experts are single linear layers, and those of MoE have two");
+           decline(rw, "its experts have only one linear layer with a constant stack of weights, "
+                       "and those of MoE have two");
 }
 
 /* ---- The whole mixture ---- */
@@ -132,13 +133,6 @@ static bool scatters_rows_into_zeros(const Node *scatter)
            dim_is(last_dim(input(scatter, 1)), 1) && is_filled_with(input(scatter, 0), 0);
 }
 
-/* Skips an Expand to the shape that its input has. */
-static Value *updates_of(const Node *scatter)
-{
-    Value *updates = input(scatter, 2);
-    return made_by(updates, OP_Expand) ? input(updates->producer, 0) : updates;
-}
-
 /* If `y` is sorted rows put back in their order: those rows, and their sort. Else `y`. */
 static Value *before_unsorting(Value *y, const Node **sort)
 {
@@ -147,7 +141,7 @@ static Value *before_unsorting(Value *y, const Node **sort)
         !equals(attr_string(scatter, "reduction", "none"), "none"))
         return y;
     *sort = sort_behind(input(scatter, 1));
-    return *sort ? uncast(updates_of(scatter)) : y;
+    return *sort ? uncast(unexpanded(input(scatter, 2))) : y;
 }
 
 /* Whether `shares` has one element for each row of `results`, given that there are as many. */
@@ -207,7 +201,7 @@ bool read_rows_mixture(Rewriter *rw, Mixture *mixture)
         sort = sort_behind(argument_of(unreshaped(input(root, 1))));
         return sort && scatters_rows_into_zeros(root) &&
                equals(attr_string(root, "reduction", "none"), "add") &&
-               read_weighted(rw, updates_of(root), &sort, mixture) &&
+               read_weighted(rw, unexpanded(input(root, 2)), &sort, mixture) &&
                finds_tokens(input(root, 1), sort, mixture->k) &&
                same_shape(output(root, 0), mixture->x);
     }

@@ -83,16 +83,6 @@ static Attrs attributes_for(Rewriter *rw, Encoding encoding)
     return attrs;
 }
 
-static Value *emit_ones(Rewriter *rw, int64_t count)
-{
-    Arena *arena = &rw->model->arena;
-    float *ones = NEW(arena, float, (size_t)count);
-    for (int64_t i = 0; i < count; i++)
-        ones[i] = 1;
-    return shared_constant(rw,
-                           emit_weight(rw, "ones", tensor_in_memory(arena, F32, 1, &count, ones)));
-}
-
 bool emit_quantized_experts(Quantizer *quantizer, const Candidate stacks[2])
 {
     Rewriter *rw = quantizer->rw;
@@ -107,7 +97,7 @@ bool emit_quantized_experts(Quantizer *quantizer, const Candidate stacks[2])
         in[QMOE_BIAS + i * QMOE_STRIDE] = view_weight_at(moe, i).bias;
         in[QMOE_ZERO_POINTS + i] = stored->values[ZERO_POINTS];
         if (stacks->encoding.format->kind == MXFP4)
-            in[QMOE_GLOBAL_SCALE + i] = emit_ones(rw, stacks->experts);
+            in[QMOE_GLOBAL_SCALE + i] = emit_filled(rw, F32, stacks->experts, 1);
     }
     if (has_zero_points(stacks->encoding) &&
         target_can(&rw->settings->target, CAN_QMOE_SYMMETRIC_GEMV, stacks->dtype))

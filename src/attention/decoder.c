@@ -38,3 +38,12 @@ bool is_activation(const Decoder *decoder, const Value *value)
                        sources_of(flow, decoder->interface->positions) | FROM_MATMUL;
     return (sources_of(flow, value) & ~harmless) != 0;
 }
+
+bool is_cross_attention(const Decoder *decoder, const Attention *attention)
+{
+    const Value *keys = attention->key ? attention->key : attention->query;
+    Sources own = sources_of(&decoder->flow, decoder->interface->tokens);
+    if (attention->node->op == OP_GroupQueryAttention || !own)
+        return false;
+    return !(sources_of(&decoder->flow, keys) & (own | FROM_CACHE));
+}

@@ -27,5 +27,8 @@ static inline Dim total_length(const Decoder *decoder)
     return dim_add(decoder->sizes[ROLE_PAST], decoder->sizes[ROLE_SEQUENCE]);
 }
 
+/* Whether its keys come from other inputs than the tokens, such as an encoder's states. */
+bool is_cross_attention(const Decoder *decoder, const Attention *attention);
+
 /* Whether a value depends on more than sizes, the mask and the positions. */
 bool is_activation(const Decoder *decoder, const Value *value);

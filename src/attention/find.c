@@ -4,6 +4,7 @@
  * the attention's obstacle, so that passes can say why they left it. */
 #include "attention/find.h"
 
+#include "model/casts.h"
 #include "shapes/call.h"
 
 #include <math.h>
@@ -19,11 +20,16 @@ typedef struct Walk {
 } Walk;
 
 /* The first obstacle is the one that is reported. */
+static void note_first(const Walk *walk, const char **obstacle, const Node *node, const char *what)
+{
+    if (!*obstacle)
+        *obstacle = arena_printf(walk->arena, "%s '%s' %s", node->type, node_label(node), what);
+}
+
 static void note_obstacle(const Walk *walk, const Node *node, const char *what)
 {
-    if (!walk->attention->obstacle)
-        walk->attention->obstacle =
-            arena_printf(walk->arena, "%s '%s' %s", node->type, node_label(node), what);
+    note_first(walk, &walk->attention->obstacle, node, what);
+    note_first(walk, &walk->attention->obstacle_to_biases, node, what);
 }
 
 /* Scores come from a MatMul, and masks never do. */
@@ -32,16 +38,19 @@ static bool is_scores(const Walk *walk, const Value *value)
     return sources_of(walk->flow, value) & FROM_MATMUL;
 }
 
-static void add_mask(Walk *walk, const Node *node, Value *mask, MaskUse use, const Value *scores)
+static void add_mask(Walk *walk, const Node *node, MaskTerm term)
 {
-    if (is_scores(walk, mask))
-        note_obstacle(walk, node,
-                      "adds a bias that is computed from activations to the attention scores");
-    else if (walk->attention->softcap != 0)
+    Attention *attention = walk->attention;
+    bool is_computed = is_scores(walk, term.mask);
+    term.weight = walk->factor;
+    PUSH(walk->arena, &attention->biases, term);
+    if (is_computed)
+        note_first(walk, &attention->obstacle, node,
+                   "adds a bias that is computed from activations to the attention scores");
+    if (attention->softcap != 0)
         note_obstacle(walk, node, "masks the attention scores before the softcap");
-    else
-        PUSH(walk->arena, &walk->attention->masks,
-             (MaskTerm){.mask = mask, .use = use, .weight = walk->factor, .scores = scores});
+    else if (!is_computed)
+        PUSH(walk->arena, &attention->masks, term);
 }
 
 /* Whether a score of this value gets no weight. */
@@ -69,7 +78,7 @@ static bool is_capped_later(const Walk *walk)
 
 static bool is_masked_later(const Walk *walk)
 {
-    return walk->attention->masks.count > 0;
+    return walk->attention->biases.count > 0;
 }
 
 /* scores * c and scores / c, for a positive constant. */
@@ -87,10 +96,13 @@ static bool step_over_scale(Walk *walk, const Node *node, int at)
 static bool step_over_where(Walk *walk, const Node *node, int at)
 {
     enum { CONDITION, IF_TRUE, IF_FALSE };
-    add_mask(walk, node, input(node, CONDITION), at == IF_TRUE ? MASK_KEEPS : MASK_HIDES,
-             input(node, at));
-    return at != CONDITION &&
-           is_hiding_constant(walk, input(node, at == IF_TRUE ? IF_FALSE : IF_TRUE));
+    const Value *other = input(node, at == IF_TRUE ? IF_FALSE : IF_TRUE);
+    MaskTerm term = {.mask = input(node, CONDITION),
+                     .use = at == IF_TRUE ? MASK_KEEPS : MASK_HIDES,
+                     .scores = input(node, at)};
+    bool is_constant = scalar_of(other, &term.fill);
+    add_mask(walk, node, term);
+    return at != CONDITION && is_constant && is_hiding_constant(walk, other);
 }
 
 /* Concat(scores, sinks). Whatever came after it would apply to the sinks too, so nothing may. */
@@ -116,7 +128,11 @@ static bool step_up(Walk *walk, const Node *node, int at)
             return false;
         walk->attention->softcap = walk->factor;
         return true;
-    case OP_Add: add_mask(walk, node, input(node, 1 - at), MASK_ADDS, input(node, at)); return true;
+    case OP_Add:
+        add_mask(
+            walk, node,
+            (MaskTerm){.mask = input(node, 1 - at), .use = MASK_ADDS, .scores = input(node, at)});
+        return true;
     case OP_Where: return step_over_where(walk, node, at);
     case OP_Max:
         /* Max(scores, lowest) only lifts masked scores from -inf, and they stay masked. */
@@ -166,7 +182,7 @@ static bool walk_up(Walk *walk)
 }
 
 /* Where(IsNaN(p), 0, p), which only affects rows that are wholly masked. */
-static Node *find_nan_guard(const Value *probabilities)
+static Node *find_nan_guard(Value *probabilities)
 {
     EACH_USE (use, probabilities) {
         Node *where = use->node;
@@ -174,8 +190,8 @@ static Node *find_nan_guard(const Value *probabilities)
         if (!where || where->op != OP_Where || use_index(use) != 2)
             continue;
         const Node *test = made_by(input(where, 0), OP_IsNaN);
-        if (test && input(test, 0) == probabilities && scalar_of(input(where, 1), &fill) &&
-            fill == 0)
+        if (test && before_casts(input(test, 0)) == before_casts(probabilities) &&
+            scalar_of(input(where, 1), &fill) && fill == 0)
             return where;
     }
     return NULL;
@@ -187,7 +203,8 @@ static Node *first_reader(const Value *value)
     Node *first = NULL;
     EACH_USE (use, value)
         if (use->node && use->node->output_count && output(use->node, 0) &&
-            !op_is(use->node->op, READS_SHAPE_ONLY) && (!first || use->node->order < first->order))
+            !op_is(use->node->op, READS_SHAPE_ONLY) && use->node->op != OP_IsNaN &&
+            (!first || use->node->order < first->order))
             first = use->node;
     return first;
 }
@@ -197,6 +214,41 @@ static bool keeps_probabilities(const Attention *attention, const Node *node)
 {
     return node->op == OP_Cast || op_is(node->op, RESHAPES) ||
            (node->op == OP_Slice && attention->sinks);
+}
+
+/* Adds the values from `value` back to its source past Casts and reshapes. Returns that source. */
+static Value *follow_gate(const Walk *walk, Values *gate, Value *value)
+{
+    const Value *source = uncast(value);
+    for (; value != source; value = input(value->producer, 0))
+        PUSH(walk->arena, gate, value);
+    PUSH(walk->arena, gate, value);
+    return value;
+}
+
+/* The shapes are checked once they are known. */
+static void find_sink_gate(const Walk *walk)
+{
+    Attention *attention = walk->attention;
+    Value *result = output(attention->result_node, 0);
+    const Node *mul = sole_reader(result);
+    if (attention->sinks || !mul || mul->op != OP_Mul)
+        return;
+    Values gate = {0};
+    PUSH(walk->arena, &gate, output(mul, 0));
+    Value *factor = input(mul, input(mul, 0) == result ? 1 : 0);
+    const Node *sigmoid = made_by(follow_gate(walk, &gate, factor), OP_Sigmoid);
+    const Node *sub = sigmoid ? made_by(follow_gate(walk, &gate, input(sigmoid, 0)), OP_Sub) : NULL;
+    const Node *sum =
+        sub ? made_by(follow_gate(walk, &gate, input(sub, 0)), OP_ReduceLogSumExp) : NULL;
+    if (!sum || is_scores(walk, input(sub, 1)) ||
+        before_casts(input(sum, 0)) != before_casts(input(attention->node, 0)))
+        return;
+    attention->gate = gate;
+    attention->sinks = input(sub, 1);
+    for (Value *scores = input(sum, 0); made_by(scores, OP_Cast);
+         scores = input(scores->producer, 0))
+        PUSH(walk->arena, &attention->scores, scores);
 }
 
 static void walk_down(Walk *walk)
@@ -211,9 +263,11 @@ static void walk_down(Walk *walk)
             break;
         if (guard) {
             PUSH(walk->arena, &attention->scores, input(guard, 0));
+            attention->zeroes_nan = true;
         } else if (node->op == OP_MatMul && input(node, 0) == probabilities) {
             attention->result_node = node;
             attention->value = input(node, 1);
+            find_sink_gate(walk);
             return;
         } else if (input(node, 0) != probabilities || !keeps_probabilities(attention, node)) {
             note_obstacle(walk, node, "changes the attention weights");
@@ -223,7 +277,15 @@ static void walk_down(Walk *walk)
     note_obstacle(walk, attention->node, "is not followed by a MatMul with V");
 }
 
-/* Every fused attention operator is listed, but only the standard Attention has no obstacle. */
+/* Whether a MultiHeadAttention has nothing but what the standard Attention has too. */
+static bool is_plain_mha(const Node *node)
+{
+    return node->op == OP_MultiHeadAttention && input(node, MHA_VALUE) && !input(node, MHA_BIAS) &&
+           !input(node, MHA_PADDING_MASK) && !input(node, MHA_PAST_LENGTH) &&
+           !input(node, MHA_CACHE_INDIRECTION) && !attr_int(node, "unidirectional", 0);
+}
+
+/* Every fused attention operator is listed, but only those two have no obstacle. */
 static void read_fused(Walk *walk)
 {
     enum { QK_MATMUL_OUTPUT = 3 };
@@ -236,15 +298,27 @@ static void read_fused(Walk *walk)
     attention->value = input(node, 2) ? input(node, 2) : input(node, 0);
     attention->scale = attr_float(node, "scale", NAN);
     Value *mask = named_op(node) == OP_Attention ? input(node, ATTENTION_MASK) : NULL;
+    int past = ATTENTION_PAST_KEY;
+    if (node->op == OP_MultiHeadAttention) {
+        mask = input(node, MHA_ATTENTION_BIAS);
+        past = MHA_PAST_KEY;
+        attention->scale = attention->scale == 0 ? NAN : attention->scale;
+    }
+    if (node->op == OP_Attention || node->op == OP_MultiHeadAttention) {
+        attention->past_key = input(node, past);
+        attention->past_value = input(node, past + 1);
+    }
     if (mask)
-        add_mask(walk, node, mask, mask->type.dtype == BOOL ? MASK_KEEPS : MASK_ADDS, NULL);
+        add_mask(
+            walk, node,
+            (MaskTerm){.mask = mask, .use = mask->type.dtype == BOOL ? MASK_KEEPS : MASK_ADDS});
     attention->softcap = attr_float(node, "softcap", 0);
     if (node->opacity)
         note_obstacle(walk, node,
                       arena_printf(walk->arena, "is not understood: %s", node->opacity));
-    else if (node->op != OP_Attention)
+    else if (node->op != OP_Attention && !is_plain_mha(node))
         note_obstacle(walk, node, "is fused already, and is not converted");
-    else if (input(node, ATTENTION_NONPAD_KV_SEQLEN))
+    else if (node->op == OP_Attention && input(node, ATTENTION_NONPAD_KV_SEQLEN))
         note_obstacle(walk, node, "reads a KV cache of fixed length");
     else if (is_used(output(node, QK_MATMUL_OUTPUT)))
         note_obstacle(walk, node, "also outputs its attention scores");

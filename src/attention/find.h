@@ -21,6 +21,7 @@ typedef struct MaskTerm {
     Value *mask;
     MaskUse use;
     double weight;       /* if it is added: what it is multiplied by on its way to the Softmax */
+    double fill;         /* if it is not: the score that a hidden key gets instead */
     const Value *scores; /* what it is broadcast against; NULL for [batch, heads, new, total] */
 } MaskTerm;
 
@@ -32,19 +33,35 @@ static inline bool term_hides(const MaskTerm *term, double element)
     return term->use == MASK_HIDES ? element != 0 : element == 0;
 }
 
+typedef VEC(MaskTerm) MaskTerms;
+
 typedef struct Attention {
     Node *node;        /* a Softmax, or a fused operator */
     Node *qk_matmul;   /* query @ key; NULL for a fused operator */
     Node *result_node; /* probabilities @ value, or the fused operator */
     Value *query, *key, *value;
-    double scale;   /* NAN for a fused operator's default */
-    double softcap; /* 0 for none */
-    VEC(MaskTerm) masks;
-    Value *sinks;         /* attention sinks: a last column of scores, whose weight is dropped */
-    Values scores;        /* the scores and probabilities between the two MatMuls */
-    const char *obstacle; /* why it does not fit the formula above, or NULL */
+    Value *past_key, *past_value; /* if a fused operator takes those itself */
+    double scale;                 /* NAN for a fused operator's default */
+    double softcap;               /* 0 for none */
+    MaskTerms masks;              /* the last to apply comes first */
+    MaskTerms biases; /* those, and among them the ones that are computed from activations */
+    bool zeroes_nan;  /* a query that sees no key gives zeros, and not NaN */
+    /* Attention sinks: one more score in the Softmax's denominator. They are either a last column
+     * of scores, whose weight is dropped, or a gate: result * sigmoid(logsumexp(scores) - sinks).
+     */
+    Value *sinks;
+    Values gate;                    /* of that: its values from the product back to the logsumexp */
+    Values scores;                  /* the scores and probabilities between the two MatMuls */
+    const char *obstacle;           /* why it does not fit the formula above, or NULL */
+    const char *obstacle_to_biases; /* the same, if `biases` may stand for the masks */
 } Attention;
 typedef VEC(Attention) Attentions;
+
+/* With its gate, if it has one. */
+static inline Value *attention_result(const Attention *attention)
+{
+    return attention->gate.count ? attention->gate.at[0] : output(attention->result_node, 0);
+}
 
 /* In the order of the graphs and their nodes. */
 Attentions find_attentions(const Model *model, const Flow *flow, Arena *arena);

@@ -1,47 +1,16 @@
 #include "attention/layer.h"
 
 #include "attention/cache_read.h"
+#include "attention/padding.h"
+#include "attention/privacy.h"
 #include "attention/program.h"
+#include "base/text.h"
 #include "shapes/call.h"
 #include "shapes/infer.h"
 
 #include <math.h>
 
 enum { MOST_HEADS = 4096, LARGEST_HEAD = 4096 };
-
-static bool contains(Values values, const Value *value)
-{
-    EACH (each, values)
-        if (*each == value)
-            return true;
-    return false;
-}
-
-/* Nothing but the nodes that give `inner` values, and `last`, may read the elements of those. */
-static bool check_private(Values inner, const Node *last, const Value *may_be_output, Error *why)
-{
-    EACH (value, inner) {
-        EACH_USE (use, *value) {
-            const Node *node = use->node;
-            if (!node && *value != may_be_output)
-                return fail(why, "'%s' is also a graph output", (*value)->name);
-            if (node && node != last && !op_is(node->op, READS_SHAPE_ONLY) &&
-                !contains(inner, output(node, 0)))
-                return fail(why, "'%s' is also read by %s '%s'", (*value)->name, node->type,
-                            node_label(node));
-        }
-    }
-    return true;
-}
-
-static bool check_precision(Values values, Dtype dtype, Error *why)
-{
-    EACH (value, values)
-        if ((*value)->type.dtype != BOOL && !keeps_precision((*value)->type.dtype, dtype))
-            return fail(why, "'%s' is rounded to %s, and the KV cache is %s", (*value)->name,
-                        dtype_name((*value)->type.dtype), dtype_name(dtype));
-    return true;
-}
 
 static bool is_count(Dim dim, int64_t most)
 {
@@ -66,8 +35,31 @@ static bool check_cache(const LayerCache *cache, Error *why)
     if (!is_count(dims[KV_HEADS_AXIS], MOST_HEADS) || !is_count(dims[KV_SIZE_AXIS], LARGEST_HEAD))
         return fail(why, "the head count and head size of the KV cache '%s' are not known",
                     cache->past->name);
-    if (sole_reader(cache->past) != cache->present->producer)
+    if (sole_reader(cache->past) != (cache->room ? cache->room : cache->present->producer))
         return fail(why, "the KV cache '%s' is also read elsewhere", cache->past->name);
+    return true;
+}
+
+/* ScatterElements(Concat(past, new)[:total], slots, new) */
+static bool find_scattered_cache(const Decoder *decoder, Value *present, LayerCache *cache)
+{
+    const Node *scatter = made_by(present, OP_ScatterElements);
+    const Node *cut = scatter ? made_by(input(scatter, 0), OP_Slice) : NULL;
+    Value *longest = cut ? input(cut, 0) : scatter ? input(scatter, 0) : NULL;
+    const Node *concat = made_by(longest, OP_Concat);
+    Slicing slicing;
+    if (!concat || concat->input_count != 2 || input(concat, 1) != input(scatter, 2) ||
+        axis_of((Call){.node = concat}, 0) != KV_LENGTH_AXIS ||
+        sole_reader(longest) != (cut ? cut : scatter) ||
+        axis_of((Call){.node = scatter}, 0) != KV_LENGTH_AXIS || !same_shape(longest, present) ||
+        !equals(attr_string(scatter, "reduction", "none"), "none") ||
+        (cut &&
+         (sole_reader(output(cut, 0)) != scatter || !slicing_of((Call){.node = cut}, &slicing) ||
+          slicing.axes != axis_bit(KV_LENGTH_AXIS) || slicing.step[KV_LENGTH_AXIS] != 1)) ||
+        !writes_after_real_tokens(decoder, scatter))
+        return false;
+    *cache = (LayerCache){
+        .past = input(concat, 0), .present = present, .appended = input(concat, 1), .room = concat};
     return true;
 }
 
@@ -77,6 +69,8 @@ static bool find_concat_cache(const Decoder *decoder, Value *operand, Arena *are
 {
     Values sources = find_linear_sources(decoder, operand, NO_DTYPE, arena);
     Value *present = sources.at[sources.count - 1];
+    if (find_scattered_cache(decoder, present, cache))
+        return check_cache(cache, why);
     const Node *concat = made_by(present, OP_Concat);
     bool extends =
         concat && concat->input_count == 2 && axis_of((Call){.node = concat}, 0) == KV_LENGTH_AXIS;
@@ -92,7 +86,7 @@ static bool find_concat_cache(const Decoder *decoder, Value *operand, Arena *are
     return check_cache(cache, why);
 }
 
-static bool check_cache_read(const Decoder *decoder, const Layer *layer, bool of_keys, Arena *arena,
+static bool check_cache_read(const Decoder *decoder, Layer *layer, bool of_keys, Arena *arena,
                              double *scale, Error *why)
 {
     const Attention *attention = layer->attention;
@@ -106,38 +100,39 @@ static bool check_cache_read(const Decoder *decoder, const Layer *layer, bool of
             why, "%s '%s' does not pair query heads with the cached %s as GroupQueryAttention does",
             reader->type, node_label(reader), of_keys ? "keys" : "values");
     *scale *= read.scale;
-    return check_private(read.path, reader, read.cache, why) &&
-           check_precision(read.path, layer->dtype, why);
+    EACH (value, read.path)
+        PUSH(arena, &layer->cache_path, *value);
+    return check_precision(read.path, layer->dtype, why);
 }
 
 static bool find_layer_caches(const Decoder *decoder, Arena *arena, Layer *layer, Error *why)
 {
     const Attention *attention = layer->attention;
     const Node *node = attention->node;
-    if (attention->qk_matmul || !input(node, ATTENTION_PAST_KEY))
+    layer->query_heads.is_token_major = !attention->qk_matmul && attention->query->type.rank == 3;
+    if (!attention->past_key)
         return find_concat_cache(decoder, attention->key, arena, &layer->keys, why) &&
                find_concat_cache(decoder, attention->value, arena, &layer->values, why);
-    layer->keys = (LayerCache){.past = input(node, ATTENTION_PAST_KEY),
-                               .present = output(node, 1),
-                               .appended = attention->key};
-    layer->values = (LayerCache){.past = input(node, ATTENTION_PAST_VALUE),
-                                 .present = output(node, 2),
-                                 .appended = attention->value};
-    layer->query_heads.is_token_major = attention->query->type.rank == 3;
+    layer->keys = (LayerCache){
+        .past = attention->past_key, .present = output(node, 1), .appended = attention->key};
+    layer->values = (LayerCache){
+        .past = attention->past_value, .present = output(node, 2), .appended = attention->value};
     layer->cache_heads.is_token_major = layer->query_heads.is_token_major;
-    return check_cache(&layer->keys, why) && check_cache(&layer->values, why) &&
-           check_private((Values){.at = &layer->keys.present, .count = 1}, NULL,
-                         layer->keys.present, why) &&
-           check_private((Values){.at = &layer->values.present, .count = 1}, NULL,
-                         layer->values.present, why);
+    PUSH(arena, &layer->cache_path, layer->keys.present);
+    PUSH(arena, &layer->cache_path, layer->values.present);
+    return check_cache(&layer->keys, why) && check_cache(&layer->values, why);
 }
 
 static bool count_heads(const Decoder *decoder, Layer *layer, Error *why)
 {
     const Value *past = layer->keys.past, *query = layer->attention->query;
-    if (past == layer->values.past || !same_shape(past, layer->values.past) ||
-        past->type.dtype != layer->values.past->type.dtype)
-        return fail(why, "the keys and values differ in head size or type");
+    const Type *values = &layer->values.past->type;
+    if (past == layer->values.past || !dims_equal(past->type.dims, values->dims, KV_SIZE_AXIS) ||
+        past->type.dtype != values->dtype)
+        return fail(why, "the keys and values differ in head count or type");
+    if (!layer->keys.room != !layer->values.room)
+        return fail(why, "the keys and values are not written to the same slots");
+    layer->value_size = values->dims[KV_SIZE_AXIS].constant;
     layer->dtype = past->type.dtype;
     layer->cache_heads.count = past->type.dims[KV_HEADS_AXIS].constant;
     layer->cache_heads.size = past->type.dims[KV_SIZE_AXIS].constant;
@@ -151,28 +146,57 @@ static bool count_heads(const Decoder *decoder, Layer *layer, Error *why)
     return true;
 }
 
+/* The gate has one number for each row of scores, in their order. Returns the value against which
+ * the sinks are broadcast, or NULL. */
+static const Value *check_gate(const Decoder *decoder, const Layer *layer)
+{
+    const Attention *attention = layer->attention;
+    Values gate = attention->gate;
+    const Node *sum = gate.at[gate.count - 1]->producer;
+    Dim rows[] = {decoder->sizes[ROLE_BATCH], dim_of(layer->query_heads.count),
+                  decoder->sizes[ROLE_SEQUENCE], dim_of(1)};
+    unsigned axes;
+    if (!reduced_axes((Call){.node = sum}, &axes) ||
+        axes != axis_bit(input(sum, 0)->type.rank - 1) ||
+        !has_shape(gate.at[1], COUNT(rows), rows) ||
+        !same_shape(gate.at[0], output(attention->result_node, 0)))
+        return NULL;
+    EACH (value, gate)
+        if (made_by(*value, OP_Sub) && same_shape(*value, input((*value)->producer, 0)))
+            return *value;
+    return NULL;
+}
+
 /* One score for each head, the same for every row and token. */
 static bool find_sinks(const Decoder *decoder, Layer *layer, Arena *arena, Error *why)
 {
     Value *sinks = layer->attention->sinks;
-    int64_t heads = layer->query_heads.count;
+    const Value *rows = layer->attention->gate.count ? check_gate(decoder, layer) : sinks;
+    int64_t heads = layer->query_heads.count, strides[MAX_RANK];
     /* More than one row and token, so that a dependence on either shows. */
     Probe probe = make_probe(decoder, (ProbeSizes){.batch = 2, .new_tokens = 3, .past = 2});
     const Program *program = compile_program(decoder, sinks, arena, why);
-    Array all = {0}, each = {.dtype = layer->dtype, .rank = 1, .dims = {heads}};
-    bool ok = program && !sources_of(&decoder->flow, sinks) &&
-              run_program(program, &probe, &all) == EVALUATED &&
-              all.count == probe.sizes[ROLE_BATCH] * heads * probe.sizes[ROLE_SEQUENCE] &&
-              keeps_precision(all.dtype, layer->dtype) && array_allocate(&each, heads) == EVALUATED;
-    for (int64_t i = 0; ok && i < all.count; i++) {
+    Array given = {0}, all = {0}, each = {.dtype = layer->dtype, .rank = 1, .dims = {heads}};
+    int64_t count = probe.sizes[ROLE_BATCH] * heads * probe.sizes[ROLE_SEQUENCE];
+    bool ok = rows && program && !sources_of(&decoder->flow, sinks) &&
+              run_program(program, &probe, &given) == EVALUATED;
+    if (rows == sinks)
+        all = given;
+    else
+        ok = ok && array_of_shape(&all, &rows->type, probe.sizes);
+    ok = ok && count_elements(all.rank, all.dims) == count &&
+         broadcast_strides(&given, &all, strides) && keeps_precision(given.dtype, layer->dtype) &&
+         array_allocate(&each, heads) == EVALUATED;
+    for (int64_t i = 0; ok && i < count; i++) {
         int64_t head = i / probe.sizes[ROLE_SEQUENCE] % heads;
+        Number sink = given.at[strided_offset(&all, strides, i)];
         if (i == head * probe.sizes[ROLE_SEQUENCE])
-            each.at[head] = all.at[i];
-        ok = all.at[i].f == each.at[head].f;
+            each.at[head] = sink;
+        ok = sink.f == each.at[head].f;
     }
     if (ok)
         layer->sinks = array_to_tensor(&sinks->graph->model->arena, &each);
-    array_free(&all);
+    array_free(&given);
     array_free(&each);
     return ok || fail(why, "the attention scores get an extra column that is not an attention "
                            "sink, with one constant for each head");
@@ -229,15 +253,10 @@ static bool check_scores(const Decoder *decoder, const Layer *layer, Arena *aren
         if (!is_row || !dim_equal(element_count(*value), dim_mul(rows, length)))
             return refuse_shape_of_scores(attention, *value, arena, why);
     }
-    const Node *softmax = attention->node;
-    int64_t default_axis = model_opset(softmax->graph->model, "") < 13 ? 1 : -1;
-    if (axis_of((Call){.node = softmax}, default_axis) != input(softmax, 0)->type.rank - 1)
-        return fail(why, "the Softmax is not over the keys");
     if (!dim_equal(element_count(output(attention->result_node, 0)),
-                   element_count(attention->query)))
+                   dim_mul(rows, dim_of(layer->value_size))))
         return fail(why, "the attention's result does not have the shape of its queries");
-    return check_private(attention->scores, attention->result_node, NULL, why) &&
-           check_precision(attention->scores, layer->dtype, why);
+    return check_softmax(attention, layer->dtype, arena, why);
 }
 
 bool find_layer(const Decoder *decoder, const Attention *attention, Arena *arena, Layer *layer,
@@ -263,4 +282,19 @@ bool find_layer(const Decoder *decoder, const Attention *attention, Arena *arena
         !check_cache_read(decoder, layer, false, arena, &layer->value_scale, why))
         return false;
     return layer->value_scale == 1 || fail(why, "the values are scaled after the KV cache");
+}
+
+bool check_cache_readers(Layers layers, Arena *arena, Error *why)
+{
+    Insides insides = {0};
+    EACH (layer, layers) {
+        const Attention *attention = (*layer)->attention;
+        EACH (value, (*layer)->cache_path)
+            PUSH(arena, &insides.values, *value);
+        PUSH(arena, &insides.readers, attention->qk_matmul);
+        PUSH(arena, &insides.readers, attention->result_node);
+    }
+    PUSH(arena, &insides.outputs, layers.at[0]->keys.present);
+    PUSH(arena, &insides.outputs, layers.at[0]->values.present);
+    return check_private(insides, why);
 }

@@ -79,15 +79,18 @@ static bool check_queries(const Masks *masks, int64_t window, Error *why)
     const Probe *probe = &masks->probe;
     int64_t heads = masks->varies_by_head ? masks->heads : 1;
     Visibility *by_slot = reallocate(NULL, (size_t)probe_total(probe), sizeof *by_slot);
+    Probe stored = *probe;
+    stored.is_padding = masks->is_counted ? NULL : probe->is_padding;
     bool ok = true;
     for (int64_t row = 0; ok && row < probe->sizes[ROLE_BATCH]; row++) {
+        int64_t start = masks->is_counted ? counted_start(probe, row) : probe->sizes[ROLE_PAST];
         for (int64_t head = 0; ok && head < heads; head++) {
             for (int64_t token = 0; ok && token < probe->sizes[ROLE_SEQUENCE]; token++) {
-                int64_t query_slot = probe->sizes[ROLE_PAST] + token;
-                if (probe_pads(probe, row, query_slot))
+                int64_t query_slot = start + token;
+                if (probe_pads(&stored, row, query_slot))
                     continue;
                 find_visibility(masks, row, head, token, by_slot);
-                ok = check_query(probe, row, query_slot, by_slot, window, why);
+                ok = check_query(&stored, row, query_slot, by_slot, window, why);
             }
         }
     }
@@ -390,14 +393,16 @@ static const Verdict *verdict_on(MaskChecker *checker, Masks *masks, Arena *scra
     return *known;
 }
 
-bool check_mask(MaskChecker *checker, const Attention *attention, int64_t heads, int64_t *window,
-                Error *why)
+bool check_mask(MaskChecker *checker, const Layer *layer, int64_t *window, Error *why)
 {
     Arena scratch = {0};
     Masks masks;
     const Verdict *verdict = NULL;
-    if (compile_masks(checker->decoder, attention, heads, &scratch, &masks, why))
+    if (compile_masks(checker->decoder, layer->attention, layer->query_heads.count, &scratch,
+                      &masks, why)) {
+        masks.is_counted = layer->keys.room;
         verdict = verdict_on(checker, &masks, &scratch);
+    }
     arena_free(&scratch);
     if (!verdict)
         return false;
@@ -428,7 +433,9 @@ bool is_causal_in_prompt(const Decoder *decoder, const Attention *attention, Are
     const int64_t heads = 1;
     /* Each mask is tried alone, since another may be a bias that cannot be compiled. */
     EACH (term, attention->masks) {
-        Attention alone = {.node = attention->node, .masks = {.at = term, .count = 1}};
+        Attention alone = {.node = attention->node,
+                           .past_key = attention->past_key,
+                           .masks = {.at = term, .count = 1}};
         Probe prompt = make_probe(decoder, (ProbeSizes){.batch = 1, .new_tokens = SHORT_PROMPT});
         Masks masks;
         Error ignored;

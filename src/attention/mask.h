@@ -3,7 +3,7 @@
  * depends on anything that the probes do not vary is refused. */
 #pragma once
 
-#include "attention/decoder.h"
+#include "attention/layer.h"
 
 /* Remembers verdicts, since layers mostly share their mask. */
 typedef struct MaskChecker {
@@ -14,8 +14,7 @@ typedef struct MaskChecker {
 
 /* True if each real token sees exactly the real tokens up to itself, and no others; then *window
  * is how many of the latest it sees, or 0 for all. */
-MUST_CHECK bool check_mask(MaskChecker *checker, const Attention *attention, int64_t heads,
-                           int64_t *window, Error *why);
+MUST_CHECK bool check_mask(MaskChecker *checker, const Layer *layer, int64_t *window, Error *why);
 
 /* A weaker test: whether the first token of a short prompt sees itself and no later token. Biases
  * may be there. */

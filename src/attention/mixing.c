@@ -211,6 +211,8 @@ static void guard_attention(Walk *walk, const Attention *attention)
     EACH (value, attention->scores)
         if ((*value)->producer)
             walk->is_guarded[(*value)->producer->id] = guards;
+    EACH (value, attention->gate)
+        walk->is_guarded[(*value)->producer->id] = guards;
     if (attention->result_node)
         walk->is_guarded[attention->result_node->id] = guards;
 }

@@ -2,6 +2,7 @@
 
 #include "attention/mask.h"
 #include "attention/program.h"
+#include "shapes/infer.h"
 
 /* The sizes differ, so that a result's axes can be told apart. */
 enum { PROBE_BATCH = 3, PROBE_SEQUENCE = 7, PROBE_PAST = 4 };
@@ -131,6 +132,46 @@ bool counts_mask(const Decoder *decoder, const Node *update)
     return holds;
 }
 
+static bool has_counted_slots(const Program *program, Probe probe, const Type *written)
+{
+    Array slots, shape;
+    int64_t strides[MAX_RANK];
+    bool holds = run_program(program, &probe, &slots) == EVALUATED &&
+                 array_of_shape(&shape, written, probe.sizes) && shape.rank == KV_RANK &&
+                 broadcast_strides(&slots, &shape, strides) && !strides[KV_HEADS_AXIS] &&
+                 !strides[KV_SIZE_AXIS];
+    for (int64_t row = 0; holds && row < probe.sizes[ROLE_BATCH]; row++)
+        for (int64_t token = 0; holds && token < probe.sizes[ROLE_SEQUENCE]; token++)
+            holds = array_real(&slots,
+                               row * strides[KV_BATCH_AXIS] + token * strides[KV_LENGTH_AXIS]) ==
+                    (double)(counted_start(&probe, row) + token);
+    array_free(&slots);
+    return holds;
+}
+
+bool writes_after_real_tokens(const Decoder *decoder, const Node *scatter)
+{
+    static const ProbeSizes sizes[] = {
+        {.batch = PROBE_BATCH, .new_tokens = PROBE_SEQUENCE},
+        {.batch = PROBE_BATCH, .new_tokens = 1, .past = PROBE_SEQUENCE},
+        {.batch = 1, .new_tokens = PROBE_PAST, .past = 1 << 12},
+    };
+    const Node *repeat = made_by(write_slots_of(scatter), OP_Expand);
+    const Value *written = input(scatter, 2);
+    Arena scratch = {0};
+    const Program *program =
+        repeat ? compile_program(decoder, input(repeat, 0), &scratch, &(Error){.message = ""})
+               : NULL;
+    bool holds = program && same_shape(output(repeat, 0), written);
+    for (size_t i = 0; holds && i < COUNT(sizes); i++) {
+        Probe probe = make_probe(decoder, sizes[i]);
+        probe.is_padding = decoder->interface->mask ? pads_each_way : NULL;
+        holds = has_counted_slots(program, probe, &written->type);
+    }
+    arena_free(&scratch);
+    return holds;
+}
+
 bool cache_counts_mask(const Decoder *decoder, const State *cache)
 {
     const Value *present = present_of(cache);
@@ -195,12 +236,10 @@ Padding probe_padding(const Decoder *decoder)
         if (cache_counts_mask(decoder, *cache))
             return moves_padding_right(decoder) ? PADDING_ANYWHERE : PADDING_ON_THE_RIGHT;
 
-    const Flow *flow = &decoder->flow;
     Padding padding = PADDING_NONE;
     EACH (attention, decoder->attentions) {
-        const Value *keys = attention->key ? attention->key : attention->query;
-        /* The mask of a cross attention is about other tokens. */
-        if (!(sources_of(flow, keys) & sources_of(flow, decoder->interface->tokens)))
+        /* Its mask is about other tokens. */
+        if (is_cross_attention(decoder, attention))
             continue;
         if (hides_padding(decoder, attention))
             return PADDING_ANYWHERE;

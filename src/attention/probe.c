@@ -25,3 +25,8 @@ int64_t tokens_before(const Probe *probe, int64_t row, int64_t slot)
             count--;
     return count;
 }
+
+int64_t counted_start(const Probe *probe, int64_t row)
+{
+    return MAX(tokens_before(probe, row, probe_total(probe)) - probe->sizes[ROLE_SEQUENCE], 0);
+}

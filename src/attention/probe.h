@@ -39,5 +39,8 @@ static inline bool probe_pads(const Probe *probe, int64_t row, int64_t slot)
     return probe->is_padding && probe->is_padding(probe, row, slot);
 }
 
+/* Where GroupQueryAttention, which only counts the mask, puts a row's first new token. */
+int64_t counted_start(const Probe *probe, int64_t row);
+
 /* The number of real tokens before a slot. */
 int64_t tokens_before(const Probe *probe, int64_t row, int64_t slot);

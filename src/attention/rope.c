@@ -36,6 +36,8 @@ static bool compile_factor(const RopeTableMaker *maker, Factor source, RopeFacto
     if (!factor->program)
         return fail(why, "the cos or sin %s", cause.message);
     factor->stored = table;
+    factor->takes_padding = maker->decoder->interface->mask;
+    factor->is_counted = maker->is_counted;
     factor->length = table ? table->dims[0] : maker->length;
     for (SizeRole role = ROLE_BATCH; role < ROLE_COUNT; role++) {
         Dim size = maker->decoder->sizes[role];
@@ -142,6 +144,7 @@ static void append_factor_key(Buffer *key, const RopeFactor *factor)
     APPEND(key, factor->width);
     APPEND(key, factor->pairs);
     APPEND(key, factor->sign);
+    APPEND(key, factor->is_counted);
     buffer_append(key, factor->columns, 2 * (size_t)factor->pairs * sizeof *factor->columns);
     program_append_key(key, factor->program);
 }

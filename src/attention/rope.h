@@ -14,8 +14,9 @@ typedef struct RopeTables {
 /* Remembers its tables, so that layers with the same RoPE get the same ones. */
 typedef struct RopeTableMaker {
     const Decoder *decoder;
-    Arena *arena;   /* the model's: computed tables are made when they are written */
-    int64_t length; /* in positions, unless a table of the graph sets it */
+    Arena *arena;    /* the model's: computed tables are made when they are written */
+    int64_t length;  /* in positions, unless a table of the graph sets it */
+    bool is_counted; /* as in RopeFactor, for the next tables */
     Map known;
 } RopeTableMaker;
 

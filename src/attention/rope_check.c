@@ -34,6 +34,8 @@ static int64_t positions_far_apart(const Probe *probe, int64_t row, int64_t slot
 
 static int64_t position_of(const RopeFactor *factor, const Probe *probe, int64_t row, int64_t slot)
 {
+    if (factor->is_counted)
+        return counted_start(probe, row) + slot - probe->sizes[ROLE_PAST];
     switch (position_origin(factor->program)) {
     case FROM_POSITIONS: return probe->position(probe, row, slot);
     case FROM_MASK: return tokens_before(probe, row, slot);
@@ -57,7 +59,7 @@ static bool token_gets_row(const RopeFactor *factor, const Array *values, int64_
 static bool agrees_with_table(const RopeFactor *factor, ProbeSizes sizes)
 {
     Probe probe = make_rope_probe(factor, sizes);
-    probe.is_padding = pads_on_the_left;
+    probe.is_padding = factor->takes_padding ? pads_on_the_left : NULL;
     probe.position = positions_far_apart;
     if (probe_total(&probe) > factor->length)
         return true;
@@ -71,7 +73,7 @@ static bool agrees_with_table(const RopeFactor *factor, ProbeSizes sizes)
     for (int64_t row = 0; ok && row < probe.sizes[ROLE_BATCH]; row++) {
         for (int64_t token = 0; ok && token < MIN(new_tokens, CHECKED_TOKENS); token++) {
             int64_t slot = probe.sizes[ROLE_PAST] + token;
-            if (probe_pads(&probe, row, slot))
+            if (probe_pads(&probe, row, slot) && !factor->is_counted)
                 continue;
             ok = compute_rope_rows(factor, position_of(factor, &probe, row, slot), 1, table_row) &&
                  token_gets_row(factor, &values, row * new_tokens + token, table_row);

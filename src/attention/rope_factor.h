@@ -23,6 +23,8 @@ typedef struct RopeFactor {
     double sign;            /* by which the graph's numbers are multiplied */
     int64_t length;         /* the number of positions that the table covers */
     int64_t fixed_sizes[ROLE_COUNT];
+    bool takes_padding; /* the model does */
+    bool is_counted; /* a token's position must be the slot where GroupQueryAttention stores it */
 } RopeFactor;
 
 /* As make_probe(), without the decoder. */

@@ -18,7 +18,7 @@ bool compile_masks(const Decoder *decoder, const Attention *attention, int64_t h
         .heads = heads,
         .left_window = MIN(attr_int(node, "left_window_size", UNLIMITED), INT32_MAX),
         .right_window = is_causal ? 0 : attr_int(node, "right_window_size", UNLIMITED),
-        .counts_past = input(node, ATTENTION_PAST_KEY) != NULL,
+        .counts_past = attention->past_key != NULL,
     };
     if (attention->masks.count > MOST_MASKS)
         return fail(why, "the attention scores are masked more than %d times", MOST_MASKS);
@@ -128,6 +128,7 @@ void append_masks_key(Buffer *key, const Masks *masks)
     APPEND(key, masks->left_window);
     APPEND(key, masks->right_window);
     APPEND(key, masks->counts_past);
+    APPEND(key, masks->is_counted);
     for (size_t i = 0; i < masks->count; i++) {
         const MaskTerm *term = masks->at[i].term;
         int rank = term->scores ? term->scores->type.rank : 0;

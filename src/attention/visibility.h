@@ -33,6 +33,8 @@ typedef struct Masks {
     int64_t left_window, right_window;
     bool counts_past; /* whether that mask puts the first new token after the past, or at slot 0 */
 
+    bool is_counted; /* each row's real tokens are stored first, as by GroupQueryAttention */
+
     CompiledMask at[MOST_MASKS];
     size_t count;
 

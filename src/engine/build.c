@@ -201,6 +201,14 @@ Value *emit_scalar(Rewriter *rw, Dtype dtype, double number)
     return emit_small(rw, "scalar", dtype, 0, 1, &bytes);
 }
 
+Value *emit_filled(Rewriter *rw, Dtype dtype, int64_t count, double number)
+{
+    void *bytes = NEW(rw->arena, Number, (size_t)count);
+    for (int64_t i = 0; i < count; i++)
+        number_store(dtype, bytes, (size_t)i, (Number){.f = number});
+    return emit_small(rw, "filled", dtype, 1, count, bytes);
+}
+
 Value *emit_cast(Rewriter *rw, Value *x, Dtype dtype)
 {
     return x->type.dtype == dtype ? x : emit(rw, OP_Cast, IN(x), ATTRS(INT(to, dtype)));
@@ -321,6 +329,11 @@ Value *emit_size(Rewriter *rw, Dim dim)
         provider_since(target->provider, CAN_SHAPE_VIEWS, NO_DTYPE) > target->version)
         return APPLY(Gather, vector, emit_scalar(rw, I64, 0));
     return emit_on_axes(rw, OP_Squeeze, vector, INTS(0), NO_ATTRS);
+}
+
+Value *emit_flag_as_size(Rewriter *rw, Value *flag)
+{
+    return emit_reshape(rw, emit_cast(rw, flag, I64), DIMS(dim_of(1)));
 }
 
 Value *emit_size_of(Rewriter *rw, Value *x, int axis)

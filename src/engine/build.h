@@ -52,6 +52,8 @@ Value *emit_slice_of_stack(const Value *stack, int64_t index, const Tensor *tens
 Value *emit_matrix_view(Rewriter *rw, Value *constant, Dtype dtype, int64_t rows, int64_t columns);
 Value *emit_ints(Rewriter *rw, Int64s list);
 Value *emit_scalar(Rewriter *rw, Dtype dtype, double number);
+/* A vector of floats that are all the same. */
+Value *emit_filled(Rewriter *rw, Dtype dtype, int64_t count, double number);
 
 /* These do nothing where nothing needs doing. */
 Value *emit_cast(Rewriter *rw, Value *x, Dtype dtype);
@@ -72,3 +74,5 @@ Value *emit_size_of(Rewriter *rw, Value *x, int axis);
 /* Sizes that come from the graph's inputs, as an int64 vector or scalar. Needs opset 7. */
 Value *emit_sizes(Rewriter *rw, Dims dims);
 Value *emit_size(Rewriter *rw, Dim dim);
+/* One boolean, as an int64 vector of 0 or 1. */
+Value *emit_flag_as_size(Rewriter *rw, Value *flag);

@@ -68,5 +68,9 @@ Value *emit_dispatch(Rewriter *rw, Dispatch dispatch, Value *rows, Value *ids)
     bool sorts = provider_since(provider, CAN_COMPUTED_SHAPES, NO_DTYPE) != NEVER &&
                  provider_since(provider, CAN_GRAPH_CAPTURE, NO_DTYPE) == NEVER &&
                  opset_of(rw) >= FIRST_OPSET_WITH_COMPUTED_SPLITS;
+    /* One id may have been broadcast over all rows. */
+    if (ids->type.rank != 1 || rows->type.rank != 2 ||
+        !dim_equal(ids->type.dims[0], rows->type.dims[0]))
+        ids = APPLY(Expand, ids, emit_slice(rw, APPLY(Shape, rows), 0, 0, 1));
     return (sorts ? emit_sorted : emit_dense)(rw, dispatch, rows, ids);
 }

@@ -11,6 +11,10 @@ LoweringKind lowering_kind(const Node *node)
     switch (node->op) {
     case OP_GroupQueryAttention: return LOWER_GQA;
     case OP_Attention: return LOWER_ATTENTION;
+    case OP_MultiHeadAttention: return LOWER_MHA;
+    case OP_MsAttention: return LOWER_MS_ATTENTION;
+    case OP_EmbedLayerNormalization: return LOWER_EMBED_LAYER_NORM;
+    case OP_RelativePositionBias: return LOWER_POSITION_BIAS;
     case OP_RotaryEmbedding:
     case OP_MsRotaryEmbedding: return LOWER_ROPE;
     case OP_TensorScatter: return LOWER_TENSOR_SCATTER;
@@ -53,7 +57,8 @@ bool falls_back_to_f32(Judge *judge, const Node *node, Version release)
     if (verdict.since <= release || (verdict.dtype != F16 && verdict.dtype != BF16))
         return false;
     bool lacks_operator = verdict.lacking < FIRST_USUAL_CAPABILITY;
-    if (lacks_operator && is_lowerable(node))
+    /* An Attention in f32 would cast its whole KV cache in every call. */
+    if ((lacks_operator || verdict.lacking == CAN_ATTENTION_ODD_HEADS) && is_lowerable(node))
         return false;
     /* A target with no MatMul for the type would run the whole model between Casts. */
     if (provider_since(judge->provider, CAN_MATMUL, verdict.dtype) == NEVER ||

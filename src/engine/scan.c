@@ -4,16 +4,10 @@
 
 enum { TOKEN_AXIS = 1 };
 
-static const Declaration *declaration_of(Model *model, const Value *like)
-{
-    Declaration declared = {.dtype = like->type.dtype, .rank = UNKNOWN_RANK, .is_edited = true};
-    return arena_copy(&model->arena, &declared, 1, sizeof declared);
-}
-
 static Value *add_body_input(Graph *body, const Value *like)
 {
     Value *value = add_value(body, fresh_name(body->model, "step_input"));
-    value->as_input = declaration_of(body->model, like);
+    value->as_input = declare_like(body->model, like);
     value->type = (Type){.dtype = like->type.dtype, .rank = UNKNOWN_RANK};
     PUSH(&body->model->arena, &body->inputs, value);
     return value;
@@ -40,8 +34,8 @@ static Value *fill_body(Rewriter *rw, Graph *body, const Value *state, Values se
     rw->root = add_node(body, NULL, OP_Identity, 1, 1);
     rw->root->name = fresh_name(rw->model, "step");
     Value *result = step(rw, &carried, token, context);
-    add_graph_output(body, carried, declaration_of(rw->model, carried));
-    add_graph_output(body, result, declaration_of(rw->model, result));
+    add_graph_output(body, carried, declare_like(rw->model, carried));
+    add_graph_output(body, result, declare_like(rw->model, result));
     erase_if_dead(rw->root);
     rw->root = root;
     return result;

@@ -77,8 +77,12 @@ static bool cast(const Step *step)
             out->at[i].f = value;
         } else if (out->dtype == BOOL) {
             out->at[i].i = value != 0;
+        } else if (value == -INFINITY && out->dtype == I64) {
+            /* T5 takes the logarithm of distances of 0. Saturating or not, this is what comes out.
+             */
+            out->at[i].i = INT64_MIN;
         } else if (dtype_is_float(x->dtype)) {
-            /* Runtimes differ on a float that the integer type does not hold. */
+            /* Runtimes differ on any other float that the integer type does not hold. */
             out->at[i].i = fabs(value) < LARGEST_CONVERTED ? (int64_t)value : 0;
             if ((double)number_fit(out->dtype, out->at[i]).i != trunc(value))
                 return false;

@@ -34,6 +34,7 @@ static bool is_movement(Op op)
     case OP_GatherElements:
     case OP_GatherND:
     case OP_Pad:
+    case OP_ScatterElements:
     case OP_ScatterND:
     case OP_Trilu: return true;
     default: return only_moves(op);
@@ -67,6 +68,7 @@ bool can_evaluate(Op op)
     case OP_Sin:
     case OP_Sqrt:
     case OP_Tanh: return true;
+    case OP_ReduceLogSumExp: return false;
     default: return is_movement(op) || op_is(op, BROADCASTS | READS_SHAPE_ONLY | REDUCES);
     }
 }

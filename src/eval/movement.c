@@ -224,6 +224,33 @@ static void coordinates_of(const Array *array, int64_t index, int64_t coordinate
     }
 }
 
+/* Only without a reduction. */
+static bool scatter_elements(const Step *step)
+{
+    const Array *x = step->in[0], *indices = step->in[1], *updates = step->in[2];
+    int axis = axis_of(step->call, 0);
+    if (axis < 0 || indices->rank != x->rank || !dtype_is_index(indices->dtype) ||
+        updates->dtype != x->dtype || updates->rank != x->rank ||
+        memcmp(updates->dims, indices->dims, (size_t)x->rank * sizeof *x->dims) != 0 ||
+        !equals(attr_string(step->call.node, "reduction", "none"), "none"))
+        return false;
+    int64_t strides[MAX_RANK];
+    dense_strides(x, strides);
+    copy(step->out->at, x->at, x->count);
+    for (int64_t i = 0; i < indices->count; i++) {
+        int64_t offset = 0, coordinates[MAX_RANK] = {0}, index = indices->at[i].i;
+        coordinates_of(indices, i, coordinates);
+        coordinates[axis] = index < 0 ? index + x->dims[axis] : index;
+        for (int each = 0; each < x->rank; each++) {
+            if (coordinates[each] < 0 || coordinates[each] >= x->dims[each])
+                return false;
+            offset += coordinates[each] * strides[each];
+        }
+        step->out->at[offset] = updates->at[i];
+    }
+    return true;
+}
+
 static bool tile(const Step *step)
 {
     const Array *x = step->in[0];
@@ -294,6 +321,7 @@ bool evaluate_movement(const Step *step)
     case OP_GatherElements: return gather_elements(step);
     case OP_GatherND: return gather_nd(step);
     case OP_Pad: return pad(step);
+    case OP_ScatterElements: return scatter_elements(step);
     case OP_ScatterND: return scatter_nd(step);
     case OP_Slice: return slice(step);
     case OP_Split: return split(step);

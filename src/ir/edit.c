@@ -193,6 +193,16 @@ Node *add_node(Graph *graph, Node *before, Op op, int input_count, int output_co
     return node;
 }
 
+void move_node(Node *node, Graph *graph)
+{
+    unlink_node(node);
+    node->graph = graph;
+    link_node(node, NULL);
+    for (int i = 0; i < node->output_count; i++)
+        if (output(node, i))
+            output(node, i)->graph = graph;
+}
+
 void change_op(Node *node, Op op)
 {
     Model *model = node->graph->model;
@@ -290,6 +300,12 @@ static void declare(Value *port, Dtype dtype, int axis, int64_t size)
         if (out)
             out->declared = edited(arena, out->declared, dtype, axis, size);
     }
+}
+
+const Declaration *declare_like(Model *model, const Value *value)
+{
+    Declaration declared = {.dtype = value->type.dtype, .rank = UNKNOWN_RANK, .is_edited = true};
+    return arena_copy(&model->arena, &declared, 1, sizeof declared);
 }
 
 void declare_dtype(Value *port, Dtype dtype)

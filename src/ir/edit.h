@@ -26,6 +26,8 @@ void list_as_input(Value *initializer);
 
 /* A node with all inputs and outputs omitted, before `before` or else at the end. */
 Node *add_node(Graph *graph, Node *before, Op op, int input_count, int output_count);
+/* To the end of another graph, where its results then belong. It must have no subgraphs. */
+void move_node(Node *node, Graph *graph);
 /* To an operator with the same inputs, outputs and attributes. */
 void change_op(Node *node, Op op);
 /* A new node takes the name and the metadata of one that is about to go. */
@@ -42,6 +44,8 @@ void set_attr(Node *node, Attr attr);
 void remove_attr(Node *node, const char *name);
 void redirect_use(Use *use, Value *value);
 
+/* For a subgraph's input or output: the value's element type, and no shape. */
+const Declaration *declare_like(Model *model, const Value *value);
 /* Change what a graph input or output is declared as. Its value_info goes. */
 void declare_dtype(Value *port, Dtype dtype);
 void declare_size(Value *port, int axis, int64_t size);

@@ -42,6 +42,8 @@ typedef struct Demands {
     /* A mask that is wider than `gapless_beyond` may have no padding between real tokens. */
     bool has_gap_limit;
     int64_t gapless_beyond;
+    /* A merged decoder's flag, or NULL. Where it is false the past counts as empty. */
+    struct Value *has_past;
 } Demands;
 
 /* All of it is empty for a model without attention or states. */

@@ -96,6 +96,7 @@ typedef enum OpTrait {
     ONNX(RMSNormalization, 2, 2, NORMALIZES, "axis epsilon stash_type")                            \
     ONNX(Range, 3, 3, PLAIN, "stash_type")                                                         \
     ONNX(Reciprocal, 1, 1, MAPS, "")                                                               \
+    ONNX(ReduceLogSumExp, 1, 2, REDUCES, "axes keepdims noop_with_empty_axes")                     \
     ONNX(ReduceMax, 1, 2, REDUCES, "axes keepdims noop_with_empty_axes")                           \
     ONNX(ReduceMean, 1, 2, REDUCES, "axes keepdims noop_with_empty_axes")                          \
     ONNX(ReduceMin, 1, 2, REDUCES, "axes keepdims noop_with_empty_axes")                           \
@@ -132,6 +133,7 @@ typedef enum OpTrait {
     ONNX(Xor, 2, 2, BROADCASTS | COMMUTES | TESTS, "")                                             \
     MS(BiasGelu, BiasGelu, 2, 2, MAPS, "")                                                         \
     MS(CausalConvWithState, CausalConvWithState, 2, 4, PLAIN, "activation ndim")                   \
+    MS(EmbedLayerNormalization, EmbedLayerNormalization, 1, 9, PLAIN, "epsilon mask_index_type")   \
     MS(FastGelu, FastGelu, 1, 2, MAPS, "")                                                         \
     MS(FusedMatMul, FusedMatMul, 2, 2, IS_MATMUL, "alpha transA transB transBatchA transBatchB")  \
     MS(GatedRMSNorm, GatedRMSNorm, 3, 3, PLAIN, "activation epsilon")                              \
@@ -164,6 +166,7 @@ typedef enum OpTrait {
          "fc3_expert_weight_bits k normalize_routing_weights quant_type swiglu_fusion "            \
          "swiglu_limit swiglu_limit_after_activation use_sparse_mixer weights_prepacked")          \
     MS(QuickGelu, QuickGelu, 1, 1, MAPS, "alpha")                                                  \
+    MS(RelativePositionBias, RelativePositionBias, 3, 3, PLAIN, "is_bidirectional max_distance")   \
     MS(SkipLayerNormalization, SkipLayerNormalization, 3, 5, NORMALIZES, "epsilon")                \
     MS(SkipSimplifiedLayerNormalization, SkipSimplifiedLayerNormalization, 3, 4, NORMALIZES,       \
          "epsilon")                                                                                \
@@ -204,6 +207,29 @@ enum {
 };
 enum { GQA_RESULT, GQA_PRESENT_KEY, GQA_PRESENT_VALUE, GQA_OUTPUTS }; /* outputs */
 enum { ATTENTION_MASK = 3, ATTENTION_PAST_KEY, ATTENTION_PAST_VALUE, ATTENTION_NONPAD_KV_SEQLEN };
+enum {
+    MHA_QUERY,
+    MHA_KEY,
+    MHA_VALUE,
+    MHA_BIAS, /* of the projections */
+    MHA_PADDING_MASK,
+    MHA_ATTENTION_BIAS,
+    MHA_PAST_KEY,
+    MHA_PAST_VALUE,
+    MHA_PAST_LENGTH,
+    MHA_CACHE_INDIRECTION,
+};
+enum { MHA_PACKED_RANK = 5 }; /* [batch, tokens, heads, 3 or 2, head size] */
+/* Of com.microsoft's Attention. */
+enum {
+    MS_ATTENTION_X,
+    MS_ATTENTION_WEIGHT,
+    MS_ATTENTION_BIAS,
+    MS_ATTENTION_PADDING_MASK,
+    MS_ATTENTION_PAST,
+    MS_ATTENTION_ATTENTION_BIAS,
+    MS_ATTENTION_PAST_LENGTH,
+};
 /* Of FusedQuantizedMatMul. QuantizedMatMul has the first three. */
 enum {
     FUSED_X,

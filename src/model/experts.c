@@ -52,6 +52,9 @@ MoeForm moe_form(const Node *node)
         .width = has_sizes ? down.k : 0,
         .k = attr_int(node, "k", 1),
         .has_sparse_mixer = attr_int(node, "use_sparse_mixer", 0) != 0,
+        .has_other_layout = view_named_weight_at(node, FC3).data ||
+                            (activation_of(node).kind == ACTIVATION_SWIGLU &&
+                             attr_int(node, "swiglu_fusion", SWIGLU_APART) != SWIGLU_INTERLEAVED),
         .bits = down.bits,
         .block_size = MAX(down.block_size, 0),
         .rounds_activations = down.is_bit_packed && down.block_size > 0 &&

@@ -43,6 +43,7 @@ typedef struct MoeForm {
     int64_t experts, hidden_size, width; /* 0 if they are not known */
     int64_t k;
     bool has_sparse_mixer;
+    bool has_other_layout; /* its gate and up are not interleaved in fc1 */
 
     int64_t bits;            /* 0 for float weights */
     int64_t block_size;      /* 0 for one scale in each row */

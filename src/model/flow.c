@@ -89,3 +89,36 @@ const bool *find_upstream(const Model *model, Values values, Arena *arena)
         each_source(search.pending.at[--search.pending.count], reach, &search);
     return search.found;
 }
+
+typedef struct Dependence {
+    const Value *source;
+    Map visited;
+    Nodes pending;
+    bool is_found;
+} Dependence;
+
+static void visit_dependency(Value *value, void *context)
+{
+    Dependence *search = context;
+    const Node *origin = search->source->producer;
+    Node *node = value->producer;
+    search->is_found |= value == search->source;
+    if (!node || (origin && origin->graph == node->graph && node->order < origin->order))
+        return;
+    void **slot = map_slot(&search->visited, &node->id, sizeof node->id);
+    if (!*slot)
+        PUSH(search->visited.arena, &search->pending, node);
+    *slot = node;
+}
+
+bool depends_on(const Value *value, const Value *source)
+{
+    Arena scratch = {0};
+    Dependence search = {.source = source, .visited = {.arena = &scratch}};
+    if (value)
+        visit_dependency((Value *)value, &search);
+    while (search.pending.count && !search.is_found)
+        each_dependency(search.pending.at[--search.pending.count], visit_dependency, &search);
+    arena_free(&scratch);
+    return search.is_found;
+}

@@ -29,3 +29,6 @@ static inline Sources sources_of(const Flow *flow, const Value *value)
 /* The other direction, for any number of inputs: by value id, whether the elements of one of
  * `values` depend on it. `values` may hold NULL. */
 const bool *find_upstream(const Model *model, Values values, Arena *arena);
+
+/* Whether computing `value` needs `source`, if only for its shape. The graph must be sorted. */
+bool depends_on(const Value *value, const Value *source);

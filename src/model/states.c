@@ -22,9 +22,9 @@ static const Updater updaters[] = {
      .past = GQA_PAST_VALUE,
      .appended = GQA_VALUE,
      .present = GQA_PRESENT_VALUE},
-    {.op = OP_MultiHeadAttention, .past = 6, .appended = 1, .present = 1},
-    {.op = OP_MultiHeadAttention, .past = 7, .appended = 2, .present = 2},
-    {.op = OP_MsAttention, .past = 4, .appended = NOT_AN_OPERAND, .present = 1},
+    {.op = OP_MultiHeadAttention, .past = MHA_PAST_KEY, .appended = MHA_KEY, .present = 1},
+    {.op = OP_MultiHeadAttention, .past = MHA_PAST_VALUE, .appended = MHA_VALUE, .present = 2},
+    {.op = OP_MsAttention, .past = MS_ATTENTION_PAST, .appended = NOT_AN_OPERAND, .present = 1},
 };
 
 /* Concat and ScatterElements have many other uses. */
@@ -84,11 +84,21 @@ static const Output *follow_to_output(const Value *cache, int steps)
     return NULL;
 }
 
+/* A decoder that was merged cuts off the past of its first call, by a size that it computes. */
+static bool may_cut_off(const Use *use)
+{
+    enum { ENDS = 2 };
+    const Node *node = use->node;
+    return node && node->op == OP_Slice && use_index(use) == 0 && use->value->as_input &&
+           made_by(input(node, ENDS), OP_Mul) && output(node, 0);
+}
+
 static bool is_updated_as_kv_cache(const Value *value)
 {
     CacheUpdate update;
     EACH_USE (use, value)
-        if (cache_update_at(use, &update))
+        if (cache_update_at(use, &update) ||
+            (may_cut_off(use) && is_updated_as_kv_cache(output(use->node, 0))))
             return true;
     return false;
 }

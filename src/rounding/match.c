@@ -342,6 +342,15 @@ static void check_source(Matcher *matcher, Entry *source, WeightMatches *matches
         PUSH(arena, &matches->faults, fault);
 }
 
+/* Any other table may be made of vectors, such as the experts' biases, and those may be zeros. */
+static bool may_come_from_a_matrix(const Matcher *matcher, const Entry *rounded)
+{
+    EACH (source, *matcher->others)
+        if (are_comparable(source, rounded))
+            return true;
+    return !keeps_row_order(rounded);
+}
+
 static void check_rounded(Matcher *matcher, Entry *rounded, WeightMatches *matches, Arena *arena)
 {
     /* A run uses every row of a MatMul's weight, and few of a table's. */
@@ -351,7 +360,8 @@ static void check_rounded(Matcher *matcher, Entry *rounded, WeightMatches *match
         if (!rounded->counterparts[row].entry)
             unexplained++;
     int64_t few = rounded->rows / (keeps_row_order(rounded) ? SHARE_OF_TABLE : SHARE_OF_MATMUL);
-    bool is_wiped = unexplained && largest_in(matcher, rounded) == 0;
+    bool is_wiped = unexplained && largest_in(matcher, rounded) == 0 &&
+                    may_come_from_a_matrix(matcher, rounded);
     if (!unexplained || (!rounded->matrix->grid.bits && unexplained > few && !is_wiped))
         return;
     WeightFault fault = {.matrix = rounded->matrix, .is_unrelated = unexplained == rounded->rows};

@@ -2,6 +2,7 @@
  * value, so a rule may change it and return it. */
 #include "shapes/rules.h"
 
+#include "base/text.h"
 #include "shapes/element_types.h"
 
 #include <limits.h>
@@ -389,6 +390,68 @@ static Shape group_query_attention(Call call, Shape query, int result)
     return with_last_dim(query, dim_div(dim_mul(query.dims[2], query_heads), all_heads));
 }
 
+static Shape multi_head_attention(Call call, Shape query, int result)
+{
+    const Type *key = operand(call, MHA_KEY), *value = operand(call, MHA_VALUE);
+    Dim heads = dim_of(attr_int(call.node, "num_heads", 0));
+    if (result == ATTENDED && query.rank == MHA_PACKED_RANK)
+        return (Shape){
+            .rank = 3,
+            .dims = {query.dims[0], query.dims[1], dim_mul(heads, query.dims[query.rank - 1])}};
+    if (query.rank != 3 || !key || result > PRESENT_VALUE)
+        return unknown_shape();
+    if (result == ATTENDED && value && value->rank == 3)
+        return with_last_dim(query, value->dims[2]);
+    if (result == ATTENDED)
+        return key->rank > 3 ? query : with_last_dim(query, dim_unknown());
+    const Type *past = operand(call, result == PRESENT_KEY ? MHA_PAST_KEY : MHA_PAST_VALUE);
+    if (!past || past->rank != HEADS_RANK || key->rank != 3 || operand(call, MHA_PAST_LENGTH))
+        return unknown_shape();
+    Shape present = shape_like(past);
+    present.dims[SEQUENCE_AXIS] = dim_add(past->dims[SEQUENCE_AXIS], key->dims[1]);
+    return present;
+}
+
+/* com.microsoft's Attention, whose weight has the columns of queries, keys and values. */
+static Shape projected_attention(Call call, Shape x)
+{
+    const Type *weight = operand(call, MS_ATTENTION_WEIGHT);
+    const Attr *widths = find_attr(call.node, "qkv_hidden_sizes", ATTR_INTS);
+    if (x.rank != 3 || !weight || weight->rank != 2)
+        return unknown_shape();
+    return with_last_dim(x, widths && widths->count == 3 ? dim_of(widths->ints[2])
+                                                         : dim_div(weight->dims[1], dim_of(3)));
+}
+
+static Shape embed_layer_norm(Call call, Shape ids, int result)
+{
+    enum { WORD_TABLE = 2, LENGTHS = 1 };
+    const Type *table = operand(call, WORD_TABLE);
+    if (ids.rank != 2 || !table || table->rank != 2)
+        return unknown_shape();
+    return result == LENGTHS ? vector(ids.dims[0]) : gather(shape_like(table), operand(call, 0), 0);
+}
+
+/* What both branches agree on. */
+static Shape either_branch(Call call, int result)
+{
+    const Attr *branches[] = {find_attr(call.node, "then_branch", ATTR_GRAPH),
+                              find_attr(call.node, "else_branch", ATTR_GRAPH)};
+    Shape shapes[COUNT(branches)];
+    for (size_t i = 0; i < COUNT(branches); i++) {
+        const Graph *graph = branches[i] ? branches[i]->graphs[0] : NULL;
+        if (!graph || (size_t)result >= graph->outputs.count)
+            return unknown_shape();
+        shapes[i] = shape_like(&graph->outputs.at[result]->use.value->type);
+    }
+    if (shapes[0].rank != shapes[1].rank)
+        return unknown_shape();
+    for (int axis = 0; axis < shapes[0].rank; axis++)
+        if (!dim_equal(shapes[0].dims[axis], shapes[1].dims[axis]))
+            shapes[0].dims[axis] = dim_unknown();
+    return shapes[0];
+}
+
 static Shape top_k(Call call, Shape x)
 {
     int axis = axis_of(call, -1);
@@ -410,11 +473,35 @@ static Shape gather_block_quantized(Call call, Shape table)
                          dim_mul(table.dims[1], codes_per_element));
 }
 
-/* Only the rank and the batch size are kept. */
-static Shape convolution(Shape x)
+/* Item `index` of a list attribute. */
+static Dim item_of(const Node *node, const char *name, int index, int64_t fallback)
 {
-    for (int i = 1; i < x.rank; i++)
-        x.dims[i] = dim_unknown();
+    const Attr *list = find_attr(node, name, ATTR_INTS);
+    if (!list)
+        return dim_of(fallback);
+    return (size_t)index < list->count && list->ints[index] >= 0 ? dim_of(list->ints[index])
+                                                                 : dim_unknown();
+}
+
+/* Beyond the batch size, only the sizes of a Conv with strides of 1 are worked out. */
+static Shape convolution(Call call, Shape x)
+{
+    const Node *node = call.node;
+    const Type *weight = operand(call, 1);
+    bool is_plain = node->op == OP_Conv && weight->rank == x.rank &&
+                    equals(attr_string(node, "auto_pad", "NOTSET"), "NOTSET");
+    if (x.rank > 1)
+        x.dims[1] = is_plain ? weight->dims[0] : dim_unknown();
+    for (int i = 0, axes = x.rank - 2; i < axes; i++) {
+        if (!is_plain || !dim_is(item_of(node, "strides", i, 1), 1)) {
+            x.dims[2 + i] = dim_unknown();
+            continue;
+        }
+        Dim pads = dim_add(item_of(node, "pads", i, 0), item_of(node, "pads", axes + i, 0));
+        Dim reach =
+            dim_mul(dim_sub(weight->dims[2 + i], dim_of(1)), item_of(node, "dilations", i, 1));
+        x.dims[2 + i] = dim_sub(dim_add(x.dims[2 + i], pads), reach);
+    }
     return x;
 }
 
@@ -491,11 +578,16 @@ static Shape first_result(Call call, Shape x, bool optimistic)
         return gather(table, operand(call, 1), 0);
     }
     case OP_ConstantOfShape: return shape_from_elements(operand(call, 0));
+    case OP_MsAttention: return projected_attention(call, x);
+    case OP_RelativePositionBias:
+        return (Shape){.rank = HEADS_RANK,
+                       .dims = {dim_of(1), x.rank == 2 ? x.dims[1] : dim_unknown(), dim_unknown(),
+                                dim_unknown()}};
     case OP_OneHot: return one_hot(call, x);
     case OP_Conv:
     case OP_ConvInteger:
     case OP_ConvTranspose:
-    case OP_QLinearConv: return convolution(x);
+    case OP_QLinearConv: return convolution(call, x);
     case OP_CumSum:
     case OP_DequantizeLinear:
     case OP_Dropout:
@@ -533,6 +625,9 @@ static Shape any_result(Call call, int result, bool optimistic)
     case OP_LinearAttention:
         return result == 0 ? linear_attention(call, x) : next_state(call, result);
     case OP_Attention: return attention(call, x, result);
+    case OP_MultiHeadAttention: return multi_head_attention(call, x, result);
+    case OP_EmbedLayerNormalization: return embed_layer_norm(call, x, result);
+    case OP_If: return either_branch(call, result);
     case OP_DecodeAttention:
     case OP_GroupQueryAttention: return group_query_attention(call, x, result);
     case OP_SkipLayerNormalization:

@@ -70,9 +70,30 @@ static const bool *upstream_of_masks(const Model *model, Attentions attentions, 
     return find_upstream(model, masks, arena);
 }
 
+/* Those whose keys share an input with the first layer's values. Cross attention's mask is about
+ * other tokens. */
+static Attentions self_attentions(const Model *model, Attentions attentions,
+                                  const bool *reaches_values, Arena *arena)
+{
+    enum { MOST_WATCHED = 16 };
+    Values watched = {0};
+    EACH (value, model->graph->inputs)
+        if (reaches_values[(*value)->id] && !is_kv_cache(*value) && watched.count < MOST_WATCHED)
+            PUSH(arena, &watched, *value);
+    Flow flow = trace_flow_watching(model, watched, arena);
+    Attentions own = {0};
+    EACH (attention, attentions) {
+        Sources sources = sources_of(&flow, attention->key ? attention->key : attention->query);
+        if (attention->node->op == OP_GroupQueryAttention ||
+            sources & ~(Sources)(FROM_MATMUL | FROM_OTHER_INPUT))
+            PUSH(arena, &own, *attention);
+    }
+    return own;
+}
+
 /* Tokens reach the first layer's values. Positions do not, unless they are embedded too. The mask
  * reaches the scores' mask, where tokens and positions rarely do. */
-static void tell_inputs_apart(Model *model, Attentions attentions, const bool *reaches_mask,
+static void tell_inputs_apart(Model *model, Attentions attentions, const bool *reaches_any_mask,
                               Arena *arena)
 {
     Interface *interface = &model->interface;
@@ -83,6 +104,8 @@ static void tell_inputs_apart(Model *model, Attentions attentions, const bool *r
     const bool *reaches_first_query = upstream_of(model, first->query, arena);
     const bool *reaches_last_query = upstream_of(model, last->query, arena);
 
+    const bool *reaches_mask =
+        upstream_of_masks(model, self_attentions(model, attentions, reaches_values, arena), arena);
     Values masks = inputs_among(graph, reaches_mask, is_matrix, arena);
     masks = prefer(masks, reaches_values, false, arena);
     masks = prefer(masks, reaches_first_query, false, arena);
@@ -101,7 +124,8 @@ static void tell_inputs_apart(Model *model, Attentions attentions, const bool *r
 
     Values later_ids = inputs_among(graph, reaches_last_query, holds_ids, arena), positions = {0};
     EACH (value, later_ids)
-        if (!reaches_values[(*value)->id] && *value != interface->mask)
+        if (!reaches_values[(*value)->id] && *value != interface->mask &&
+            (reaches_mask[(*value)->id] || !reaches_any_mask[(*value)->id]))
             PUSH(arena, &positions, *value);
     interface->positions = first_but(prefer(positions, reaches_first_query, true, arena), NULL);
 }

@@ -42,14 +42,12 @@ static LayerOutline outline_layer(const Decoder *decoder, MaskChecker *masks,
     Error why;
     int64_t window;
     if (find_layer(decoder, attention, arena, &layer, &why))
-        return (LayerOutline){
-            .node = attention->node,
-            .heads = layer.query_heads.count,
-            .kv_heads = layer.cache_heads.count,
-            .head_size = layer.cache_heads.size,
-            .window = check_mask(masks, attention, layer.query_heads.count, &window, &why)
-                          ? window
-                          : UNKNOWN_SIZE};
+        return (LayerOutline){.node = attention->node,
+                              .heads = layer.query_heads.count,
+                              .kv_heads = layer.cache_heads.count,
+                              .head_size = layer.cache_heads.size,
+                              .window =
+                                  check_mask(masks, &layer, &window, &why) ? window : UNKNOWN_SIZE};
     const Type *query = &attention->query->type;
     if (query->rank == 4) {
         unknown.heads = number_or_unknown(query->dims[1]);

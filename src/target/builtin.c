@@ -27,6 +27,7 @@ static const struct {
     int64_t opset;        /* the first whose kernels count */
 } operators[] = {
     {CAN_GQA, MS_DOMAIN, "GroupQueryAttention", "T", ANY_OPSET},
+    {CAN_MHA, MS_DOMAIN, "MultiHeadAttention", "T", ANY_OPSET},
     {CAN_LAYER_NORM, "", "LayerNormalization", "T", 17},
     {CAN_RMS_NORM, "", "RMSNormalization", "T", ANY_OPSET},
     {CAN_EARLY_NORMS, "", "SimplifiedLayerNormalization", "T", ANY_OPSET},
@@ -62,6 +63,7 @@ static const Row grants[] = {
     {"cpu cuda webgpu", CAN_GQA_SINK, FLOATS, ALWAYS},
     {"cuda", CAN_GQA_NORMS, FLOATS, VERSION(1, 30)},
     {"webgpu", CAN_GQA_NORMS, FLOATS, VERSION(1, 28)},
+    {"cuda", CAN_MHA_PACKED, IN_F16 | IN_BF16, VERSION(1, 32)},
     {"cuda", CAN_FP8_CACHE, IN_F16 | IN_BF16, VERSION(1, 30)},
     {"cpu webgpu", CAN_GQA_COMPUTED_TOTAL, IN_F32 | IN_F16, ALWAYS},
     {"cuda webgpu dml trt-rtx", CAN_GRAPH_CAPTURE, FLOATS, ALWAYS},
@@ -174,6 +176,8 @@ static const Row limits[] = {
 
     /* Read in the runtime's issue 28738: it ignored the attributes, in silence. */
     {"cuda", CAN_MOE_ANY_SWIGLU, ALL_FLOATS, VERSION(1, 27)},
+    /* Ran: it throws. */
+    {"cpu", CAN_MOE_ANY_LAYOUT, ALL_FLOATS, NEVER},
     /* Ran: errors, but garbage for mxfp4 of other sizes and for an odd count of blocks. */
     {"cuda", CAN_MOE_ANY_SIZE, ALL_FLOATS, NEVER},
     {"cuda", CAN_QMOE_ANY_SIZE, ALL_FLOATS, NEVER},

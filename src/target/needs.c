@@ -238,6 +238,7 @@ Needs moe_needs(MoeForm form, Capability of_operator)
     if (!form.bits) {
         /* It cannot be lowered, and may yet fall back on the CPU. */
         need_if(&needs, !form.has_sparse_mixer, CAN_MOE_FLOAT);
+        need_if(&needs, !form.has_sparse_mixer && form.has_other_layout, CAN_MOE_ANY_LAYOUT);
         need_if(&needs, sizes % FLOAT_MULTIPLE != 0 || (form.width && form.width < LEAST_WIDTH),
                 CAN_MOE_ANY_SIZE);
         return needs;
@@ -250,6 +251,13 @@ Needs moe_needs(MoeForm form, Capability of_operator)
             form.has_zero_points && form.bits == 4 && block &&
                 (form.hidden_size / block % 2 != 0 || form.width / block % 2 != 0),
             CAN_QMOE_ODD_BLOCKS);
+    return needs;
+}
+
+static Needs existing_mha_needs(const Node *node, Dtype dtype)
+{
+    Needs needs = other_needs(node, dtype);
+    need_if(&needs, !input(node, MHA_VALUE), CAN_MHA_PACKED);
     return needs;
 }
 
@@ -286,6 +294,7 @@ Needs node_needs(const Node *node)
     case OP_MsGelu:
     case OP_QuickGelu: return just(CAN_MS_GELU, dtype);
     case OP_Attention: return attention_needs(node, dtype);
+    case OP_MultiHeadAttention: return existing_mha_needs(node, dtype);
     case OP_RotaryEmbedding: return just(CAN_ROTARY, dtype);
     case OP_TensorScatter:
         return just(CAN_TENSOR_SCATTER, dtype_is_float(dtype) ? dtype : NO_DTYPE);

@@ -35,6 +35,8 @@
     X(MATMUL_FP8, "matmul-fp8", "MatMulBlockQuantizedFp8Weight")                                   \
     X(GATHER_QUANTIZED, "gather-quantized", "GatherBlockQuantized")                                \
     X(DEQUANTIZE, "dequantize", "DequantizeLinear in blocks")                                      \
+    X(MHA, "mha", "a fast MultiHeadAttention")                                                          \
+    X(MHA_PACKED, "mha-packed-qkv", "packed QKV in MultiHeadAttention")                            \
     X(MOE, "moe", "a fast MoE")                                                                    \
     X(QMOE, "qmoe", "a fast QMoE")                                                                 \
     X(QMOE_MXFP4, "qmoe-mxfp4", "mxfp4 weights in QMoE")                                           \
@@ -79,6 +81,7 @@
     X(NBITS_COMPUTED_SCALES, "nbits-computed-scales", "accuracy_level=4 with computed scales")     \
     X(GATHER_ODD_BLOCKS, "gather-odd-blocks", "GatherBlockQuantized with an odd block count")      \
     X(MOE_ANY_SWIGLU, "moe-any-swiglu", "experts with other SwiGLU constants than gpt-oss")        \
+    X(MOE_ANY_LAYOUT, "moe-any-layout", "experts whose gate and up are not interleaved")           \
     X(MOE_FLOAT, "moe-float", "a MoE with float weights")                                          \
     X(MOE_ANY_SIZE, "moe-any-size", "experts with a size below 16 or no multiple of 8")            \
     X(QMOE_ANY_SIZE, "qmoe-any-size", "QMoE with a size that is no multiple of 64")                \

@@ -104,6 +104,9 @@ static void note_state(InputSpec *spec, const Value *input, const Output *presen
     const Declaration *declared = input->as_input;
     spec->role = STATE_INPUT;
     spec->is_kv_cache |= is_kv_cache(input) && declared->rank == KV_RANK;
+    if (spec->is_kv_cache && !spec->head_size && declared->rank == KV_RANK &&
+        dim_is_number(input->type.dims[KV_SIZE_AXIS]))
+        spec->head_size = input->type.dims[KV_SIZE_AXIS].constant;
     if (present && !spec->present)
         spec->present = present->use.value->name;
     for (int axis = 1; axis < declared->rank; axis++) {
@@ -145,7 +148,7 @@ static bool picks_a_branch(const Value *input)
     EACH_USE (use, input)
         if (use->node && use->node->op == OP_If)
             return true;
-    return false;
+    return strstr(input->name, "use_cache") != NULL;
 }
 
 /* Wider than the Interface's positions: those that are embedded, as in GPT-2, count too. */

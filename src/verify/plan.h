@@ -23,6 +23,7 @@ typedef struct InputSpec {
     int64_t limit;       /* of an index; or UNKNOWN_SIZE */
     const char *present; /* the output that a state comes back as, or NULL */
     bool is_kv_cache;
+    int64_t head_size; /* of that, in the first model; or 0. A static cache may pad it. */
     AxisKind axes[MAX_RANK];
     int64_t sizes[MAX_RANK]; /* of a state's axes, where a graph leaves no choice; else 0 */
 } InputSpec;

@@ -57,13 +57,33 @@ static const char *whole_key(const Recorder *recorder, const char *name, const B
     return buffer_finish(&key, recorder->arena);
 }
 
+static Blob first_channels(const Blob *cache, int64_t count, Arena *arena)
+{
+    Blob narrow = *cache;
+    int64_t width = cache->dims[KV_SIZE_AXIS], rows = cache->count / width;
+    size_t size = dtype_bits(cache->dtype) / 8;
+    narrow.dims[KV_SIZE_AXIS] = count;
+    narrow.count = rows * count;
+    narrow.data = NEW(arena, char, (size_t)narrow.count *size);
+    for (int64_t row = 0; row < rows; row++)
+        memcpy((char *)narrow.data + (size_t)(row * count) * size,
+               (const char *)cache->data + (size_t)(row * width) * size, (size_t)count * size);
+    return narrow;
+}
+
 /* Of a static KV cache, only the slots that have been written. */
-static void record_state(Recorder *recorder, const char *name, const Blob *blob, bool is_kv_cache)
+static void record_state(Recorder *recorder, const char *name, const Blob *given,
+                         const InputSpec *state)
 {
     const Conversation *conversation = &recorder->conversation;
-    Blob used = *blob;
+    bool is_kv_cache = state->is_kv_cache && given->rank == KV_RANK;
+    Blob whole = is_kv_cache && state->head_size && state->head_size < given->dims[KV_SIZE_AXIS]
+                     ? first_channels(given, state->head_size, recorder->arena)
+                     : *given;
+    const Blob *blob = &whole;
+    Blob used = whole;
     Span span = {.length = blob->count, .runs = 1};
-    if (is_kv_cache && blob->rank == KV_RANK) {
+    if (is_kv_cache) {
         int64_t *length = &used.dims[KV_LENGTH_AXIS];
         *length = MIN(*length, conversation->past + conversation->new_tokens);
         span = (Span){.length = *length * blob->dims[KV_SIZE_AXIS],
@@ -150,7 +170,7 @@ static void record_call(Recorder *recorder, bool takes_states)
         const Blob *blob = &conversation->out[i];
         const InputSpec *state = state_spec(conversation, name);
         if (state && takes_states)
-            record_state(recorder, name, blob, state->is_kv_cache);
+            record_state(recorder, name, blob, state);
         else if (state)
             continue;
         else if (has_tokens_on_axis_1(conversation, blob))

@@ -190,19 +190,26 @@ class Looped(Experts):
     """As Optimum: a traced loop that finds each expert's tokens with NonZero."""
 
     linear = Experts.matrix
+    perm = (2, 1, 0)
 
     def combine(self, x: str, shares: str, choices: str) -> str:
         g = self.g
-        marks = g.Transpose(g.OneHot(choices, self.count, [0, 1]), perm=[2, 1, 0])
+        marks = g.Transpose(g.OneHot(choices, self.count, [0, 1]), perm=self.perm)
         total = g.Expand(0.0, g.Shape(x))
         for expert in range(self.count):
             found = g.NonZero(g.Gather(marks, expert))
-            slots, tokens = g.Gather(found, 0), g.Gather(found, 1)
+            slots, tokens = (g.Gather(found, self.perm.index(axis) - 1) for axis in (1, 0))
             factors = g.Gather(g.Reshape(shares, [-1, 1]), g.Add(g.Mul(tokens, self.k), slots))
             rows = g.Mul(self.compute(g.Gather(x, tokens)), factors)
             places = g.Expand(g.unsqueeze(tokens, 1), g.Shape(rows))
             total = g.ScatterElements(total, places, rows, reduction="add")
         return total
+
+
+class LoopedByToken(Looped):
+    """As DeepSeek-V3, whose marks are [expert, token, slot]."""
+
+    perm = (2, 0, 1)
 
 
 class Batched(Experts):
@@ -212,8 +219,10 @@ class Batched(Experts):
         g = self.g
         zeros = g.Expand(0.0, g.shape(g.size(x, 0), self.count))
         factors = g.unsqueeze(g.Transpose(g.ScatterElements(zeros, choices, shares, axis=1)), 2)
-        copies = g.Reshape(g.Tile(x, [self.count, 1]), [self.count, -1, self.hidden])
-        return g.ReduceSum(self.scale(copies, factors), [0], keepdims=0)
+        return g.ReduceSum(self.scale(self.copy(x), factors), [0], keepdims=0)
+
+    def copy(self, x: str) -> str:
+        return self.g.Reshape(self.g.Tile(x, [self.count, 1]), [self.count, -1, self.hidden])
 
     def scale(self, copies: str, factors: str) -> str:
         return self.g.Mul(self.compute(copies), factors)
@@ -224,6 +233,16 @@ class Batched(Experts):
         return g.Add(y, g.random(self.count, 1, outputs)) if self.has_biases else y
 
 
+class Broadcast(Batched):
+    def copy(self, x: str) -> str:
+        return self.g.unsqueeze(x, 0)
+
+
+class Expanded(Batched):
+    def copy(self, x: str) -> str:
+        return self.g.Expand(x, [self.count, 1, 1])
+
+
 class ScaledInput(Batched):
     """As Llama 4."""
 
@@ -232,6 +251,7 @@ class ScaledInput(Batched):
 
 
 SPELLINGS = [Experts, Grouped, SplitAndAdded, Masked, Looped, Batched, ScaledInput]
+SPELLINGS += [LoopedByToken, Broadcast, Expanded]
 GPT_OSS = {"has_biases": True, "limits": (1.0, 1.0), "alpha": 1.702, "beta": 1.0}
 
 

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "engine/build.h"
+
+enum { OPSET_FOR_MERGED = 12 };
+
+/* What reduce_merged_decoder() leaves in rw->state for ignore_first_past(). */
+typedef struct MergedDecoder {
+    Value *has_past; /* the flag that chose the branch */
+    Values caches;
+} MergedDecoder;

@@ -1,0 +1,6 @@
+sources += files(
+  'first_call.c',
+  'functions.c',
+  'merged.c',
+  'pairing.c',
+)
