@@ -1,7 +1,8 @@
 """Whole decode steps and prefills on the CPU: our kernels beside ONNX Runtime's, on two threads.
 
-Every rewritten variant has a static KV cache that is updated in place. The variants take turns, so that all
-meet the same noise. With a tokenizer.json beside the model, the KL divergence is measured too.
+Every rewritten variant has a static KV cache that is updated in place. The variants take turns, so
+that all meet the same noise. With a tokenizer.json beside the model, the KL divergence is measured
+too.
 """
 
 import argparse

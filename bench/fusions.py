@@ -16,34 +16,21 @@ from typing import Any
 import numpy as np
 import onnxruntime as ort
 from measure import ROOT, median_milliseconds, print_table
+from sessions import Feeds, bind, open_session
 
 FUSIONS = ["unflatten-gemm", "layer-norm", "rms-norm", "gelu", "silu"]
-FUSIONS += ["gqa", "skip-norm", "qk-norm", "pack-qkv"]
+FUSIONS += ["gqa", "mha", "skip-norm", "qk-norm", "pack-qkv"]
 FUSIONS += ["moe", "causal-conv", "linear-attention", "gated-norm"]
 TOKENS = 250
 # Rows, tokens in the cache, new tokens, and rounds.
 PHASES = {"Prefill": (2, 0, TOKENS, 25), "Decode": (1, TOKENS, 1, 300)}
-TYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16}
-
-
-def open_session(path: Path, device: str, threads: int) -> ort.InferenceSession:
-    options = ort.SessionOptions()
-    options.log_severity_level = 3
-    options.intra_op_num_threads = threads
-    # Idle sessions must not spin on the cores that the one being timed needs.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
-    provider = f"{device.upper()}ExecutionProvider"
-    session = ort.InferenceSession(path, options, providers=[provider])
-    if session.get_providers()[0] != provider:
-        raise RuntimeError(f"{provider} did not load")
-    return session
 
 
 def bound_call(
     session: ort.InferenceSession, device: str, rows: int, past: int, new: int
 ) -> Callable[[], None]:
-    rng, binding = np.random.default_rng(0), session.io_binding()
-    known = {
+    rng = np.random.default_rng(0)
+    known: Feeds = {
         "input_ids": rng.integers(3, 64, (rows, new)),
         "token_type_ids": np.zeros((rows, new), np.int64),
         "attention_mask": np.ones((rows, past + new), np.int64),
@@ -52,17 +39,8 @@ def bound_call(
     for value in session.get_inputs():
         if value.name not in known:
             sizes = [size if isinstance(size, int) else past for size in value.shape[1:]]
-            known[value.name] = rng.standard_normal((rows, *sizes)).astype(TYPES[value.type])
-        placed = ort.OrtValue.ortvalue_from_numpy(known[value.name], device)
-        binding.bind_ortvalue_input(value.name, placed)
-        known[value.name] = placed  # The binding does not keep it alive.
-    for value in session.get_outputs():
-        binding.bind_output(value.name, device)
-
-    def call(_inputs: object = known) -> None:
-        session.run_with_iobinding(binding)
-
-    return call
+            known[value.name] = rng.standard_normal((rows, *sizes))
+    return bind(session, device, known)
 
 
 def write_ungated_table(rewrite: Path, path: Path) -> None:
@@ -104,8 +82,7 @@ def measure(args: argparse.Namespace, model: Path) -> list[list[str]]:
     for phase in ["Prefill"] * takes_prompts + ["Decode"] * is_decoder:
         *sizes, rounds = PHASES[phase]
         calls = {name: bound_call(s, args.device, *sizes) for name, s in sessions.items()}
-        repeats = rounds * (4 if args.device == "cuda" else 1)
-        medians = median_milliseconds(list(calls.values()), repeats, warm_ups=3)
+        medians = median_milliseconds(list(calls.values()), rounds, warm_ups=3)
         times = dict(zip(calls, medians, strict=True))
         ratios = [f"{times['all'] / times[name]:.2f}" if name in times else "" for name in FUSIONS]
         whole = f"{times['default'] / times['none']:.2f} of {times['none']:.2f} ms"

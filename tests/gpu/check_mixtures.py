@@ -5,13 +5,11 @@ It must have the operator, unless the capability table withholds that from the r
 """
 
 import argparse
-import json
 import subprocess
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Protocol
 
 import numpy as np
 import onnx
@@ -21,15 +19,10 @@ sys.path.append(str(Path(__file__).resolve().parents[1]))
 from support.cli import ROOT
 from support.experts import GPT_OSS, Experts, Grouped, Masked, ScaledInput, Tied
 from support.recurrent import DeltaStep, GatedNorm, ShortConvolution
+from verifying import RELEASE, Layer, check
 
-RUNTIME = max(Path(onnxruntime.__file__).parent.glob("capi/libonnxruntime.*"))
-RELEASE = onnxruntime.__version__.rpartition(".")[0]
 F16, BF16 = "--dtype f16", "--dtype bf16"
 SMALL, WIDE = {"hidden": 64, "width": 128}, {"hidden": 1024, "width": 512}
-
-
-class Layer(Protocol):
-    def build(self) -> onnx.ModelProto: ...
 
 
 CASES: list[tuple[Layer, str, str]] = [
@@ -74,47 +67,8 @@ CASES: list[tuple[Layer, str, str]] = [
 ]
 
 
-def write_inputs(model: onnx.ModelProto, folder: Path, size: int) -> Path:
-    """Every size that the model leaves open is `size`."""
-    rng = np.random.default_rng(0)
-    folder.mkdir()
-    for value in model.graph.input:
-        shape = [dim.dim_value or size for dim in value.type.tensor_type.shape.dim]
-        np.save(folder / f"{value.name}.npy", rng.standard_normal(shape, np.float32))
-    return folder
-
-
-def check(rewrite: Path, layer: Layer, options: str, operator: str) -> str:
-    with tempfile.TemporaryDirectory() as folder:
-        source, result = Path(folder, "model.onnx"), Path(folder, "result.onnx")
-        model = layer.build()
-        onnx.save(model, source)
-        command: list[str | Path] = [
-            rewrite,
-            "-q",
-            source,
-            "-o",
-            result,
-            "--ep",
-            "cuda",
-            "--ort-version",
-            RELEASE,
-        ]
-        command += ["--verify", "--ort-lib", RUNTIME, "--report", "-", *options.split()]
-        for size in 1, 40:
-            command += ["--inputs", write_inputs(model, Path(folder, str(size)), size)]
-        done = subprocess.run(command, capture_output=True, text=True)
-        if "--ort-version" in done.stderr and done.returncode == 2:
-            return "withheld"
-        if done.returncode:
-            return f"FAILED: {done.stderr.strip()[-300:]}"
-        trial = json.loads(done.stdout)["verify"]["trials"][-1]
-        if trial["provider"] != "cuda" or trial["not_run"]:
-            return f"FAILED: {trial['not_run']}"
-        error = max(scenario.get("error", 0) for scenario in trial["scenarios"])
-        if any(node.op_type == operator for node in onnx.load(result).graph.node):
-            return f"passed, {error:.1e}"
-        return "withheld" if "only from ONNX Runtime" in done.stdout else "FAILED: not fused"
+def check_at_two_sizes(rewrite: Path, layer: Layer, options: str, operator: str) -> str:
+    return check(rewrite, layer, options, operator, sizes=(1, 40))
 
 
 def check_ties(rewrite: Path, layer: Experts) -> str:
@@ -141,7 +95,7 @@ def main() -> int:
     args = parser.parse_args()
     titles = [f"{layer} {options}" for layer, options, _ in CASES]
     with ThreadPoolExecutor(args.jobs) as pool:
-        verdicts = list(pool.map(lambda case: check(args.rewrite, *case), CASES))
+        verdicts = list(pool.map(lambda case: check_at_two_sizes(args.rewrite, *case), CASES))
     for title, (_, _, operator), verdict in zip(titles, CASES, verdicts, strict=True):
         print(f"{verdict}  {operator}  {title}")
     for count, k in (6, 2), (8, 1), (32, 8), (128, 8), (160, 6), (512, 10):
