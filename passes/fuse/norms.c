@@ -91,10 +91,11 @@ static bool fuse_rms_norm(Rewriter *rw)
     Value *scale = NULL;
     Pat *x = VARYING(), *epsilon = SCALAR();
     Pat *mean = OP(ReduceMean, SQUARE(x));
-    Pat *variance = OP(Add, mean, epsilon), *root = OP(Sqrt, variance);
+    Pat *variance = EITHER(OP(Add, mean, epsilon), mean), *root = OP(Sqrt, variance);
     Pat *unit = OVER_ROOT(x, variance, root);
     return match_norm(rw, unit, &scale, match) && averages_last_axis(rw, mean->node) &&
-           emit_norm(rw, OP_RMSNormalization, x->value, scale, epsilon->number);
+           emit_norm(rw, OP_RMSNormalization, x->value, scale,
+                     epsilon->value ? epsilon->number : 0);
 }
 
 /* Some kernels take the variance as mean(x^2) - mean(x)^2, which is NaN where the mean is far
