@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from support.checks import VERIFY, assert_same_interface, assert_settled, session_for
 from support.cli import GQA, rewrite, run
-from support.decoder import window
+from support.decoder import causal_and, window
 from support.encoders import SEQ2SEQ, Branch, converse, merge
 
 SHORT = ("--max-seq-len", 64)
@@ -57,6 +57,14 @@ def test_a_mask_that_does_not_serve_a_prompt_keeps_an_if(later_rule):
     result = rewrite(merge(Branch(rules=(later_rule,)), Branch(is_first=True)))
     assert (result.ops["If"], result.ops[GQA], result.ops["MultiHeadAttention"]) == (1, 0, 2)
     assert_same_conversation(result, 1, prompt=45, steps=(1, 2))
+
+
+def test_a_first_mask_that_differs_only_in_long_prompts_keeps_an_if():
+    def near_or_first(d):
+        return d.g.Or(d.g.Less(d.distance, 128), d.g.Less(d.key_slot, 4))
+
+    result = rewrite(merge(Branch(), Branch(is_first=True, rules=(causal_and(near_or_first),))))
+    assert_same_conversation(result, prompt=200)
 
 
 @dataclass

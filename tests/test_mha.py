@@ -1,5 +1,7 @@
 """The mha pass, and lowering what ONNX Runtime's transformers optimizer makes."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import pytest
 from support.checks import (
@@ -9,7 +11,7 @@ from support.checks import (
     assert_settled,
     evaluate,
 )
-from support.cli import GQA, refuse, rewrite, save
+from support.cli import GQA, refuse, rewrite, run, save
 from support.decoder import Decoder
 from support.decoder_forms import CHUNKS, Alibi, BiasFromActivations, BiasFromTheCache
 from support.encoders import HEADS, HIDDEN, SIZE, Encoder
@@ -68,6 +70,51 @@ def test_a_plain_mask_needs_no_bias(mask, inputs, causal):
     assert_same_outputs(result, Encoder(mask).feed(("1" * 130,)))
     lowered = rewrite(result.path, *STANDARD, output="lowered.onnx")
     assert_same_outputs(lowered, Encoder(mask).feed())
+
+
+@pytest.mark.parametrize("mask", ["band and sinks", "near blocks", "float band"])
+def test_a_mask_that_shows_only_in_long_sequences_stays(mask):
+    assert_same_outputs(rewrite(Encoder(mask).build()), Encoder(mask).feed(("1" * 1300,)))
+
+
+@dataclass
+class GivenBias(Encoder):
+    shape: tuple = ("rows", "heads", "queries", "keys")
+
+    def masked(self, scores, x, source):
+        if not any(value.name == "bias" for value in self.g.proto.input):
+            self.g.input("bias", self.shape)
+        return self.g.Add(scores, "bias")
+
+
+@pytest.mark.parametrize("shape", [(3, 1, 1, 5), (1, HEADS, 5, 1), (3, HEADS, 5, 5)])
+def test_a_bias_of_unknown_sizes_may_be_broadcast(shape):
+    result = rewrite(GivenBias(None).build())
+    bias = np.random.default_rng(0).standard_normal(shape, np.float32)
+    assert result.ops[MHA] == 2
+    assert_same_outputs(result, Encoder(None).feed() | {"bias": bias})
+
+
+class TwoMasks(Encoder):
+    def masked(self, scores, x, source):
+        return self.g.Add(super().masked(scores, x, source), -1.0)
+
+
+def test_hidden_rows_are_announced_where_they_may_differ():
+    assert "all keys are hidden" in rewrite(TwoMasks("select").build()).stdout
+
+
+class RoundsScores(Encoder):
+    def masked(self, scores, x, source):
+        return self.g.cast(self.g.cast(scores, bool))
+
+
+def test_scores_that_pass_through_bool_are_left():
+    assert rewrite(RoundsScores(None).build()).ops[MHA] == 0
+
+
+def test_what_is_lowered_does_not_count_as_fused():
+    run(rewrite(Encoder().build()).path, *STANDARD, "--require", "mha", status=1)
 
 
 def test_qkv_is_packed_for_cuda_and_unpacked_for_the_cpu():

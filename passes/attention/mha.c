@@ -1,5 +1,5 @@
 /* The mha pass: attention that is still spelt out becomes MultiHeadAttention. Its masks stay in the
- * graph and become the operator's attention_bias, so nothing is assumed of the call. */
+ * graph and become the operator's attention_bias, so the model takes the calls that it took. */
 #include "passes/passes.h"
 
 #include "attention/decoder.h"
@@ -203,6 +203,29 @@ static Value *emit_token_count(Rewriter *rw, Map *known, HeadView view)
     return *slot;
 }
 
+static bool has_size(const Value *value, Dim size)
+{
+    for (int axis = 0; value && axis < value->type.rank; axis++)
+        if (dim_equal(value->type.dims[axis], size))
+            return true;
+    return false;
+}
+
+/* A size that the graph computes for a mask is a count of tokens. But the caller may pass a bias of
+ * any shape, and the branches of an If may give different ones. */
+static bool may_be_one(const Model *model, Dim size)
+{
+    EACH (value, model->graph->inputs)
+        if ((*value)->type.rank > 2 && *value != model->interface.tokens && !state_of(*value) &&
+            has_size(*value, size))
+            return true;
+    EACH_NODE (node, model->graph)
+        for (int i = 0; node->op == OP_If && i < node->output_count; i++)
+            if (has_size(output(node, i), size))
+                return true;
+    return dim_is(size, 1);
+}
+
 /* The operator broadcasts neither of the bias's last two axes. */
 static Value *emit_full_bias(Rewriter *rw, Map *sizes, Value *bias, const Operands *operands)
 {
@@ -210,11 +233,11 @@ static Value *emit_full_bias(Rewriter *rw, Map *sizes, Value *bias, const Operan
     Values shape = {0};
     bool is_full = true;
     for (size_t i = 0; i < COUNT(views); i++) {
-        bool is_broadcast =
-            dim_is(bias->type.dims[2 + i], 1) && !dim_is(views[i].sizes[OF_TOKENS], 1);
-        is_full &= !is_broadcast;
+        bool may_be_broadcast = may_be_one(rw->model, bias->type.dims[2 + i]) &&
+                                !dim_equal(bias->type.dims[2 + i], views[i].sizes[OF_TOKENS]);
+        is_full &= !may_be_broadcast;
         PUSH(rw->arena, &shape,
-             is_broadcast ? emit_token_count(rw, sizes, views[i]) : emit_ints(rw, INTS(1)));
+             may_be_broadcast ? emit_token_count(rw, sizes, views[i]) : emit_ints(rw, INTS(1)));
     }
     return is_full ? bias : APPLY(Expand, bias, emit(rw, OP_Concat, shape, ATTRS(INT(axis, 0))));
 }
@@ -323,7 +346,8 @@ bool fuse_mha(Rewriter *rw)
         rw->root = attention->node;
         rw->layer = (int)(attention - decoder.attentions.at);
         if (rw->root->op == OP_MultiHeadAttention || rw->root->op == OP_MsAttention) {
-            already_done(rw);
+            if (supports_all(rw, node_needs(rw->root)))
+                already_done(rw);
         } else if (attention->qk_matmul && can_fuse(rw, attention, &operands)) {
             replace_by_mha(rw, &sizes, attention, operands.heads,
                            survey.kinds[attention->node->id]);

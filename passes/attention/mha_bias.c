@@ -7,6 +7,17 @@
 /* It absorbs any score, and stays finite in the kernels that multiply it by log2(e). */
 #define LOWEST_BIAS (-1e30)
 
+static bool enlarges_scores(const MaskTerm *term)
+{
+    const Type *mask = &term->mask->type, *scores = &term->scores->type;
+    for (int back = 1; back <= mask->rank; back++)
+        if (dim_is(scores->dims[scores->rank - back], 1) &&
+            dim_is_number(mask->dims[mask->rank - back]) &&
+            !dim_is(mask->dims[mask->rank - back], 1))
+            return true;
+    return false;
+}
+
 bool can_emit_mha_bias(Rewriter *rw, const Attention *attention)
 {
     EACH (term, attention->biases)
@@ -17,6 +28,9 @@ bool can_emit_mha_bias(Rewriter *rw, const Attention *attention)
             term->mask->type.rank > term->scores->type.rank)
             return decline(rw, "the mask '%s' is not known to have the rank of the scores, or less",
                            term->mask->name);
+    EACH (term, attention->biases)
+        if (enlarges_scores(term))
+            return decline(rw, "the mask '%s' is larger than the scores", term->mask->name);
     return true;
 }
 
@@ -87,12 +101,30 @@ static Value *emit_row_maxima(Rewriter *rw, Value *bias)
     return emit_on_axes(rw, OP_ReduceMax, bias, INTS(-1), NO_ATTRS);
 }
 
+/* Where all keys are hidden, what counts is by how much each one is. A bias keeps that, unless a
+ * score is replaced by something that would not absorb it, or is changed again afterwards. */
+static bool keeps_hidden_rows(const Attention *attention)
+{
+    static const double absorbing_fill = -1e9;
+    EACH (scores, attention->scores)
+        if (made_by(*scores, OP_Max))
+            return false;
+    EACH (term, attention->biases)
+        if (term->use != MASK_ADDS && (term != attention->biases.at || term->fill > absorbing_fill))
+            return false;
+    return true;
+}
+
 MhaBias emit_mha_bias(Rewriter *rw, const Attention *attention, int64_t heads, Dtype dtype)
 {
     Dtype wide = dtype_of_sum(attention, dtype);
     MhaBias result = {.bias = emit_sum(rw, attention, heads, wide)};
     if (!result.bias)
         return result;
+    if (!keeps_hidden_rows(attention))
+        assume(rw, "sees-a-key",
+               "Ignore the results for a token from which all keys are hidden, such as padding on "
+               "the left.");
     if (attention->zeroes_nan && !is_at_least(result.bias, -largest_float(wide))) {
         Value *has_key =
             APPLY(Greater, emit_row_maxima(rw, result.bias), emit_scalar(rw, wide, -INFINITY));

@@ -62,12 +62,23 @@ static bool agree_on(const Program *const programs[2], Probe probe, bool is_need
     return holds;
 }
 
-static bool has_threshold(const Program *program, int64_t threshold)
+static bool has_thresholds_of(const Program *program, const Program *other)
 {
-    EACH (own, program->thresholds)
-        if (*own == threshold)
-            return true;
-    return false;
+    EACH (threshold, other->acting_thresholds)
+        if (!has_threshold(program->acting_thresholds, *threshold))
+            return false;
+    return true;
+}
+
+/* Thresholds that may reach beyond the longest probe must at least be those of both. */
+static bool agree_on_long_prompts(const Decoder *decoder, const Program *const programs[2])
+{
+    int64_t reach = MAX(program_reach(programs[0]), program_reach(programs[1]));
+    if (reach > LONGEST_PROMPT && !(has_thresholds_of(programs[0], programs[1]) &&
+                                    has_thresholds_of(programs[1], programs[0])))
+        return false;
+    ProbeSizes sizes = {.batch = 1, .new_tokens = MIN(reach, LONGEST_PROMPT)};
+    return !reach || agree_on(programs, make_probe(decoder, sizes), false);
 }
 
 static bool agree_on_prompts(const Decoder *decoder, const Program *const programs[2])
@@ -86,14 +97,15 @@ static bool agree_on_prompts(const Decoder *decoder, const Program *const progra
             return false;
     }
     ProbeSizes sizes = {.batch = 1, .new_tokens = MEDIUM_PROMPT};
-    bool holds = agree_on(programs, make_probe(decoder, sizes), false);
+    bool holds = agree_on(programs, make_probe(decoder, sizes), false) &&
+                 agree_on_long_prompts(decoder, programs);
     /* A threshold that is too large for a probe must at least be one of both. */
     for (int side = 0; side < 2; side++) {
         EACH (threshold, programs[side]->thresholds) {
             sizes.new_tokens = *threshold + BEYOND;
             if (*threshold > LONGEST_PROMPT)
-                holds = holds && has_threshold(programs[1 - side], *threshold);
-            else if (side == 0 || !has_threshold(programs[0], *threshold))
+                holds = holds && has_threshold(programs[1 - side]->thresholds, *threshold);
+            else if (side == 0 || !has_threshold(programs[0]->thresholds, *threshold))
                 holds = holds && agree_on(programs, make_probe(decoder, sizes), false);
         }
     }
@@ -273,6 +285,14 @@ static Fork *fork_attention(Pairer *pairer, Pair pair, const Attention *later,
     return fork;
 }
 
+/* Some models count positions in the token ids. */
+static bool may_fork(const Pairer *pairer, const Value *value)
+{
+    return !comes_from_tokens(pairer, value) ||
+           (dtype_is_index(value->type.dtype) &&
+            !(sources_of(&pairer->decoder->flow, value) & (FROM_CACHE | FROM_MATMUL)));
+}
+
 /* A Fork, or the Pairer itself if the values are equal, or NULL if they are too different. */
 static void *compare(Pairer *pairer, Pair pair)
 {
@@ -289,9 +309,8 @@ static void *compare(Pairer *pairer, Pair pair)
             pairer->pairing->twins[pair.first->id] = pair.later;
         return pairer;
     }
-    if (comes_from_tokens(pairer, pair.later) || comes_from_tokens(pairer, pair.first))
-        return NULL;
-    return add_fork(pairer, pair);
+    return may_fork(pairer, pair.later) && may_fork(pairer, pair.first) ? add_fork(pairer, pair)
+                                                                        : NULL;
 }
 
 static bool do_task(Pairer *pairer, Task task)

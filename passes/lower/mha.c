@@ -58,6 +58,9 @@ static const char *find_obstacle(const Node *mha, int64_t heads)
         return "it has only one of past_key and past_value, or a past beside whole keys";
     if (mask && (mask->type.rank < 1 || mask->type.rank > 3))
         return "its padding mask is not known to have 1 to 3 axes";
+    if (has_rank(mask, 1) && dim_is_number(dim_sub(mask->type.dims[0], query->type.dims[0])) &&
+        !dim_equal(mask->type.dims[0], query->type.dims[0]))
+        return "its padding mask holds more than a length for each row";
     if (attr_int(mha, "unidirectional", 0) && !dim_is(query->type.dims[1], 1) &&
         !dim_equal(query->type.dims[1], keys->type.dims[keys->type.rank - 2]))
         return "it is causal, and not known to have a new key for each query";

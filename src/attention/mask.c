@@ -37,8 +37,6 @@ enum {
 
 enum { NO_WINDOW = 0 };
 
-typedef VEC(int64_t) Thresholds;
-
 /* Comparing the masks with a causal one. */
 
 /* Checks what the real token at `query_slot` sees. */

@@ -30,18 +30,30 @@ static bool holds_for(Masks *masks, PlainMask kind, int64_t batch, int64_t lengt
     return outcome == EVALUATED ? sees_as(masks, kind) : outcome == INVALID && !must_run;
 }
 
+static bool holds_for_long_prompts(Masks *masks, PlainMask kind, const Program *program)
+{
+    int64_t table = program->longest_table;
+    Probe beyond = make_probe(masks->decoder, (ProbeSizes){.batch = 1, .new_tokens = table + 1});
+    if (table && run_masks(masks, beyond) == INVALID)
+        return holds_for(masks, kind, 1, table, true);
+    return program_reach(program) <= LONGEST_PROMPT &&
+           holds_for(masks, kind, 1, LONGEST_PROMPT, true);
+}
+
 static bool is_of_kind(Masks *masks, PlainMask kind)
 {
-    enum { SHORT_PROMPT = 5, MEDIUM_PROMPT = 67, BEYOND = 3, MOST_ROWS = 64 };
+    enum { SHORT_PROMPT = 5, MEDIUM_PROMPT = 67, MOST_ROWS = 64 };
     bool holds = holds_for(masks, kind, 2, SHORT_PROMPT, true) &&
                  holds_for(masks, kind, 1, 1, true) &&
                  holds_for(masks, kind, 1, MEDIUM_PROMPT, false);
-    for (size_t i = 0; i < masks->count; i++)
-        EACH (threshold, masks->at[i].program->thresholds)
+    for (size_t i = 0; holds && i < masks->count; i++) {
+        const Program *program = masks->at[i].program;
+        EACH (threshold, program->thresholds)
             holds = holds && (*threshold > LONGEST_PROMPT ||
                               (holds_for(masks, kind, 1, *threshold, false) &&
-                               holds_for(masks, kind, 1, *threshold + BEYOND, false) &&
                                holds_for(masks, kind, MIN(*threshold, MOST_ROWS) + 1, 2, false)));
+        holds = holds && holds_for_long_prompts(masks, kind, program);
+    }
     return holds;
 }
 

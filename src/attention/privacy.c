@@ -36,7 +36,7 @@ bool check_private(Insides insides, Error *why)
 bool check_precision(Values values, Dtype dtype, Error *why)
 {
     EACH (value, values)
-        if ((*value)->type.dtype != BOOL && !keeps_precision((*value)->type.dtype, dtype))
+        if (!made_by(*value, OP_IsNaN) && !keeps_precision((*value)->type.dtype, dtype))
             return fail(why, "'%s' is rounded to %s, and the attention's operands are %s",
                         (*value)->name, dtype_name((*value)->type.dtype), dtype_name(dtype));
     return true;

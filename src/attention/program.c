@@ -84,18 +84,37 @@ static Type copy_of_type(Arena *arena, Type type)
     return type;
 }
 
+bool has_threshold(Thresholds thresholds, int64_t threshold)
+{
+    EACH (known, thresholds)
+        if (*known == threshold)
+            return true;
+    return false;
+}
+
+static void add_once(Arena *arena, Thresholds *thresholds, int64_t threshold)
+{
+    if (!has_threshold(*thresholds, threshold))
+        PUSH(arena, thresholds, threshold);
+}
+
+int64_t program_reach(const Program *program)
+{
+    int64_t reach = 2;
+    EACH (threshold, program->acting_thresholds)
+        reach = MIN(reach * *threshold, INT32_MAX);
+    return program->acting_thresholds.count ? reach : 0;
+}
+
 /* INT32_MAX and beyond is how exporters write "to the end". */
 static void add_threshold(Compiler *compiler, Instruction *instruction, double number)
 {
-    double magnitude = fabs(number);
-    if (magnitude < SMALLEST_THRESHOLD || magnitude >= INT32_MAX || magnitude != floor(magnitude))
+    double magnitude = floor(fabs(number));
+    if (magnitude < SMALLEST_THRESHOLD || magnitude >= INT32_MAX)
         return;
     int64_t threshold = (int64_t)magnitude;
     instruction->threshold = MAX(instruction->threshold, threshold);
-    EACH (known, compiler->program->thresholds)
-        if (*known == threshold)
-            return;
-    PUSH(compiler->arena, &compiler->program->thresholds, threshold);
+    add_once(compiler->arena, &compiler->program->thresholds, threshold);
 }
 
 /* Returns the instruction's index. */
@@ -125,8 +144,9 @@ static bool acts_on_threshold(Op op)
 }
 
 /* Call it just before the instruction is appended. */
-static void inherit_from_operands(Program *program, Instruction *instruction)
+static void inherit_from_operands(Compiler *compiler, Instruction *instruction)
 {
+    Program *program = compiler->program;
     for (int i = 0; i < instruction->node->input_count; i++) {
         if (instruction->operands[i] == OMITTED)
             continue;
@@ -134,6 +154,8 @@ static void inherit_from_operands(Program *program, Instruction *instruction)
         operand->last_use = program->instructions.count;
         instruction->roles |= operand->roles;
         instruction->threshold = MAX(instruction->threshold, operand->threshold);
+        if (acts_on_threshold(instruction->node->op) && operand->threshold)
+            add_once(compiler->arena, &program->acting_thresholds, operand->threshold);
     }
     bool ignores_past = instruction->roles != 0 && !(instruction->roles & role_bit(ROLE_PAST));
     if (acts_on_threshold(instruction->node->op) && ignores_past)
@@ -204,7 +226,7 @@ static bool compile_node(Compiler *compiler, const Value *value, int depth,
         else if (!compile_value(compiler, operand, depth + 1, index))
             return false;
     }
-    inherit_from_operands(compiler->program, instruction);
+    inherit_from_operands(compiler, instruction);
     return true;
 }
 

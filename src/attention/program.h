@@ -22,11 +22,14 @@
 #include "base/buffer.h"
 #include "eval/array.h"
 
+typedef VEC(int64_t) Thresholds;
+
 typedef struct Program {
     VEC(struct Instruction) instructions; /* each gives one array; the last is the result */
     /* The lengths at which its behaviour might change, and around which it should be probed: its
-     * whole-number constants, such as the 4096 of `distance < 4096`, and the axes of its tables. */
-    VEC(int64_t) thresholds;
+     * constants, such as the 4096 of `distance < 4096`, and the axes of its tables. */
+    Thresholds thresholds;
+    Thresholds acting_thresholds; /* those that reach a comparison, a division or a Slice */
     /* The largest threshold that is compared with the batch size or the number of new tokens
      * alone. A long past does not cross it; only a large batch or a long prompt does. */
     int64_t prompt_threshold;
@@ -37,6 +40,12 @@ typedef struct Program {
 /* The decoder must come from visit_decoder(). On failure the message continues a
  * sentence about the value: "depends on input 'x'". */
 const Program *compile_program(const Decoder *decoder, Value *value, Arena *arena, Error *why);
+
+bool has_threshold(Thresholds thresholds, int64_t threshold);
+
+/* A length within which its thresholds show, even where they add up or multiply, as a window does
+ * with sink tokens, or blocks with their neighbours. 0 if none acts. */
+int64_t program_reach(const Program *program);
 
 /* Appends bytes that are the same only for programs that compute the same. */
 void program_append_key(Buffer *key, const Program *program);

@@ -54,6 +54,11 @@ class Encoder:
         rules = {
             "causal": lambda: g.GreaterOrEqual(distance, 0),
             "nothing": lambda: g.GreaterOrEqual(g.Abs(distance), 0),
+            "band and sinks": lambda: g.Or(g.Less(g.Abs(distance), 128), g.Less(slots[1], 4)),
+            "near blocks": lambda: g.Less(
+                g.Abs(g.Sub(g.unsqueeze(g.Div(slots[0], 40), 1), g.Div(slots[1], 40))), 30
+            ),
+            "float band": lambda: g.Less(g.cast(g.Abs(distance)), 1100.5),
             "band": lambda: g.Less(g.Abs(distance), 100),
         }
         if self.mask in rules:
