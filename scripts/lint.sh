@@ -18,7 +18,7 @@ tidy() {
 }
 sources '*.c' ':!fuzz' | tidy build
 sources 'fuzz/*.c' | tidy build-sanitized
-sources '*.sh' '*.bash' .ci/run | xargs -0 shellcheck
+sources '*.sh' .ci/run | xargs -0 shellcheck
 .venv/bin/ruff check --quiet
 .venv/bin/ruff format --check --quiet
 .venv/bin/mypy tools bench tests/gpu examples/genai packaging

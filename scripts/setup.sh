@@ -5,7 +5,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 packages=(gcc libc6-dev meson ninja-build pkgconf protobuf-c-compiler libprotobuf-c-dev
-          libcjson-dev libpopt-dev libutf8proc-dev libxxhash-dev help2man)
+          libcjson-dev libpopt-dev libutf8proc-dev libxxhash-dev)
 if [[ ${1-} == --tests ]]; then
     packages+=(libcmocka-dev python3-venv ca-certificates xz-utils strace libopenblas0-pthread)
 fi

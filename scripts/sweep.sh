@@ -22,6 +22,7 @@ status=0
 sweep backend || status=1
 sweep exports "${places[@]}" || status=1
 sweep verify "${places[@]}" || status=1
+sweep genai "${places[@]}" || status=1
 REWRITE_SEEDS=${REWRITE_SEEDS-4} "$root/.venv/bin/pytest" --quiet --numprocesses=auto \
     "$root"/tests/test_{option_chains,properties,unknown_forms,verify_damage}.py || status=1
 exit "$status"

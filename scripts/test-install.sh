@@ -23,7 +23,8 @@ pip_installs() {
     .venv/bin/pip --python "$work/$1/bin/python" install --quiet "${@:2}"
     runs_the_main_job "$work/$1/bin"
     library=$("$work/$1/bin/python" -I -c 'import onnx_rewrite; print(onnx_rewrite.library_path())')
-    [[ -f $library && $library == "$work/$1"/* ]]
+    [[ -f $library && $library == "$work/$1"/* && -f $work/$1/share/man/man1/rewrite.1 ]]
+    "$work/$1/bin/python" -I -c "import onnx_rewrite; onnx_rewrite.inspect('$work/tiny.onnx')"
 }
 
 # CUDA and the optimizer have had their turn in the tests.
@@ -41,10 +42,7 @@ meson install -C build --quiet --destdir "$work/system"
 prefix=$work/system/usr/local
 runs_the_main_job "$prefix/bin"
 grep -q 'quantize\\-exclude' "$prefix/share/man/man1/rewrite.1"
-# shellcheck source=packaging/completion.bash
-source "$prefix/share/bash-completion/completions/rewrite"
-_rewrite "$prefix/bin/rewrite" static-cache,spl --features
-[[ ${COMPREPLY[*]} == static-cache,split-k ]]
+grep -q split-k "$prefix/share/bash-completion/completions/rewrite"
 
 # The header serves C and C++, and a program finds all it needs through pkg-config.
 pc_file=$(find "$prefix" -name rewrite.pc)

@@ -144,3 +144,31 @@ def test_skipped_pass_leaves_no_trace(name, options, ep):
     plain = rewrite(Decoder().build(), "--ep", ep, "--max-seq-len", 64, output="a/m.onnx")
     skipped = rewrite(plain.source, *plain.options, *options, "--skip", name, output="b/m.onnx")
     assert skipped.model == plain.model
+
+
+def test_help_and_the_man_page_have_every_option():
+    options = json.loads(run("list", "options", "--json").stdout)["options"]
+    texts = run("--help").stdout, run("--manual").stdout.replace("\\-", "-")
+    assert len(options) > 40
+    assert all(f"--{option['name']}" in text for option in options for text in texts)
+    assert max(map(len, texts[0].splitlines())) <= 100
+
+
+@pytest.mark.parametrize(
+    ("words", "offered"),
+    [
+        ("--features static-cache,spl", ["static-cache,split-k"]),
+        ("--dtype b", ["bf16"]),
+        ("--quantize mx", ["mxfp4", "mxfp8"]),
+        ("model.onnx --quantize-", ["--quantize-as", "--quantize-exclude"]),
+        ("ins", ["inspect"]),
+        ("a", ["a model.onnx"]),
+        ("-o ins", []),
+    ],
+)
+def test_completion(words, offered):
+    Path("a model.onnx").touch()
+    script = run("--completion").stdout
+    script += f"COMP_WORDS=(rewrite {words}); COMP_CWORD={len(words.split())}; _rewrite\n"
+    printed = subprocess.check_output(["bash", "-c", script + 'printf "%s\\n" "${COMPREPLY[@]}"'])
+    assert sorted(filter(None, printed.decode().splitlines())) == offered

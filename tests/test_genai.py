@@ -1,80 +1,207 @@
-"""onnxruntime-genai runs a result with the configuration that the example writes."""
+"""onnxruntime-genai runs a folder with the genai_config.json that rewrite wrote."""
 
-import json
-import subprocess
-import sys
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import onnxruntime_genai as genai
 import pytest
-from compare_decoders import DTYPES, empty_cache
-from support.checks import session_for
-from support.cli import BINARY, LIBRARY, ROOT, rewrite
+from compare_decoders import relative_error
+from support.cli import LIBRARY, refuse, run, save
 from support.decoder import VOCAB, Decoder
+from support.decoder_forms import Alibi, NarrowValues, Shared
+from support.encoders import Branch, Encoder, merge
+from support.experts import Experts
+from support.folders import CONFIG, deploy, export, genai_config, write
+from sweep_genai import converse, converse_plainly
 
-PROMPT, NEW_TOKENS = [5, 9, 2, 41, 7], 10
-
-
-def run_example(model, *args):
-    config = {"hidden_size": 32, "bos_token_id": 1, "eos_token_id": [0], "pad_token_id": None}
-    model.with_name("config.json").write_text(json.dumps(config))
-    command = [sys.executable, ROOT / "examples/genai/generate.py", model, "--rewrite", BINARY]
-    done = subprocess.run([*command, *map(str, args)], capture_output=True, text=True, timeout=120)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
+SHARED = "one buffer for past and present"
 
 
-def greedy_without_cache(path):
-    model, ids = session_for(path), list(PROMPT)
-    for _ in range(NEW_TOKENS):
-        known = {
-            "input_ids": [ids],
-            "attention_mask": [[1] * len(ids)],
-            "position_ids": [range(len(ids))],
-            **empty_cache(model, 1, {}),
-        }
-        feed = {i.name: np.array(known[i.name], DTYPES[i.type]) for i in model.get_inputs()}
-        ids.append(int(model.run(["logits"], feed)[0][0, -1].argmax()))
-    return ids[len(PROMPT) :]
+def assert_same_conversation(reference="export/model.onnx", tolerance=1e-4):
+    assert relative_error(converse(Path("deploy")), converse_plainly(Path(reference))) < tolerance
+
+
+class Mixture(Decoder):
+    def feed_forward(self, x):
+        y = Experts(hidden=self.hidden).mix(self.g, self.g.Reshape(x, [-1, self.hidden]))
+        return self.g.Reshape(y, self.g.Shape(x))
+
+
+@dataclass
+class Recurrent(Decoder):
+    """The second layer has a short convolution in place of attention, and perhaps a running sum."""
+
+    has_sum: bool = False
+
+    def declare_inputs(self, x):
+        self.layers = 1
+        super().declare_inputs(x)
+
+    def feed_forward(self, x):
+        g, state = self.g, [self.batch, self.hidden, 3]
+        new = g.Slice("attention_mask", g.shape(g.Neg(self.new)), [2**62], [1])
+        x = g.Transpose(g.Mul(x, g.cast(g.unsqueeze(new, 2))), perm=[0, 2, 1])
+        joined = g.Concat(g.input("past_key_values.1.conv_state", state), x, axis=2)
+        g.output(g.Slice(joined, [-3], [2**62], [2], out="present.1.conv_state"), state)
+        y = g.Conv(joined, g.weight(self.hidden, 1, 3), group=self.hidden)
+        y = g.Slice(y, g.shape(g.Neg(self.new)), [2**62], [2])
+        if self.has_sum:
+            shape = [self.batch, 1, self.hidden, 1]
+            past = g.input("past_key_values.1.recurrent_state", shape)
+            total = g.unsqueeze(g.ReduceSum(x, [2]), 1)
+            g.output(g.Add(past, total, out="present.1.recurrent_state"), shape)
+            y = g.Add(y, g.Reshape(past, [-1, self.hidden, 1]))
+        return g.Transpose(y, perm=[0, 2, 1])
 
 
 @pytest.mark.parametrize(
-    "options",
+    ("decoder", "options", "shares"),
     [
-        "",
-        "--features last-token-logits",
-        "--features static-cache,last-token-logits",
-        "--features static-cache --ep onnx-standard",
+        (Decoder(), "", True),
+        (Decoder(), "--skip gqa", False),
+        (Decoder(), "--ep onnx-standard", False),
+        (Decoder(), "--features last-token-logits", True),
+        (Decoder(), "--features static-cache,last-token-logits", True),
+        (Decoder(), "--features static-cache --ep onnx-standard", True),
+        (Decoder(has_positions=False), "", True),
+        # Its RoPE stays outside, and goes by the length of the cache.
+        (Decoder(has_positions=False, head=8), "", False),
+        (Decoder(has_positions=False, has_mask=False), "", False),
+        (Alibi(), "", False),
+        (Shared(), "--ort-version 1.32", True),
+        (Mixture(), "--ort-version 1.32 --require moe", True),
+        (Recurrent(), "--ort-version 1.32", True),
+        (Recurrent(has_sum=True), "--ort-version 1.32", True),
     ],
 )
-def test_genai_generates_what_the_export_does(options):
-    result = rewrite(Decoder().build(), "--max-seq-len", 64, *options.split(), output="a/m.onnx")
-    printed = run_example(result.path, "--tokens", NEW_TOKENS, "--ids", *PROMPT)
-    assert list(map(int, printed.split())) == greedy_without_cache(result.source)
+def test_genai_gives_what_the_export_does(decoder, options, shares):
+    report = deploy(export(decoder.build()), *options.split())
+    assert report["genai"] == {"configured": True, "reason": None, "features": [SHARED] * shares}
+    assert_same_conversation()
 
 
-def test_genai_runs_a_quantized_model():
-    result = rewrite(Decoder().build(), "--max-seq-len", 64, "--quantize", "int4")
-    printed = run_example(result.path, "--tokens", NEW_TOKENS, "--ids", *PROMPT)
-    assert list(map(int, printed.split())) == greedy_without_cache(result.path)
+def test_the_folder_gets_our_library():
+    options = ("--quantize", "int8", "--ep", "cpu")
+    deploy(export(), *options, "--features", "split-k")
+    assert Path("deploy/librewrite_ops.so").read_bytes() == LIBRARY.read_bytes()
+    assert_same_conversation(tolerance=0.1)
+    deploy("deploy", "--ep", "onnx-standard", output="back")
+    assert "custom_ops_library" not in str(genai_config("back"))
+    assert not Path("back/librewrite_ops.so").exists()
 
 
-def test_genai_runs_our_operators():
-    options = ("--quantize", "int5", "--features", "split-k", "--ep", "cpu")
-    result = rewrite(Decoder().build(), "--max-seq-len", 64, *options, output="a/m.onnx")
-    printed = run_example(
-        result.path, "--ops-lib", LIBRARY, "--tokens", NEW_TOKENS, "--ids", *PROMPT
-    )
-    assert list(map(int, printed.split())) == greedy_without_cache(result.path)
+def test_a_model_in_a_subfolder_runs():
+    deploy(export(name="onnx/model.onnx"))
+    assert_same_conversation("export/onnx/model.onnx")
 
 
-def test_configuration_comes_from_the_graph():
-    model = Decoder(layers=3, has_positions=False).build()
-    run_example(rewrite(model, "--features", "static-cache", "--max-seq-len", 48).path)
-    config = json.loads(Path("genai_config.json").read_text())
-    assert config["search"] == {"max_length": 48, "past_present_share_buffer": True}
-    assert (config["model"]["vocab_size"], config["model"]["pad_token_id"]) == (VOCAB, 0)
+def test_configuration_comes_from_the_graph_and_the_folder():
+    export(Decoder(layers=3, has_positions=False).build())
+    sampling = {"do_sample": True, "top_p": 0.9}
+    write("export", {"generation_config.json": {"eos_token_id": [7, 9, VOCAB], **sampling}})
+    deploy("export", "--features", "static-cache", "--max-seq-len", 48)
+    config = genai_config()
+    assert config["search"] == {"max_length": 48, "past_present_share_buffer": True, **sampling}
+    keys = ("vocab_size", "bos_token_id", "eos_token_id", "pad_token_id", "context_length")
+    assert [config["model"][key] for key in keys] == [VOCAB, 1, [7, 9], 7, 48]
     decoder = config["model"]["decoder"]
     sizes = ("num_hidden_layers", "num_attention_heads", "num_key_value_heads", "head_size")
     assert [decoder[key] for key in sizes] == [3, 4, 2, 16]
     assert "position_ids" not in decoder["inputs"]
+    genai.Model("deploy")
+
+
+def test_tokens_may_be_in_the_text_configuration():
+    write(export(), {"config.json": {"text_config": CONFIG | {"eos_token_id": 5}}})
+    deploy()
+    assert genai_config()["model"]["eos_token_id"] == [5]
+    assert genai_config()["model"]["context_length"] == 64
+
+
+@pytest.mark.parametrize(
+    ("options", "provider", "has_fast_kernels"),
+    [
+        ("--quantize int4", {}, False),
+        ("--quantize int4 --symmetric", {}, True),
+        ("--features static-cache", {"enable_cuda_graph": "1"}, False),
+    ],
+)
+def test_cuda_gets_what_the_result_allows(options, provider, has_fast_kernels):
+    deploy(export(), "--ep", "cuda", "--dtype", "f16", *options.split())
+    session = genai_config()["model"]["decoder"]["session_options"]
+    fast = {"ep.cuda.fpa_intb_gemm": "1"} if has_fast_kernels else {}
+    assert session == {"provider_options": [{"cuda": provider}], **fast}
+
+
+def test_an_existing_configuration_is_brought_up_to_date():
+    deploy(export(), output="first")
+    old = genai_config("first")
+    old["model"] |= {"type": "llama", "context_length": 40}
+    old["model"]["decoder"]["session_options"]["log_id"] = "mine"
+    old["search"] |= {"top_k": 3, "max_length": 30}
+    write("first", {"genai_config.json": old})
+    deploy("first", "--ep", "onnx-standard")
+    old["search"]["past_present_share_buffer"] = False
+    assert genai_config() == old
+    assert_same_conversation()
+
+
+def renamed(model, old, new):
+    for names in (names for node in model.graph.node for names in (node.input, node.output)):
+        names[:] = [name.replace(old, new) for name in names]
+    for value in (*model.graph.input, *model.graph.output):
+        value.name = value.name.replace(old, new)
+    return model
+
+
+@pytest.mark.parametrize(
+    ("model", "reason"),
+    [
+        (Encoder().build, "no decoder with a KV cache"),
+        (lambda: merge(Branch(), Branch(is_first=True)), "'use_cache_branch'"),
+        (NarrowValues(kv_heads=4).build, "another shape or type than the keys"),
+        (lambda: renamed(Decoder().build(), "values.1.key", "values.1.k"), "named unlike"),
+        (lambda: renamed(Decoder(layers=1).build(), ".0.", "."), "their layer's number"),
+    ],
+)
+def test_the_summary_says_why_genai_cannot_drive_a_model(model, reason):
+    assert reason in run(export(model()), "-o", "deploy").stdout.partition("cannot drive it")[2]
+    assert not Path("deploy/genai_config.json").exists()
+
+
+def test_several_models_or_no_end_token_get_no_configuration():
+    write(export(), {"config.json": {}})
+    assert "eos_token_id" in deploy()["genai"]["reason"]
+    save(Encoder().build(), "export/encoder.onnx")
+    assert "several models" in deploy()["genai"]["reason"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("generation_config.json", '{"top_p": "high"}', "generation_config.json:1: 'top_p'"),
+        ("generation_config.json", "{", "generation_config.json:1"),
+        ("genai_config.json", "[]", "has no object 'model'"),
+    ],
+)
+def test_a_faulty_configuration_is_named(name, content, cause):
+    write(export(), {name: content})
+    assert cause in refuse("export", "-o", "deploy")
+
+
+def test_a_padded_batch_generates_as_its_rows_do():
+    write(export(), {"generation_config.json": {"pad_token_id": 63, "eos_token_id": 62}})
+    deploy()
+    model = genai.Model("deploy")
+
+    def first_tokens(rows):
+        params = genai.GeneratorParams(model)
+        params.set_search_options(batch_size=len(rows))
+        generator = genai.Generator(model, params)
+        generator.append_tokens(np.array(rows, np.int32))
+        generator.generate_next_token()
+        return list(generator.get_next_tokens())
+
+    rows = [[5, 9, 4, 7], [8, 3]]
+    assert first_tokens([rows[0], [*rows[1], 63, 63]]) == [first_tokens([r])[0] for r in rows]

@@ -75,11 +75,8 @@ def test_pointer_is_not_taken_for_a_small_weight():
     assert "bias is a Git LFS pointer" in refuse(save(model))
 
 
-def test_folder():
-    save(small_model(), "full/decoder.onnx")
+def test_folder_without_a_model():
     Path("empty").mkdir()
-    for folder in ("full", "full/"):
-        assert "is a folder; name a model in it, such as full/decoder.onnx" in refuse(folder)
     assert "is a folder, and has no .onnx file" in refuse("empty")
 
 

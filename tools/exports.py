@@ -86,6 +86,10 @@ def shape_of(value: Any, batch: int, symbol: int) -> list[int]:
     return [batch, *(int(size) if str(size).isdigit() else symbol for size in value.shape[1:])]
 
 
+def present_of(past: str) -> str:
+    return past.replace(PAST, "cache" if ".layers." in past else PRESENT)
+
+
 def steps_for(inputs: dict[str, Any], scenario: Scenario) -> list[Array]:
     """The mask of each call's new tokens."""
     prompt = np.array([[int(c) for c in row] for row in scenario.prompt_mask])
@@ -137,8 +141,7 @@ def generate(model: ort.InferenceSession, scenario: Scenario, seed: int = 0) -> 
         outputs = run_session(model, {n: known[n].astype(TYPES[v.type]) for n, v in inputs.items()})
         for name in state:
             if is_first or ".encoder." not in name:
-                prefix = "cache" if ".layers." in name else PRESENT
-                state[name] = outputs[names.index(name.replace(PAST, prefix))]
+                state[name] = outputs[names.index(present_of(name))]
         main = outputs[names.index("logits") if "logits" in names else 0]
         rows.append(main[step == 1] if "input_ids" in inputs else np.vstack(list(main)))
     return np.vstack(rows).astype(np.float64)

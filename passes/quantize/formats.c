@@ -60,7 +60,6 @@ bool refuse_format(Rewriter *rw, const Format *format, Dtype dtype)
 
 void advise_on_kernels(Rewriter *rw, const Quantized *quantized)
 {
-    enum { FPA_INTB_BLOCK = 32 };
     const Settings *settings = rw->settings;
     Version since = provider_since(settings->target.provider, CAN_NBITS_FPA_INTB, quantized->dtype);
     if (since != NEVER && quantized->encoding.is_symmetric &&

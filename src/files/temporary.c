@@ -10,6 +10,11 @@
 
 enum { USUAL_MODE = READ_BITS | WRITE_BITS, PRIVATE_MODE = USUAL_MODE & OWNER_BITS };
 
+const char *temporary_name(Arena *arena, unsigned attempt)
+{
+    return arena_printf(arena, ".rewrite-%ld-%u.tmp", os_process_id(), attempt);
+}
+
 bool is_temporary_name(const char *name)
 {
     return glob_matches(".rewrite-*.tmp", name);
@@ -31,8 +36,7 @@ static void try_names(void *context)
     Arena *arena = request->arena;
     request->cause = EEXIST;
     for (unsigned attempt = 0; request->cause == EEXIST; attempt++) {
-        const char *name = arena_printf(arena, ".rewrite-%ld-%u.tmp", os_process_id(), attempt);
-        const char *path = path_join(arena, request->folder, name);
+        const char *path = path_join(arena, request->folder, temporary_name(arena, attempt));
         Descriptor fd = request->original ? NO_DESCRIPTOR : os_create(path, request->permissions);
         bool exists = request->original ? os_link(request->original, path) : fd != NO_DESCRIPTOR;
         request->cause = exists ? 0 : errno;

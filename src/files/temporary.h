@@ -16,6 +16,8 @@ typedef struct Temporary {
  * time open to more than `readers`. */
 MUST_CHECK bool temporary_create(Temporary *file, const char *destination, Readers readers,
                                  Arena *arena, Error *err);
+/* This process's hidden name number `attempt`. */
+const char *temporary_name(Arena *arena, unsigned attempt);
 /* Whether a file of this name, in any run, is one of these. */
 bool is_temporary_name(const char *name);
 /* Gives `original` a second hidden name. False if the file system has no hard links. */

@@ -33,9 +33,15 @@ static bool read_call(const Call *call)
 static rewrite_status run_command(Job *job)
 {
     static CommandFunction *const functions[COMMAND_COUNT] = {
-        [COMMAND_REWRITE] = run_rewrite, [COMMAND_INSPECT] = run_inspect, [COMMAND_DIFF] = run_diff,
-        [COMMAND_VERIFY] = run_verify,   [COMMAND_LIST] = run_list,       [COMMAND_HELP] = run_help,
+        [COMMAND_REWRITE] = run_rewrite,
+        [COMMAND_INSPECT] = run_inspect,
+        [COMMAND_DIFF] = run_diff,
+        [COMMAND_VERIFY] = run_verify,
+        [COMMAND_LIST] = run_list,
+        [COMMAND_HELP] = run_help,
         [COMMAND_VERSION] = run_version,
+        [COMMAND_MANUAL] = run_manual,
+        [COMMAND_COMPLETION] = run_completion,
     };
     Command command = job->options.command;
     if (takes_operands(command)) {
@@ -45,7 +51,10 @@ static rewrite_status run_command(Job *job)
                 return REWRITE_ERROR;
     }
     job->options.selection.checks_model = job->client.checks_invariants;
-    return functions[command](job);
+    if (!job->options.names_folder)
+        return functions[command](job);
+    return command == COMMAND_REWRITE ? rewrite_folder(job)
+                                      : examine_folders(job, functions[command]);
 }
 
 static void run_call(void *context)
@@ -177,4 +186,5 @@ void rewrite_abandon(rewrite_job *job)
         return;
     writer_abandon(&job->writer);
     scratch_abandon(&job->scratch);
+    staging_abandon(&job->staging);
 }

@@ -5,7 +5,16 @@
 #include "job/job.h"
 
 typedef rewrite_status CommandFunction(Job *job);
-CommandFunction run_rewrite, run_inspect, run_diff, run_verify, run_list, run_help, run_version;
+CommandFunction run_rewrite, run_inspect, run_diff, run_verify, run_list;
+CommandFunction run_help, run_version, run_manual, run_completion;
+
+/* The first four, where an operand is a folder. The second runs inspect, diff or verify on each
+ * model. */
+CommandFunction rewrite_folder;
+rewrite_status examine_folders(Job *job, CommandFunction *function);
+
+/* Its lines of the help. */
+void print_option(Buffer *out, const OptionUsage *option, Arena *arena);
 
 /* For a command without checks. */
 static inline rewrite_status status_of(bool ok)

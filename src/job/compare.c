@@ -25,7 +25,7 @@ static bool compare_graphs(Job *job, Model *a, Model *b, Buffer *text, bool *is_
     Diff diff;
     if (!diff_models(&models, false, &job->arena, &diff))
         return false;
-    if (!write_pages(options, &(Page){.paths = {a->path, b->path}, .diff = &diff}, err))
+    if (!write_pages(job, &(Page){.paths = {a->path, b->path}, .diff = &diff}))
         return false;
     if (options->needs_json) {
         cJSON *document = new_document();
@@ -43,8 +43,7 @@ static bool compare_results(Job *job, Model *a, Model *b, Buffer *text, bool *is
     Subject subjects[] = {{.name = a->path, .file = a->path}, {.name = b->path, .file = b->path}};
     Verification verification;
     Page page = {.paths = {a->path, b->path}, .verification = &verification};
-    if (!verify_for_job(job, subjects, NULL, &verification) ||
-        !write_pages(&job->options, &page, &job->err))
+    if (!verify_for_job(job, subjects, NULL, &verification) || !write_pages(job, &page))
         return false;
     if (job->options.needs_json) {
         cJSON *document = new_document();

@@ -33,13 +33,13 @@ static bool read_length(const char *path, const char *section, const char *key, 
     return ok;
 }
 
-bool read_context_length(const char *model_path, int64_t *length, Error *err)
+bool read_context_length(const char *folder, int64_t *length, Error *err)
 {
     Arena arena = {0};
     bool ok = true;
     *length = 0;
     for (size_t i = 0; ok && !*length && i < COUNT(places); i++) {
-        const char *path = path_join(&arena, path_folder(&arena, model_path), places[i].file);
+        const char *path = path_join(&arena, folder, places[i].file);
         FileStatus status;
         if (os_status(path, &status))
             ok = read_length(path, places[i].section, places[i].key, length, err);

@@ -10,4 +10,4 @@ enum { LONGEST_CONTEXT = 1 << 24, DEFAULT_CONTEXT = 32768 };
 
 /* The context length in config.json or genai_config.json. If neither gives one, or on failure,
  * *length is DEFAULT_CONTEXT. */
-MUST_CHECK bool read_context_length(const char *model_path, int64_t *length, Error *err);
+MUST_CHECK bool read_context_length(const char *folder, int64_t *length, Error *err);

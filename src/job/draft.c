@@ -39,7 +39,7 @@ static bool transform(Job *job, const Calibration *calibration, Draft *draft)
     Judge judge = judge_for(run->target.provider, &ledger->arena);
     Baseline baseline = take_baseline(model, &judge);
     Settings settings;
-    if (!make_settings(&job->options, model, run->target, ledger, &settings, &job->err))
+    if (!make_settings(job, model, run->target, ledger, &settings, &job->err))
         return false;
     settings.calibration = calibration;
     fit_versions_to_input(&settings, &baseline);
@@ -81,14 +81,29 @@ static bool plan_files(Job *job, Draft *draft)
     if (!writer_plan(writer, draft->model, path, options->link_weights, &job->err))
         return false;
     const Layout *layout = &writer->layout;
+    if (job->part)
+        path = job->part->destination;
     PUSH(arena, &run->outputs, (FileSize){.path = path, .size = layout->model.size});
     if (writer->data_path)
         PUSH(arena, &run->outputs,
-             (FileSize){.path = writer->data_path, .size = layout->data.size});
+             (FileSize){.path = arena_printf(arena, "%s%s", path,
+                                             writer->data_path + strlen(writer->path)),
+                        .size = layout->data.size});
     EACH (location, layout->linked)
         PUSH(arena, &run->linked, path_join(arena, path_folder(arena, path), *location));
     run->bytes_after = layout->model.size + layout->data.size + layout->linked_size;
     return true;
+}
+
+/* They are meant for the decoder of a folder, and not for its encoder. */
+static void drop_generation_features(Selection *selection, Arena *arena)
+{
+    Strings meant = split_words(arena, "static-cache fp8-kv-cache last-token-logits", " ");
+    Strings given = selection->features;
+    selection->features = (Strings){0};
+    EACH (name, given)
+        if (!is_among(meant, *name))
+            PUSH(arena, &selection->features, *name);
 }
 
 bool make_draft(Job *job, const Calibration *calibration, Draft *draft)
@@ -96,10 +111,14 @@ bool make_draft(Job *job, const Calibration *calibration, Draft *draft)
     writer_free(&job->writer);
     draft_free(draft);
     Run *run = &draft->run;
-    *run = (Run){.ledger = &draft->ledger, .input = job->options.operands.at[0]};
+    *run = (Run){
+        .ledger = &draft->ledger, .input = job->options.operands.at[0], .is_in_folder = job->part};
     if (!choose_target(&job->options, &job->table, &run->target, &run->target_reason, &job->err))
         return false;
     draft->model = open_model(run->input, &job->err);
+    if (draft->model && job->part && job->part->has_siblings &&
+        !draft->model->interface.kv_caches.count)
+        drop_generation_features(&job->options.selection, &job->arena);
     return draft->model && transform(job, calibration, draft) && plan_files(job, draft);
 }
 

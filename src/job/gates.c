@@ -27,6 +27,10 @@ static const char *shortfall_of(const Tally *tally, Arena *arena)
 
 static void check_required_pass(Job *job, Run *run, const Tally *tally)
 {
+    /* Another model of the folder may have what the pass is for. */
+    if (job->part && job->part->has_siblings && !tally->left.count && !tally->idle &&
+        !tally->taken && !tally->already)
+        return;
     const char *shortfall = shortfall_of(tally, &job->arena);
     add_gate(job, run, arena_printf(&job->arena, "--require %s", tally->pass), shortfall);
     if (!shortfall)

@@ -11,7 +11,9 @@ static bool output_text(Job *job, const Buffer *text)
 {
     if (!text->size)
         return true;
-    buffer_append(&job->results.text, text->bytes, text->size);
+    buffer_append(job->part ? &job->part->text : &job->results.text, text->bytes, text->size);
+    if (job->part)
+        return true;
     const char *refusal = notify(&job->client, REWRITE_MESSAGE_OUTPUT, text->bytes);
     return !refusal || fail(&job->err, "%s", refusal);
 }
@@ -37,6 +39,8 @@ bool job_output_json(Job *job)
 void job_tell(Job *job, rewrite_message_kind kind, const char *text)
 {
     Results *results = &job->results;
+    if (kind != REWRITE_MESSAGE_DETAIL && job->part && job->part->has_siblings)
+        text = arena_printf(&results->arena, "%s: %s", job->part->name, text);
     if (kind != REWRITE_MESSAGE_DETAIL)
         text = printable(&results->arena, text);
     switch (kind) {

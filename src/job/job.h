@@ -4,6 +4,7 @@
 
 #include "base/buffer.h"
 #include "files/scratch.h"
+#include "files/staging.h"
 #include "job/options.h"
 #include "rewrite.h"
 
@@ -26,6 +27,17 @@ typedef struct Results {
     const char *error;
 } Results;
 
+/* While a command runs on one model of a folder; see batch.h. */
+typedef struct Part {
+    const char *name; /* relative to the folder */
+    bool has_siblings;
+    Buffer text, markdown; /* of all parts so far */
+    /* The rest is for rewriting. */
+    const char *destination;   /* that reports name, while options.output is a hidden file */
+    const char *configuration; /* the folder of config.json */
+    struct GenaiModel *result; /* to be filled */
+} Part;
+
 typedef struct rewrite_job {
     Client client;
     Results results;
@@ -33,8 +45,10 @@ typedef struct rewrite_job {
     Arena arena;
     Options options;
     Table table;
-    Writer writer; /* here, like the next, so that rewrite_abandon() finds it */
+    Part *part;    /* or NULL */
+    Writer writer; /* here, like the next two, so that rewrite_abandon() finds it */
     Scratch scratch;
+    Staging staging;
     Error err; /* filled by a command that gives REWRITE_ERROR */
 } Job;
 

@@ -1,4 +1,4 @@
-/* rewrite list eps|features|passes */
+/* rewrite list eps|features|options|passes */
 #include "job/commands.h"
 
 #include "base/text.h"
@@ -82,14 +82,38 @@ static cJSON *record_passes(const Table *table, const char *key, Strings names)
     return document;
 }
 
+static rewrite_status list_options(Job *job)
+{
+    OptionUsages options = describe_options(&job->arena);
+    if (!job->options.json) {
+        Buffer out = {0};
+        EACH (option, options)
+            print_option(&out, option, &job->arena);
+        return status_of(job_output(job, &out));
+    }
+    cJSON *document = new_document(), *list = cJSON_AddArrayToObject(document, "options");
+    EACH (option, options) {
+        cJSON *item = add_item(list);
+        add_text(item, "name", option->name);
+        add_text(item, "value", option->value);
+        add_text(item, "summary", option->help);
+        add_texts(item, "choices", option->choices);
+        add_texts(item, "commands", option->commands);
+    }
+    job_set_json(job, document);
+    return status_of(job_output_json(job));
+}
+
 rewrite_status run_list(Job *job)
 {
     const char *topic = job->options.operands.at[0];
     const Table *table = &job->table;
+    if (equals(topic, "options"))
+        return list_options(job);
     bool lists_providers = equals(topic, "eps");
     if (!lists_providers && !equals(topic, "features") && !equals(topic, "passes")) {
-        error_set(&job->err, "'rewrite list' takes one of eps, features and passes, not '%s'",
-                  topic);
+        error_set(&job->err,
+                  "'rewrite list' takes one of eps, features, options and passes, not '%s'", topic);
         return REWRITE_ERROR;
     }
     Strings passes = pass_names(&job->arena, equals(topic, "features"));

@@ -1,9 +1,12 @@
 api_source = files('api.c')
 sources += api_source + files(
+  'batch.c',
   'calibrate.c',
+  'choice.c',
   'compare.c',
   'config.c',
   'draft.c',
+  'examine_folders.c',
   'gates.c',
   'help.c',
   'inspect.c',
@@ -13,6 +16,7 @@ sources += api_source + files(
   'open.c',
   'options.c',
   'rewrite.c',
+  'rewrite_folder.c',
   'run_reports.c',
   'settings.c',
   'side_file.c',

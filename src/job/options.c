@@ -1,9 +1,10 @@
-/* To add an option: a field in Options, a row in the table here, and a line in help.c.
+/* To add an option: a field in Options, and a row in the table here.
  *
  * popt splits the words. Unlike getopt_long() it has no global state, so it can serve two jobs; and
  * it takes no abbreviations, which a later option could make ambiguous. */
 #include "job/options.h"
 
+#include "files/export.h"
 #include "job/config.h"
 #include "passes/passes.h"
 
@@ -152,11 +153,15 @@ static bool read_weight_slack(const Argument *argument, Error *err)
                 argument->value);
 }
 
+static Strings assumption_names(Arena *arena)
+{
+    return split_words(arena, "right-padding mid-row-padding padding-first-call cache-fed-back",
+                       " ");
+}
+
 static bool add_assumptions(const Argument *argument, Error *err)
 {
-    const char *ids[] = {"right-padding", "mid-row-padding", "padding-first-call",
-                         "cache-fed-back"};
-    return add_names(argument, "assumption", (Strings){.at = ids, .count = COUNT(ids)}, err);
+    return add_names(argument, "assumption", assumption_names(argument->arena), err);
 }
 
 static bool read_dtype(const Argument *argument, Error *err)
@@ -168,15 +173,21 @@ static bool read_dtype(const Argument *argument, Error *err)
            fail(err, "--dtype is f16, bf16 or f32, not '%s'", argument->value);
 }
 
+static Strings format_names(Arena *arena)
+{
+    Strings names = {0};
+    EACH_FORMAT (format)
+        PUSH(arena, &names, format->name);
+    return names;
+}
+
 static bool parse_format(const char *name, Arena *arena, const Format **found, Error *err)
 {
     *found = format_named(name);
     if (*found)
         return true;
-    Strings names = {0};
-    EACH_FORMAT (format)
-        PUSH(arena, &names, format->name);
-    return fail(err, "unknown format '%s'; the valid ones are %s", name, join(arena, names, ", "));
+    return fail(err, "unknown format '%s'; the valid ones are %s", name,
+                join(arena, format_names(arena), ", "));
 }
 
 static bool read_format(const Argument *argument, Error *err)
@@ -248,6 +259,25 @@ static bool read_accuracy_level(const Argument *argument, Error *err)
            fail(err, "--accuracy-level is 0, 1, 2, 3 or 4, not '%s'", value);
 }
 
+static Strings feature_names(Arena *arena)
+{
+    return pass_names(arena, true);
+}
+
+static Strings all_pass_names(Arena *arena)
+{
+    return pass_names(arena, false);
+}
+
+static Strings provider_names(Arena *arena)
+{
+    Table table = builtin_table(arena);
+    Strings names = {0};
+    EACH (provider, table.providers)
+        PUSH(arena, &names, (*provider)->name);
+    return names;
+}
+
 /* Sets of commands. */
 enum {
     REWRITE = 1 << COMMAND_REWRITE,
@@ -260,8 +290,11 @@ enum {
 
 typedef struct KnownOption {
     const char *name;
-    size_t field;        /* an offset into Options */
-    ReadArgument *read;  /* NULL if it takes no value: its field is then a bool */
+    size_t field;                     /* an offset into Options */
+    ReadArgument *read;               /* NULL if it takes no value: its field is then a bool */
+    const char *value;                /* what the help calls it; "a|b" if there are only those */
+    Strings (*choices)(Arena *arena); /* or NULL */
+    const char *help;
     const char *needs;   /* the main command takes it only with one of these, apart by spaces */
     const char *instead; /* advice for a command that does not take it */
     unsigned commands;   /* that take it */
@@ -279,54 +312,112 @@ typedef struct KnownOption {
 #define QUANTIZING(option, member) OPTION(option, REWRITE, member), .needs = "quantize"
 
 static const KnownOption known_options[] = {
-    {OPTION("output", REWRITE, output), .read = read_output, .letter = 'o'},
-    {OPTION("features", REWRITE, selection.features), .read = add_features},
-    {OPTION("ep", REWRITE | VERIFY, ep), .read = read_text},
-    {OPTION("ort-version", REWRITE | VERIFY, ort_version), .read = read_ort_version},
-    {OPTION("ep-file", ALL & ~DIFF, ep_files), .read = add_to_list},
-    {OPTION("skip", REWRITE, selection.skip), .read = add_passes},
-    {OPTION("only", REWRITE, selection.only), .read = add_passes},
-    {OPTION("padding", REWRITE, padding), .read = read_padding},
-    {OPTION("max-seq-len", REWRITE, max_seq_len), .read = read_max_seq_len},
-    {OPTION("dtype", REWRITE, dtype), .read = read_dtype},
-    {OPTION("keep-io-types", REWRITE, keeps_io_types)},
-    {OPTION("dtype-exclude", REWRITE, dtype_exclude), .read = add_to_list},
-    {OPTION("quantize", REWRITE, format), .read = read_format},
-    {OPTION("block-size", REWRITE, block_size), .read = read_block_size},
-    {QUANTIZING("symmetric", is_symmetric)},
-    {QUANTIZING("accuracy-level", accuracy_level), .read = read_accuracy_level},
-    {QUANTIZING("quantize-as", quantize_as), .read = add_quantize_rule},
-    {OPTION("quantize-exclude", REWRITE, quantize_exclude), .read = add_to_list},
-    {QUANTIZING("calibrate", calibrates)},
-    {CALIBRATING("max-size", max_size), .read = read_size},
-    {CALIBRATING("statistics", statistics), .read = read_file_name},
-    {CALIBRATING("save-statistics", save_statistics), .read = read_file_name},
-    {OPTION("kv-cache-scale-file", REWRITE, scale_file), .read = read_text},
-    {OPTION("link-weights", REWRITE, link_weights)},
-    {OPTION("dry-run", REWRITE, dry_run)},
-    {OPTION("explain", REWRITE, explain)},
-    {OPTION("require", REWRITE, selection.require), .read = add_passes},
-    {OPTION("strict", REWRITE, strict)},
-    {OPTION("json", ALL & ~REWRITE, json), .instead = "--report - prints JSON"},
-    {OPTION("graph", INSPECT, graph)},
-    {OPTION("diff", REWRITE, diff)},
-    {OPTION("html", REWRITE | DIFF | VERIFY, html), .read = read_file_name},
-    {OPTION("markdown", REWRITE | DIFF | VERIFY, markdown), .read = read_file_name},
-    {OPTION("report", REWRITE, report), .read = read_text, .instead = "--json prints JSON"},
-    {OPTION("verify", REWRITE, verify)},
-    {VERIFYING("tolerance", tolerance), .read = read_limit},
-    {VERIFYING("weight-tolerance", weight_slack), .read = read_weight_slack},
-    {VERIFYING("max-kl", max_kl), .read = read_limit},
-    {RUNNING("tokens", tokens), .read = read_text},
-    {RUNNING("input-shape", input_shapes), .read = add_to_list},
-    {RUNNING("inputs", inputs), .read = add_to_list},
-    {VERIFYING("assume", assumed), .read = add_assumptions},
-    {RUNNING("ort-lib", library), .read = read_text},
-    {VERIFYING("ops-lib", ops_library), .read = read_text},
-    {OPTION("threads", ALL, threads), .read = read_threads},
-    {OPTION("quiet", ALL, quiet), .letter = 'q'},
-    {.name = "help", .letter = 'h', .stands_for = COMMAND_HELP},
-    {.name = "version", .stands_for = COMMAND_VERSION},
+    {OPTION("output", REWRITE, output), .read = read_output, .letter = 'o', .value = "PATH",
+     .help = "where to write; default: MODEL.rewritten.onnx, or FOLDER.rewritten; a file may be "
+             "the input"},
+    {OPTION("model", ALL & ~LIST, models), .read = add_to_list, .value = "GLOB",
+     .help = "in a folder, take only these models"},
+    {OPTION("features", REWRITE, selection.features), .read = add_features, .value = "A,B",
+     .choices = feature_names, .help = "turn on optional passes; see 'rewrite list features'"},
+    {OPTION("ep", REWRITE | VERIFY, ep), .read = read_text, .value = "NAME",
+     .choices = provider_names,
+     .help = "the execution provider; default: cpu, or cuda if an option calls for it"},
+    {OPTION("ort-version", REWRITE | VERIFY, ort_version), .read = read_ort_version, .value = "X.Y",
+     .help = "the ONNX Runtime that will load the result; default: 1.24"},
+    {OPTION("ep-file", ALL & ~DIFF, ep_files), .read = add_to_list, .value = "FILE.json",
+     .help = "add or change providers, in the form of 'rewrite list eps --json'"},
+    {OPTION("skip", REWRITE, selection.skip), .read = add_passes, .value = "PASS,...",
+     .choices = all_pass_names, .help = "do not run these passes; see 'rewrite list passes'"},
+    {OPTION("only", REWRITE, selection.only), .read = add_passes, .value = "PASS,...",
+     .choices = all_pass_names, .help = "run no other passes"},
+    {OPTION("padding", REWRITE, padding), .read = read_padding, .value = "any|right",
+     .help = "'right' omits the nodes that support left-padded batches"},
+    {OPTION("max-seq-len", REWRITE, max_seq_len), .read = read_max_seq_len, .value = "N",
+     .help = "the length of a static KV cache and of new RoPE tables; default: from config.json, "
+             "or 32768"},
+    {OPTION("dtype", REWRITE, dtype), .read = read_dtype, .value = "f16|bf16|f32",
+     .help = "convert weights, activations and the KV cache"},
+    {OPTION("keep-io-types", REWRITE, keeps_io_types),
+     .help = "with --dtype: inputs and outputs keep their types"},
+    {OPTION("dtype-exclude", REWRITE, dtype_exclude), .read = add_to_list, .value = "GLOB",
+     .help = "do not convert these nodes, weights or operator types"},
+    {OPTION("quantize", REWRITE, format), .read = read_format, .value = "FORMAT",
+     .choices = format_names,
+     .help = "quantize weights to int4, int8, mxfp4, nvfp4 or mxfp8; with split-k also to int3, "
+             "int5 or int6"},
+    {OPTION("block-size", REWRITE, block_size), .read = read_block_size, .value = "N",
+     .help = "weights per scale, for the integer formats; default: 32"},
+    {QUANTIZING("symmetric", is_symmetric),
+     .help = "no zero points, which the fastest kernels on CUDA require"},
+    {QUANTIZING("accuracy-level", accuracy_level), .read = read_accuracy_level, .value = "N",
+     .help = "that attribute of MatMulNBits; default: 4 on the CPU, else none"},
+    {QUANTIZING("quantize-as", quantize_as), .read = add_quantize_rule,
+     .value = "GLOB=FORMAT[:BLOCK]",
+     .help = "another format for some weights, or for a role, as in head=int8"},
+    {OPTION("quantize-exclude", REWRITE, quantize_exclude), .read = add_to_list, .value = "GLOB",
+     .help = "do not quantize these weights or nodes"},
+    {QUANTIZING("calibrate", calibrates),
+     .help = "round better, by running the model on text that it samples itself, or on --tokens or "
+             "--inputs; needs ONNX Runtime and OpenBLAS"},
+    {CALIBRATING("max-size", max_size), .read = read_size, .value = "SIZE",
+     .help = "with --calibrate: add bits where they matter most, up to e.g. 105MB"},
+    {CALIBRATING("statistics", statistics), .read = read_file_name, .value = "FILE",
+     .help = "calibrate from a file of --save-statistics"},
+    {CALIBRATING("save-statistics", save_statistics), .read = read_file_name, .value = "FILE",
+     .help = "keep what --calibrate measured"},
+    {OPTION("kv-cache-scale-file", REWRITE, scale_file), .read = read_text, .value = "FILE.json",
+     .help = "calibrated scales for fp8-kv-cache"},
+    {OPTION("link-weights", REWRITE, link_weights),
+     .help = "point at the input's external data file instead of copying from it"},
+    {OPTION("dry-run", REWRITE, dry_run), .help = "write no model"},
+    {OPTION("explain", REWRITE, explain),
+     .help = "name the nodes to which a pass was not applied, and say why"},
+    {OPTION("require", REWRITE, selection.require), .read = add_passes, .value = "PASS,...",
+     .choices = all_pass_names,
+     .help = "fail unless each pass applies everywhere it could, and at least once"},
+    {OPTION("strict", REWRITE, strict), .help = "fail on a warning"},
+    {OPTION("json", ALL & ~REWRITE, json), .instead = "--report - prints JSON",
+     .help = "for inspect, diff, verify and list: print JSON"},
+    {OPTION("graph", INSPECT, graph), .help = "for inspect: print the graph in ONNX's text form"},
+    {OPTION("diff", REWRITE, diff), .help = "print what changed"},
+    {OPTION("html", REWRITE | DIFF | VERIFY, html), .read = read_file_name, .value = "FILE",
+     .help = "write what changed, and the verification, as a web page"},
+    {OPTION("markdown", REWRITE | DIFF | VERIFY, markdown), .read = read_file_name, .value = "FILE",
+     .help = "write the summary, the checks and the diff for a pull request"},
+    {OPTION("report", REWRITE, report), .read = read_text, .instead = "--json prints JSON",
+     .value = "FILE", .help = "write a JSON report; - prints it"},
+    {OPTION("verify", REWRITE, verify),
+     .help = "run the result and the input on ONNX Runtime; fail if they differ"},
+    {VERIFYING("tolerance", tolerance), .read = read_limit, .value = "X",
+     .help = "the largest relative error that passes; default: by the types"},
+    {VERIFYING("weight-tolerance", weight_slack), .read = read_weight_slack, .value = "X",
+     .help = "widen the bounds on a weight's rounding X times; inf fails no weight"},
+    {VERIFYING("max-kl", max_kl), .read = read_limit, .value = "X",
+     .help = "fail if the mean KL divergence of the predictions is above X"},
+    {RUNNING("tokens", tokens), .read = read_text, .value = "FILE",
+     .help = "token ids to measure quality on; default: text that the input samples"},
+    {RUNNING("input-shape", input_shapes), .read = add_to_list, .value = "NAME=SIZES",
+     .help = "the sizes of an input, as in x=1,3,224,224, or the size of a named axis"},
+    {RUNNING("inputs", inputs), .read = add_to_list, .value = "PATH",
+     .help = "also run these: a .npy file, NAME=FILE, or a test_data_set folder"},
+    {VERIFYING("assume", assumed), .read = add_assumptions, .value = "ID,...",
+     .choices = assumption_names,
+     .help = "accept a difference in calls that break these assumptions"},
+    {RUNNING("ort-lib", library), .read = read_text, .value = "FILE",
+     .help = "the libonnxruntime to run on; default: the system's, else Python's"},
+    {OPTION("ops-lib", REWRITE | VERIFY, verification.ops_library), .read = read_text,
+     .value = "FILE",
+     .help =
+         "the librewrite_ops.so to run with, or to put in a folder; default: this program's own"},
+    {OPTION("threads", ALL, threads), .read = read_threads, .value = "N",
+     .help = "default: the number of processors"},
+    {OPTION("quiet", ALL, quiet), .letter = 'q', .help = "print no summary and no progress bar"},
+    {.name = "help", .letter = 'h', .stands_for = COMMAND_HELP, .help = "print this help"},
+    {.name = "version", .stands_for = COMMAND_VERSION, .help = "print the version"},
+    {.name = "manual", .stands_for = COMMAND_MANUAL, .help = "print the man page"},
+    {.name = "completion",
+     .stands_for = COMMAND_COMPLETION,
+     .help = "print the script that completes this command in bash and zsh"},
 };
 
 static const struct {
@@ -338,9 +429,35 @@ static const struct {
     [COMMAND_DIFF] = {.word = "diff", .operands = "two models", .operand_count = 2},
     [COMMAND_VERIFY] = {.word = "verify", .operands = "two models", .operand_count = 2},
     [COMMAND_LIST] = {.word = "list",
-                      .operands = "one of eps, features and passes",
+                      .operands = "one of eps, features, options and passes",
                       .operand_count = 1},
 };
+
+OptionUsages describe_options(Arena *arena)
+{
+    OptionUsages usages = {0};
+    for (const KnownOption *known = known_options; known < known_options + COUNT(known_options);
+         known++) {
+        OptionUsage usage = {.name = known->name,
+                             .letter = known->letter,
+                             .value = known->value,
+                             .help = known->help,
+                             .is_for_verification =
+                                 known->field >= offsetof(Options, verification) &&
+                                 known->field <
+                                     offsetof(Options, verification) + sizeof(VerifyOptions)};
+        if (known->choices)
+            usage.choices = known->choices(arena);
+        else if (known->value && strchr(known->value, '|'))
+            usage.choices = split_words(arena, known->value, "|");
+        for (Command command = 0; command < COUNT(commands); command++)
+            if (known->commands & (1U << command))
+                PUSH(arena, &usage.commands,
+                     command == COMMAND_REWRITE ? "rewrite" : commands[command].word);
+        PUSH(arena, &usages, usage);
+    }
+    return usages;
+}
 
 typedef struct Parser {
     Strings words;
@@ -421,6 +538,11 @@ static bool check_combination(const Options *options, Error *err)
         return fail(err, "--block-size and --quantize-exclude need --quantize");
     if (!check_block_size(format, options->block_size, "--block-size", err))
         return false;
+    if (options->models.count && !options->names_folder)
+        return fail(err, "--model chooses among the models of a folder, and no folder is named");
+    if (options->verification.ops_library && options->command == COMMAND_REWRITE &&
+        !options->verify && !options->names_folder)
+        return fail(err, "--ops-lib needs --verify");
     if (options->statistics && options->save_statistics)
         return fail(err, "--statistics and --save-statistics exclude each other");
     return !options->scale_file || is_among(options->selection.features, "fp8-kv-cache") ||
@@ -438,8 +560,10 @@ static bool check_companions(const Parser *parser, const KnownOption *known)
 
 static bool check_command(const Parser *parser)
 {
-    const Options *options = parser->options;
+    Options *options = parser->options;
     Command command = options->command;
+    EACH (operand, options->operands)
+        options->names_folder |= command != COMMAND_LIST && is_folder(*operand);
     const char *word = commands[command].word, *space = *word ? " " : "";
     for (size_t i = 0; i < COUNT(known_options); i++) {
         const KnownOption *known = &known_options[i];

@@ -12,12 +12,14 @@ typedef enum Command {
     COMMAND_LIST,
     COMMAND_HELP,
     COMMAND_VERSION,
+    COMMAND_MANUAL,
+    COMMAND_COMPLETION,
     COMMAND_COUNT,
 } Command;
 
 static inline bool takes_operands(Command command)
 {
-    return command != COMMAND_HELP && command != COMMAND_VERSION;
+    return command < COMMAND_HELP;
 }
 
 typedef enum PaddingOption {
@@ -30,6 +32,8 @@ typedef enum PaddingOption {
 typedef struct Options {
     Command command;
     Strings operands;
+    bool names_folder; /* among them */
+    Strings models;    /* of the folder, as globs */
 
     /* The target. */
     const char *ep;
@@ -67,6 +71,18 @@ typedef struct Options {
 
     int64_t threads;
 } Options;
+
+/* An option, for the help, the man page and the shells. */
+typedef struct OptionUsage {
+    const char *name, *help;
+    const char *value; /* NULL if it takes none */
+    char letter;       /* or 0 */
+    Strings choices, commands;
+    bool is_for_verification;
+} OptionUsage;
+typedef VEC(OptionUsage) OptionUsages;
+
+OptionUsages describe_options(Arena *arena);
 
 /* Both are reentrant, and leave pointers to the words in *options. */
 

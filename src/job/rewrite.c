@@ -1,12 +1,17 @@
 /* rewrite [OPTIONS] MODEL.onnx */
 #include "job/commands.h"
 
+#include "genai/config.h"
 #include "job/calibrate.h"
 #include "job/gates.h"
 #include "job/open.h"
 #include "job/run_reports.h"
 #include "job/settings.h"
 #include "job/verification.h"
+#include "passes/passes.h"
+#include "report/record.h"
+#include "runtime/library.h"
+#include "survey/interface.h"
 
 typedef struct RewriteJob {
     Job *job;
@@ -81,7 +86,8 @@ static bool run_steps(RewriteJob *work)
         if (!work->original)
             return false;
     }
-    work->draft.model->path = job->writer.path; /* from here on, messages are about the result */
+    work->draft.model->path =
+        run->outputs.at[0].path; /* from here on, messages are about the result */
     check_ledger(job, run);
     if (shows_changes && !compare_graphs(work))
         return false;
@@ -93,14 +99,30 @@ static bool run_steps(RewriteJob *work)
         return false;
     if (run->is_dry || writer_commit(&job->writer, work->err))
         return true;
-    retract_report(job, run);
+    run->is_dry = true;
+    PUSH(&job->arena, &run->failures, job->err.message);
+    retract_report(job, record_run(run));
     return false;
+}
+
+/* It changes the model, which has been written by now. */
+static bool describe_for_genai(Job *job, Draft *draft, GenaiModel *result)
+{
+    result->target = draft->run.target;
+    result->ops_library = draft->run.needs_ops_library ? OPS_LIBRARY : NULL;
+    if (!unfuse_kernels(draft->model, &(size_t){0}, &job->err) ||
+        !tidy_model(draft->model, &job->err))
+        return false;
+    find_interface(draft->model);
+    result->driving = describe_driving(draft->model, &job->arena);
+    return true;
 }
 
 rewrite_status run_rewrite(Job *job)
 {
     RewriteJob work = {.job = job, .options = &job->options, .err = &job->err};
     bool ok = run_steps(&work), has_passed = !work.draft.run.failures.count;
+    ok = ok && (!job->part || describe_for_genai(job, &work.draft, job->part->result));
     writer_free(&job->writer);
     scratch_free(&job->scratch);
     calibrator_free(&work.calibrator);

@@ -37,27 +37,25 @@ static void print_all_explanations(Buffer *out, const Ledger *ledger)
         buffer_printf(out, "Every pass was applied wherever it found its pattern.\n");
 }
 
-static bool output_text(Job *job, const Run *run)
+static void print_run(const Job *job, const Run *run, Buffer *out)
 {
     const Options *options = &job->options;
-    Buffer out = {0};
     if (options->diff)
-        print_diff(&out, run->diff, job->client.shows_colour);
+        print_diff(out, run->diff, job->client.shows_colour);
     if (!options->quiet && !run->failures.count) {
-        start_section(&out);
-        print_summary(&out, run);
+        start_section(out);
+        print_summary(out, run);
         if (!options->explain)
-            print_pointer_to_explain(&out, run->ledger);
+            print_pointer_to_explain(out, run->ledger);
     }
     if (options->explain) {
-        start_section(&out);
-        print_all_explanations(&out, run->ledger);
+        start_section(out);
+        print_all_explanations(out, run->ledger);
     }
     if (run->verification && (!options->quiet || run->failures.count)) {
-        start_section(&out);
-        print_verification(&out, run->verification);
+        start_section(out);
+        print_verification(out, run->verification);
     }
-    return job_output(job, &out);
 }
 
 static bool reports_to_file(const Options *options)
@@ -72,24 +70,34 @@ bool give_reports(Job *job, const Run *run)
                  .run = run,
                  .diff = run->diff,
                  .verification = run->verification};
-    if (!write_pages(options, &page, &job->err))
+    if (!write_pages(job, &page))
         return false;
     if (options->needs_json)
         job_set_json(job, record_run(run));
-    if (options->report && !reports_to_file(options))
+    Buffer text = {0};
+    print_run(job, run, &text);
+    return job->part ? job_output(job, &text) : deliver_reports(job, &text);
+}
+
+bool deliver_reports(Job *job, Buffer *text)
+{
+    const Options *options = &job->options;
+    if (options->json || (options->report && !reports_to_file(options))) {
+        buffer_free(text);
         return job_output_json(job);
+    }
     /* The report comes after all else that can fail, since it says that the model was written. */
-    return output_text(job, run) &&
+    return job_output(job, text) &&
            (!options->report || write_side_file(options->report, &job->results.json, &job->err));
 }
 
-void retract_report(Job *job, Run *run)
+void retract_report(Job *job, cJSON *document)
 {
-    if (!reports_to_file(&job->options))
+    if (!reports_to_file(&job->options) || job->part) {
+        cJSON_Delete(document);
         return;
-    run->is_dry = true;
-    PUSH(&job->arena, &run->failures, job->err.message);
-    job_set_json(job, record_run(run));
+    }
+    job_set_json(job, document);
     Error second;
     if (!write_side_file(job->options.report, &job->results.json, &second))
         job_tell(job, REWRITE_MESSAGE_ERROR, second.message);

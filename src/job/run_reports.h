@@ -7,6 +7,8 @@
 /* Fails if a report would take the place of the input, the result, or the other report. */
 MUST_CHECK bool check_report_names(Job *job, const Run *run, const Model *model);
 MUST_CHECK bool give_reports(Job *job, const Run *run);
-/* After a failed commit, whose cause is in job->err: corrects the file of --report, which said that
- * the model was written. */
-void retract_report(Job *job, Run *run);
+/* Prints the text or the job's JSON, and writes the file of --report. Frees the text. */
+MUST_CHECK bool deliver_reports(Job *job, Buffer *text);
+/* After a failed commit: corrects the file of --report, which said that the model was written.
+ * Deletes the document. */
+void retract_report(Job *job, cJSON *document);

@@ -2,6 +2,7 @@
 
 #include "job/config.h"
 #include "job/kv_scales.h"
+#include "os/path.h"
 #include "os/thread.h"
 #include "passes/passes.h"
 
@@ -14,7 +15,8 @@ static void warn_of_idle_options(const Options *options, const Model *model,
                     format_version(&ledger->arena, OLDEST_RUNTIME));
     if (options->padding == PADDING_OPTION_ANY && is_static)
         add_warning(ledger, "--padding any is ignored: static-cache needs padding on the right");
-    if (options->max_seq_len && !is_static && !lets_run(&options->selection, "gqa"))
+    if (options->max_seq_len && !options->names_folder && !is_static &&
+        !lets_run(&options->selection, "gqa"))
         add_warning(ledger, "--max-seq-len is ignored: neither gqa nor static-cache runs");
     bool has_integers = false;
     EACH_FORMAT (format)
@@ -28,10 +30,10 @@ static void warn_of_idle_options(const Options *options, const Model *model,
 }
 
 /* A faulty config.json is an error only if a pass comes to need the length. */
-static void take_max_seq_len_from_config(const Model *model, Arena *arena, Settings *settings)
+static void take_max_seq_len_from_config(const char *folder, Arena *arena, Settings *settings)
 {
     Error *trouble = NEW(arena, Error, 1);
-    if (!read_context_length(model->path, &settings->max_seq_len, trouble))
+    if (!read_context_length(folder, &settings->max_seq_len, trouble))
         settings->max_seq_len_trouble = trouble;
 }
 
@@ -49,9 +51,10 @@ static void take_encodings(const Options *options, Arena *arena, Settings *setti
              (QuantizeRule){.option = "--quantize-exclude", .selector = *glob});
 }
 
-bool make_settings(const Options *options, const Model *model, Target target, Ledger *ledger,
+bool make_settings(const Job *job, const Model *model, Target target, Ledger *ledger,
                    Settings *settings, Error *err)
 {
+    const Options *options = &job->options;
     const Selection *selection = &options->selection;
     bool is_static = selects_feature(selection, "static-cache");
     *settings = (Settings){
@@ -73,7 +76,9 @@ bool make_settings(const Options *options, const Model *model, Target target, Le
         if (lets_run(selection, *name))
             settings->opted_in[find_pass(*name)->needs] = true;
     if (!options->max_seq_len)
-        take_max_seq_len_from_config(model, &ledger->arena, settings);
+        take_max_seq_len_from_config(job->part ? job->part->configuration
+                                               : path_folder(&ledger->arena, model->path),
+                                     &ledger->arena, settings);
     if (options->scale_file) {
         settings->kv_scales = read_kv_scales(options->scale_file, &ledger->arena, err);
         if (!settings->kv_scales)

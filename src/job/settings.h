@@ -2,11 +2,11 @@
 #pragma once
 
 #include "engine/ledger.h"
-#include "job/options.h"
+#include "job/job.h"
 
 /* Warns in the ledger of options that will have no effect. What *settings points to lives in the
  * ledger's arena, or as long as the options. */
-MUST_CHECK bool make_settings(const Options *options, const Model *model, Target target,
-                              Ledger *ledger, Settings *settings, Error *err);
+MUST_CHECK bool make_settings(const Job *job, const Model *model, Target target, Ledger *ledger,
+                              Settings *settings, Error *err);
 
 Workers workers_for(const Options *options);

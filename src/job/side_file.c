@@ -108,8 +108,13 @@ static bool write_page(const char *path, void (*print)(Buffer *, const Page *), 
     return ok;
 }
 
-bool write_pages(const Options *options, const Page *page, Error *err)
+bool write_pages(Job *job, const Page *page)
 {
-    return write_page(options->html, print_html, page, err) &&
-           write_page(options->markdown, print_markdown, page, err);
+    Part *part = job->part;
+    if (part && job->options.markdown) {
+        buffer_printf(&part->markdown, "%s", part->markdown.size ? "\n" : "");
+        print_markdown(&part->markdown, page);
+    }
+    return write_page(job->options.html, print_html, page, &job->err) &&
+           (part || write_page(job->options.markdown, print_markdown, page, &job->err));
 }

@@ -1,7 +1,7 @@
 /* The files of --report, --html, --markdown and --save-statistics. */
 #pragma once
 
-#include "job/options.h"
+#include "job/job.h"
 #include "report/page.h"
 
 typedef struct SideFile {
@@ -22,4 +22,4 @@ MUST_CHECK bool check_side_files(const Options *options, const Model *model, Err
 
 MUST_CHECK bool write_side_file(const char *path, const Buffer *text, Error *err);
 /* Those of --html and --markdown that are asked for. */
-MUST_CHECK bool write_pages(const Options *options, const Page *page, Error *err);
+MUST_CHECK bool write_pages(Job *job, const Page *page);

@@ -34,6 +34,15 @@ bool os_status(const char *path, FileStatus *status)
     return true;
 }
 
+bool os_status_of_entry(const char *path, FileStatus *status)
+{
+    struct stat native;
+    if (lstat(path, &native) != 0)
+        return false;
+    *status = portable_status(&native);
+    return true;
+}
+
 bool os_status_of_open(Descriptor file, FileStatus *status)
 {
     struct stat native;
@@ -45,8 +54,7 @@ bool os_status_of_open(Descriptor file, FileStatus *status)
 
 bool os_entry_exists(const char *path)
 {
-    struct stat native;
-    return lstat(path, &native) == 0;
+    return os_status_of_entry(path, &(FileStatus){0});
 }
 
 Descriptor os_open_to_read(const char *path)

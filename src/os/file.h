@@ -28,6 +28,8 @@ typedef struct FileStatus {
 /* Follows links. */
 bool os_status(const char *path, FileStatus *status);
 bool os_status_of_open(Descriptor file, FileStatus *status);
+/* Of a link itself, which is a SPECIAL_FILE. */
+bool os_status_of_entry(const char *path, FileStatus *status);
 /* Whether a folder has this entry, even if that is a link to nothing. */
 bool os_entry_exists(const char *path);
 

@@ -5,8 +5,11 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 static int compare_names(const struct dirent **a, const struct dirent **b)
 {
@@ -46,4 +49,29 @@ void os_unlock_folder(Descriptor folder)
     /* Closing alone would leave the lock with any child that was forked meanwhile. */
     flock(folder, LOCK_UN);
     os_close(folder);
+}
+
+bool os_create_folder(const char *path)
+{
+    return mkdir(path, OWNER_BITS | GROUP_BITS | OTHER_BITS) == 0;
+}
+
+bool os_remove_folder(const char *path)
+{
+    return rmdir(path) == 0;
+}
+
+bool os_exchange_folders(const char *first, const char *second, const char *spare)
+{
+#if defined(__linux__) && !defined(PORTABLE)
+    if (renameat2(AT_FDCWD, first, AT_FDCWD, second, RENAME_EXCHANGE) == 0)
+        return true;
+#endif
+    if (!os_rename(second, spare))
+        return false;
+    bool is_done = os_rename(first, second);
+    int cause = errno;
+    os_rename(spare, is_done ? first : second);
+    errno = cause;
+    return is_done;
 }

@@ -15,3 +15,11 @@ typedef enum LockKind { SHARED_LOCK, EXCLUSIVE_LOCK } LockKind;
 Descriptor os_lock_folder(const char *folder, LockKind kind);
 /* Also closes it. Takes NO_DESCRIPTOR. */
 void os_unlock_folder(Descriptor folder);
+
+/* Fails with EEXIST if the name is taken. The umask applies. */
+bool os_create_folder(const char *path);
+/* It must be empty. Safe in a signal handler. */
+bool os_remove_folder(const char *path);
+/* Gives each folder the other's name. Where the system cannot do that in one step, `second` is at
+ * `spare` for a moment, and its own name leads nowhere. */
+bool os_exchange_folders(const char *first, const char *second, const char *spare);

@@ -31,3 +31,9 @@ AnyFunction os_library_function(SharedLibrary *library, const char *name, Error 
     memcpy(&function, &symbol, sizeof symbol);
     return function;
 }
+
+const char *os_library_path(SharedLibrary *library, const char *function)
+{
+    Dl_info info;
+    return dladdr(dlsym(library, function), &info) ? info.dli_fname : NULL;
+}

@@ -13,3 +13,6 @@ SharedLibrary *os_open_library(const char *path, Error *err);
 /* Cast it to the function's own type. */
 typedef void (*AnyFunction)(void);
 AnyFunction os_library_function(SharedLibrary *library, const char *name, Error *err);
+
+/* The file that holds a library's function of this name, or NULL. */
+const char *os_library_path(SharedLibrary *library, const char *function);

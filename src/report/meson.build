@@ -3,6 +3,7 @@ sources += files(
   'drawing.c',
   'explanation.c',
   'findings.c',
+  'folder.c',
   'html.c',
   'inspection.c',
   'markdown.c',

@@ -31,7 +31,8 @@ typedef struct Run {
     VEC(FileSize) outputs;
     Strings linked; /* the input's data files that the result depends on */
     bool is_dry;
-    Dtype dtype; /* of --dtype, or NO_DTYPE */
+    bool is_in_folder; /* whose summary names the files */
+    Dtype dtype;       /* of --dtype, or NO_DTYPE */
     Target target;
     const char *target_reason;
     Version minimum_version;

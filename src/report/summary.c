@@ -252,8 +252,9 @@ void print_summary(Buffer *out, const Run *run)
     print_row(out, "nodes", "%zu -> %zu", run->nodes_before, run->nodes_after);
     print_row(out, "size", "%s -> %s", format_size(&arena, run->bytes_before),
               format_size(&arena, run->bytes_after));
-    print_files(out, run);
-    if (run->needs_ops_library)
+    if (!run->is_in_folder)
+        print_files(out, run);
+    if (run->needs_ops_library && !run->is_in_folder)
         buffer_printf(out, "%s", how_to_register);
     EACH (advice, ledger->advice)
         buffer_printf(out, "\n%s\n", *advice);

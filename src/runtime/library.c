@@ -29,7 +29,7 @@ SharedLibrary *open_ops_library(const char *path, Error *err)
     if (path)
         return open_named("--ops-lib", path, err);
     Error cause;
-    SharedLibrary *library = os_find_library("librewrite_ops.so", &cause);
+    SharedLibrary *library = os_find_library(OPS_LIBRARY, &cause);
     if (!library)
         error_set(err, "%s; build it, or name it with --ops-lib", cause.message);
     return library;

@@ -3,6 +3,8 @@
 
 #include "os/shared_library.h"
 
+#define OPS_LIBRARY "librewrite_ops.so"
+
 /* The library at `path` if that is not NULL; else the one on the system's search path; else the one
  * in Python's onnxruntime package. */
 SharedLibrary *open_ort_library(const char *path, Error *err);

@@ -1,0 +1,28 @@
+/* genai_config.json: made from a graph and its Hugging Face configuration, or brought up to date.
+ */
+#pragma once
+
+#include "base/json.h"
+#include "files/export.h"
+#include "genai/driving.h"
+#include "target/table.h"
+
+/* A rewritten model. */
+typedef struct GenaiModel {
+    const char *file; /* relative to the folder */
+    Driving driving;
+    Target target;
+    int64_t context;         /* that the user or the configuration gives; or UNKNOWN_SIZE */
+    const char *ops_library; /* its name in the folder, if the model needs it; else NULL */
+} GenaiModel;
+typedef VEC(GenaiModel) GenaiModels;
+
+typedef struct GenaiConfig {
+    Buffer text;          /* empty if there is an obstacle */
+    const char *obstacle; /* or NULL */
+    Strings features;     /* what it turns on */
+} GenaiConfig;
+
+/* Fails only for a file of the export that cannot be read. The caller frees the text. */
+MUST_CHECK bool make_genai_config(GenaiModels models, Companions companions, Arena *arena,
+                                  GenaiConfig *config, Error *err);
