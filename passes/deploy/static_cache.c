@@ -22,7 +22,7 @@ static bool slices_new_columns(const Decoder *decoder, const Node *node)
 {
     const Value *source = node->op == OP_Slice ? input(node, 0) : NULL;
     Dim count;
-    while (made_by(source, OP_Cast))
+    while (source && made_by(source, OP_Cast))
         source = input(source->producer, 0);
     return source && decoder->interface->padding != PADDING_ANYWHERE &&
            source == decoder->interface->mask && slices_tail((Call){.node = node}, 1, &count) &&

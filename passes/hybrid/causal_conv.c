@@ -71,15 +71,14 @@ static bool follow(Convolution *conv)
     Dim kept;
     if (!node || !output(node, 0) || input(node, 0) != conv->result)
         return false;
+    bool is_slice = node->op == OP_Slice;
     if (is_silu(node) && !conv->has_silu) {
         conv->has_silu = true;
-    } else if (node->op != OP_Slice) {
-        return false;
-    } else if (slices_tail((Call){.node = node}, TIME_AXIS, &kept) &&
+    } else if (is_slice && slices_tail((Call){.node = node}, TIME_AXIS, &kept) &&
                dim_at_most(kept, conv->count)) {
         conv->first = dim_add(conv->first, dim_sub(conv->count, kept));
         conv->count = kept;
-    } else if (slices_head((Call){.node = node}, TIME_AXIS, &kept) &&
+    } else if (is_slice && slices_head((Call){.node = node}, TIME_AXIS, &kept) &&
                dim_at_most(kept, conv->count)) {
         conv->count = kept;
     } else {

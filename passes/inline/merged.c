@@ -326,9 +326,9 @@ static void take_apart(Reduction *reduction)
     EACH (out, reduction->branches.later->outputs)
         PUSH(reduction->rw->arena, &results, (*out)->use.value);
     drop_graph_outputs(reduction->branches.later, 0);
-    for (int i = 0; i < old->output_count; i++)
-        if (output(old, i))
-            replace_value(output(old, i), results.at[i]);
+    for (size_t i = 0; i < results.count; i++)
+        if (output(old, (int)i))
+            replace_value(output(old, (int)i), results.at[i]);
     erase_if_dead(old);
 }
 

@@ -3,6 +3,7 @@
 #include "passes/lower/layout.h"
 #include "passes/lower/lowerings.h"
 #include "passes/lower/sdpa.h"
+#include "shapes/infer.h"
 #include "weights/convert.h"
 
 #include <math.h>
@@ -58,8 +59,8 @@ static const char *find_obstacle(const Node *mha, int64_t heads)
         return "it has only one of past_key and past_value, or a past beside whole keys";
     if (mask && (mask->type.rank < 1 || mask->type.rank > 3))
         return "its padding mask is not known to have 1 to 3 axes";
-    if (has_rank(mask, 1) && dim_is_number(dim_sub(mask->type.dims[0], query->type.dims[0])) &&
-        !dim_equal(mask->type.dims[0], query->type.dims[0]))
+    Dim surplus = has_rank(mask, 1) ? dim_sub(element_count(mask), query->type.dims[0]) : dim_of(0);
+    if (dim_is_number(surplus) && surplus.constant != 0)
         return "its padding mask holds more than a length for each row";
     if (attr_int(mha, "unidirectional", 0) && !dim_is(query->type.dims[1], 1) &&
         !dim_equal(query->type.dims[1], keys->type.dims[keys->type.rank - 2]))

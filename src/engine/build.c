@@ -8,8 +8,6 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include <inttypes.h>
-
 /* The opsets from which operators take axes as an input, and Shape a range of axes. */
 enum { AXES_INPUT_OPSET = 13, SHAPE_RANGE_OPSET = 15, REDUCE_AXES_INPUT_OPSET = 18 };
 
