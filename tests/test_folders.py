@@ -163,6 +163,9 @@ def test_the_output_may_lie_in_the_export_or_be_a_link():
         ("export -o .", "working folder"),
         ("export -o export/config.json", "is a file"),
         ("export -o missing/deploy", "cannot be made"),
+        ("export -o export --dry-run", "would be replaced"),
+        ("export -o deploy --report deploy", "outside the output folder"),
+        ("export --markdown export/tokenizer.json", "is a file of an export"),
         ("export --link-weights", "--link-weights"),
         ("export -o deploy/ --report deploy/report.json", "outside the output folder"),
         ("export/model.onnx --model x", "no folder is named"),
@@ -171,6 +174,45 @@ def test_the_output_may_lie_in_the_export_or_be_a_link():
 def test_mistakes(args, cause):
     export()
     assert cause in refuse(*args.split())
+
+
+def test_a_result_is_replaced_only_by_all_of_itself():
+    save(Encoder().build(), export(name="onnx/model.onnx") / "onnx/encoder.onnx")
+    deploy()
+    assert "a part of itself" in refuse("deploy", "-o", "deploy", "--model", "encoder.onnx")
+    assert "a part of itself" in refuse("deploy/onnx", "-o", "deploy")
+    assert len(deploy("deploy", "--quantize", "int8")["models"]) == 2
+
+
+def test_a_folder_that_we_may_not_change_stops_the_run():
+    deploy(export())
+    write("deploy", USERS)
+    before, args = snapshot(), ["export", "-o", "deploy", "--quantize", "int8"]
+    call = next(
+        c for c in calls_of([*args, "--dry-run"]) if "faccessat" in c.name and '/runs"' in c.text
+    )
+    done = run_with(args, call.inject("error=EACCES"))
+    assert done.returncode == 2 and "deploy/runs: Permission denied" in done.stderr
+    assert snapshot() == before
+
+
+def test_a_subfolder_may_be_a_whole_export():
+    write("hub", {"config.json": {}})
+    for name in "cpu/int4", "cuda":
+        deploy(export(), output="made")
+        shutil.copytree("made", f"hub/{name}", ignore=shutil.ignore_patterns(".*"))
+    deploy("hub", "--model", "cpu/*", "--ep", "onnx-standard")
+    assert snapshot("deploy").keys() == WRITTEN
+    assert not genai_config()["search"]["past_present_share_buffer"]
+
+
+def test_the_folder_above_counts_only_if_it_is_a_models():
+    write("project", {"config.json": {}, "secrets.json": {}, "2_Dense/model.safetensors": ""})
+    for name in "mine", "onnx":
+        save(Decoder().build(), f"project/{name}/model.onnx")
+        deploy(f"project/{name}")
+        assert ("secrets.json" in snapshot("deploy")) == (name == "onnx")
+    assert Path("deploy/2_Dense/model.safetensors").exists()
 
 
 def test_inspect_diff_and_verify_take_folders():

@@ -112,6 +112,19 @@ def test_configuration_comes_from_the_graph_and_the_folder():
     genai.Model("deploy")
 
 
+@pytest.mark.parametrize(("given", "written"), [(0, VOCAB), (-1, VOCAB), (1000, VOCAB), (5, 5)])
+def test_top_k_keeps_its_meaning(given, written):
+    write(export(), {"generation_config.json": {"do_sample": True, "top_k": given}})
+    deploy()
+    assert genai_config()["search"]["top_k"] == written
+
+
+def test_a_later_run_may_raise_the_context():
+    deploy(export(), "--skip", "gqa", "--max-seq-len", 16)
+    deploy("deploy", "--max-seq-len", 48)
+    assert genai_config()["model"]["context_length"] == genai_config()["search"]["max_length"] == 48
+
+
 def test_tokens_may_be_in_the_text_configuration():
     write(export(), {"config.json": {"text_config": CONFIG | {"eos_token_id": 5}}})
     deploy()

@@ -38,8 +38,7 @@ def test_results_are_the_commands_json(api):
     assert result == json.loads(run(model, "-o", "out.onnx", *options).stdout)
     assert api.inspect(model) == json.loads(run("inspect", model, "--json").stdout)
     assert not api.diff(model, "out.onnx")["same"] and api.verify(model, model)["same"]
-    assert api.rewrite(export(), output=Path("deploy"), report="r.json")["genai"]["configured"]
-    assert json.loads(Path("r.json").read_text())["written"]
+    assert api.rewrite(export(), output=Path("deploy"))["genai"]["configured"]
 
 
 @pytest.mark.parametrize("name", ["diff", "-q", "a b,é.onnx"])
@@ -72,7 +71,7 @@ def test_every_option_has_its_keyword(api, command):
     options = json.loads(run("list", "options", "--json").stdout)["options"]
     names = {each["name"].replace("-", "_") for each in options if command in each["commands"]}
     keywords = getattr(api._options, f"{command.title()}Options").__annotations__
-    assert keywords.keys() == names - {"json", "quiet"}
+    assert keywords.keys() == names - {"json", "quiet", "report", "explain"}
 
 
 def test_calibration_and_verify_take_text(api):

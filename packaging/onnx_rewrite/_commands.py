@@ -67,16 +67,15 @@ def words_for(options: Mapping[str, object], known: type) -> Iterator[str]:
         for value in values or [""] * (keyword in ("require", "only")):
             if value is True:
                 yield option
+            elif isinstance(value, (bytes, os.PathLike)):
+                yield from (option, os.fsdecode(value))
             elif value is not None and value is not False:
-                yield from (
-                    option,
-                    str(os.fspath(value) if isinstance(value, os.PathLike) else value),
-                )
+                yield from (option, str(value))
 
 
 def operand(path: File) -> str:
     """A model may be named like a command."""
-    name = os.fspath(path)
+    name = os.fsdecode(path)
     return f"./{name}" if name in ("inspect", "diff", "verify", "list") else name
 
 
@@ -145,11 +144,9 @@ def rewrite(
     **options: Unpack[RewriteOptions],
 ) -> Document:
     """Rewrites a model or a folder. `text` is for `calibrate` and `verify`."""
-    with tempfile.TemporaryDirectory() as folder, tokens_of(text, tokenizer, path, options) as ids:
-        report = Path(options.pop("report", "") or Path(folder, "report.json"))
-        words = ["--quiet", "--report", str(report.absolute()), *ids]
-        status, _ = run([*words, *words_for(options, RewriteOptions)], [path])
-        result: Document = json.loads(report.read_bytes())
+    with tokens_of(text, tokenizer, path, options) as ids:
+        status, printed = run(["--report", "-", *ids, *words_for(options, RewriteOptions)], [path])
+    result: Document = json.loads(printed)
     if status == CHECK_FAILED:
         raise CheckFailed("\n".join(result["failures"]), result)
     return result

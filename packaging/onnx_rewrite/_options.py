@@ -62,9 +62,7 @@ class RewriteOptions(VerifyOptions, total=False):
     kv_cache_scale_file: File
     link_weights: bool
     dry_run: bool
-    explain: bool
     require: Names
     strict: bool
     diff: bool
-    report: File
     verify: bool

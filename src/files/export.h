@@ -26,3 +26,7 @@ Companions find_companions(Arena *arena, const char *folder, Strings chosen);
 
 /* The path of the companion of that name, or NULL. */
 const char *companion_named(Companions companions, const char *name);
+
+/* A repository may hold whole exports in subfolders. If the chosen models are those of one, this
+ * gives its folder, and makes their names relative to it. Otherwise it gives `folder`. */
+const char *find_export(Arena *arena, const char *folder, Strings *chosen);

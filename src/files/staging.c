@@ -7,6 +7,7 @@
 #include "files/temporary.h"
 #include "os/folder.h"
 #include "os/path.h"
+#include "os/process.h"
 #include "os/thread.h"
 #include "weights/store.h"
 
@@ -36,6 +37,14 @@ static const char *existing(Staging *staging, const char *name)
     return path_join(&staging->arena, staging->real, name);
 }
 
+/* The user's files could not move out of it. */
+static bool check_may_change(const char *path, const char *shown, Error *err)
+{
+    return os_may_change_folder(path) ||
+           fail(err, "%s: %s, so the output cannot be replaced; move it, or choose another folder",
+                shown, strerror(errno));
+}
+
 static bool locate_destination(Staging *staging, Error *err)
 {
     Arena *arena = &staging->arena;
@@ -52,6 +61,8 @@ static bool locate_destination(Staging *staging, Error *err)
     FileStatus own, above;
     if (!os_status(staging->real, &own) || own.kind != FOLDER)
         return fail(err, "%s: is a file, and the result of a folder is a folder", given);
+    if (!check_may_change(staging->real, given, err))
+        return false;
     const char *working = path_real(arena, ".");
     if (working && (equals(working, staging->real) || path_under(working, staging->real)))
         return fail(err,
@@ -75,7 +86,8 @@ static bool set_permissions_like(const char *folder, const char *old)
 static void create_hidden_folder(void *context)
 {
     Staging *staging = context;
-    const char *parent = path_folder(&staging->arena, staging->real);
+    const char *parent =
+        staging->is_trial ? os_temporary_folder() : path_folder(&staging->arena, staging->real);
     for (unsigned attempt = 0; !staging->path && (attempt == 0 || errno == EEXIST); attempt++) {
         const char *path =
             path_join(&staging->arena, parent, temporary_name(&staging->arena, attempt));
@@ -84,9 +96,10 @@ static void create_hidden_folder(void *context)
     }
 }
 
-bool staging_begin(Staging *staging, const char *destination, Error *err)
+bool staging_begin(Staging *staging, const char *destination, bool is_trial, Error *err)
 {
     staging->destination = destination;
+    staging->is_trial = is_trial;
     if (!locate_destination(staging, err))
         return false;
     os_run_uninterrupted(create_hidden_folder, staging);
@@ -214,10 +227,15 @@ static bool read_old_folder(Staging *staging, OldFolder *old, Error *err)
     list_tree(arena, staging->real, ".", &old->names);
     EACH (name, old->names) {
         const char *was = existing(staging, *name), *now = staged(staging, *name);
+        if (is_real_folder(was) &&
+            !check_may_change(was, path_join(arena, staging->destination, *name), err))
+            return false;
         if (is_among(old->replaced, *name) || !is_taken(staging, *name) ||
             (is_real_folder(was) && is_real_folder(now)))
             continue;
-        if (!have_same_bytes(was, now))
+        FileStatus status;
+        if (!os_status_of_entry(was, &status) || status.kind != REGULAR_FILE ||
+            !have_same_bytes(was, now))
             return fail(err,
                         "%s: would be replaced, but rewrite did not write it as it is; move it, or "
                         "choose another folder",
@@ -299,7 +317,8 @@ static void empty_old_folder(Staging *staging, const OldFolder *old)
     }
     for (size_t i = names.count; i > 0; i--)
         os_remove_folder(staged(staging, names.at[i - 1]));
-    os_remove_folder(staging->path);
+    if (!os_remove_folder(staging->path))
+        staging->leftovers = staging->path;
 }
 
 static void exchange_folders(void *context)

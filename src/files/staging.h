@@ -11,12 +11,15 @@ typedef struct Staging {
     const char *destination; /* as the user named it */
     const char *real;        /* the same, without links */
     const char *path;        /* the hidden folder */
+    const char *leftovers; /* after the commit: a folder with files that would not move, or NULL */
+    bool is_trial;
     /* What staging_abandon() removes, the latest first. */
     _Atomic(const struct StagedEntry *) entries;
 } Staging;
 
-/* Fails if the destination cannot become a folder, or be replaced by one. */
-MUST_CHECK bool staging_begin(Staging *staging, const char *destination, Error *err);
+/* Fails if the destination cannot become a folder, or be replaced by one. A trial lies among the
+ * temporary files, and is never committed. */
+MUST_CHECK bool staging_begin(Staging *staging, const char *destination, bool is_trial, Error *err);
 
 /* The path at which to write the file `name`, whose folders now exist; or NULL. */
 const char *staging_add(Staging *staging, const char *name, Error *err);

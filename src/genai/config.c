@@ -104,7 +104,7 @@ static bool add_tokens(cJSON *model, const Json files[HUB_FILES], int64_t vocabu
     return ends->child;
 }
 
-static bool add_sampling(cJSON *search, const Json files[HUB_FILES], Error *err)
+static bool add_sampling(cJSON *search, const Json files[HUB_FILES], int64_t vocabulary, Error *err)
 {
     const char *const keys[] = {"do_sample", "temperature", "top_k", "top_p", "repetition_penalty"};
     for (size_t i = 0; i < COUNT(keys); i++) {
@@ -117,6 +117,10 @@ static bool add_sampling(cJSON *search, const Json files[HUB_FILES], Error *err)
         if (setting)
             cJSON_AddItemToObject(search, keys[i], cJSON_Duplicate(setting, false));
     }
+    /* For transformers a top_k of 0 means all tokens, and for genai the best one. */
+    cJSON *top_k = cJSON_GetObjectItemCaseSensitive(search, "top_k");
+    if (top_k && (top_k->valuedouble < 1 || top_k->valuedouble > (double)vocabulary))
+        cJSON_SetNumberHelper(top_k, (double)vocabulary);
     return true;
 }
 
@@ -167,6 +171,7 @@ static void note_feature(GenaiConfig *config, Arena *arena, const char *feature)
 static void set_session(cJSON *part, const GenaiModel *own, Arena *arena, GenaiConfig *config)
 {
     const Driving *driving = &own->driving;
+    static const char fpa_intb_entry[] = "ep.cuda.fpa_intb_gemm";
     cJSON *session = section(part, "session_options");
     cJSON *provider = choose_provider(session, own->target.provider->name);
     /* Recurrent states take turns in two buffers, which a captured graph would not follow. */
@@ -175,9 +180,10 @@ static void set_session(cJSON *part, const GenaiModel *own, Arena *arena, GenaiC
         set(provider, "enable_cuda_graph", cJSON_CreateString("1"));
         note_feature(config, arena, "CUDA graph capture");
     }
-    if (driving->has_symmetric_weights &&
-        provider_since(own->target.provider, CAN_NBITS_FPA_INTB, F16) != NEVER) {
-        set(session, "ep.cuda.fpa_intb_gemm", cJSON_CreateString("1"));
+    if (provider_since(own->target.provider, CAN_NBITS_FPA_INTB, F16) == NEVER) {
+        cJSON_DeleteItemFromObjectCaseSensitive(session, fpa_intb_entry);
+    } else if (driving->has_symmetric_weights) {
+        set(session, fpa_intb_entry, cJSON_CreateString("1"));
         note_feature(config, arena, "the fpA_intB kernels");
     }
     if (own->ops_library) {
@@ -199,6 +205,8 @@ static void set_search(cJSON *root, const GenaiModel *own, Arena *arena, GenaiCo
     double context = fmin(limit > 0 ? (double)limit : NAN,
                           cJSON_GetNumberValue(json_get(model, "context_length")));
     double length = fmin(context, cJSON_GetNumberValue(json_get(search, "max_length")));
+    if (own->is_context_given)
+        context = length = (double)limit;
     if (driving->has_static_cache && driving->context > 0)
         context = length = (double)driving->context;
     set(model, "context_length", cJSON_CreateNumber(context));
@@ -252,9 +260,8 @@ static bool make_new(const GenaiModel *own, Companions companions, Arena *arena,
             ok = json_read(&files[i], companion_named(companions, names[i]), err);
     *root = describe_graph(own, arena);
     if (ok && !add_tokens(section(*root, "model"), files, own->driving.vocabulary))
-        config->obstacle = "neither config.json nor generation_config.json gives an eos_token_id "
-                           "in its vocabulary";
-    ok = ok && add_sampling(section(*root, "search"), files, err);
+        config->obstacle = "its configuration gives no eos_token_id within the vocabulary";
+    ok = ok && add_sampling(section(*root, "search"), files, own->driving.vocabulary, err);
     for (int i = 0; i < HUB_FILES; i++)
         json_free(&files[i]);
     return ok;

@@ -13,6 +13,7 @@ typedef struct GenaiModel {
     Driving driving;
     Target target;
     int64_t context;         /* that the user or the configuration gives; or UNKNOWN_SIZE */
+    bool is_context_given;   /* by the user */
     const char *ops_library; /* its name in the folder, if the model needs it; else NULL */
 } GenaiModel;
 typedef VEC(GenaiModel) GenaiModels;

@@ -16,7 +16,10 @@ bool choose_models(Job *job, const char *folder, Strings *models)
 {
     Strings all = find_models(&job->arena, folder), globs = job->options.models;
     if (!all.count)
-        return fail(&job->err, "%s: is a folder, and has no .onnx file in it", folder);
+        return fail(&job->err,
+                    "%s: is a folder, and has no .onnx file in it, apart from any folders that "
+                    "rewrite wrote",
+                    folder);
     *models = globs.count ? (Strings){0} : all;
     EACH (glob, globs) {
         /* A model at the top must be told from one of its name in a subfolder. */

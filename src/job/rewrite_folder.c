@@ -2,13 +2,14 @@
 #include "job/batch.h"
 
 #include "files/export.h"
+#include "files/folder.h"
 #include "genai/config.h"
 #include "job/choice.h"
 #include "job/config.h"
 #include "job/run_reports.h"
 #include "job/side_file.h"
+#include "os/glob.h"
 #include "os/path.h"
-#include "os/process.h"
 #include "report/folder.h"
 #include "runtime/library.h"
 #include "survey/outline.h"
@@ -17,6 +18,7 @@ typedef struct FolderJob {
     Job *job;
     Arena *arena;
     Batch batch;
+    const char *source; /* the input, or the export in it */
     Strings models;
     Companions companions;
     GenaiModels results;
@@ -33,21 +35,47 @@ static const char *default_output(Arena *arena, const char *input)
     return path_join(arena, path_folder(arena, input), arena_printf(arena, "%s.rewritten", last));
 }
 
-static bool check_options(FolderJob *work)
+static bool lies_in(const char *path, const char *folder)
+{
+    return equals(path, folder) || path_under(path, folder);
+}
+
+/* What a report must not replace, though this run may not read it. */
+static bool is_vital(const char *name)
+{
+    return has_model_name(name) || glob_matches("*config.json", name) ||
+           glob_matches("tokenizer*", name);
+}
+
+static bool check_report_paths(FolderJob *work)
 {
     Job *job = work->job;
-    if (job->options.link_weights)
-        return fail(&job->err, "--link-weights is for one file; a folder holds all of its weights");
-    const char *output = path_real(work->arena, work->run.output);
     SideFiles files = side_files_of(&job->options);
     for (const SideFile *file = files.at; file < files.at + files.count; file++) {
-        const char *real =
-            file->path ? path_real(work->arena, path_folder(work->arena, file->path)) : NULL;
-        if (file->path && (!real || (output && (equals(real, output) || path_under(real, output)))))
+        if (!file->path)
+            continue;
+        const char *folder = path_real(work->arena, path_folder(work->arena, file->path));
+        if (!folder ||
+            lies_in(path_join(work->arena, folder, path_name(file->path)), job->staging.real))
             return fail(&job->err, "%s: %s needs a folder that exists, outside the output folder",
+                        file->path, file->option);
+        if (os_entry_exists(file->path) && is_vital(path_name(file->path)))
+            return fail(&job->err, "%s: is a file of an export; choose another name for %s",
                         file->path, file->option);
     }
     return true;
+}
+
+/* The output loses what an earlier run wrote and this one does not. */
+static bool check_input_stays_whole(FolderJob *work)
+{
+    Job *job = work->job;
+    const char *input = path_real(work->arena, work->source), *output = job->staging.real;
+    bool is_part = input && (path_under(input, output) ||
+                             (equals(input, output) && job->options.models.count));
+    return !is_part ||
+           fail(&job->err, "%s: would be replaced by a part of itself; choose another folder",
+                work->run.output);
 }
 
 static void note_file(FolderJob *work, const char *name, uint64_t size)
@@ -70,11 +98,14 @@ static bool copy_file(FolderJob *work, const char *name, const char *original)
 static bool begin_folder(FolderJob *work, Strings *paths)
 {
     Job *job = work->job;
-    const char *destination =
-        job->options.dry_run ? path_join(work->arena, os_temporary_folder(), ".rewrite-dry-run")
-                             : work->run.output;
-    if (!staging_begin(&job->staging, destination, &job->err))
+    if (!staging_begin(&job->staging, work->run.output, job->options.dry_run, &job->err) ||
+        !check_report_paths(work) || !check_input_stays_whole(work))
         return false;
+    EACH (companion, work->companions)
+        if (equals(path_name(companion->name), GENAI_CONFIG) &&
+            !equals(companion->name, GENAI_CONFIG))
+            return fail(&job->err, "%s: is an export of its own; name that folder",
+                        path_folder(work->arena, companion->path));
     EACH (companion, work->companions)
         if (!equals(companion->name, GENAI_CONFIG) &&
             !copy_file(work, companion->name, companion->path))
@@ -100,7 +131,7 @@ static const char *configuration_of(FolderJob *work, const char *model)
         if (companion_named(work->companions, name))
             return path_folder(work->arena, companion_named(work->companions, name));
     }
-    return work->run.input;
+    return work->source;
 }
 
 static bool rewrite_model_of(FolderJob *work, const char *model, const char *staged)
@@ -108,9 +139,10 @@ static bool rewrite_model_of(FolderJob *work, const char *model, const char *sta
     Job *job = work->job;
     Part *part = &work->batch.part;
     GenaiModel result = {.file = model,
+                         .is_context_given = job->options.max_seq_len != 0,
                          .context =
                              job->options.max_seq_len ? job->options.max_seq_len : UNKNOWN_SIZE};
-    const char *path = path_join(work->arena, work->run.input, model);
+    const char *path = path_join(work->arena, work->source, model);
     part->destination = path_join(work->arena, work->run.output, model);
     part->configuration = configuration_of(work, model);
     part->result = &result;
@@ -172,11 +204,13 @@ static bool fill_folder(FolderJob *work)
 {
     Job *job = work->job;
     const char *input = work->run.input;
-    if (!check_options(work) || !choose_models(job, input, &work->models) ||
-        !check_no_variants(job, input, work->models) ||
+    if (job->options.link_weights)
+        return fail(&job->err, "--link-weights is for one file; a folder holds all of its weights");
+    if (!choose_models(job, input, &work->models) || !check_no_variants(job, input, work->models) ||
         !batch_begin(&work->batch, job, work->models.count))
         return false;
-    work->companions = find_companions(work->arena, input, work->models);
+    work->source = find_export(work->arena, input, &work->models);
+    work->companions = find_companions(work->arena, work->source, work->models);
     Strings paths = {0};
     if (!begin_folder(work, &paths))
         return false;
@@ -203,6 +237,12 @@ static bool report_and_commit(FolderJob *work)
     bool is_reported = batch_report(batch);
     if (!is_reported || run->is_dry || staging_commit(&job->staging, &job->err)) {
         cJSON_Delete(bare);
+        if (job->staging.leftovers)
+            job_tell(job, REWRITE_MESSAGE_WARNING,
+                     arena_printf(
+                         work->arena,
+                         "some files of the old %s could not be moved or removed, and are in %s",
+                         run->output, job->staging.leftovers));
         return is_reported;
     }
     run->is_dry = true;

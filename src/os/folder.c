@@ -75,3 +75,8 @@ bool os_exchange_folders(const char *first, const char *second, const char *spar
     errno = cause;
     return is_done;
 }
+
+bool os_may_change_folder(const char *path)
+{
+    return faccessat(AT_FDCWD, path, R_OK | W_OK | X_OK, AT_EACCESS) == 0;
+}

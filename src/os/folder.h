@@ -23,3 +23,5 @@ bool os_remove_folder(const char *path);
 /* Gives each folder the other's name. Where the system cannot do that in one step, `second` is at
  * `spare` for a moment, and its own name leads nowhere. */
 bool os_exchange_folders(const char *first, const char *second, const char *spare);
+/* Whether this process may list it, and add and remove its entries. */
+bool os_may_change_folder(const char *path);
