@@ -1,8 +1,8 @@
 """`rewrite verify` and `--verify`, on the ONNX Runtime that this Python has."""
 
-import ctypes
 import json
 import os
+import subprocess
 import sys
 from pathlib import Path
 
@@ -54,12 +54,10 @@ def perceptron(gain: float = 1, dtype=np.float32) -> onnx.ModelProto:
 
 
 def has_system_library() -> bool:
-    for name in ("libonnxruntime.so.1", "libonnxruntime.so"):
-        try:
-            return bool(ctypes.CDLL(name))
-        except OSError:
-            pass
-    return False
+    """A new process asks, since onnxruntime-genai may have loaded one into this one."""
+    names = ("libonnxruntime.so.1", "libonnxruntime.so")
+    commands = ([sys.executable, "-c", f"import ctypes; ctypes.CDLL({name!r})"] for name in names)
+    return any(subprocess.run(each, capture_output=True).returncode == 0 for each in commands)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])
