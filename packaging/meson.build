@@ -5,13 +5,15 @@ if get_option('wheel')
   )
 endif
 
+# A wheel's data is unpacked at the root of the environment.
+share = get_option('datadir') / (get_option('wheel') ? 'share' : '')
 if meson.can_run_host_binaries()
   custom_target(
     output: 'rewrite', command: [rewrite, '--completion'], capture: true,
-    install: true, install_dir: get_option('datadir') / 'bash-completion/completions',
+    install: true, install_dir: share / 'bash-completion/completions',
   )
   custom_target(
     output: 'rewrite.1', command: [rewrite, '--manual'], capture: true,
-    install: true, install_dir: get_option('datadir') / 'man/man1',
+    install: true, install_dir: share / 'man/man1',
   )
 endif
