@@ -62,9 +62,8 @@ NEAR_MISSES = {
 def test_near_miss_keeps_its_results(name):
     result = rewrite(function_of_x(NEAR_MISSES[name]))
     fused = [op for op in result.ops if op.endswith(("Normalization", "Gelu"))]
-    # An RMS norm follows the odd centring, and comes before each odd gain.
-    has_norm = name.startswith(("centred-on-another-axis", "gain-"))
-    assert fused == ["SimplifiedLayerNormalization"] * has_norm
+    # What follows the odd centring is an RMS norm.
+    assert fused == (["SimplifiedLayerNormalization"] if name == "centred-on-another-axis" else [])
     assert_same_outputs(result)
 
 

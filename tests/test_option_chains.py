@@ -116,7 +116,7 @@ def try_chain(seed: int, outcomes: Counter[str], log: list[str]) -> None:
     plain = decoder.build()
     model = exposed(plain, random)
     reference, applied = Reference(model), []
-    takes_left_padding = GQA not in decoder.forms
+    takes_padding, takes_left_padding = True, GQA not in decoder.forms
     for step in range(random.choice([2, 3])):
         source = save(model, f"{step}.onnx")
         is_bf16 = any(t.data_type == onnx.TensorProto.BFLOAT16 for t in model.graph.initializer)
@@ -131,7 +131,9 @@ def try_chain(seed: int, outcomes: Counter[str], log: list[str]) -> None:
         assert [value.name for value in model.graph.output] == names
         applied += options
         takes_left_padding &= not any("right" in w or "static-cache" in w for w in options)
+        takes_padding &= "Do not pad" not in result.stdout
         scenarios = [name for name in SCENARIOS if takes_left_padding or name != "left-padded"]
+        scenarios = [name for name in scenarios if takes_padding or "padded" not in name]
         is_for_cpu = "cpu" in options
         runnable = model if is_for_cpu else fit_for_cpu(model)
         try:

@@ -75,6 +75,9 @@ static bool emit_norm(Rewriter *rw, Op op, Value *x, Value *scale, double epsilo
         return false;
     if (op == OP_RMSNormalization)
         op = rms_norm_op(rw);
+    /* Outside a transformer, that is not worth an operator that only ONNX Runtime knows. */
+    if (!scale && op == OP_SimplifiedLayerNormalization && !rw->model->interface.tokens)
+        return decline(rw, "the norm has no scale, and the model has no attention");
     if (!supports_all(rw, norm_needs(op, x)))
         return false;
     scale = scale ? emit_cast(rw, scale, dtype) : emit_filled(rw, dtype, last_dim(x).constant, 1);
