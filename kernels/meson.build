@@ -1,8 +1,8 @@
 kernel_includes = include_directories('.', '../src')
 hidden = {'include_directories': kernel_includes, 'gnu_symbol_visibility': 'hidden'}
 
-# Each instruction set, with its flags and the files that are compiled for it. cpu/tasks.c selects
-# among them at run time.
+# Each instruction set, with its flags and the files that are compiled for it. cpu/instruction_sets.c
+# selects among them at run time.
 instruction_sets = {'portable': [[], ['cpu/pack.c', 'cpu/matmul.c', 'cpu/finish.c']]}
 # Vectors are passed only to functions that are inlined, so -Wpsabi does not apply.
 kernel_args = ['-Wno-psabi']
@@ -14,6 +14,13 @@ if host_machine.cpu_family() == 'x86_64' and not get_option('portable')
     'avx512_vnni': [['-mavx512vnni', '-mfma'], ['cpu/matmul_int8.c']],
   }
   kernel_args += '-DWITH_X86'
+elif host_machine.cpu_family() == 'aarch64' and not get_option('portable')
+  has_dot_product = cc.get_define('__ARM_FEATURE_DOTPROD') != ''
+  instruction_sets += {
+    'neon': [[], ['cpu/matmul_int8.c']],
+    'neon_dot': [has_dot_product ? [] : ['-march=armv8.2-a+dotprod'], ['cpu/matmul_int8.c']],
+  }
+  kernel_args += '-DWITH_ARM'
 endif
 # With sanitizers, optimizing the unrolled loops takes thirty times as long as not.
 sanitized = get_option('b_sanitize') == 'none' ? [] : ['-O0']
@@ -28,7 +35,8 @@ endforeach
 # The CPU kernels and the CUDA planner, which need neither ONNX Runtime nor CUDA.
 host_kernels = declare_dependency(
   link_with: static_library(
-    'host_kernels', 'cpu/tasks.c', 'cpu/router.c', 'cuda/plan.c', '../src/abi/format.c',
+    'host_kernels', 'cpu/instruction_sets.c', 'cpu/tasks.c', 'cpu/router.c', 'cuda/plan.c',
+    '../src/abi/format.c',
     c_args: kernel_args, link_with: matmuls, kwargs: hidden,
   ),
   compile_args: kernel_args,

@@ -16,10 +16,13 @@ test(
   args: files('../examples/tiny.onnx'), suite: 'unit',
 )
 
-test(
-  'kernels', executable('test_kernels', 'unit/test_kernels.c', dependencies: [host_kernels, cmocka]),
-  suite: 'unit',
-)
+foreach module : ['kernels', 'plans']
+  name = 'test_' + module
+  test(
+    module, executable(name, 'unit' / name + '.c', dependencies: [host_kernels, cmocka]),
+    suite: 'unit',
+  )
+endforeach
 
 runner = executable('test_passes', 'unit/test_passes.c', dependencies: harness)
 foreach pass : run_command('ls', meson.current_source_dir() / 'passes', check: true).stdout().split()

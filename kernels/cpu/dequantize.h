@@ -6,7 +6,7 @@
  *
  *     0 2 4 ... 14   1 3 5 ... 15
  *
- * which is one vector with AVX-512, and otherwise two. The parameter `part` says which. */
+ * which is one vector, two or four. The parameter `part` says which. */
 #pragma once
 
 #include "cpu/vectors.h"
@@ -16,20 +16,34 @@
 #include <immintrin.h>
 #endif
 
-/* LANE_OF_ELEMENT lists the lane that each element of a vector comes from. OUTPUT_PARITY is 0 in
- * the elements of even outputs, and 1 in those of odd ones. */
-#ifdef __AVX512F__
+/* A part takes LANES_PER_PART lanes from FIRST_LANE on, and LANE_OF_ELEMENT lists the one that each
+ * of its elements comes from. OUTPUT_PARITY is 0 in the elements of even outputs, and 1 in those of
+ * odd ones. EVEN_WORDS and ODD_WORDS select from twice as many words as lanes. */
+#if PARTS == 1
 #define LANE_OF_ELEMENT 0, 1, 2, 3, 4, 5, 6, 7, 0, 1, 2, 3, 4, 5, 6, 7
 #define OUTPUT_PARITY(part)                                                                        \
     ((Words){0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 1, 1, 1, 1, 1, 1} + (uint32_t)(part))
 #else
-#define LANE_OF_ELEMENT 0, 1, 2, 3, 4, 5, 6, 7
-#define OUTPUT_PARITY(part) ((Words){0} + (uint32_t)(part))
+#define OUTPUT_PARITY(part) ((Words){0} + (uint32_t)(part) / (PARTS / 2))
 #endif
+#if PARTS == 2
+#define LANE_OF_ELEMENT 0, 1, 2, 3, 4, 5, 6, 7
+#endif
+#if PARTS == 4
+#define LANE_OF_ELEMENT 0, 1, 2, 3
+#define EVEN_WORDS 0, 2, 4, 6
+#define ODD_WORDS 1, 3, 5, 7
+enum { LANES_PER_PART = 4 };
+#else
+#define EVEN_WORDS 0, 2, 4, 6, 8, 10, 12, 14
+#define ODD_WORDS 1, 3, 5, 7, 9, 11, 13, 15
+enum { LANES_PER_PART = LANES_PER_INPUT };
+#endif
+#define FIRST_LANE(part) ((size_t)(part)*LANES_PER_PART % LANES_PER_INPUT)
 
-/* One element for each of the eight lanes. */
-typedef uint32_t LaneWords __attribute__((vector_size(LANES_PER_INPUT * sizeof(uint32_t))));
-typedef uint16_t LaneShorts __attribute__((vector_size(LANES_PER_INPUT * sizeof(uint16_t))));
+/* One element for each of a part's lanes. */
+typedef uint32_t LaneWords __attribute__((vector_size(LANES_PER_PART * sizeof(uint32_t))));
+typedef uint16_t LaneShorts __attribute__((vector_size(LANES_PER_PART * sizeof(uint16_t))));
 
 /* A format as compile-time constants. Inlining specializes the code for each, as a template would.
  */
@@ -38,21 +52,22 @@ typedef struct StaticFormat {
     int bits;
 } StaticFormat;
 
-INLINE LaneWords load_lane_words(const char *bytes)
+/* `bytes` is the word of the first of eight lanes. */
+INLINE LaneWords load_lane_words(const char *bytes, int part)
 {
     LaneWords words;
-    memcpy(&words, bytes, sizeof words);
+    memcpy(&words, bytes + FIRST_LANE(part) * WORD_BYTES, sizeof words);
     return words;
 }
 
 /* Each element gets the word of its lane. With AVX-512, loading and repeating are one operation,
  * which the compiler does not find by itself. */
-INLINE Words spread_lanes(const char *bytes)
+INLINE Words spread_lanes(const char *bytes, int part)
 {
 #ifdef __AVX512F__
-    return (Words)_mm512_broadcast_i64x4((__m256i)load_lane_words(bytes));
+    return (Words)_mm512_broadcast_i64x4((__m256i)load_lane_words(bytes, part));
 #else
-    return load_lane_words(bytes);
+    return load_lane_words(bytes, part);
 #endif
 }
 
@@ -68,7 +83,7 @@ INLINE Words extract_fields(LaneWords lanes, int from, int width, int part)
 INLINE Words load_bytes(const char *bytes, int part)
 {
     LaneShorts pairs;
-    memcpy(&pairs, bytes, sizeof pairs);
+    memcpy(&pairs, bytes + FIRST_LANE(part) * sizeof pairs[0], sizeof pairs);
     return extract_fields(__builtin_convertvector(pairs, LaneWords), 0, 8, part);
 }
 
@@ -107,13 +122,14 @@ INLINE Floats f16_to_floats(Words codes)
 /* One f32, f16 or bf16 for each of the 16 outputs. */
 INLINE Floats load_floats(const char *bytes, Dtype dtype, int part)
 {
-    LaneWords first = load_lane_words(bytes);
-    if (dtype != F32)
-        return dtype == F16 ? f16_to_floats(extract_fields(first, 0, 16, part))
-                            : (Floats)(extract_fields(first, 0, 16, part) << 16);
-    LaneWords second = load_lane_words(bytes + sizeof first);
-    LaneWords even = __builtin_shufflevector(first, second, 0, 2, 4, 6, 8, 10, 12, 14);
-    LaneWords odd = __builtin_shufflevector(first, second, 1, 3, 5, 7, 9, 11, 13, 15);
+    if (dtype != F32) {
+        Words halves = extract_fields(load_lane_words(bytes, part), 0, 16, part);
+        return dtype == F16 ? f16_to_floats(halves) : (Floats)(halves << 16);
+    }
+    const char *pairs = bytes + FIRST_LANE(part) * 2 * sizeof(float);
+    LaneWords first = load_lane_words(pairs, 0), second = load_lane_words(pairs + sizeof first, 0);
+    LaneWords even = __builtin_shufflevector(first, second, EVEN_WORDS);
+    LaneWords odd = __builtin_shufflevector(first, second, ODD_WORDS);
     Words even_mask = OUTPUT_PARITY(part) - 1, odd_mask = -OUTPUT_PARITY(part);
     return (Floats)((__builtin_shufflevector(even, even, LANE_OF_ELEMENT) & even_mask) |
                     (__builtin_shufflevector(odd, odd, LANE_OF_ELEMENT) & odd_mask));
@@ -143,8 +159,9 @@ INLINE QuantParams load_quant_params(StaticFormat format, Dtype scale_dtype, con
 
 INLINE Words load_plane(const char *plane, int width, int pair, int in_pair, int part)
 {
-    return extract_fields(load_lane_words(plane + (ptrdiff_t)PLANE_WORD(width, pair) * WORD_STRIDE),
-                          PLANE_SHIFT(width, pair) + 16 * in_pair, width, part);
+    return extract_fields(
+        load_lane_words(plane + (ptrdiff_t)PLANE_WORD(width, pair) * WORD_STRIDE, part),
+        PLANE_SHIFT(width, pair) + 16 * in_pair, width, part);
 }
 
 /* The codes of one input, before their zero point and scale. `lanes` is the first word of eight

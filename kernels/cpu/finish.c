@@ -1,6 +1,6 @@
 /* The epilogue: y = (sums * factor + bias) * silu(gate * gate_factor) + residual. */
 #include "cpu/elements.h"
-#include "cpu/tasks.h"
+#include "cpu/instruction_sets.h"
 
 /* e^x = 2^n * e^r, with |r| at most ln(2) / 2 and seven terms of its series. x must be within 87
  * of zero, or NaN. */
@@ -23,12 +23,23 @@ INLINE Floats silu(Floats x)
     return x / (1 + exponential(-clamped));
 }
 
-/* Eight of a tile's outputs from `first` on, in their own order. */
+/* Interleaving the first halves of two vectors, and the second. */
+#if PARTS == 2
+#define ZIP_FIRST 0, 8, 1, 9, 2, 10, 3, 11
+#define ZIP_SECOND 4, 12, 5, 13, 6, 14, 7, 15
+#else
+#define ZIP_FIRST 0, 4, 1, 5
+#define ZIP_SECOND 2, 6, 3, 7
+#endif
+
+/* A vector of a tile's outputs from `first` on, in their own order. */
 INLINE Floats outputs_of(const TileSums *sums, int64_t row, int64_t first)
 {
-    const Floats *strip = (const Floats *)sums->at[first / STRIP][row];
-    return first % STRIP ? __builtin_shufflevector(strip[0], strip[1], 4, 12, 5, 13, 6, 14, 7, 15)
-                         : __builtin_shufflevector(strip[0], strip[1], 0, 8, 1, 9, 2, 10, 3, 11);
+    int64_t index = first % STRIP / VECTOR_WIDTH;
+    const Floats *even = (const Floats *)sums->at[first / STRIP][row] + index / 2;
+    const Floats *odd = even + PARTS / 2;
+    return index % 2 ? __builtin_shufflevector(*even, *odd, ZIP_SECOND)
+                     : __builtin_shufflevector(*even, *odd, ZIP_FIRST);
 }
 
 void FOR_THIS_SET(finish)(const Gemm *gemm, Tile tile, const TileSums *sums, const TileSums *gate)

@@ -1,10 +1,11 @@
 /* Weights of any format times activations in f32. Each panel is summed from zero and then added to
  * the total, which keeps the rounding error of a long K small. */
 #include "cpu/dequantize.h"
-#include "cpu/tasks.h"
+#include "cpu/instruction_sets.h"
+#include "min_max.h"
 
 /* Enough independent accumulators to keep two FMA units busy, for one row of x and for several. */
-enum { GEMV_ACCUMULATORS = 4, MICROKERNEL_ROWS = 8 / PARTS };
+enum { GEMV_ACCUMULATORS = MAX(4, 2 * PARTS), MICROKERNEL_ROWS = MAX(4, 8 / PARTS) };
 
 /* Of the 16 inputs in a step of K, each group of eight lanes holds four. */
 enum { INPUTS_PER_LANE = K_STEP / (LANES / LANES_PER_INPUT) };

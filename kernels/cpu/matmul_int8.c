@@ -1,47 +1,24 @@
-/* Integer weights times activations that were rounded to int8, on x86. One instruction of VNNI, or
- * two of AVX2, multiplies four codes of each output by four inputs and adds them up. Each block's
- * sum then gets its zero point and both scales:
+/* Integer weights times activations that were rounded to int8. A dot product multiplies four codes
+ * of each output by four inputs and adds them up. Each block's sum then gets its zero point and
+ * both scales:
  *
  *     scale * scale of x * (sum(code * x) - zero point * sum(x))
  *
  * A lane has four codes of an output in each step of K, in two pairs. As bytes they come in the
  * order 2t, 2t + 8, 2t + 1, 2t + 9, which for 4-bit codes takes one shift and one mask. */
 #include "cpu/dequantize.h"
-#include "cpu/tasks.h"
-
-#include <immintrin.h>
+#include "cpu/dot_product.h"
+#include "cpu/instruction_sets.h"
 
 enum { QUAD = 4, QUADS_PER_STEP = K_STEP / QUAD, CACHE_LINE = 64 };
 /* The processor's own prefetching stops at the end of each page. */
 enum { PREFETCH_DISTANCE = 4096 };
 
-/* sums + the dot product of each element's four unsigned codes with the four signed `inputs` */
-INLINE Ints add_products(Ints sums, Words codes, int32_t inputs, int bits)
-{
-    Ints x = (Ints){0} + inputs;
-    (void)bits;
-#if defined(__AVX512VNNI__)
-    return (Ints)_mm512_dpbusd_epi32((__m512i)sums, (__m512i)codes, (__m512i)x);
-#elif defined(__AVXVNNI__)
-    return (Ints)_mm256_dpbusd_avx_epi32((__m256i)sums, (__m256i)codes, (__m256i)x);
-#else
-    /* Two products of whole bytes could saturate their 16-bit sum, so the top bits go apart. */
-    const uint32_t top_bits = 0x80808080;
-    if (bits == 8) {
-        __m256i top = _mm256_maddubs_epi16((__m256i)(codes & top_bits), (__m256i)x);
-        sums += (Ints)_mm256_madd_epi16(top, _mm256_set1_epi16(1));
-        codes &= ~top_bits;
-    }
-    __m256i pairs = _mm256_maddubs_epi16((__m256i)codes, (__m256i)x);
-    return sums + (Ints)_mm256_madd_epi16(pairs, _mm256_set1_epi16(1));
-#endif
-}
-
 /* A plane's word of eight lanes, shifted so that every output's field lies where the even one's is.
  */
 INLINE Words load_plane_word(const char *plane, int width, int pair, int part)
 {
-    return spread_lanes(plane + (ptrdiff_t)PLANE_WORD(width, pair) * WORD_STRIDE) >>
+    return spread_lanes(plane + (ptrdiff_t)PLANE_WORD(width, pair) * WORD_STRIDE, part) >>
            OUTPUT_PARITY(part) * (uint32_t)width;
 }
 
@@ -88,9 +65,11 @@ INLINE void multiply_block(Form form, const char *strip, int block, int part, Qu
 {
     const int quads = form.steps_per_block * QUADS_PER_STEP;
     Words codes[PANEL / QUAD];
+    params.zero_point -= (float)CODE_OFFSET(form.bits);
     UNROLLED
     for (int i = 0; i < quads; i++)
-        codes[i] = load_quad(form.bits, strip + (size_t)(i % QUADS_PER_STEP) * sizeof(LaneWords),
+        codes[i] = load_quad(form.bits,
+                             strip + (size_t)(i % QUADS_PER_STEP) * LANES_PER_INPUT * WORD_BYTES,
                              block * form.steps_per_block + i / QUADS_PER_STEP, part);
     for (int64_t row = 0; row < rows; row++) {
         Ints products = {0};

@@ -1,11 +1,13 @@
 /* Prepares a row of x for the kernels: in f32, normalized if there is a gain, and perhaps rounded.
  */
 #include "cpu/elements.h"
-#include "cpu/tasks.h"
+#include "cpu/instruction_sets.h"
 
 #include <float.h>
 
-enum { PANEL_VECTORS = PANEL / VECTOR_WIDTH, LARGEST_CODE = 127 };
+/* Counts of vectors. */
+enum { PANEL_VECTORS = PANEL / VECTOR_WIDTH, HALF_STEP = K_STEP / 2 / VECTOR_WIDTH };
+enum { LARGEST_CODE = 127 };
 
 static float inverse_rms(const Gemm *gemm, int64_t row)
 {
@@ -38,8 +40,9 @@ INLINE Ints round_to_codes(Floats x)
     return (Ints)((Words)(x + rounder) - float_bits(rounder));
 }
 
-/* Writes the 16 codes of a step, in the order of matmul_int8.c. */
-INLINE void store_step(Ints first, Ints second, int8_t *codes)
+/* Interleaves codes from the first half of a step with those from the second, which gives the order
+ * of matmul_int8.c. */
+INLINE void store_codes(Ints first, Ints second, int8_t *codes)
 {
     enum { BYTE = 0xff };
     typedef uint16_t Shorts __attribute__((vector_size(VECTOR_WIDTH * sizeof(uint16_t))));
@@ -55,9 +58,11 @@ static void round_panel(const Floats x[PANEL_VECTORS], int block_size, RoundedPa
         /* The least scale keeps zeros and subnormal numbers from dividing badly. */
         float scale = largest_magnitude(x, vectors) / LARGEST_CODE + FLT_MIN, factor = 1 / scale;
         Floats sums = {0};
-        for (int i = 0; i < vectors; i += 2, codes += K_STEP) {
-            Ints first = round_to_codes(x[i] * factor), second = round_to_codes(x[i + 1] * factor);
-            store_step(first, second, codes);
+        for (int pair = 0; pair < vectors / 2; pair++, codes += (ptrdiff_t)2 * VECTOR_WIDTH) {
+            int i = pair / HALF_STEP * PARTS + pair % HALF_STEP;
+            Ints first = round_to_codes(x[i] * factor);
+            Ints second = round_to_codes(x[i + HALF_STEP] * factor);
+            store_codes(first, second, codes);
             sums += integers_to_floats((Words)first + (Words)second);
         }
         panel->scales[block] = scale > FLT_MIN || isnan(scale) ? scale : 0;

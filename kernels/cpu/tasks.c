@@ -5,34 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#ifdef WITH_X86
-#include <cpuid.h>
-
-bool has_avx_vnni(void)
-{
-    enum { EXTENDED_FEATURES = 7, AVX_VNNI = 1 << 4 };
-    unsigned eax, ebx, ecx, edx;
-    return __get_cpuid_count(EXTENDED_FEATURES, 1, &eax, &ebx, &ecx, &edx) && (eax & AVX_VNNI);
-}
-#endif
-
-CpuKernels select_cpu_kernels(void)
-{
-    CpuKernels kernels = {pack_portable, multiply_portable, NULL, finish_portable};
-#ifdef WITH_X86
-    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma"))
-        return kernels;
-    kernels = (CpuKernels){pack_avx2, multiply_avx2, multiply_int8_avx2, finish_avx2};
-    if (has_avx_vnni())
-        kernels.multiply_int8 = multiply_int8_avx_vnni;
-    if (__builtin_cpu_supports("avx512f"))
-        kernels.multiply = multiply_avx512;
-    if (__builtin_cpu_supports("avx512vnni"))
-        kernels.multiply_int8 = multiply_int8_avx512_vnni;
-#endif
-    return kernels;
-}
-
 bool cpu_prepare_tasks(const Gemm *gemm, CpuKernels kernels, CpuTasks *tasks)
 {
     int64_t n_tiles = gemm->is_router ? gemm->n : divide_up(gemm->n, PANEL);

@@ -51,22 +51,9 @@ struct CpuTasks {
     size_t pack_count, multiply_count;
 };
 
-/* The fastest that this processor runs. Asking it is slow. */
-CpuKernels select_cpu_kernels(void);
-bool has_avx_vnni(void); /* x86 only */
-
 /* False if there is no memory. */
 bool cpu_prepare_tasks(const Gemm *gemm, CpuKernels kernels, CpuTasks *tasks);
 
 /* `tasks` is a CpuTasks. This is the signature that ONNX Runtime's ParallelFor takes. */
 typedef void TaskFunction(void *tasks, size_t index);
 TaskFunction pack_task, multiply_task, router_task;
-
-/* Some files are compiled once for each instruction set, which INSTRUCTION_SET names. */
-#define JOINED(name, set) name##_##set
-#define WITH_SUFFIX(name, set) JOINED(name, set)
-#define FOR_THIS_SET(name) WITH_SUFFIX(name, INSTRUCTION_SET)
-PackFunction pack_portable, pack_avx2;
-MultiplyFunction multiply_portable, multiply_avx2, multiply_avx512;
-MultiplyFunction multiply_int8_avx2, multiply_int8_avx_vnni, multiply_int8_avx512_vnni;
-FinishFunction finish_portable, finish_avx2;

@@ -6,10 +6,13 @@
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLLED _Pragma("GCC unroll 16")
 
-#ifdef __AVX512F__
-enum { PARTS = 1 };
+/* As wide as the registers: 512 bits, 256, or the 128 of NEON and SSE. */
+#if defined(__AVX512F__)
+#define PARTS 1
+#elif defined(__AVX2__)
+#define PARTS 2
 #else
-enum { PARTS = 2 };
+#define PARTS 4
 #endif
 
 enum { VECTOR_WIDTH = STRIP / PARTS };

@@ -5,7 +5,7 @@
 #include "abi/ort_api.h"
 #include "abi/ort_custom_op.h"
 #include "attention.h"
-#include "cpu/tasks.h"
+#include "cpu/instruction_sets.h"
 #include "gather.h"
 
 enum { MOST_INPUTS = 9, MAX_RANK = 64 };

@@ -75,7 +75,9 @@ static void try_scale(Minifloat type, const float *x, size_t count, Candidate ca
 /* The power of two that is at least `size`. */
 static float power_above(float size)
 {
-    return exp2f(ceilf(log2f(MAX(size, SMALLEST_SCALE))));
+    int exponent;
+    float fraction = frexpf(MAX(size, SMALLEST_SCALE), &exponent);
+    return isfinite(fraction) ? ldexpf(fraction > 0.5F ? 1 : 0.5F, exponent) : fraction;
 }
 
 /* MXFP4's scales are powers of two. Written as E4M3 they span 2^-9 to 2^8 of the global scale, so a

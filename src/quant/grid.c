@@ -4,7 +4,7 @@
 #include <float.h>
 #include <math.h>
 
-static float sum_lanes(const float lanes[X86_LANES])
+static float sum_lanes(const float lanes[SIMD_LANES])
 {
     return ((lanes[0] + lanes[4]) + (lanes[2] + lanes[6])) +
            ((lanes[1] + lanes[5]) + (lanes[3] + lanes[7]));
@@ -21,11 +21,11 @@ static float choose_grid(Blocks *blocks, size_t index, float smallest)
 {
     static const float extra_steps[GRIDS] = {EXTRA_STEPS};
     const float *x = blocks->x + index * blocks->size;
-    float squares[X86_LANES] = {0}, low = 0, high = 0, top = blocks->top, best = -1;
+    float squares[SIMD_LANES] = {0}, low = 0, high = 0, top = blocks->top, best = -1;
     for (size_t i = 0; i < blocks->size; i++) {
         low = x[i] < low ? x[i] : low;
         high = x[i] > high ? x[i] : high;
-        squares[i % X86_LANES] += x[i] * x[i];
+        squares[i % SIMD_LANES] += x[i] * x[i];
     }
     float rms = sqrtf(sum_lanes(squares) / (float)blocks->size);
     float middle = (top + 1) / 2, reach = fmaxf(fmaxf(high, -low), smallest * top);
@@ -58,9 +58,9 @@ static float choose_grid(Blocks *blocks, size_t index, float smallest)
 
 double choose_grids(Blocks *blocks, float smallest_scale)
 {
-#if HAVE_X86
-    if (x86_has_avx2())
-        return x86_choose_grids(blocks, smallest_scale);
+#if HAVE_SIMD
+    if (has_simd())
+        return simd_choose_grids(blocks, smallest_scale);
 #endif
     double squares = 0;
     for (size_t i = 0; i < blocks->count; i++)
@@ -70,17 +70,17 @@ double choose_grids(Blocks *blocks, float smallest_scale)
 
 float round_to_grids(const Blocks *blocks, uint8_t *codes)
 {
-#if HAVE_X86
-    if (x86_has_avx2())
-        return x86_round_to_grids(blocks, codes);
+#if HAVE_SIMD
+    if (has_simd())
+        return simd_round_to_grids(blocks, codes);
 #endif
-    float squares[X86_LANES] = {0};
+    float squares[SIMD_LANES] = {0};
     for (size_t i = 0; i < blocks->count * blocks->size; i++) {
         float scale = blocks->scales[i / blocks->size], zero = blocks->zeros[i / blocks->size];
         float q = rintf(clamp(blocks->x[i] / scale, -zero, blocks->top - zero));
         float error = blocks->x[i] - q * scale;
         codes[i] = (uint8_t)(q + zero);
-        squares[i % X86_LANES] += error * error;
+        squares[i % SIMD_LANES] += error * error;
     }
     return sum_lanes(squares);
 }

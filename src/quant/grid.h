@@ -2,7 +2,7 @@
  * to `top`. */
 #pragma once
 
-#include "weights/x86.h"
+#include "weights/simd.h"
 
 #include <stdbool.h>
 
@@ -45,6 +45,6 @@ static inline float at_least(float scale, float smallest)
     return scale > smallest ? scale : smallest;
 }
 
-/* Their twins in grid_x86.c, which those two call where they can. */
-double x86_choose_grids(Blocks *blocks, float smallest_scale);
-float x86_round_to_grids(const Blocks *blocks, uint8_t *codes);
+/* Their twins in grid_simd.c, which those two call where they can. */
+double simd_choose_grids(Blocks *blocks, float smallest_scale);
+float simd_round_to_grids(const Blocks *blocks, uint8_t *codes);

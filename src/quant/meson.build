@@ -5,7 +5,7 @@ sources += files(
   'encoding.c',
   'expert_fp4.c',
   'grid.c',
-  'grid_x86.c',
+  'grid_simd.c',
   'nvfp4.c',
   'quantize.c',
   'repack.c',

@@ -4,6 +4,7 @@
 
 #include "abi/format.h"
 #include "quant/minifloat.h"
+#include "weights/vector.h"
 
 #include <math.h>
 #include <string.h>
@@ -12,8 +13,14 @@
 enum { TRIALS = 8, TRIALS_BELOW = 2, TOP_E4M3 = 0x7e, E2M1_SIGN = 0x08 };
 enum { F32_EXPONENT = 0x7f800000, F32_MAGNITUDE = 0x7fffffff };
 
-typedef float Floats __attribute__((vector_size(TRIALS * sizeof(float))));
-typedef int32_t Ints __attribute__((vector_size(TRIALS * sizeof(int32_t))));
+/* A compiler takes apart, element by element, a comparison that is wider than the registers. */
+#if HAVE_SIMD
+enum { WIDTH = VECTOR_WIDTH };
+#else
+enum { WIDTH = 4 };
+#endif
+typedef float Floats __attribute__((vector_size(WIDTH * sizeof(float))));
+typedef int32_t Ints __attribute__((vector_size(WIDTH * sizeof(int32_t))));
 
 /* Vectors are passed only to functions that are inlined. */
 #pragma GCC diagnostic ignored "-Wpsabi"
@@ -36,13 +43,17 @@ INLINE void round_to_e2m1(Floats *x)
 INLINE float choose_scale(const float *x, const float *scales_by_code, uint8_t *code)
 {
     int first = *code;
-    Floats scales, errors = {0};
-    memcpy(&scales, scales_by_code + first, sizeof scales);
-    for (int i = 0; i < FP4_BLOCK_SIZE; i++) {
-        Floats rounded = fabsf(x[i]) / scales;
-        round_to_e2m1(&rounded);
-        Floats error = fabsf(x[i]) - rounded * scales;
-        errors += error * error;
+    float errors[TRIALS];
+    for (int trial = 0; trial < TRIALS; trial += WIDTH) {
+        Floats scales, sums = {0};
+        memcpy(&scales, scales_by_code + first + trial, sizeof scales);
+        for (int i = 0; i < FP4_BLOCK_SIZE; i++) {
+            Floats rounded = fabsf(x[i]) / scales;
+            round_to_e2m1(&rounded);
+            Floats error = fabsf(x[i]) - rounded * scales;
+            sums += error * error;
+        }
+        memcpy(errors + trial, &sums, sizeof sums);
     }
     int best = 0;
     for (int i = 1; i < TRIALS; i++)
@@ -53,7 +64,7 @@ INLINE float choose_scale(const float *x, const float *scales_by_code, uint8_t *
 
 INLINE void write_codes(const float *x, float scale, uint8_t *codes)
 {
-    for (int first = 0; first < FP4_BLOCK_SIZE; first += TRIALS) {
+    for (int first = 0; first < FP4_BLOCK_SIZE; first += WIDTH) {
         Floats elements;
         memcpy(&elements, x + first, sizeof elements);
         Floats value = (Floats)((Ints)elements & F32_MAGNITUDE) / scale;
@@ -62,7 +73,7 @@ INLINE void write_codes(const float *x, float scale, uint8_t *codes)
         Floats lower = LESSER(2 * value, value + 2);
         Ints code = __builtin_convertvector(LESSER(lower, value / 2 + 4), Ints);
         code |= (elements < 0) & (code > 0) & E2M1_SIGN;
-        for (int i = 0; i < TRIALS; i++)
+        for (int i = 0; i < WIDTH; i++)
             codes[first + i] = (uint8_t)code[i];
     }
 }
@@ -98,8 +109,8 @@ INLINE double round_row(float global_scale, const float *x, Row row)
     return errors;
 }
 
-#if HAVE_X86
-X86_AVX2 static double round_row_with_avx2(float global_scale, const float *x, Row row)
+#if HAVE_SIMD
+VECTORIZED static double round_row_in_vectors(float global_scale, const float *x, Row row)
 {
     return round_row(global_scale, x, row);
 }
@@ -107,9 +118,9 @@ X86_AVX2 static double round_row_with_avx2(float global_scale, const float *x, R
 
 double round_to_nvfp4(float global_scale, const float *x, Row row)
 {
-#if HAVE_X86
-    if (x86_has_avx2())
-        return round_row_with_avx2(global_scale, x, row);
+#if HAVE_SIMD
+    if (has_simd())
+        return round_row_in_vectors(global_scale, x, row);
 #endif
     return round_row(global_scale, x, row);
 }

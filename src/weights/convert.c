@@ -1,7 +1,7 @@
 #include "weights/convert.h"
 
 #include "abi/half.h"
-#include "weights/x86.h"
+#include "weights/simd.h"
 
 #include <float.h>
 #include <stdlib.h>
@@ -16,10 +16,10 @@ void widen(float *out, const void *in, Dtype dtype, size_t count)
     }
     const uint16_t *halves = in;
     size_t done = 0;
-#if HAVE_X86
-    if (dtype == F16 && x86_has_avx2()) {
-        done = count - count % X86_LANES;
-        x86_widen_f16(out, halves, done);
+#if HAVE_SIMD
+    if (dtype == F16 && has_simd()) {
+        done = count - count % SIMD_LANES;
+        simd_widen_f16(out, halves, done);
     }
 #endif
     for (size_t i = done; i < count; i++)
@@ -34,10 +34,10 @@ void narrow(void *out, Dtype dtype, const float *in, size_t count)
     }
     uint16_t *halves = out;
     size_t done = 0;
-#if HAVE_X86
-    if (dtype == F16 && x86_has_avx2()) {
-        done = count - count % X86_LANES;
-        x86_narrow_f16(halves, in, done);
+#if HAVE_SIMD
+    if (dtype == F16 && has_simd()) {
+        done = count - count % SIMD_LANES;
+        simd_narrow_f16(halves, in, done);
     }
 #endif
     for (size_t i = done; i < count; i++)

@@ -6,9 +6,9 @@ sources += files(
   'reshape.c',
   'sample.c',
   'scale.c',
+  'simd.c',
   'store.c',
   'tensor.c',
   'tiles.c',
   'transpose.c',
-  'x86.c',
 )

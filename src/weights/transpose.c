@@ -1,6 +1,6 @@
 #include "weights/transpose.h"
 
-#include "weights/x86.h"
+#include "weights/simd.h"
 
 #include <string.h>
 
@@ -29,11 +29,11 @@ void transpose(char *out, size_t out_stride, const char *in, size_t in_stride, s
                size_t columns, size_t item)
 {
     size_t done_rows = 0, done_columns = 0;
-#if HAVE_X86
-    if ((item == 2 || item == 4) && x86_has_avx2()) {
-        done_rows = rows - rows % (X86_TRANSPOSE_BYTES / item);
-        done_columns = columns - columns % (X86_TRANSPOSE_BYTES / item);
-        x86_transpose(out, out_stride, in, in_stride, done_rows, done_columns, item);
+#if HAVE_SIMD
+    if ((item == 2 || item == 4) && has_simd()) {
+        done_rows = rows - rows % (SIMD_TRANSPOSE_BYTES / item);
+        done_columns = columns - columns % (SIMD_TRANSPOSE_BYTES / item);
+        simd_transpose(out, out_stride, in, in_stride, done_rows, done_columns, item);
     }
 #endif
     transpose_plainly(out + done_rows * item, out_stride, in + done_rows * in_stride, in_stride,
