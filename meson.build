@@ -7,13 +7,20 @@ project(
 )
 
 cc = meson.get_compiler('c')
+system = host_machine.system()
+system_arguments = {
+  'windows': ['-D_USE_MATH_DEFINES', '-D__USE_MINGW_ANSI_STDIO=0'],
+  'darwin': ['-D_DARWIN_C_SOURCE'],
+}
 add_project_arguments(
-  '-D_GNU_SOURCE', '-D_FILE_OFFSET_BITS=64',
+  system_arguments.get(system, ['-D_GNU_SOURCE', '-D_FILE_OFFSET_BITS=64']),
   '-DPROJECT_VERSION="@0@"'.format(meson.project_version()),
   # Results must not depend on whether the processor fuses a multiply and an add.
   '-ffp-contract=off',
   cc.get_supported_arguments(
     '-Wconversion', '-Wshadow', '-Wformat=2', '-Wmissing-prototypes', '-Wstrict-prototypes', '-Wvla',
+    # Enumerations are how C names a number.
+    '-Wno-enum-float-conversion',
   ),
   get_option('portable') ? ['-DPORTABLE'] : [],
   language: 'c',
@@ -21,16 +28,21 @@ add_project_arguments(
 
 subdir('proto')
 
+math = cc.find_library('m', required: false)
 dependencies = [
   schema,
   dependency('libcjson', include_type: 'system'),
   dependency('popt', include_type: 'system'),
   dependency('libutf8proc', include_type: 'system'),
   dependency('libxxhash', include_type: 'system').partial_dependency(compile_args: true),
-  dependency('threads'),
-  dependency('dl'),
-  cc.find_library('m'),
+  math,
 ]
+if system == 'windows'
+  # The main thread's stack is as large as on Linux.
+  dependencies += declare_dependency(link_args: ['-lshell32', '-Wl,--stack,8388608'])
+else
+  dependencies += [dependency('threads'), dependency('dl')]
+endif
 
 sources = []
 subdir('passes')
@@ -71,6 +83,7 @@ subdir('src/schema')
 subdir('src/shapes')
 subdir('src/survey')
 subdir('src/target')
+subdir('src/text')
 subdir('src/verify')
 subdir('src/weights')
 
@@ -84,28 +97,29 @@ core = declare_dependency(
   link_with: core_library, include_directories: includes, dependencies: dependencies,
 )
 
-# `verify` finds the operator library through the run path.
+# `verify` finds the operator library through the run path, and on Windows beside the command.
+origin = system == 'darwin' ? '@loader_path' : '$ORIGIN'
 if get_option('wheel')
   python = import('python').find_installation(pure: false)
   bin_folder = python.get_install_dir() / 'onnx_rewrite'
   library_folder = bin_folder
-  run_path = '$ORIGIN'
+  run_path = origin
 else
   bin_folder = get_option('bindir')
-  library_folder = get_option('libdir')
-  run_path = '$ORIGIN/..' / library_folder
+  library_folder = get_option(system == 'windows' ? 'bindir' : 'libdir')
+  run_path = origin / '..' / library_folder
 endif
 rewrite = executable(
-  'rewrite', command_sources, dependencies: core, build_rpath: '$ORIGIN/kernels',
+  'rewrite', command_sources, dependencies: core, build_rpath: origin / 'kernels',
   install: true, install_dir: bin_folder, install_rpath: run_path,
 )
 
 if not get_option('wheel')
   # The linker takes from the archive only what the API needs, and exports nothing of it.
   librewrite = shared_library(
-    'rewrite', objects: core_library.extract_objects(api_source), dependencies: core,
-    link_args: '-Wl,--exclude-libs,ALL', soversion: '0',
-    build_rpath: '$ORIGIN/kernels', install: true, install_rpath: '$ORIGIN',
+    'rewrite', api_source, c_args: '-DREWRITE_EXPORTS', dependencies: core,
+    gnu_symbol_visibility: 'hidden', link_args: system == 'linux' ? '-Wl,--exclude-libs,ALL' : [],
+    soversion: '0', build_rpath: origin / 'kernels', install: true, install_rpath: origin,
   )
   install_headers('include/rewrite.h')
   import('pkgconfig').generate(

@@ -19,7 +19,9 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#ifdef __GNUC__
+#if defined(_WIN32) && defined(REWRITE_EXPORTS)
+#define REWRITE_API __declspec(dllexport)
+#elif defined(__GNUC__) && !defined(_WIN32)
 #define REWRITE_API __attribute__((visibility("default")))
 #else
 #define REWRITE_API

@@ -41,11 +41,14 @@ host_kernels = declare_dependency(
   ),
   compile_args: kernel_args,
   include_directories: kernel_includes,
-  dependencies: cc.find_library('m'),
+  dependencies: math,
 )
 
 library_parts = [host_kernels]
-nvcc = find_program('nvcc', required: get_option('cuda'))
+nvcc = find_program('nvcc', required: get_option('cuda').require(
+  system == 'linux' and not meson.is_cross_build(),
+  error_message: 'the CUDA kernels are built only on Linux, for the same machine',
+))
 has_cuda = nvcc.found()
 if has_cuda
   release = run_command(nvcc, '--version', check: true).stdout().split('release ')[1].split(',')[0]
@@ -61,8 +64,8 @@ if has_cuda
   )
 endif
 
-ops_library = shared_module(
+ops_library = shared_library(
   'rewrite_ops', 'ort/attention.c', 'ort/kernel.c', 'ort/matmul.c', 'ort/on_cpu.c', 'ort/register.c',
-  dependencies: library_parts, link_args: '-Wl,--no-undefined', kwargs: hidden,
+  dependencies: library_parts, name_prefix: 'lib', kwargs: hidden,
   install: true, install_dir: library_folder,
 )

@@ -44,7 +44,7 @@ PassFunction add_guard;
 /* quantize/ */
 PassFunction assign_encodings, quantize_weights;
 
-/* own_ops/: the operators of librewrite_ops.so */
+/* own_ops/: the operators of librewrite_ops */
 PassFunction use_split_k, respell_routers, use_bf16x3_router, fuse_matmul_kernels,
     fuse_attention_kernels;
 #define KERNEL_FUSION_NAME "kernel-fusion"

@@ -101,16 +101,16 @@ static const Pass GUARD = {
 static const Pass SPLIT_K = {
     .name = "split-k", .unit = "MatMuls", .min_opset = 11,
     .is_feature = true, .needs = CAN_SPLIT_K,
-    .outcome = "moved {count} to the kernels of librewrite_ops.so",
-    .summary = "runs quantized MatMuls on the kernels of librewrite_ops.so"};
+    .outcome = "moved {count} to the kernels of librewrite_ops",
+    .summary = "runs quantized MatMuls on the kernels of librewrite_ops"};
 static const Pass ROUTER = {
     .name = "bf16x3-router", .unit = "MoE routers", .min_opset = 11,
     .is_feature = true, .needs = CAN_ROUTER,
-    .outcome = "moved {count} to the kernel of librewrite_ops.so",
+    .outcome = "moved {count} to the kernel of librewrite_ops",
     .summary = "runs f32 MoE routers on bf16 tensor cores, with f32 accuracy"};
 static const Pass KERNEL_FUSION = {
     .name = KERNEL_FUSION_NAME, .unit = "operations", .min_opset = 11,
-    .outcome = "moved {count} into the kernels of librewrite_ops.so",
+    .outcome = "moved {count} into the kernels of librewrite_ops",
     .summary = "moves norms, gates, residual Adds and attention into the kernels of split-k"};
 static const Pass LOWER = {
     .name = "lower", .unit = "nodes", .min_opset = 7,

@@ -4,8 +4,8 @@ harness = declare_dependency(
 )
 
 foreach module : [
-  'arena', 'dim', 'edit', 'half', 'map', 'onnx_text', 'pattern', 'read', 'rearrange', 'text',
-  'transpose',
+  'arena', 'dim', 'edit', 'glob', 'half', 'map', 'onnx_text', 'path', 'pattern', 'read',
+  'rearrange', 'text', 'transpose',
 ]
   name = 'test_' + module
   test(module, executable(name, 'unit' / name + '.c', dependencies: harness), suite: 'unit')
@@ -30,7 +30,7 @@ foreach pass : run_command('ls', meson.current_source_dir() / 'passes', check: t
 endforeach
 
 ort_headers = meson.project_source_root() / '.deps/include/onnxruntime/core/session'
-if import('fs').is_file(ort_headers / 'onnxruntime_c_api.h')
+if import('fs').is_file(ort_headers / 'onnxruntime_c_api.h') and not meson.is_cross_build()
   ort_api = executable(
     'ort_api', 'unit/ort_api.c', include_directories: includes, c_args: ['-isystem', ort_headers],
   )

@@ -83,7 +83,7 @@ static void *create(OpKernel *kernel, const void *info)
         return error_status(
             kernel,
             "the weight has layout version %d, but this library reads only version %d; use the "
-            "librewrite_ops.so of the rewrite release that wrote the model",
+            "librewrite_ops of the rewrite release that wrote the model",
             layout, WEIGHT_LAYOUT);
     TRY(read_size(kernel, info, "K", &gemm->k));
     TRY(read_size(kernel, info, "N", &gemm->n));

@@ -98,8 +98,13 @@ static const Operator operators[] = {
 };
 /* clang-format on */
 
-__attribute__((visibility("default"))) void *RegisterCustomOps(void *options,
-                                                               const OrtEntry *entry);
+#ifdef _WIN32
+#define EXPORTED __declspec(dllexport)
+#else
+#define EXPORTED __attribute__((visibility("default")))
+#endif
+
+EXPORTED void *RegisterCustomOps(void *options, const OrtEntry *entry);
 
 /* The domain must outlive every session made from `options`, and nothing says when that is. It is
  * a few hundred bytes, and is never freed. */

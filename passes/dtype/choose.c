@@ -25,7 +25,7 @@ static const char *why_untouchable(const Rewriter *rw, const Node *node)
     if (node->opacity || !node->schema)
         return "rewrite does not know its operator";
     if (equals(node->domain, OWN_DOMAIN))
-        return "it is an operator of librewrite_ops.so";
+        return "it is an operator of librewrite_ops";
     if (equals(node->type, "BitCast"))
         return "it reinterprets bits";
     EACH (attr, node->attrs)

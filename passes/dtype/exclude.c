@@ -1,8 +1,8 @@
 /* --dtype-exclude. Nodes are marked before any pass renames them. */
 #include "passes/passes.h"
 
+#include "base/glob.h"
 #include "engine/expose.h"
-#include "os/glob.h"
 
 static bool matches(const char *glob, const char *name)
 {

@@ -2,9 +2,9 @@
  * renames or packs a weight. */
 #include "passes/passes.h"
 
+#include "base/glob.h"
 #include "model/constant.h"
 #include "model/lookup.h"
-#include "os/glob.h"
 #include "passes/quantize/quantizer.h"
 #include "survey/weight_roles.h"
 

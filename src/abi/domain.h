@@ -1,4 +1,4 @@
-/* The ONNX domain of the operators in librewrite_ops.so. */
+/* The ONNX domain of the operators in librewrite_ops. */
 #pragma once
 
 #define OWN_DOMAIN "rewrite"

@@ -1,4 +1,4 @@
-/* The weight layouts of the operators in librewrite_ops.so: the contract between the passes that
+/* The weight layouts of the operators in librewrite_ops: the contract between the passes that
  * write them and the kernels that read them. docs/kernels.md spells it out. Users' models hold this
  * layout, so a different one needs a new WEIGHT_LAYOUT.
  *

@@ -2,8 +2,7 @@ sources += files(
   'arena.c',
   'buffer.c',
   'error.c',
-  'json.c',
+  'glob.c',
   'map.c',
   'text.c',
-  'text_file.c',
 )

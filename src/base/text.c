@@ -3,7 +3,34 @@
 #include "base/buffer.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 #include <utf8proc.h>
+
+/* Bytes that are not UTF-8 have no case. */
+bool equals_but_for_case(const char *a, const char *b)
+{
+    const uint8_t *at[] = {(const uint8_t *)a, (const uint8_t *)b};
+    int32_t letters[COUNT(at)];
+    do {
+        for (size_t i = 0; i < COUNT(at); i++) {
+            utf8proc_ssize_t length = utf8proc_iterate(at[i], -1, &letters[i]);
+            letters[i] = length > 0 ? utf8proc_tolower(letters[i]) : -*at[i];
+            at[i] += MAX(length, 1);
+        }
+    } while (letters[0] && letters[0] == letters[1]);
+    return letters[0] == letters[1];
+}
+
+static int compare_strings(const void *a, const void *b)
+{
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+void sort_strings(Strings strings)
+{
+    if (strings.count)
+        qsort((void *)strings.at, strings.count, sizeof *strings.at, compare_strings);
+}
 
 static bool is_harmless(int32_t c)
 {

@@ -12,6 +12,10 @@ static inline bool equals(const char *a, const char *b)
     return strcmp(a, b) == 0;
 }
 
+bool equals_but_for_case(const char *a, const char *b);
+/* Bytewise. */
+void sort_strings(Strings strings);
+
 /* Someone else's text, made safe for a terminal and valid as UTF-8: control characters, direction
  * overrides and stray bytes become \xNN. */
 const char *printable(Arena *arena, const char *text);

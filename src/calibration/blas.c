@@ -23,11 +23,13 @@ struct Blas {
 Blas *blas_open(Arena *arena, Error *err)
 {
     Blas *blas = NEW(arena, Blas, 1);
-    SharedLibrary *library = os_find_library("libopenblas.so.0", err);
+    SharedLibrary *library = os_find_library("openblas", "0", err);
     if (library && BIND(openblas_set_num_threads) && BIND(cblas_ssyrk) && BIND(cblas_dgemm) &&
         BIND(cblas_dtrsm) && BIND(dpotrf_))
         return blas;
-    error_prefix(err, "--calibrate needs OpenBLAS, as from 'apt install libopenblas0'");
+    error_prefix(
+        err,
+        "--calibrate needs OpenBLAS, as from 'apt install libopenblas0' or conda's libopenblas");
     return NULL;
 }
 

@@ -1,6 +1,6 @@
 #include "calibration/statistics.h"
 
-#include "base/json.h"
+#include "text/json.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -18,7 +18,7 @@ typedef struct Header {
     uint64_t index_offset, index_size, index_checksum; /* of the JSON at the file's end */
 } Header;
 
-static const char MAGIC[8] = "RWSTATS\n";
+static const char MAGIC[8] = {'R', 'W', 'S', 'T', 'A', 'T', 'S', '\n'};
 static const char DAMAGED[] = "is damaged or cut short; save the statistics again";
 
 static size_t triangle_bytes(int64_t size)

@@ -20,7 +20,7 @@ int main(int argc, char **argv)
     running_job = job;
     os_clean_up_at_end(abandon_running_job);
 
-    rewrite_status status = rewrite_run(job, argc > 0 ? (const char *const *)argv + 1 : NULL);
+    rewrite_status status = rewrite_run(job, argc > 0 ? os_arguments(argv) : NULL);
 
     running_job = NULL;
     rewrite_job_free(job);

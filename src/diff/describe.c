@@ -14,7 +14,7 @@ typedef struct Run {
     const char *name, *type;
     int prefix; /* the length of the name before its number */
     const char *suffix;
-    long first, last;
+    long long first, last;
 } Run;
 
 typedef struct Runs {
@@ -31,7 +31,7 @@ static void add_port(Runs *runs, const char *name, const Declaration *declared)
     name = printable(arena, name);
     char *suffix;
     int prefix = (int)strcspn(name, "0123456789");
-    long number = strtol(name + prefix, &suffix, 10);
+    long long number = strtoll(name + prefix, &suffix, 10);
     Run run = {.name = name,
                .type = buffer_finish(&type, arena),
                .prefix = prefix,
@@ -56,7 +56,7 @@ static Ports ports_of(const Runs *runs)
         const Run *run = *each;
         const char *name = run->first == run->last
                                ? run->name
-                               : arena_printf(runs->arena, "%.*s{%ld-%ld}%s", run->prefix,
+                               : arena_printf(runs->arena, "%.*s{%lld-%lld}%s", run->prefix,
                                               run->name, run->first, run->last, run->suffix);
         PUSH(runs->arena, &ports, (Port){.name = name, .type = run->type});
     }

@@ -4,10 +4,12 @@
 #include "eval/step.h"
 
 #include <float.h>
+#include <math.h>
 
+/* The NaN of 0 / 0 is negative on x86 and positive on Arm. A result has the same bytes on both. */
 static inline Number real_number(double value)
 {
-    return (Number){.f = value};
+    return (Number){.f = isnan(value) ? NAN : value};
 }
 
 /* Whether a double holds the integer, and all smaller ones. ONNX Runtime does some integer

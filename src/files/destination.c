@@ -10,7 +10,7 @@ static bool check_name(const char *path, Error *err)
 {
     FileStatus status;
     bool exists = os_status(path, &status);
-    if (!exists && errno == ENAMETOOLONG)
+    if (!exists && (errno == ENAMETOOLONG || errno == EINVAL))
         return fail(err, "%s: %s", path, strerror(errno));
     if (!*path_name(path) || (exists && status.kind != REGULAR_FILE))
         return fail(err, "%s: the output must be a regular file, not a folder or a device", path);
@@ -70,6 +70,13 @@ bool check_destination(const Model *model, const char *path, const char *data_pa
               check_other_graphs(&arena, path, data_path, err);
     arena_free(&arena);
     return ok;
+}
+
+bool check_may_replace(const char *path, Error *err)
+{
+    return !path || os_may_replace(path) ||
+           fail(err, "%s: cannot be replaced, as it is read-only or another program has it open",
+                path);
 }
 
 bool locate_data_files(const Model *model, const char *path, Map *links, Error *err)

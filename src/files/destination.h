@@ -14,3 +14,6 @@ MUST_CHECK bool locate_data_files(const Model *model, const char *path, Map *lin
 
 /* Fails unless each data file's name still leads to the bytes that were read. */
 MUST_CHECK bool check_data_files_stayed(const Model *model, Error *err);
+
+/* Only Windows says no. `path` may be NULL. */
+MUST_CHECK bool check_may_replace(const char *path, Error *err);

@@ -1,10 +1,10 @@
 #include "files/export.h"
 
+#include "base/glob.h"
 #include "base/text.h"
 #include "files/folder.h"
 #include "files/manifest.h"
 #include "os/folder.h"
-#include "os/glob.h"
 #include "os/path.h"
 
 enum { DEEPEST_MODEL = 3 };

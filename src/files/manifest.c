@@ -1,9 +1,9 @@
 #include "files/manifest.h"
 
 #include "base/text.h"
-#include "base/text_file.h"
 #include "os/path.h"
 #include "os/source.h"
+#include "text/file.h"
 
 #define XXH_INLINE_ALL
 #include <inttypes.h>

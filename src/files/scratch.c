@@ -9,7 +9,7 @@ static const char ADVICE[] = "a temporary file failed (TMPDIR chooses their fold
 /* Nothing gets this name: files are staged beside it, and never committed. */
 static const char *destination(Arena *arena)
 {
-    return path_join(arena, os_temporary_folder(),
+    return path_join(arena, os_temporary_folder(arena),
                      arena_printf(arena, "rewrite-%ld" MODEL_EXTENSION, os_process_id()));
 }
 

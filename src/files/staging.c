@@ -1,6 +1,7 @@
 #include "files/staging.h"
 
 #include "base/text.h"
+#include "files/destination.h"
 #include "files/export.h"
 #include "files/folder.h"
 #include "files/manifest.h"
@@ -52,10 +53,9 @@ static bool locate_destination(Staging *staging, Error *err)
     staging->real = path_real(arena, given);
     if (!staging->real) {
         const char *parent = errno == ENOENT ? path_real(arena, path_folder(arena, given)) : NULL;
-        Strings parts = split_words(arena, given, "/");
         if (!parent)
             return fail(err, "%s: the output folder cannot be made: %s", given, strerror(errno));
-        staging->real = path_join(arena, parent, parts.at[parts.count - 1]);
+        staging->real = path_join(arena, parent, path_last_name(arena, given));
         return !os_entry_exists(staging->real) || fail(err, "%s: is a link to nothing", given);
     }
     FileStatus own, above;
@@ -86,8 +86,8 @@ static bool set_permissions_like(const char *folder, const char *old)
 static void create_hidden_folder(void *context)
 {
     Staging *staging = context;
-    const char *parent =
-        staging->is_trial ? os_temporary_folder() : path_folder(&staging->arena, staging->real);
+    const char *parent = staging->is_trial ? os_temporary_folder(&staging->arena)
+                                           : path_folder(&staging->arena, staging->real);
     for (unsigned attempt = 0; !staging->path && (attempt == 0 || errno == EEXIST); attempt++) {
         const char *path =
             path_join(&staging->arena, parent, temporary_name(&staging->arena, attempt));
@@ -244,7 +244,8 @@ static bool read_old_folder(Staging *staging, OldFolder *old, Error *err)
         PUSH(arena, &old->borrowed, *name);
     }
     EACH (name, old->replaced)
-        if (!check_is_unclaimed(staging, old, *name, err))
+        if (!check_is_unclaimed(staging, old, *name, err) ||
+            !check_may_replace(path_join(arena, staging->destination, *name), err))
             return false;
     return true;
 }
@@ -267,14 +268,9 @@ static bool finish_own_files(Staging *staging, const OldFolder *old, Error *err)
     ok = ok && staging_write(staging, MANIFEST, &manifest, err);
     buffer_free(&manifest);
     for (const StagedEntry *entry = staging->entries; ok && replaces && entry;
-         entry = entry->earlier) {
-        Descriptor file = os_open_to_read(entry->path);
-        if (file == NO_DESCRIPTOR)
-            continue;
-        ok = os_flush(file) || !entry->name ||
+         entry = entry->earlier)
+        ok = os_flush_path(entry->path) || !entry->name || errno == ENOENT ||
              fail(err, "%s: %s", staging->destination, strerror(errno));
-        os_close(file);
-    }
     return ok;
 }
 
@@ -321,14 +317,27 @@ static void empty_old_folder(Staging *staging, const OldFolder *old)
         staging->leftovers = staging->path;
 }
 
+/* Where the system cannot do it in one step, the destination's name leads nowhere for a moment. */
+static bool swap_names(Staging *staging)
+{
+    if (os_exchange_folders(staging->path, staging->real))
+        return true;
+    const char *spare = arena_printf(&staging->arena, "%s.old", staging->path);
+    if (!os_rename(staging->real, spare))
+        return false;
+    bool is_done = os_rename(staging->path, staging->real);
+    int cause = errno;
+    os_rename(spare, is_done ? staging->path : staging->real);
+    errno = cause;
+    return is_done;
+}
+
 static void exchange_folders(void *context)
 {
     Exchange *exchange = context;
     Staging *staging = exchange->staging;
-    const char *spare = arena_printf(&staging->arena, "%s.old", staging->path);
     bool replaces = os_entry_exists(staging->real);
-    if (!(replaces ? os_exchange_folders(staging->path, staging->real, spare)
-                   : os_rename(staging->path, staging->real))) {
+    if (!(replaces ? swap_names(staging) : os_rename(staging->path, staging->real))) {
         exchange->cause = errno;
         return;
     }

@@ -1,6 +1,6 @@
 #include "files/temporary.h"
 
-#include "os/glob.h"
+#include "base/glob.h"
 #include "os/path.h"
 #include "os/process.h"
 #include "os/thread.h"

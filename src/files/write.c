@@ -1,12 +1,12 @@
 #include "files/write.h"
 
-#include "base/text.h"
 #include "files/destination.h"
 #include "os/folder.h"
 #include "os/path.h"
 #include "os/thread.h"
 
 #include <errno.h>
+#include <string.h>
 
 /* Leaves room under protobuf's limit for what loaders add to a model. */
 #define LARGEST_INLINE_MODEL (MAX_MESSAGE_SIZE - (64 << 20))
@@ -38,7 +38,8 @@ bool writer_plan(Writer *writer, const Model *model, const char *path, bool link
     if (writer->layout.data.size) {
         writer->data_path = data_path;
         EACH (location, writer->layout.linked)
-            if (equals(*location, path_name(data_path)))
+            if (path_replaces(arena, data_path,
+                              path_join(arena, path_folder(arena, path), *location)))
                 return fail(err,
                             "--link-weights: %s would be both linked to and replaced; choose "
                             "another output name",
@@ -197,11 +198,24 @@ static void rename_files(void *context)
         commit->succeeded = add_files(commit->writer, commit->flushed_folder, commit->err);
 }
 
+void writer_close_replaced(const Writer *writer, const Model *model)
+{
+    const char *written[] = {writer->path, writer->data_path};
+    FileStatus old;
+    for (size_t i = 0; i < COUNT(written); i++)
+        EACH (source, model->sources)
+            if (written[i] && os_status(written[i], &old) && is_same_file(&old, &(*source)->status))
+                source_close(*source);
+}
+
 static bool commit_under_lock(Writer *writer, Descriptor folder, Error *err)
 {
     /* Another run may have committed since the plan was checked. */
     if (!check_destination(writer->model, writer->path, writer->data_path, err) ||
         (writer->layout.linked.count && !check_data_files_stayed(writer->model, err)))
+        return false;
+    writer_close_replaced(writer, writer->model);
+    if (!check_may_replace(writer->path, err) || !check_may_replace(writer->data_path, err))
         return false;
     Commit commit = {.writer = writer,
                      .replaces_pair = writer->data_path && exists(writer->path),

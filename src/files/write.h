@@ -20,15 +20,17 @@ typedef struct Writer {
     Temporary data, duplicate, interim, final;
 } Writer;
 
-/* Lays the files out and checks their names. The writer must be zeroed
- * otherwise. Call writer_free() whatever
- * the outcome. */
+/* Lays the files out and checks their names. The writer must be zeroed otherwise. Call
+ * writer_free() whatever the outcome. */
 MUST_CHECK bool writer_plan(Writer *writer, const Model *model, const char *path, bool link_weights,
                             Error *err);
 /* Writes under hidden names. */
 MUST_CHECK bool writer_stage(Writer *writer, const Workers *workers, Error *err);
 /* Where the staged model can be loaded from. */
 const char *writer_staged_path(const Writer *writer);
+/* Closes those files of a model that the commit will replace, since Windows replaces no open file.
+ * The commit does so itself for the model that it writes. */
+void writer_close_replaced(const Writer *writer, const Model *model);
 MUST_CHECK bool writer_commit(Writer *writer, Error *err);
 /* For a process that is about to end: removes whatever is staged. Safe in a signal handler that
  * interrupts the writer's thread at any point. */

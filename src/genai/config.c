@@ -190,7 +190,7 @@ static void set_session(cJSON *part, const GenaiModel *own, Arena *arena, GenaiC
         set(session, "custom_ops_library", cJSON_CreateString(own->ops_library));
         note_feature(config, arena, "our operator library");
     } else if (cJSON_IsString(json_get(session, "custom_ops_library")) &&
-               strstr(json_get(session, "custom_ops_library")->valuestring, OPS_LIBRARY)) {
+               strstr(json_get(session, "custom_ops_library")->valuestring, "librewrite_ops.")) {
         cJSON_DeleteItemFromObjectCaseSensitive(session, "custom_ops_library");
     }
 }

@@ -2,10 +2,10 @@
  */
 #pragma once
 
-#include "base/json.h"
 #include "files/export.h"
 #include "genai/driving.h"
 #include "target/table.h"
+#include "text/json.h"
 
 /* A rewritten model. */
 typedef struct GenaiModel {

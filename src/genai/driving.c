@@ -25,11 +25,11 @@ static const char *name_of(const Describer *describer, const Value *value)
 }
 
 /* "present.%d.key" and 3 from "present.3.key". NULL if the name has no number. */
-static const char *name_pattern(Arena *arena, const char *name, long *layer)
+static const char *name_pattern(Arena *arena, const char *name, long long *layer)
 {
     size_t start = strcspn(name, "0123456789");
     char *rest;
-    *layer = strtol(name + start, &rest, 10);
+    *layer = strtoll(name + start, &rest, 10);
     bool has_zero_in_front = name[start] == '0' && rest > name + start + 1;
     if (!name[start] || has_zero_in_front || *layer >= MOST_LAYERS || strchr(name, '%'))
         return NULL;
@@ -54,7 +54,7 @@ static bool add_state(const Describer *describer, const State *state)
         return fail(describer->why,
                     "its cache '%s' is not [batch, heads, past, head size], or does not come back",
                     name);
-    long layer, present_layer;
+    long long layer, present_layer;
     const char *past = name_pattern(describer->arena, name, &layer);
     const char *present = name_pattern(describer->arena, present_of(state)->name, &present_layer);
     if (!past || !present || layer != present_layer)
@@ -108,7 +108,7 @@ static bool describe_caches(const Describer *describer)
     const CacheOutline **of_layer =
         NEW(describer->arena, const CacheOutline *, driving->layers.count);
     EACH (cache, outline->caches) {
-        long layer;
+        long long layer;
         name_pattern(describer->arena, cache->state->input->name, &layer);
         const CacheOutline *keys = of_layer[layer] ? of_layer[layer] : cache;
         of_layer[layer] = keys;

@@ -1,6 +1,6 @@
 #include "io/lookalike.h"
 
-#include "os/glob.h"
+#include "base/glob.h"
 #include "os/path.h"
 
 #include <string.h>

@@ -1,9 +1,9 @@
 #include "job/batch.h"
 
-#include "base/json.h"
 #include "job/run_reports.h"
 #include "job/side_file.h"
 #include "report/phrases.h"
+#include "text/json.h"
 
 static const char *find_option_for_one_model(const Options *options)
 {

@@ -1,11 +1,9 @@
 #include "job/choice.h"
 
+#include "base/glob.h"
 #include "files/export.h"
 #include "job/open.h"
-#include "os/glob.h"
 #include "os/path.h"
-
-#include <stdlib.h>
 
 static bool is_named_by(const char *glob, const char *model)
 {
@@ -21,25 +19,21 @@ bool choose_models(Job *job, const char *folder, Strings *models)
                     "rewrite wrote",
                     folder);
     *models = globs.count ? (Strings){0} : all;
-    EACH (glob, globs) {
+    EACH (typed, globs) {
+        const char *glob = path_with_slashes(&job->arena, *typed);
         /* A model at the top must be told from one of its name in a subfolder. */
-        bool is_exact = is_among(all, *glob), is_found = false;
+        bool is_exact = is_among(all, glob), is_found = false;
         EACH (model, all) {
-            bool is_named = is_exact ? equals(*glob, *model) : is_named_by(*glob, *model);
+            bool is_named = is_exact ? equals(glob, *model) : is_named_by(glob, *model);
             is_found |= is_named;
             if (is_named && !is_among(*models, *model))
                 PUSH(&job->arena, models, *model);
         }
         if (!is_found)
-            return fail(&job->err, "%s: --model '%s' matches none of %s", folder, *glob,
+            return fail(&job->err, "%s: --model '%s' matches none of %s", folder, *typed,
                         join(&job->arena, all, ", "));
     }
     return true;
-}
-
-static int compare_names(const void *a, const void *b)
-{
-    return strcmp(*(const char *const *)a, *(const char *const *)b);
 }
 
 /* The names of its inputs and outputs, but for those that optimizers drop. NULL on failure. */
@@ -56,8 +50,7 @@ static const char *signature_of(Job *job, const char *path)
             PUSH(&job->arena, &names, (*value)->name);
     EACH (out, model->graph->outputs)
         PUSH(&job->arena, &names, (*out)->use.value->name);
-    if (names.count)
-        qsort((void *)names.at, names.count, sizeof *names.at, compare_names);
+    sort_strings(names);
     const char *signature = join(&job->arena, names, "\n");
     model_free(model);
     return signature;

@@ -1,8 +1,8 @@
 #include "job/config.h"
 
-#include "base/json.h"
 #include "os/file.h"
 #include "os/path.h"
+#include "text/json.h"
 
 #include <math.h>
 

@@ -1,6 +1,6 @@
 #include "job/job.h"
 
-#include "base/json.h"
+#include "text/json.h"
 
 static const char *notify(const Client *client, rewrite_message_kind kind, const char *text)
 {

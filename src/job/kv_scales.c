@@ -1,6 +1,6 @@
 #include "job/kv_scales.h"
 
-#include "base/json.h"
+#include "text/json.h"
 
 #include <float.h>
 

@@ -407,8 +407,7 @@ static const KnownOption known_options[] = {
      .help = "the libonnxruntime to run on; default: the system's, else Python's"},
     {OPTION("ops-lib", REWRITE | VERIFY, verification.ops_library), .read = read_text,
      .value = "FILE",
-     .help =
-         "the librewrite_ops.so to run with, or to put in a folder; default: this program's own"},
+     .help = "the librewrite_ops to run with, or to put in a folder; default: this program's own"},
     {OPTION("threads", ALL, threads), .read = read_threads, .value = "N",
      .help = "default: the number of processors"},
     {OPTION("quiet", ALL, quiet), .letter = 'q', .help = "print no summary and no progress bar"},

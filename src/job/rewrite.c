@@ -97,6 +97,8 @@ static bool run_steps(RewriteJob *work)
     run->is_dry = options->dry_run || run->failures.count;
     if (!give_reports(job, run))
         return false;
+    if (work->original)
+        writer_close_replaced(&job->writer, work->original);
     if (run->is_dry || writer_commit(&job->writer, work->err))
         return true;
     run->is_dry = true;

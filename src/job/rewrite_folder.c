@@ -1,6 +1,7 @@
 /* rewrite [OPTIONS] FOLDER */
 #include "job/batch.h"
 
+#include "base/glob.h"
 #include "files/export.h"
 #include "files/folder.h"
 #include "genai/config.h"
@@ -8,7 +9,6 @@
 #include "job/config.h"
 #include "job/run_reports.h"
 #include "job/side_file.h"
-#include "os/glob.h"
 #include "os/path.h"
 #include "report/folder.h"
 #include "runtime/library.h"
@@ -28,9 +28,8 @@ typedef struct FolderJob {
 
 static const char *default_output(Arena *arena, const char *input)
 {
-    Strings parts = split_words(arena, input, "/");
-    const char *last = parts.count ? parts.at[parts.count - 1] : ".";
-    if (equals(last, ".") || equals(last, ".."))
+    const char *last = path_last_name(arena, input);
+    if (!*last || equals(last, ".") || equals(last, ".."))
         return arena_printf(arena, "%s.rewritten", path_real(arena, input));
     return path_join(arena, path_folder(arena, input), arena_printf(arena, "%s.rewritten", last));
 }
@@ -178,7 +177,7 @@ static bool add_ops_library(FolderJob *work)
     if (!work->run.has_ops_library)
         return true;
     SharedLibrary *library = open_ops_library(job->options.verification.ops_library, &job->err);
-    const char *path = library ? os_library_path(library, "RegisterCustomOps") : NULL;
+    const char *path = library ? os_library_path(work->arena, library, "RegisterCustomOps") : NULL;
     if (library && !path)
         return fail(&job->err, "--ops-lib: is no library of operators");
     return path && copy_file(work, OPS_LIBRARY, path);

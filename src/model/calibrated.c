@@ -1,7 +1,7 @@
 #include "model/calibrated.h"
 
-#include "base/json.h"
 #include "io/metadata.h"
+#include "text/json.h"
 
 #include <math.h>
 #include <string.h>

@@ -4,12 +4,14 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <stdio.h>
 
 /* An open file or folder. Child processes do not inherit it. */
 typedef int Descriptor;
 enum { NO_DESCRIPTOR = -1 };
 
-/* Bits as chmod(1) numbers them. */
+/* Bits as chmod(1) numbers them. On Windows every file has them all, and setting them does nothing:
+ * who may read a new file is its folder's choice. */
 typedef unsigned Permissions;
 enum { OWNER_BITS = 0700, GROUP_BITS = 0070, OTHER_BITS = 0007 };
 enum { READ_BITS = 0444, WRITE_BITS = 0222 };
@@ -31,7 +33,10 @@ bool os_status_of_open(Descriptor file, FileStatus *status);
 /* Of a link itself, which is a SPECIAL_FILE. */
 bool os_status_of_entry(const char *path, FileStatus *status);
 /* Whether a folder has this entry, even if that is a link to nothing. */
-bool os_entry_exists(const char *path);
+static inline bool os_entry_exists(const char *path)
+{
+    return os_status_of_entry(path, &(FileStatus){0});
+}
 
 static inline bool is_same_file(const FileStatus *a, const FileStatus *b)
 {
@@ -44,6 +49,8 @@ Descriptor os_open_to_read(const char *path);
 Descriptor os_create(const char *path, Permissions permissions);
 /* Empties the file if it exists. It may be a device or a pipe. */
 Descriptor os_open_to_overwrite(const char *path);
+/* To read its bytes in order, so it may be a pipe. NULL on failure. */
+FILE *os_open_stream(const char *path);
 /* Some file systems report a failed write only here. */
 bool os_close(Descriptor file);
 
@@ -59,10 +66,15 @@ bool os_copy(Descriptor from, uint64_t from_offset, Descriptor to, uint64_t to_o
 bool os_reserve(Descriptor file, uint64_t size);
 /* Waits until a file, or a folder's entries, are on the disk. */
 bool os_flush(Descriptor file);
+/* The same for one that is not open. */
+bool os_flush_path(const char *path);
 
 bool os_set_group(Descriptor file, uint64_t group);
 bool os_set_permissions(Descriptor file, Permissions permissions);
 
+/* Windows replaces no file that is read-only, or that any program has open, this one included.
+ * True if there is no such file. */
+bool os_may_replace(const char *path);
 /* Replaces `to` atomically. */
 bool os_rename(const char *from, const char *to);
 /* Makes a hard link. Fails with EEXIST if the name is taken. */

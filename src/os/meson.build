@@ -1,12 +1,9 @@
-sources += files(
-  'file.c',
-  'folder.c',
-  'glob.c',
-  'memory.c',
-  'path.c',
-  'process.c',
-  'program.c',
-  'shared_library.c',
-  'source.c',
-  'thread.c',
-)
+sources += files('path.c', 'source.c')
+
+layer = system == 'windows' ? 'windows' : 'posix'
+foreach name : ['file', 'folder', 'memory', 'path', 'process', 'program', 'shared_library', 'thread']
+  sources += files(layer / name + '.c')
+endforeach
+if system == 'windows'
+  sources += files('windows/win32.c')
+endif

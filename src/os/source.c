@@ -34,7 +34,9 @@ bool source_check_unchanged(const Source *source, Error *err)
     return fail(err, "%s: changed while it was being read", source->path);
 }
 
-void source_close(const Source *source)
+void source_close(Source *source)
 {
-    os_close(source->fd);
+    if (source->fd != NO_DESCRIPTOR)
+        os_close(source->fd);
+    source->fd = NO_DESCRIPTOR;
 }

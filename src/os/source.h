@@ -1,5 +1,5 @@
-/* An open file that holds weights. It stays open for the whole run, so that renaming another file
- * over it changes nothing. */
+/* An open file that holds weights. It stays open until the result is written, so that renaming
+ * another file over it changes nothing. */
 #pragma once
 
 #include "base/error.h"
@@ -18,4 +18,5 @@ MUST_CHECK bool source_read(const Source *source, void *bytes, size_t size, uint
                             Error *err);
 /* Fails if the file was written to since it was opened. */
 MUST_CHECK bool source_check_unchanged(const Source *source, Error *err);
-void source_close(const Source *source);
+/* It may be closed already. */
+void source_close(Source *source);

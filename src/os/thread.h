@@ -6,6 +6,9 @@
 /* The number of processors that this process may use. */
 int os_processors(void);
 
+/* What Linux gives a thread by default. Other systems give less unless they are asked. */
+enum { STACK_SIZE = 8 << 20 };
+
 typedef void ThreadFunction(void *context);
 
 /* Calls the function in the "C" locale and the default floating-point environment, whatever the
@@ -16,7 +19,7 @@ void os_run_in_default_environment(ThreadFunction *function, void *context);
  * ones have the default environment. */
 void os_run_on_threads(size_t count, ThreadFunction *function, void *context);
 
-/* Calls the function while signals to this thread wait. */
+/* Calls the function while signals to this thread, or Ctrl+C on Windows, wait. */
 void os_run_uninterrupted(ThreadFunction *function, void *context);
 
 typedef struct Mutex Mutex;

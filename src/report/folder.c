@@ -1,8 +1,8 @@
 #include "report/folder.h"
 
-#include "base/json.h"
 #include "base/text.h"
 #include "runtime/library.h"
+#include "text/json.h"
 
 void print_folder(Buffer *out, const FolderRun *run)
 {

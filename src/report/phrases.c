@@ -1,7 +1,7 @@
 #include "report/phrases.h"
 
-#include "base/json.h"
 #include "base/text.h"
+#include "text/json.h"
 
 #include <ctype.h>
 

@@ -1,5 +1,7 @@
 #include "report/summary.h"
 
+#include "os/shared_library.h"
+
 #include "base/text.h"
 #include "quant/quantize.h"
 #include "report/explanation.h"
@@ -10,7 +12,8 @@
 enum { MOST_REASONS = 3 };
 
 static const char how_to_register[] =
-    "\nThe result loads only with librewrite_ops.so. A build has it in build/kernels; after\n"
+    "\nThe result loads only with librewrite_ops" LIBRARY_SUFFIX
+    ". A build has it in build/kernels; after\n"
     "pip install, onnx_rewrite.library_path() gives its path. Register it in the session options:\n"
     "  Python  options.register_custom_ops_library(PATH)\n"
     "  C       api->RegisterCustomOpsLibrary_V2(options, PATH)\n"

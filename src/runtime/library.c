@@ -5,7 +5,7 @@
 /* The working folder is taken off Python's path, so that nothing in it is imported. */
 static const char print_ort_path[] =
     "import sys; sys.path.pop(0); import importlib.util as u, pathlib as p; "
-    "print(max(p.Path(u.find_spec('onnxruntime').origin).parent.glob('capi/libonnxruntime.*')))";
+    "print(max(p.Path(u.find_spec('onnxruntime').origin).parent.glob('capi/*onnxruntime.*')))";
 
 static SharedLibrary *open_from_python(Error *err)
 {
@@ -29,7 +29,7 @@ SharedLibrary *open_ops_library(const char *path, Error *err)
     if (path)
         return open_named("--ops-lib", path, err);
     Error cause;
-    SharedLibrary *library = os_find_library(OPS_LIBRARY, &cause);
+    SharedLibrary *library = os_find_library("rewrite_ops", NULL, &cause);
     if (!library)
         error_set(err, "%s; build it, or name it with --ops-lib", cause.message);
     return library;
@@ -39,13 +39,11 @@ SharedLibrary *open_ort_library(const char *path, Error *err)
 {
     if (path)
         return open_named("--ort-lib", path, err);
-    SharedLibrary *library = os_find_library("libonnxruntime.so.1", err);
-    if (!library)
-        library = os_find_library("libonnxruntime.so", err);
+    SharedLibrary *library = os_find_library("onnxruntime", "1", err);
     if (!library)
         library = open_from_python(err);
     if (!library)
-        error_set(err, "ONNX Runtime was not found; run 'pip install onnxruntime' for the python3 "
-                       "on the PATH, or name libonnxruntime.so with --ort-lib");
+        error_set(err, "ONNX Runtime was not found; run 'pip install onnxruntime' for the Python "
+                       "on the PATH, or name its shared library with --ort-lib");
     return library;
 }

@@ -3,7 +3,7 @@
 
 #include "os/shared_library.h"
 
-#define OPS_LIBRARY "librewrite_ops.so"
+#define OPS_LIBRARY "librewrite_ops" LIBRARY_SUFFIX
 
 /* The library at `path` if that is not NULL; else the one on the system's search path; else the one
  * in Python's onnxruntime package. */

@@ -3,6 +3,7 @@
 #include "abi/ort_api.h"
 #include "base/text.h"
 #include "os/memory.h"
+#include "os/path.h"
 #include "runtime/library.h"
 #include "weights/convert.h"
 
@@ -166,8 +167,10 @@ LoadOutcome runtime_load(Runtime *runtime, const char *path, SessionSettings set
         return NOT_LOADED;
     if (settings.provider && !add_provider(runtime, names_of(settings.provider), err))
         return NO_PROVIDER;
-    void *status =
-        runtime->ort.CreateSession(runtime->env, path, runtime->options, &runtime->session);
+    Arena arena = {0};
+    void *status = runtime->ort.CreateSession(runtime->env, path_for_system(&arena, path),
+                                              runtime->options, &runtime->session);
+    arena_free(&arena);
     bool lacks_kernel = status && runtime->ort.GetErrorCode(status) == NOT_IMPLEMENTED;
     if (succeeds(runtime, status, err))
         return LOADED;

@@ -29,11 +29,11 @@ int64_t newest_opset(void)
 bool parse_version(const char *text, Version *version)
 {
     enum { MAJOR, MINOR, PATCH, PARTS };
-    long parts[PARTS];
+    long long parts[PARTS];
     int count = 0;
     while (count < PARTS && isdigit((unsigned char)*text)) {
         char *end;
-        parts[count++] = strtol(text, &end, 10);
+        parts[count++] = strtoll(text, &end, 10);
         bool continues = end[0] == '.' && end[1] != '\0';
         text = continues ? end + 1 : end;
     }

@@ -1,8 +1,8 @@
 /* The capability table as JSON: what `list eps --json` prints and `--ep-file` reads. */
 #pragma once
 
-#include "base/json.h"
 #include "target/table.h"
+#include "text/json.h"
 
 /* The caller deletes it. */
 cJSON *table_to_json(const Table *table);

@@ -62,5 +62,5 @@ Capability capability_for(const Format *format);
  * DequantizeLinear. */
 bool runs_format(const Target *target, const Format *format, Dtype dtype);
 
-/* Whether the model loads only with librewrite_ops.so. */
+/* Whether the model loads only with librewrite_ops. */
 bool uses_own_operators(const Model *model);

@@ -52,9 +52,9 @@
     X(GRAPH_CAPTURE, "graph-capture", "capturing a call as a graph, to replay it")                 \
     X(MS_QUANTIZERS, "ms-quantizers", "com.microsoft QuantizeLinear and DequantizeLinear")         \
     X(MS_OTHER, "ms-other", "other com.microsoft operators")                                       \
-    X(DECODE_ATTENTION, "decode-attention", "DecodeAttention (librewrite_ops.so)")                 \
-    X(SPLIT_K, "split-k", "QuantizedMatMul (librewrite_ops.so)")                                   \
-    X(ROUTER, "bf16x3-router", "RouterMatMul (librewrite_ops.so)")
+    X(DECODE_ATTENTION, "decode-attention", "DecodeAttention (librewrite_ops)")                 \
+    X(SPLIT_K, "split-k", "QuantizedMatMul (librewrite_ops)")                                   \
+    X(ROUTER, "bf16x3-router", "RouterMatMul (librewrite_ops)")
 
 /* Special cases of operators, in which some kernel is known to fail. Every provider has these
  * unless the table says that it does not. */

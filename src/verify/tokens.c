@@ -1,9 +1,9 @@
 #include "verify/tokens.h"
 
 #include "base/text.h"
-#include "base/text_file.h"
 #include "io/array_file.h"
 #include "os/path.h"
+#include "text/file.h"
 
 #include <ctype.h>
 #include <inttypes.h>

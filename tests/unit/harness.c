@@ -3,12 +3,14 @@
 #include "base/text.h"
 #include "io/read.h"
 #include "ir/print.h"
+#include "os/folder.h"
 #include "os/path.h"
+#include "os/process.h"
 #include "text.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 void fail_test(const char *format, ...)
 {
@@ -21,28 +23,34 @@ void fail_test(const char *format, ...)
     abort();
 }
 
-static char scratch_folder[4096];
+static Arena scratch_arena;
+static const char *scratch_folder;
 
 static void remove_scratch_folder(void)
 {
-    rmdir(scratch_folder);
+    os_remove_folder(scratch_folder);
+    arena_free(&scratch_arena);
 }
 
 const char *scratch_path(Arena *arena, const char *name)
 {
-    if (!*scratch_folder) {
-        const char *parent = getenv("TMPDIR");
-        snprintf(scratch_folder, sizeof scratch_folder, "%s/rewrite-test-XXXXXX",
-                 parent ? parent : "/tmp");
-        assert_non_null(mkdtemp(scratch_folder));
-        atexit(remove_scratch_folder);
+    for (unsigned attempt = 0; !scratch_folder; attempt++) {
+        const char *path = path_join(
+            &scratch_arena, os_temporary_folder(&scratch_arena),
+            arena_printf(&scratch_arena, "rewrite-test-%ld-%u", os_process_id(), attempt));
+        if (os_create_folder(path)) {
+            scratch_folder = path;
+            atexit(remove_scratch_folder);
+        } else if (errno != EEXIST) {
+            fail_test("cannot create %s", path);
+        }
     }
     return path_join(arena, scratch_folder, name);
 }
 
 char *read_file(Arena *arena, const char *path)
 {
-    FILE *file = fopen(path, "rb");
+    FILE *file = os_open_stream(path);
     if (!file)
         fail_test("cannot read %s", path);
     Buffer content = {0};
@@ -55,20 +63,22 @@ char *read_file(Arena *arena, const char *path)
 
 void write_file(const char *path, const void *bytes, size_t size)
 {
-    FILE *file = fopen(path, "wb");
-    if (!file)
+    Descriptor file = os_open_to_overwrite(path);
+    if (file == NO_DESCRIPTOR)
         fail_test("cannot write %s", path);
-    assert_int_equal(fwrite(bytes, 1, size, file), size);
-    assert_int_equal(fclose(file), 0);
+    assert_true(os_append(file, bytes, size));
+    assert_true(os_close(file));
 }
 
 Model *read_bytes(const void *bytes, size_t size, Error *err)
 {
     Arena arena = {0};
-    const char *path = scratch_path(&arena, "model.onnx");
+    /* On Windows a name stays taken for as long as its model is open. */
+    static unsigned count;
+    const char *path = scratch_path(&arena, arena_printf(&arena, "%u-model.onnx", count++));
     write_file(path, bytes, size);
     Model *model = read_model(path, err);
-    unlink(path);
+    os_remove(path);
     arena_free(&arena);
     return model;
 }
@@ -200,9 +210,9 @@ int close_arena(void **state)
 
 char *noise(Arena *arena, size_t size)
 {
-    static unsigned seed = 1;
+    static uint32_t seed = 1;
     char *bytes = NEW(arena, char, size);
     for (size_t i = 0; i < size; i++)
-        bytes[i] = (char)(rand_r(&seed) >> 8);
+        bytes[i] = (char)next_byte(&seed);
     return bytes;
 }

@@ -6,13 +6,18 @@
 #include "base/text.h"
 #include "os/folder.h"
 #include "os/path.h"
+#include "os/thread.h"
 #include "rewrite.h"
 
 #include <fenv.h>
+#include <stdio.h>
+#ifdef _WIN32
+#include <locale.h>
+#else
 #include <pthread.h>
 #include <signal.h>
-#include <stdio.h>
 #include <sys/stat.h>
+#endif
 
 #define OPTIONS(...) ((const char *const[]){__VA_ARGS__, NULL})
 
@@ -126,6 +131,18 @@ static void run_all_commands(rewrite_job *job, Arena *arena)
 }
 
 /* As text, so that a difference shows. */
+#ifdef _WIN32
+static const char *process_state(Arena *arena)
+{
+    return arena_printf(arena, "locale %s, of kind %d\nrounding %d\n", setlocale(LC_ALL, NULL),
+                        _configthreadlocale(0), fegetround());
+}
+
+static void unsettle_process(bool is_unusual)
+{
+    assert_non_null(setlocale(LC_ALL, is_unusual ? "German" : "C"));
+}
+#else
 static const char *process_state(Arena *arena)
 {
     Buffer text = {0};
@@ -146,12 +163,18 @@ static const char *process_state(Arena *arena)
     return buffer_finish(&text, arena);
 }
 
-static void process_is_left_as_it_was(void **state)
+static void unsettle_process(bool is_unusual)
 {
-    sigset_t one, before_test;
+    sigset_t one;
     sigemptyset(&one);
     sigaddset(&one, SIGUSR1);
-    pthread_sigmask(SIG_BLOCK, &one, &before_test);
+    pthread_sigmask(is_unusual ? SIG_BLOCK : SIG_UNBLOCK, &one, NULL);
+}
+#endif
+
+static void process_is_left_as_it_was(void **state)
+{
+    unsettle_process(true);
     fesetround(FE_UPWARD);
     const char *before = process_state(*state);
     rewrite_job *job = rewrite_job_new();
@@ -159,7 +182,7 @@ static void process_is_left_as_it_was(void **state)
     const char *after = process_state(*state);
     rewrite_job_free(job);
     fesetround(FE_TONEAREST);
-    pthread_sigmask(SIG_SETMASK, &before_test, NULL);
+    unsettle_process(false);
     assert_same_text("the state of the process", before, after);
 }
 
@@ -168,10 +191,11 @@ typedef struct Writing {
     int rounding, failures;
 } Writing;
 
-static void *write_repeatedly(void *context)
+/* `context` points at the next Writing. */
+static void write_repeatedly(void *context)
 {
     enum { ROUNDS = 4 };
-    Writing *writing = context;
+    Writing *writing = (*(_Atomic(Writing *) *)context)++;
     fesetround(writing->rounding);
     rewrite_job *job = rewrite_job_new();
     for (int round = 0; round < ROUNDS; round++)
@@ -180,7 +204,7 @@ static void *write_repeatedly(void *context)
             REWRITE_OK)
             writing->failures++;
     rewrite_job_free(job);
-    return NULL;
+    fesetround(FE_TONEAREST);
 }
 
 static void two_threads_write_to_one_folder(void **state)
@@ -189,11 +213,8 @@ static void two_threads_write_to_one_folder(void **state)
         {.output = scratch_path(*state, "a.onnx"), .format = "int4", .rounding = FE_TONEAREST},
         {.output = scratch_path(*state, "b.onnx"), .format = "int8", .rounding = FE_TOWARDZERO},
     };
-    pthread_t threads[COUNT(writings)];
-    for (size_t i = 0; i < COUNT(writings); i++)
-        assert_int_equal(pthread_create(&threads[i], NULL, write_repeatedly, &writings[i]), 0);
-    for (size_t i = 0; i < COUNT(writings); i++)
-        assert_int_equal(pthread_join(threads[i], NULL), 0);
+    _Atomic(Writing *) next = writings;
+    os_run_on_threads(COUNT(writings), write_repeatedly, (void *)&next);
     Strings names = scratch_files(*state);
     EACH (name, names)
         assert_int_not_equal(**name, '.');

@@ -19,13 +19,13 @@
  * test_pass_cases.py checks that the two models of a case compute the same. */
 #include "harness.h"
 
-#include "base/json.h"
 #include "base/text.h"
 #include "io/read.h"
 #include "job/job.h"
 #include "os/folder.h"
 #include "os/path.h"
 #include "text.h"
+#include "text/json.h"
 
 #include <stdio.h>
 #include <stdlib.h>

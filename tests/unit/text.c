@@ -180,9 +180,9 @@ static void invent_elements(Parser *p, const Onnx__TensorProto *tensor, Buffer *
     Dtype dtype = written_dtype((Dtype)tensor->data_type);
     size_t item = dtype_bits(dtype) / 8;
     char *elements = buffer_extend(bytes, size);
-    unsigned seed = (unsigned)(p->at - p->text);
+    uint32_t seed = (uint32_t)(p->at - p->text);
     for (size_t i = 0; i < MIN(size / item, PERIOD); i++) {
-        int n = rand_r(&seed) % 128;
+        int n = next_byte(&seed) % 128;
         number_store(dtype, elements, i,
                      dtype_is_float(dtype) ? (Number){.f = n / 64.0 - 1} : (Number){.i = n});
     }

@@ -11,5 +11,12 @@
  * are written as the bytes that hold them, as the official parser takes them. */
 Dtype written_dtype(Dtype dtype);
 
+/* Of a sequence that looks random, and is the same on every system. */
+static inline uint8_t next_byte(uint32_t *state)
+{
+    *state = *state * 1664525 + 1013904223;
+    return (uint8_t)(*state >> 24);
+}
+
 /* Appends the serialized ModelProto. A fault is reported with its line. */
 MUST_CHECK bool encode_text(const char *text, Buffer *out, Error *err);

@@ -1,10 +1,19 @@
 #include "os/file.h"
 
+#include "base/arena.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+#ifdef __APPLE__
+#define st_mtim st_mtimespec
+#endif
+
+/* macOS refuses a transfer of 2 GiB or more. */
+#define PART_OF(size) MIN(size, (size_t)1 << 30)
 
 static FileKind kind_of(mode_t mode)
 {
@@ -17,7 +26,7 @@ static FileStatus portable_status(const struct stat *native)
 {
     return (FileStatus){.kind = kind_of(native->st_mode),
                         .size = (uint64_t)native->st_size,
-                        .device = native->st_dev,
+                        .device = (uint64_t)native->st_dev,
                         .number = native->st_ino,
                         .modified_seconds = native->st_mtim.tv_sec,
                         .modified_nanoseconds = native->st_mtim.tv_nsec,
@@ -52,11 +61,6 @@ bool os_status_of_open(Descriptor file, FileStatus *status)
     return true;
 }
 
-bool os_entry_exists(const char *path)
-{
-    return os_status_of_entry(path, &(FileStatus){0});
-}
-
 Descriptor os_open_to_read(const char *path)
 {
     return open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
@@ -70,6 +74,11 @@ Descriptor os_create(const char *path, Permissions permissions)
 Descriptor os_open_to_overwrite(const char *path)
 {
     return open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, READ_BITS | WRITE_BITS);
+}
+
+FILE *os_open_stream(const char *path)
+{
+    return fopen(path, "rbe"); /* e: child processes do not inherit it */
 }
 
 bool os_close(Descriptor file)
@@ -90,7 +99,9 @@ static bool advance(ssize_t moved, size_t *done)
 bool os_read(Descriptor file, void *bytes, size_t size, uint64_t offset)
 {
     for (size_t done = 0; done < size;)
-        if (!advance(pread(file, (char *)bytes + done, size - done, (off_t)(offset + done)), &done))
+        if (!advance(
+                pread(file, (char *)bytes + done, PART_OF(size - done), (off_t)(offset + done)),
+                &done))
             return false;
     return true;
 }
@@ -99,7 +110,8 @@ bool os_write(Descriptor file, const void *bytes, size_t size, uint64_t offset)
 {
     const char *start = bytes;
     for (size_t done = 0; done < size;)
-        if (!advance(pwrite(file, start + done, size - done, (off_t)(offset + done)), &done))
+        if (!advance(pwrite(file, start + done, PART_OF(size - done), (off_t)(offset + done)),
+                     &done))
             return false;
     return true;
 }
@@ -107,7 +119,7 @@ bool os_write(Descriptor file, const void *bytes, size_t size, uint64_t offset)
 bool os_append(Descriptor file, const void *bytes, size_t size)
 {
     for (size_t done = 0; done < size;)
-        if (!advance(write(file, (const char *)bytes + done, size - done), &done))
+        if (!advance(write(file, (const char *)bytes + done, PART_OF(size - done)), &done))
             return false;
     return true;
 }
@@ -139,7 +151,21 @@ bool os_reserve(Descriptor file, uint64_t size)
 
 bool os_flush(Descriptor file)
 {
+#ifdef F_FULLFSYNC
+    /* On macOS, fsync() leaves it in the drive's cache. Not every file system has this. */
+    if (fcntl(file, F_FULLFSYNC) == 0)
+        return true;
+#endif
     return fsync(file) == 0;
+}
+
+bool os_flush_path(const char *path)
+{
+    Descriptor file = os_open_to_read(path);
+    if (file == NO_DESCRIPTOR)
+        return false;
+    bool is_flushed = os_flush(file);
+    return os_close(file) && is_flushed;
 }
 
 bool os_set_group(Descriptor file, uint64_t group)
@@ -150,7 +176,13 @@ bool os_set_group(Descriptor file, uint64_t group)
 
 bool os_set_permissions(Descriptor file, Permissions permissions)
 {
-    return fchmod(file, permissions) == 0;
+    return fchmod(file, (mode_t)permissions) == 0;
+}
+
+bool os_may_replace(const char *path)
+{
+    (void)path;
+    return true;
 }
 
 bool os_rename(const char *from, const char *to)

@@ -7,15 +7,22 @@
 #include <time.h>
 #include <unistd.h>
 
+/* e: other children do not inherit the pipe. macOS lacks that. */
+#ifdef __APPLE__
+#define PIPE_MODE "r"
+#else
+#define PIPE_MODE "re"
+#endif
+
 long os_process_id(void)
 {
     return getpid();
 }
 
-const char *os_temporary_folder(void)
+const char *os_temporary_folder(Arena *arena)
 {
     const char *folder = getenv("TMPDIR");
-    return folder && *folder ? folder : P_tmpdir;
+    return folder && *folder ? arena_printf(arena, "%s", folder) : P_tmpdir;
 }
 
 bool os_is_terminal(FILE *stream)
@@ -33,7 +40,7 @@ double os_seconds(void)
 const char *os_ask_python(Arena *arena, const char *program)
 {
     FILE *answer =
-        popen(arena_printf(arena, "python3 -c \"%s\" </dev/null 2>/dev/null", program), "re");
+        popen(arena_printf(arena, "python3 -c \"%s\" </dev/null 2>/dev/null", program), PIPE_MODE);
     if (!answer)
         return NULL;
     char *line = fgets(NEW(arena, char, LONGEST_PATH), LONGEST_PATH, answer);

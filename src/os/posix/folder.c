@@ -11,16 +11,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-static int compare_names(const struct dirent **a, const struct dirent **b)
-{
-    return strcmp((*a)->d_name, (*b)->d_name);
-}
-
 Strings os_list_folder(Arena *arena, const char *folder)
 {
     Strings names = {0};
     struct dirent **entries = NULL;
-    int count = scandir(folder, &entries, NULL, compare_names);
+    int count = scandir(folder, &entries, NULL, NULL);
     for (int i = 0; i < count; i++) {
         const char *name = entries[i]->d_name;
         if (!equals(name, ".") && !equals(name, ".."))
@@ -28,6 +23,7 @@ Strings os_list_folder(Arena *arena, const char *folder)
         free(entries[i]);
     }
     free(entries);
+    sort_strings(names);
     return names;
 }
 
@@ -61,19 +57,17 @@ bool os_remove_folder(const char *path)
     return rmdir(path) == 0;
 }
 
-bool os_exchange_folders(const char *first, const char *second, const char *spare)
+bool os_exchange_folders(const char *first, const char *second)
 {
 #if defined(__linux__) && !defined(PORTABLE)
     if (renameat2(AT_FDCWD, first, AT_FDCWD, second, RENAME_EXCHANGE) == 0)
         return true;
+#elif defined(__APPLE__)
+    if (renamex_np(first, second, RENAME_SWAP) == 0)
+        return true;
 #endif
-    if (!os_rename(second, spare))
-        return false;
-    bool is_done = os_rename(first, second);
-    int cause = errno;
-    os_rename(spare, is_done ? first : second);
-    errno = cause;
-    return is_done;
+    (void)first, (void)second;
+    return false;
 }
 
 bool os_may_change_folder(const char *path)

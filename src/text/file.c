@@ -1,4 +1,6 @@
-#include "base/text_file.h"
+#include "text/file.h"
+
+#include "os/file.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -9,7 +11,7 @@ enum { READ_SIZE = 16 << 10, LARGEST_TEXT = 16 << 20 };
 /* The file may have no end. */
 bool read_text_file(const char *path, Buffer *text, Error *err)
 {
-    FILE *file = fopen(path, "rbe"); /* e: child processes do not inherit it */
+    FILE *file = os_open_stream(path);
     if (!file)
         return fail(err, "%s: %s", path, strerror(errno));
     while (text->size <= LARGEST_TEXT && !feof(file) && !ferror(file)) {

@@ -9,6 +9,9 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <unistd.h>
+#ifdef __APPLE__
+#include <xlocale.h>
+#endif
 
 int os_processors(void)
 {
@@ -54,12 +57,17 @@ void os_run_on_threads(size_t count, ThreadFunction *function, void *context)
 {
     Task task = {.function = function, .context = context};
     pthread_t *threads = reallocate(NULL, count, sizeof *threads);
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, STACK_SIZE);
     size_t started = 0;
-    while (started + 1 < count && pthread_create(&threads[started], NULL, run_task, &task) == 0)
+    while (started + 1 < count &&
+           pthread_create(&threads[started], &attributes, run_task, &task) == 0)
         started++;
     function(context);
     for (size_t i = 0; i < started; i++)
         pthread_join(threads[i], NULL);
+    pthread_attr_destroy(&attributes);
     free(threads);
 }
 

@@ -1,7 +1,7 @@
-#include "base/json.h"
+#include "text/json.h"
 
 #include "base/text.h"
-#include "base/text_file.h"
+#include "text/file.h"
 
 #include <errno.h>
 #include <stdio.h>

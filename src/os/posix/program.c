@@ -3,6 +3,7 @@
 #include "base/arena.h"
 
 #include <fcntl.h>
+#include <limits.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -22,8 +23,17 @@ void os_prepare_process(void)
     struct rlimit files;
     if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
         files.rlim_cur = files.rlim_max;
+#ifdef OPEN_MAX
+        /* macOS says that there is no limit, and refuses more than this. */
+        files.rlim_cur = MIN(files.rlim_max, OPEN_MAX);
+#endif
         setrlimit(RLIMIT_NOFILE, &files);
     }
+}
+
+const char *const *os_arguments(char **argv)
+{
+    return (const char *const *)argv + 1;
 }
 
 /* What terminals, supervisors and batch schedulers end a process with. */
