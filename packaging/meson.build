@@ -7,7 +7,7 @@ endif
 
 # A wheel's data is unpacked at the root of the environment.
 share = get_option('datadir') / (get_option('wheel') ? 'share' : '')
-if meson.can_run_host_binaries()
+if system != 'windows' and meson.can_run_host_binaries()
   custom_target(
     output: 'rewrite', command: [rewrite, '--completion'], capture: true,
     install: true, install_dir: share / 'bash-completion/completions',

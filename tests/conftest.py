@@ -1,9 +1,16 @@
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
 
 pytest.register_assert_rewrite("support")
+
+# scripts/cross.sh names the platform that the tests of that folder are for.
+TARGET = os.environ.get("REWRITE_TARGET")
+collect_ignore_glob = {"aarch64": ["cross/test_windows*"], "windows": ["cross/test_arm*"]}.get(
+    TARGET, ["cross"]
+)
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:

@@ -11,39 +11,13 @@ from pathlib import Path
 import onnx
 import onnxruntime
 import pytest
-from support.cli import BINARY, TRANSPOSED, run, save, snapshot
+from support.cli import BINARY, TRANSPOSED, run, snapshot
 from support.decoder import tiny
 from support.faults import calls_of, outcome, paused, run_with
-from support.graph import Graph
-from support.tensors import move_out, place_of
+from support.scenes import make_model, whole
 
 WRITES = "pwrite64|copy_file_range|fallocate|ftruncate|fsync|rename(at2?)?|(un)?link(at)?"
 NO_HARD_LINKS = "?link,linkat:error=EPERM"
-
-
-def make_model(path, scale=1, external=True):
-    """Its result has one weight copied and one transposed, in a data file of the same size."""
-    g = Graph()
-    x = g.MatMul(g.input("x", (2, 32)), g.random(32, 32, scale=scale))
-    g.output(g.MatMul(x, g.Transpose(g.random(32, 32, scale=scale))))
-    model = g.model()
-    for tensor in model.graph.initializer if external else ():
-        move_out(tensor, Path(), f"{path}.data")
-    return save(model, path)
-
-
-def whole(path):
-    """The model with its weights, wherever they lie; None if there is no such file."""
-    if not Path(path).exists():
-        return None
-    # onnx.load() would refuse the hard link that a killed run can leave.
-    model = onnx.load(path, load_external_data=False)
-    for tensor in model.graph.initializer:
-        if place := place_of(tensor):
-            content = Path(place["location"]).read_bytes()
-            tensor.raw_data = content[int(place["offset"]) :][: int(place["length"])]
-            del tensor.external_data[:]
-    return model.SerializeToString()
 
 
 class Scene:

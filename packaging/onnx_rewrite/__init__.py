@@ -8,10 +8,12 @@ from __future__ import annotations
 
 import os
 import signal
+import subprocess
 import sys
 from typing import TYPE_CHECKING
 
 from onnx_rewrite._commands import (
+    COMMAND,
     FOLDER,
     CheckFailed,
     RewriteError,
@@ -41,7 +43,8 @@ __all__ = [
 
 def library_path() -> str:
     """The file to give to `SessionOptions.register_custom_ops_library`."""
-    return str(FOLDER / "librewrite_ops.so")
+    suffix = {"win32": "dll", "darwin": "dylib"}.get(sys.platform, "so")
+    return str(FOLDER / f"librewrite_ops.{suffix}")
 
 
 def session_options() -> onnxruntime.SessionOptions:
@@ -55,7 +58,13 @@ def session_options() -> onnxruntime.SessionOptions:
 
 def main() -> None:
     """Becomes the command."""
+    if sys.platform == "win32":
+        # No process can become another there. Ctrl+C is for the command, which cleans up first.
+        signal.signal(signal.SIGINT, lambda number, frame: None)
+        status = subprocess.call([COMMAND, *sys.argv[1:]], env=environment())
+        # Python takes a status with the top bit set, as after Ctrl+C, only as a negative number.
+        sys.exit(status - (status >> 31 << 32))
     # Python ignores these, and the command would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
-    os.execve(FOLDER / "rewrite", ["rewrite", *sys.argv[1:]], environment())
+    os.execve(COMMAND, ["rewrite", *sys.argv[1:]], environment())

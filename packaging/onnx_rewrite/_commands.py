@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 FOLDER = Path(__file__).parent
+COMMAND = FOLDER / ("rewrite.exe" if sys.platform == "win32" else "rewrite")
 SUCCESS, CHECK_FAILED = 0, 1
 Document = dict[str, Any]
 
@@ -50,7 +51,7 @@ class RewriteWarning(UserWarning):
 
 
 def environment() -> dict[str, str]:
-    """`verify` asks python3 for ONNX Runtime: this environment's, even if it is not activated."""
+    """`verify` asks the PATH's Python for ONNX Runtime: this environment's, even if it is not activated."""
     path = os.pathsep.join([os.path.dirname(sys.executable), *os.get_exec_path()])
     return {**os.environ, "PATH": path}
 
@@ -80,15 +81,17 @@ def operand(path: File) -> str:
 
 
 def run(words: list[str], paths: Sequence[File]) -> tuple[int, str]:
-    command = [str(FOLDER / "rewrite"), *words, "--", *map(operand, paths)]
+    command = [str(COMMAND), *words, "--", *map(operand, paths)]
     with subprocess.Popen(
         command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, env=environment(), encoding="utf-8"
     ) as process:
         try:
             printed, messages = process.communicate()
         finally:
-            # Unlike a kill, this lets an interrupted command remove its hidden files.
-            process.terminate()
+            # Unlike a kill, this lets an interrupted command remove its hidden files. Windows has
+            # only a kill, but there Ctrl+C has reached the command too.
+            if sys.platform != "win32":
+                process.terminate()
     errors = []
     for line in messages.splitlines():
         if line.startswith("rewrite: warning: "):

@@ -38,7 +38,15 @@ aarch64)
     system=linux processor=aarch64
     tool cc aarch64-linux-gnu-gcc
     tool ar aarch64-linux-gnu-ar
-    tool run qemu-aarch64 -L /usr/aarch64-linux-gnu
+    tool run qemu-aarch64 -cpu neoverse-n1 -L "$prefix/root"
+    mkdir -p "$prefix/root/proc"
+    ln -s /usr/aarch64-linux-gnu/lib "$prefix/root/lib"
+    # ONNX Runtime crashes if this describes x86 processors. These are Neoverse N1.
+    for ((i = 0; i < $(nproc --all); i++)); do
+        printf '%s\t: %s\n' processor "$i" Features 'fp asimd fphp asimdhp asimddp' 'CPU implementer' 0x41 \
+            'CPU architecture' 8 'CPU variant' 0x3 'CPU part' 0xd0c 'CPU revision' 1
+        echo
+    done >"$prefix/root/proc/cpuinfo"
     ;;
 windows)
     # clang, since gcc does not align the stack for AVX on Windows; and the C library of Windows 10.
@@ -67,6 +75,7 @@ scripts/cross/libraries.sh "$cross/sources" "$prefix"
     echo "c = '$prefix/bin/cc'"
     echo "ar = '$prefix/bin/ar'"
     echo "strip = 'true'"
+    echo "python = '$cross/tools/bin/python'" # only to say where a wheel's files go
     echo "pkg-config = 'pkg-config'"
     [[ ! -f $prefix/bin/run ]] || echo "exe_wrapper = '$prefix/bin/run'"
     echo "[properties]"

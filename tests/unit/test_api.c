@@ -188,7 +188,8 @@ static void process_is_left_as_it_was(void **state)
 
 typedef struct Writing {
     const char *output, *format;
-    int rounding, failures;
+    int rounding;
+    Error failure;
 } Writing;
 
 /* `context` points at the next Writing. */
@@ -202,7 +203,7 @@ static void write_repeatedly(void *context)
         if (rewrite_model(job, decoder,
                           OPTIONS("-o", writing->output, "--quantize", writing->format)) !=
             REWRITE_OK)
-            writing->failures++;
+            error_set(&writing->failure, "%s", rewrite_error(job));
     rewrite_job_free(job);
     fesetround(FE_TONEAREST);
 }
@@ -222,7 +223,7 @@ static void two_threads_write_to_one_folder(void **state)
     const char *alone = scratch_path(*state, "alone.onnx");
     rewrite_job *job = rewrite_job_new();
     for (size_t i = 0; i < COUNT(writings); i++) {
-        assert_int_equal(writings[i].failures, 0);
+        assert_string_equal(writings[i].failure.message, "");
         assert_int_equal(
             rewrite_model(job, decoder, OPTIONS("-o", alone, "--quantize", writings[i].format)),
             REWRITE_OK);

@@ -58,24 +58,50 @@ const char *const *os_arguments(char **argv)
 static void (*registered_clean_up)(void);
 static HANDLE owner;
 
-/* Removing a file allocates, so the owner must not be stopped while it has the heap. */
+/* The process ends in exit() or in the handler. Whichever comes second waits here for good. */
+static void begin_to_end(void)
+{
+    static SRWLOCK ending = SRWLOCK_INIT;
+    AcquireSRWLockExclusive(&ending);
+}
+
+static void on_exit_call(void)
+{
+    begin_to_end();
+    registered_clean_up();
+}
+
+static DWORD WINAPI run_clean_up(void *unused)
+{
+    (void)unused;
+    registered_clean_up();
+    return 0;
+}
+
 static void stop_owner(void)
 {
-    HeapLock(GetProcessHeap());
     SuspendThread(owner);
     /* That only asks it to stop. This waits until it has. */
     GetThreadContext(owner, &(CONTEXT){.ContextFlags = CONTEXT_INTEGER});
-    HeapUnlock(GetProcessHeap());
 }
 
-/* For Ctrl+C, Ctrl+Break and a console that closes. Each gets a new thread, so a second one waits
- * behind the first. */
+/* For Ctrl+C, Ctrl+Break and a console that closes, each of which gets a new thread. The owner may
+ * be stopped with a lock of the system's that removing a file needs, such as the heap's. So if the
+ * clean-up stalls, the owner runs on for a moment. */
 static BOOL WINAPI on_interrupt(DWORD event)
 {
+    enum { STALL_MILLISECONDS = 500 };
     (void)event;
+    begin_to_end();
     end_uninterrupted_work();
+    HANDLE cleaner = CreateThread(NULL, 0, run_clean_up, NULL, CREATE_SUSPENDED, NULL);
     stop_owner();
-    registered_clean_up();
+    ResumeThread(cleaner);
+    while (WaitForSingleObject(cleaner, STALL_MILLISECONDS) == WAIT_TIMEOUT) {
+        ResumeThread(owner);
+        Sleep(1);
+        stop_owner();
+    }
     if (shells_code_page)
         SetConsoleOutputCP(shells_code_page);
     return TerminateProcess(GetCurrentProcess(), STATUS_CONTROL_C_EXIT);
@@ -85,6 +111,6 @@ void os_clean_up_at_end(void (*clean_up)(void))
 {
     registered_clean_up = clean_up;
     owner = OpenThread(THREAD_SUSPEND_RESUME | THREAD_GET_CONTEXT, FALSE, GetCurrentThreadId());
-    atexit(clean_up);
+    atexit(on_exit_call);
     SetConsoleCtrlHandler(on_interrupt, TRUE);
 }

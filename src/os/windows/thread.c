@@ -3,6 +3,7 @@
 #include "os/windows/win32.h"
 
 #include <fenv.h>
+#include <float.h>
 #include <locale.h>
 #include <process.h>
 #include <stdlib.h>
@@ -24,10 +25,14 @@ void os_run_in_default_environment(ThreadFunction *function, void *context)
     setlocale(LC_ALL, "C");
     fenv_t host_floats;
     fegetenv(&host_floats);
+    /* mingw's fesetenv() resets the x87 unit alone. */
+    const unsigned vector_controls = _MCW_RC | _MCW_EM | _MCW_DN, host_controls = _controlfp(0, 0);
     fesetenv(FE_DFL_ENV);
+    _controlfp(_RC_NEAR | _MCW_EM | _DN_SAVE, vector_controls);
 
     function(context);
 
+    _controlfp(host_controls, vector_controls);
     fesetenv(&host_floats);
     setlocale(LC_ALL, host_locale);
     _configthreadlocale(host_scope);
