@@ -9,7 +9,8 @@ project(
 cc = meson.get_compiler('c')
 system = host_machine.system()
 system_arguments = {
-  'windows': ['-D_USE_MATH_DEFINES', '-D__USE_MINGW_ANSI_STDIO=0'],
+  # Microsoft's printf rounds ties upwards.
+  'windows': ['-D_USE_MATH_DEFINES', '-D__USE_MINGW_ANSI_STDIO=1'],
   'darwin': ['-D_DARWIN_C_SOURCE'],
 }
 add_project_arguments(
@@ -109,9 +110,10 @@ else
   library_folder = get_option(system == 'windows' ? 'bindir' : 'libdir')
   run_path = origin / '..' / library_folder
 endif
+run_paths = system == 'windows' ? {} : {'build_rpath': origin / 'kernels', 'install_rpath': run_path}
 rewrite = executable(
-  'rewrite', command_sources, dependencies: core, build_rpath: origin / 'kernels',
-  install: true, install_dir: bin_folder, install_rpath: run_path,
+  'rewrite', command_sources, dependencies: core, install: true, install_dir: bin_folder,
+  kwargs: run_paths,
 )
 
 if not get_option('wheel')

@@ -31,7 +31,7 @@ if ! cmp -s scripts/cross/requirements.txt "$cross/tools/requirements.txt"; then
 fi
 recipe=$(cat scripts/cross/{setup.sh,libraries.sh,requirements.txt} <(pwd) | cksum)
 [[ -f $prefix/recipe && $(<"$prefix/recipe") == "$recipe" ]] && exit
-rm -rf "$prefix"
+rm -rf "$prefix" "build-$target"
 
 case $target in
 aarch64)
@@ -55,8 +55,9 @@ windows)
     tool cc clang --target=x86_64-w64-mingw32 -D_UCRT -D__MSVCRT_VERSION__=0xE00 \
         --start-no-unused-arguments -fuse-ld=lld "-L${libgcc%/*}" -static-libgcc -lucrt --end-no-unused-arguments
     tool ar x86_64-w64-mingw32-ar
-    tool run env "WINEPREFIX=$cross/wine" WINEDEBUG=-all LC_ALL=C.UTF-8 \
-        'WINEDLLOVERRIDES=mscoree,mshtml,winedbg.exe,winemenubuilder.exe=;ucrtbase=n,b' wine
+    # With addresses at random, about one start in a thousand fails. The desktop would keep pipes open.
+    tool run setarch --addr-no-randomize env "WINEPREFIX=$cross/wine" WINEDEBUG=-all LC_ALL=C.UTF-8 \
+        'WINEDLLOVERRIDES=explorer.exe,mscoree,mshtml,winedbg.exe,winemenubuilder.exe=;ucrtbase=n,b' wine
     "$prefix/bin/run" winecfg -v win10 </dev/null >/dev/null 2>&1
     ;;
 macos)

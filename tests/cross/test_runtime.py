@@ -37,7 +37,9 @@ def path_of_an_active_environment(monkeypatch):
 @pytest.mark.parametrize("name", ["int4", "int5", "int8", "nvfp4"])
 def test_our_kernels_verify(name):
     source = tiny("--dtype", "float32", "--external", path="模型 ü/model.onnx")
-    done = foreign(source, "--quantize", name, "--features", "split-k", "--verify", *RUNTIME)
+    done = foreign(
+        source, "--ep", "cpu", "--quantize", name, "--features", "split-k", "--verify", *RUNTIME
+    )
     assert done.stdout.count(" same ") >= 6
 
 
@@ -58,18 +60,22 @@ def test_calibration():
     foreign(
         source, "--quantize", "int4", "--calibrate", "--save-statistics", "s", "-o", "there.onnx"
     )
-    run(source, "--quantize", "int4", "--statistics", "s", "-o", "here.onnx", *VERIFY)
+    run(
+        source, "--quantize", "int4", "--calibrate", "--statistics", "s", "-o", "here.onnx", *VERIFY
+    )
     run("diff", "here.onnx", "there.onnx")
 
 
 def test_a_folder_gets_the_library_of_its_platform():
-    foreign(export(), "-o", "deploy", "--quantize", "int4", "--features", "split-k")
+    foreign(export(), "-o", "deploy", "--ep", "cpu", "--quantize", "int4", "--features", "split-k")
     name = genai_config()["model"]["decoder"]["session_options"]["custom_ops_library"]
     assert Path("deploy", name).read_bytes() == (BUILD / "kernels" / name).read_bytes()
 
 
 USE_THE_PACKAGE = """
-import sys; sys.path.insert(0, "site")
+import sys
+sys.path.insert(0, "site")
+sys.stderr.reconfigure(encoding="utf-8")
 import onnx_rewrite, onnxruntime
 report = onnx_rewrite.rewrite("mödel.onnx", output="out.onnx", quantize="int4", features=["split-k"],
                               verify=True, ort_lib=sys.argv[1])

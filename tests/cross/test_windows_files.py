@@ -122,8 +122,9 @@ def test_a_file_that_another_program_has_open(name):
     source = tiny("--external")
     hold = f"file = open('{name}'); print(flush=True); import sys; sys.stdin.read()"
     command = [EMULATOR, PYTHON_FOLDER / "python.exe", "-c", hold]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as other:
-        other.stdout.readline()
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen(command, **pipes) as other:
+        assert other.stdout.readline()
         assert f"{name}: cannot be replaced" in refused(source, "-o", source)
 
 

@@ -4,6 +4,7 @@ import os
 import subprocess
 from pathlib import Path
 
+
 import pytest
 
 from support.cli import ROOT
@@ -21,9 +22,7 @@ needs_runtime = pytest.mark.skipif(not PYTHON_FOLDER.exists(), reason="needs mic
 def emulate(program, *args, status=0, **options):
     """The outputs are decoded, and keep their line ends."""
     command = [EMULATOR, program, *map(str, args)]
-    done = subprocess.run(
-        command, stdin=subprocess.DEVNULL, capture_output=True, timeout=300, **options
-    )
+    done = subprocess.run(command, input=b"", capture_output=True, timeout=300, **options)
     done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
     assert status is None or done.returncode == status, done.stdout + done.stderr
     return done
