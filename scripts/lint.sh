@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Runs the formatters, linters and type checker. Needs the folders that scripts/test.sh and
-# scripts/build-sanitized.sh built.
+# Runs the formatters, linters and type checker. Needs the folders that scripts/test.sh,
+# scripts/build-sanitized.sh and scripts/cross.sh built.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -13,10 +13,14 @@ sources '*.c' '*.h' '*.cu' '*.cuh' | xargs -0 clang-format --dry-run --Werror
 # Its depth is limited, for the sake of CI's time.
 shallow=(--extra-arg-before={-Xclang,-analyzer-config,-Xclang,'mode=shallow,max-nodes=20000'})
 tidy() {
-    xargs -0 -n 1 -P "$(nproc)" clang-tidy -p "$1" --quiet "${shallow[@]}" \
+    xargs -0 -n 1 -P "$(nproc)" clang-tidy -p "$1" --quiet "${shallow[@]}" "${@:2}" \
         2> >(grep -v ' generated\.$' >&2)
 }
-sources '*.c' ':!fuzz' | tidy build
+sources '*.c' ':!fuzz' ':!src/os/windows' | tidy build
+sources 'src/os/windows/*.c' | tidy build-windows --extra-arg={--target=x86_64-w64-mingw32,-D_UCRT}
+# These have all of the NEON code, with their headers.
+sources src/weights/simd.c src/quant/grid_simd.c kernels/cpu/{instruction_sets,matmul_int8}.c |
+    tidy build-aarch64 --extra-arg=--target=aarch64-linux-gnu
 sources 'fuzz/*.c' | tidy build-sanitized
 sources '*.sh' .ci/run | xargs -0 shellcheck
 .venv/bin/ruff check --quiet

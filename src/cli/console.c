@@ -26,6 +26,7 @@ static void clear_progress(Console *console)
 {
     if (console->shows_progress)
         fputs("\r" CLEAR_TO_END_OF_LINE, stderr);
+    fflush(stderr);
     console->shows_progress = false;
 }
 
@@ -50,6 +51,7 @@ static void show_progress(void *context, uint64_t done, uint64_t total)
     fprintf(stderr, "\rwriting [%-*.*s] %s of %s" CLEAR_TO_END_OF_LINE, (int)width,
             (int)(width * done / total), full_bar, format_size(&arena, done),
             format_size(&arena, total));
+    fflush(stderr);
     arena_free(&arena);
 }
 
@@ -80,6 +82,7 @@ static const char *print_message(void *context, rewrite_message_kind kind, const
     case REWRITE_MESSAGE_ERROR: print_problem("error", BOLD_RED, text); break;
     case REWRITE_MESSAGE_DETAIL: fputs(text, stderr); break;
     }
+    fflush(stderr);
     return NULL;
 }
 

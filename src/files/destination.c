@@ -10,7 +10,9 @@ static bool check_name(const char *path, Error *err)
 {
     FileStatus status;
     bool exists = os_status(path, &status);
-    if (!exists && (errno == ENAMETOOLONG || errno == EINVAL))
+    if (!exists && errno == EINVAL)
+        return fail(err, "%s: this system allows no such file name", path);
+    if (!exists && errno == ENAMETOOLONG)
         return fail(err, "%s: %s", path, strerror(errno));
     if (!*path_name(path) || (exists && status.kind != REGULAR_FILE))
         return fail(err, "%s: the output must be a regular file, not a folder or a device", path);

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support.cli import BINARY, ROOT, save, snapshot
-from support.corpus import exports
+from support.corpus import exports, needs_exports
 from support.decoder import Decoder, tiny
 from support.folders import export, write
 from support.foreign import foreign
@@ -47,6 +47,7 @@ def cases():
             yield pytest.param(name, mode, marks=[] if is_sampled else [long])
 
 
+@needs_exports("corpus")
 @pytest.mark.parametrize(("name", "mode"), list(cases()))
 def test_exports(name, mode):
     Path("model.onnx").write_bytes(EXPORTS[name])

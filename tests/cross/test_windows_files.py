@@ -60,9 +60,9 @@ def test_the_default_output_is_beside_the_input():
     assert "v1.0\\model.rewritten.onnx\n" in foreign("v1.0\\model.onnx").stdout
 
 
-@pytest.mark.parametrize("name", ["a?b.onnx", "out:1.onnx", "NUL", "folder\\"])
+@pytest.mark.parametrize("name", ["a?b.onnx", "out:1.onnx", "NUL", "folder\\", "m" * 250 + ".onnx"])
 def test_a_name_that_no_model_can_have(name):
-    assert name in refused(tiny(), "-o", name)
+    assert name in refused(tiny("--external"), "-o", name)
 
 
 @pytest.mark.parametrize("location", ["sub\\w.bin", "C:\\w.bin", "\\w.bin", "..\\w.bin"])

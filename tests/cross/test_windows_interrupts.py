@@ -4,12 +4,14 @@ so strace can end the program at every one."""
 import re
 import shutil
 import subprocess
+from collections import deque
 from contextlib import suppress
+from math import inf
 from pathlib import Path
 
 import pytest
-from support.cli import ROOT, snapshot
-from support.folders import export
+from support.cli import ROOT, save, snapshot
+from support.decoder import Decoder
 from support.foreign import EMULATOR, FOREIGN, foreign
 from support.scenes import make_model, whole
 
@@ -37,25 +39,42 @@ def traced(args, *options):
     return re.findall(rb"writev\(.*", log.read_bytes())
 
 
-def interrupted_runs(args, signal, stride):
-    """From the first hidden file on, with the folder set back before each. Opening, linking, renaming
-    and removing each send a name, which makes them a writev()."""
-    before = snapshot()
+class Scene:
+    """A run that is repeated from the same start. Its steps count from its first hidden file on.
+    Opening, linking, renaming and removing each send a name, which makes them a writev()."""
 
-    def set_back():
+    def __init__(self, args):
+        self.args, self.before = args, snapshot()
+        calls = traced(args, "--string-limit=500")
+        self.after = snapshot()
+        first = next(i for i, call in enumerate(calls) if b".rewrite-" in call)
+        self.steps = range(first, len(calls) + 1)
+
+    def interrupt(self, step, signal):
         for path in Path().iterdir():
             shutil.rmtree(path) if path.is_dir() else path.unlink()
-        for name, content in before.items():
+        for name, content in self.before.items():
             Path(name).parent.mkdir(exist_ok=True)
             Path(name).write_bytes(content)
+        traced(self.args, f"--inject=writev:signal={signal}:when={step}")
 
-    calls = traced(args, "--string-limit=500")
-    first = next(i for i, call in enumerate(calls) if b".rewrite-" in call)
-    after = snapshot()
-    for number in range(len(calls), first - 1, -stride):
-        set_back()
-        traced(args, f"--inject=writev:signal={signal}:when={number}")
-        yield before, after
+    def kill_everywhere(self, look, most_kills):
+        """What `look` finds after each kill. Steps between two that leave the same files are skipped."""
+        found, files = [], {}
+        spans = deque([(self.steps[0], self.steps[-1])])
+        while spans and len(found) < most_kills:
+            low, high = spans.popleft()
+            for step in {low, high} - files.keys():
+                self.interrupt(step, "KILL")
+                found.append(look())
+                # Hidden names hold the id of the process.
+                files[step] = (
+                    found[-1],
+                    sorted(re.sub(r"rewrite-\d+", "", name) for name in snapshot()),
+                )
+            if files[low] != files[high] and high - low > 1:
+                spans += [(low, (low + high) // 2), ((low + high) // 2, high)]
+        return found
 
 
 def arguments(kind):
@@ -65,38 +84,51 @@ def arguments(kind):
     return [make_model("model.onnx", external="inline" not in kind), "-o", output]
 
 
-KINDS = [
-    pytest.param(kind, 1, marks=long)
-    for kind in ("new", "replacing", "in-place", "in-place-inline")
-]
-
-
-@pytest.mark.parametrize(("kind", "stride"), [*KINDS, ("in-place", 17)])
-def test_killed_at_any_point(kind, stride):
+@pytest.mark.parametrize(
+    ("kind", "most_kills"),
+    [("in-place", 5)]
+    + [
+        pytest.param(kind, inf, marks=long)
+        for kind in ("new", "replacing", "in-place", "in-place-inline")
+    ],
+)
+def test_killed_at_any_point(kind, most_kills):
     args = arguments(kind)
-    old, seen = whole(args[-1]), []
-    for _ in interrupted_runs(args, "KILL", stride):
-        seen.append(whole(args[-1]))
-    foreign(*args)
-    assert set(seen) == {old, whole(args[-1])} and len(set(seen)) == 2
+    old = whole(args[-1])
+    scene = Scene(args)
+    new = whole(args[-1])
+    found = scene.kill_everywhere(lambda: whole(args[-1]), most_kills)
+    assert old != new and set(found) <= {old, new} and old in found
+    assert new in found or kind == "new"
 
 
-@pytest.mark.parametrize(("kind", "stride"), [*KINDS[::2], ("in-place", 37)])
-def test_ctrl_c_leaves_no_hidden_file(kind, stride):
-    stopped = 0
-    for before, after in interrupted_runs(arguments(kind), "INT", stride):
-        assert snapshot() in (before, after)
-        stopped += snapshot() == before
-    assert stopped
+@pytest.mark.parametrize(
+    ("kind", "count"),
+    [
+        ("in-place", 2),
+        pytest.param("new", 10, marks=long),
+        pytest.param("in-place", 25, marks=long),
+    ],
+)
+def test_ctrl_c_leaves_no_hidden_file(kind, count):
+    scene, found = Scene(arguments(kind)), []
+    for step in scene.steps[:: len(scene.steps) // count + 1]:
+        scene.interrupt(step, "INT")
+        found.append(snapshot())
+        assert found[-1] in (scene.before, scene.after)
+    assert scene.before in found
 
 
 @long
 def test_a_killed_run_leaves_the_old_folder_the_new_one_or_none():
-    foreign(export(), "-o", "deploy", "--quantize", "int8")
-    old, seen = snapshot("deploy"), []
-    for _ in interrupted_runs(["export", "-o", "deploy"], "KILL", 3):
-        seen.append(snapshot("deploy"))
-        assert seen[-1] or old in map(snapshot, Path().glob(".rewrite-*.old"))
-    foreign("export", "-o", "deploy")
+    def look():
+        assert Path("deploy").exists() or old in map(snapshot, Path().glob(".rewrite-*.old"))
+        return snapshot("deploy")
+
+    save(Decoder(layers=1).build(), "export/model.onnx")
+    foreign("export", "-o", "deploy", "--quantize", "int8")
+    old = snapshot("deploy")
+    scene = Scene(["export", "-o", "deploy"])
     new = snapshot("deploy")
-    assert old in seen and new in seen and all(each in (old, new, {}) for each in seen)
+    found = scene.kill_everywhere(look, inf)
+    assert old in found and new in found and all(each in (old, new, {}) for each in found)

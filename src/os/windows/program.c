@@ -19,6 +19,8 @@ static void restore_code_page(void)
 static void prepare_stream(FILE *stream, DWORD number)
 {
     _setmode(_fileno(stream), _O_BINARY);
+    /* Otherwise printf() would hand a console each byte of a character by itself. */
+    setvbuf(stream, NULL, _IOFBF, LONGEST_PATH);
     DWORD mode;
     if (!GetConsoleMode(GetStdHandle(number), &mode))
         return;

@@ -86,7 +86,7 @@ static bool refuse(int cause)
 bool widen_path(const char *path, WidePath *wide)
 {
     /* A folder's limit leaves room for a short name in it. */
-    enum { LONGEST_PLAIN_PATH = MAX_PATH - 13, LONGEST_PREFIX = 8 };
+    enum { LONGEST_PLAIN_PATH = MAX_PATH - 13, LONGEST_PREFIX = 8, LONGEST_NAME = 255 };
     static const wchar_t long_prefix[] = L"\\\\?\\";
     WidePath full;
     if (!*path)
@@ -99,8 +99,10 @@ bool widen_path(const char *path, WidePath *wide)
         return false;
     if (length >= LONGEST_PATH - LONGEST_PREFIX)
         return refuse(ENAMETOOLONG);
-    /* "a:b" would be a hidden stream of the file "a". */
     const wchar_t *name = wcsrchr(full.text, L'\\');
+    if (name && wcslen(name + 1) > LONGEST_NAME)
+        return refuse(ENAMETOOLONG);
+    /* "a:b" would be a hidden stream of the file "a". */
     if (!is_device(&full) && name && wcspbrk(name, L":*?\"<>|"))
         return refuse(EINVAL);
 
