@@ -161,6 +161,9 @@ def test_help_and_the_man_page_have_every_option():
         ("--dtype b", ["bf16"]),
         ("--quantize mx", ["mxfp4", "mxfp8"]),
         ("model.onnx --quantize-", ["--quantize-as", "--quantize-exclude"]),
+        ("--quantize = mx", ["mxfp4", "mxfp8"]),  # bash splits words at the sign, and zsh does not
+        ("--dtype =", ["bf16", "f16", "f32"]),
+        ("--skip=gqa,sil", ["--skip=gqa,silu"]),
         ("ins", ["inspect"]),
         ("a", ["a model.onnx"]),
         ("-o ins", []),

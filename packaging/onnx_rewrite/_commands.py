@@ -51,7 +51,7 @@ class RewriteWarning(UserWarning):
 
 
 def environment() -> dict[str, str]:
-    """`verify` asks the PATH's Python for ONNX Runtime: this environment's, even if it is not activated."""
+    """`verify` asks Python for ONNX Runtime: this environment's, even if it is not activated."""
     path = os.pathsep.join([os.path.dirname(sys.executable), *os.get_exec_path()])
     return {**os.environ, "PATH": path}
 

@@ -98,12 +98,17 @@ rewrite_status run_manual(Job *job)
 rewrite_status run_completion(Job *job)
 {
     Buffer out = {0};
-    buffer_printf(&out,
-                  "[ -z \"${ZSH_VERSION-}\" ] || { autoload -U +X bashcompinit && bashcompinit; }\n"
-                  "_rewrite() {\n"
-                  "    local word=${COMP_WORDS[COMP_CWORD]} words='' head=''\n"
-                  "    case ${COMP_WORDS[COMP_CWORD - 1]} in\n"
-                  "    list) words='eps features options passes' ;;\n");
+    buffer_printf(
+        &out,
+        "[ -z \"${ZSH_VERSION-}\" ] || { autoload -U +X bashcompinit && bashcompinit; }\n"
+        "_rewrite() {\n"
+        "    local word=${COMP_WORDS[COMP_CWORD]} words='' head=''\n"
+        "    local option=${COMP_WORDS[COMP_CWORD - 1]}\n"
+        "    [[ $option != = ]] || option=${COMP_WORDS[COMP_CWORD - 2]}\n"
+        "    [[ $word != = ]] || word=''\n"
+        "    [[ $word != --*=* ]] || option=${word%%%%=*} head=${word%%%%=*}= word=${word#*=}\n"
+        "    case $option in\n"
+        "    list) words='eps features options passes' ;;\n");
     OptionUsages options = describe_options(&job->arena);
     Strings names = {0};
     EACH (option, options) {
@@ -116,7 +121,7 @@ rewrite_status run_completion(Job *job)
         &out,
         "    *) [[ $word != -* ]] || words='--%s' ;;\n"
         "    esac\n"
-        "    [[ $word != *,* ]] || head=${word%%,*},\n"
+        "    [[ $word != *,* ]] || head+=${word%%,*},\n"
         "    local IFS=$'\\n'\n"
         "    if [[ -z $words && $COMP_CWORD == 1 ]]; then\n"
         "        COMPREPLY=($(compgen -W $'inspect\\ndiff\\nverify\\nlist' -f -- \"$word\"))\n"

@@ -14,6 +14,7 @@ sources += api_source + files(
   'kv_scales.c',
   'list.c',
   'open.c',
+  'option_values.c',
   'options.c',
   'rewrite.c',
   'rewrite_folder.c',

@@ -77,8 +77,8 @@ import sys
 sys.path.insert(0, "site")
 sys.stderr.reconfigure(encoding="utf-8")
 import onnx_rewrite, onnxruntime
-report = onnx_rewrite.rewrite("mödel.onnx", output="out.onnx", quantize="int4", features=["split-k"],
-                              verify=True, ort_lib=sys.argv[1])
+report = onnx_rewrite.rewrite("mödel.onnx", output="out.onnx", quantize="int4",
+                              features=["split-k"], verify=True, ort_lib=sys.argv[1])
 assert report["needs_ops_library"]
 onnxruntime.InferenceSession("out.onnx", onnx_rewrite.session_options())
 try:

@@ -20,7 +20,7 @@ long = pytest.mark.long
 
 @pytest.fixture(autouse=True)
 def own_drive(tmp_path):
-    """A run looks into every folder above its output. At a drive's root its steps are few and fixed."""
+    """A run looks into every folder above its output, so at a drive's root it has few steps."""
     for letter in "efghijklmnopqrstuvwxy":
         drive = ROOT / f".cross/wine/dosdevices/{letter}:"
         with suppress(FileExistsError):
@@ -59,7 +59,7 @@ class Scene:
         traced(self.args, f"--inject=writev:signal={signal}:when={step}")
 
     def kill_everywhere(self, look, most_kills):
-        """What `look` finds after each kill. Steps between two that leave the same files are skipped."""
+        """What `look` finds after each kill. It bisects down to the steps that change the files."""
         found, files = [], {}
         spans = deque([(self.steps[0], self.steps[-1])])
         while spans and len(found) < most_kills:
