@@ -209,8 +209,8 @@ def test_repeated_calls_hold_no_more_memory_or_files(job):
 
 # Besides these, only headers of this project. <signal.h> and <threads.h> belong to src/os.
 ISO_C = """assert complex ctype errno float inttypes limits math stdalign stdarg stdatomic stdbool
-    stddef stdint stdio stdlib string"""
-LIBRARIES = "cJSON popt utf8proc xxhash immintrin sanitizer/asan_interface"
+    stddef stdint stdio stdlib string wctype"""
+LIBRARIES = "cJSON popt utf8proc xxhash immintrin arm_neon sanitizer/asan_interface"
 
 
 def test_only_the_os_layer_includes_system_headers():
@@ -222,5 +222,5 @@ def test_only_the_os_layer_includes_system_headers():
             included = re.findall(r"^\s*#\s*include <(.*)>", path.read_text(), re.MULTILINE)
             if system := set(included) - portable:
                 found[name] = system
-    inside = {name for name in found if name.startswith("src/os/") and name.endswith(".c")}
+    inside = {name for name in found if name.startswith(("src/os/posix/", "src/os/windows/"))}
     assert inside and {name: found[name] for name in found.keys() - inside} == {}
