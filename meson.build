@@ -10,7 +10,7 @@ cc = meson.get_compiler('c')
 system = host_machine.system()
 system_arguments = {
   # Microsoft's printf rounds ties upwards.
-  'windows': ['-D_USE_MATH_DEFINES', '-D__USE_MINGW_ANSI_STDIO=1'],
+  'windows': ['-D_WIN32_WINNT=0x0A00', '-D_USE_MATH_DEFINES', '-D__USE_MINGW_ANSI_STDIO=1'],
   'darwin': ['-D_DARWIN_C_SOURCE'],
 }
 add_project_arguments(

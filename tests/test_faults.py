@@ -218,3 +218,10 @@ def test_data_is_linked_to_while_a_run_replaces_it():
     status, complaint = outcome(process)
     assert status == 2 and "linked.onnx" in complaint
     assert whole("linked.onnx") == linked
+
+
+def test_a_second_name_of_the_data_that_stays_is_reported():
+    scene = Scene("in-place")
+    done = run_with(scene.args, "?unlink,unlinkat:error=EBUSY")
+    assert done.returncode == 2 and "could not be removed" in done.stderr
+    assert whole(scene.output) == scene.new

@@ -261,3 +261,16 @@ def test_the_folder_is_whole_whatever_happens(replaces, fault, lacks):
         now = snapshot("work/deploy")
         assert now in {0: [after], 2: [before]}.get(status, [before, after]), call
         assert status == -signal.SIGKILL or not list(Path("work").glob(".*")), call
+
+
+def test_a_failed_rename_never_hides_the_old_folder():
+    deploy(export(), "--skip", "gqa")
+    write("deploy", USERS)
+    before = snapshot("deploy")
+    args, lacks = ["export", "-o", "deploy"], (NO_EXCHANGE, NO_LINKS)
+    shutil.copytree("deploy", "spare")
+    calls = calls_of(["export", "-o", "spare"], *lacks)
+    aside = next(call for call in calls if call.name == "rename" and '.old")' in call.text)
+    done = run_with(args, *lacks, f"rename:error=EACCES:when={aside.number + 1}+")
+    assert done.returncode == 2
+    assert snapshot(done.stderr.strip().partition("the old folder is now ")[2]) == before

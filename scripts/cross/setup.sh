@@ -53,8 +53,12 @@ windows)
     system=windows processor=x86_64
     libgcc=$(x86_64-w64-mingw32-gcc-win32 -print-libgcc-file-name)
     tool cc clang --target=x86_64-w64-mingw32 -D_UCRT -D__MSVCRT_VERSION__=0xE00 \
-        --start-no-unused-arguments -fuse-ld=lld "-L${libgcc%/*}" -static-libgcc -lucrt --end-no-unused-arguments
+        --start-no-unused-arguments -fuse-ld=lld "-L${libgcc%/*}" -static-libgcc "-L$prefix" -lsystem_math -lucrt --end-no-unused-arguments
     tool ar x86_64-w64-mingw32-ar
+    # mingw has x87 versions of these, whose sine of a large number is wrong. Windows' own are right.
+    printf '%s\n' EXPORTS {sin,cos,exp,log,pow,exp2,log2}{,f} >"$prefix/math.def"
+    x86_64-w64-mingw32-dlltool --input-def "$prefix/math.def" --dllname api-ms-win-crt-math-l1-1-0.dll \
+        --output-lib "$prefix/libsystem_math.a"
     # With addresses at random, about one start in a thousand fails. The desktop would keep pipes open.
     tool run setarch --addr-no-randomize env "WINEPREFIX=$cross/wine" WINEDEBUG=-all LC_ALL=C.UTF-8 \
         'WINEDLLOVERRIDES=explorer.exe,mscoree,mshtml,winedbg.exe,winemenubuilder.exe=;ucrtbase=n,b' wine

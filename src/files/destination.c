@@ -77,8 +77,7 @@ bool check_destination(const Model *model, const char *path, const char *data_pa
 bool check_may_replace(const char *path, Error *err)
 {
     return !path || os_may_replace(path) ||
-           fail(err, "%s: cannot be replaced, as it is read-only or another program has it open",
-                path);
+           fail(err, "%s: cannot be replaced, as it is read-only or a program has it open", path);
 }
 
 bool locate_data_files(const Model *model, const char *path, Map *links, Error *err)

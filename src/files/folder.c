@@ -63,6 +63,9 @@ static Claim claim_in(Arena *arena, const char *folder, Strings files, const cha
 {
     Strings paths = list_folder(arena, folder, is_lasting);
     EACH (path, paths) {
+        FileStatus status;
+        if (!has_model_name(*path) && os_status(*path, &status) && status.is_in_cloud)
+            continue;
         Arena scratch = {0};
         const char *file = file_needed_by(*path, files, &scratch);
         arena_free(&scratch);

@@ -317,7 +317,8 @@ static void empty_old_folder(Staging *staging, const OldFolder *old)
         staging->leftovers = staging->path;
 }
 
-/* Where the system cannot do it in one step, the destination's name leads nowhere for a moment. */
+/* Leaves the old folder at staging->path. Where the system cannot do it in one step, the
+ * destination's name leads nowhere for a moment. */
 static bool swap_names(Staging *staging)
 {
     if (os_exchange_folders(staging->path, staging->real))
@@ -325,11 +326,15 @@ static bool swap_names(Staging *staging)
     const char *spare = arena_printf(&staging->arena, "%s.old", staging->path);
     if (!os_rename(staging->real, spare))
         return false;
-    bool is_done = os_rename(staging->path, staging->real);
+    if (os_rename(staging->path, staging->real)) {
+        staging->path = spare;
+        return true;
+    }
     int cause = errno;
-    os_rename(spare, is_done ? staging->path : staging->real);
+    if (!os_rename(spare, staging->real))
+        staging->leftovers = spare;
     errno = cause;
-    return is_done;
+    return false;
 }
 
 static void exchange_folders(void *context)
@@ -357,6 +362,9 @@ bool staging_commit(Staging *staging, Error *err)
         os_run_uninterrupted(exchange_folders, &exchange);
     }
     os_unlock_folder(lock);
+    if (exchange.cause && staging->leftovers)
+        return fail(err, "%s: %s; the old folder is now %s", staging->destination,
+                    strerror(exchange.cause), staging->leftovers);
     return ok &&
            (!exchange.cause || fail(err, "%s: %s", staging->destination, strerror(exchange.cause)));
 }

@@ -152,6 +152,16 @@ static bool duplicate_data(Writer *writer, Error *err)
     return ok;
 }
 
+/* The onnx package refuses a data file that has two names. */
+static bool drop_hidden_name(Writer *writer, Error *err)
+{
+    const char *hidden = writer->data.path;
+    temporary_keep(&writer->data);
+    return os_remove(hidden) ||
+           fail(err, "%s is the new model, but %s could not be removed (%s); delete it",
+                writer->path, hidden, strerror(errno));
+}
+
 /* The old graph must be gone before its data is, and the new one cannot name that data before it
  * is there. The interim graph bridges the two steps. */
 static bool replace_pair(Writer *writer, Descriptor folder, Error *err)
@@ -160,8 +170,8 @@ static bool replace_pair(Writer *writer, Descriptor folder, Error *err)
         return false;
     if (rename_durably(&writer->duplicate, writer->data_path, folder, err) &&
         rename_durably(&writer->final, writer->path, folder, err))
-        return true;
-    /* The onnx package refuses a data file that has two names. */
+        return drop_hidden_name(writer, err);
+    /* The model needs the hidden name, so the real one goes. */
     if (!writer->duplicate.path)
         os_remove(writer->data_path);
     const char *kept = writer->data.path;

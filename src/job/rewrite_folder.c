@@ -54,7 +54,7 @@ static bool check_report_paths(FolderJob *work)
         if (!file->path)
             continue;
         const char *folder = path_real(work->arena, path_folder(work->arena, file->path));
-        if (!folder ||
+        if (!folder || path_replaces(work->arena, file->path, job->staging.real) ||
             lies_in(path_join(work->arena, folder, path_name(file->path)), job->staging.real))
             return fail(&job->err, "%s: %s needs a folder that exists, outside the output folder",
                         file->path, file->option);

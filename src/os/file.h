@@ -25,6 +25,7 @@ typedef struct FileStatus {
     int64_t modified_seconds, modified_nanoseconds;
     Permissions permissions;
     uint64_t group;
+    bool is_in_cloud; /* reading it would download it, as from OneDrive or iCloud */
 } FileStatus;
 
 /* Follows links. */

@@ -91,6 +91,12 @@ static bool compare_tile(void *context, const Tile *tile, char *memory, Error *e
     return ok;
 }
 
+/* Some file systems give different files one number, so the names must agree too. */
+static bool is_same_source(const Source *a, const Source *b)
+{
+    return a == b || (is_same_file(&a->status, &b->status) && strcmp(a->path, b->path) == 0);
+}
+
 /* For two tensors of one form: whether they are the same bytes of the same file, arranged alike. */
 static bool same_recipe(const Tensor *a, const Tensor *b)
 {
@@ -100,7 +106,7 @@ static bool same_recipe(const Tensor *a, const Tensor *b)
         return memcmp(a->transpose.perm, b->transpose.perm, sizeof a->transpose.perm) == 0 &&
                same_recipe(a->transpose.of, b->transpose.of);
     return a->recipe == RECIPE_FILE && a->file.offset == b->file.offset &&
-           is_same_file(&a->file.source->status, &b->file.source->status);
+           is_same_source(a->file.source, b->file.source);
 }
 
 bool tensors_equal(const Tensor *a, const Tensor *b, const Workers *workers, bool *equal,

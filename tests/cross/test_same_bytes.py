@@ -5,6 +5,7 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from support.cli import BINARY, ROOT, save, snapshot
 from support.corpus import exports, needs_exports
@@ -86,11 +87,13 @@ def test_conversions(source, dtype):
 
 def test_folded_functions():
     g = Graph()
-    numbers = g.constant(np.array([0, -1, 0.3, 7, 88, 1e-30, 1e30, np.inf], np.float32))
+    numbers = np.array([1e-30, 0.3, 1, 7, 88, 131071, 3e9, 1e19, 1e30], np.float32)
     for op in ("Sqrt", "Log", "Exp", "Sin", "Cos", "Tanh"):
-        g.output(g.Add(g.input(op, [8]), getattr(g, op)(numbers)))
-    g.output(g.Add(g.input("x", [8]), g.Div(numbers, numbers)))
+        argument = g.constant(-numbers if op == "Exp" else numbers)
+        g.output(g.Add(g.input(op, [9]), getattr(g, op)(argument)))
+    g.output(g.Add(g.input("x", [9]), g.Pow(g.constant(numbers), g.constant(np.float32(0.37)))))
     assert assert_same(save(g.model())) == 0
+    assert {node.op_type for node in onnx.load("model.rewritten.onnx").graph.node} == {"Add"}
 
 
 @long

@@ -97,7 +97,7 @@ def test_in_place(storage, output):
     ("args", "cause"),
     [
         (("-o", "MODEL.onnx.DATA"), "holds the input's weights"),
-        (("-o", "model.onnx.data."), "holds the input's weights"),
+        (("-o", "model.onnx."), "no such file name"),
         (("-o", "Model.onnx", "--link-weights"), "both linked to and replaced"),
         (("-o", "out.onnx", "--report", "OUT.onnx"), "OUT.onnx"),
         (("--report", "a.txt", "--html", "A.TXT"), "is named for both"),
@@ -133,6 +133,8 @@ def test_a_folder_is_replaced_and_keeps_the_users_files():
     run("my export", "-o", "expected")
     foreign(".\\my export\\", "--model", "onnx\\model.onnx", "--quantize", "int8")
     write("my export.rewritten", {"notes/ü.txt": "mine"})
+    Path("my export.rewritten/notes/ü.txt").chmod(0o444)
+    assert "outside the output folder" in refused("my export", "-o", "new", "--report", "NEW")
     foreign("my export", "-o", "MY EXPORT.rewritten\\")
     assert snapshot("my export.rewritten") == snapshot("expected") | {"notes/ü.txt": b"mine"}
     assert not list(Path().glob(".*"))

@@ -10,6 +10,9 @@
 
 #ifdef __APPLE__
 #define st_mtim st_mtimespec
+#define IS_IN_CLOUD(native) ((native)->st_flags & SF_DATALESS)
+#else
+#define IS_IN_CLOUD(native) false
 #endif
 
 /* macOS refuses a transfer of 2 GiB or more. */
@@ -31,7 +34,8 @@ static FileStatus portable_status(const struct stat *native)
                         .modified_seconds = native->st_mtim.tv_sec,
                         .modified_nanoseconds = native->st_mtim.tv_nsec,
                         .permissions = native->st_mode & (OWNER_BITS | GROUP_BITS | OTHER_BITS),
-                        .group = native->st_gid};
+                        .group = native->st_gid,
+                        .is_in_cloud = IS_IN_CLOUD(native)};
 }
 
 bool os_status(const char *path, FileStatus *status)

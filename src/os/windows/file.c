@@ -2,13 +2,20 @@
 
 #include "os/windows/win32.h"
 
+#define XXH_INLINE_ALL
 #include <errno.h>
+#include <xxhash.h>
+
+/* mingw 10 lacks it. */
+#ifndef FILE_ATTRIBUTE_RECALL_ON_DATA_ACCESS
+#define FILE_ATTRIBUTE_RECALL_ON_DATA_ACCESS 0x00400000
+#endif
 
 /* A network share may refuse a larger transfer. */
 enum { LARGEST_TRANSFER = 32 << 20 };
 
 /* Virus scanners and indexers open a new file for a moment. */
-enum { ATTEMPTS = 20, PAUSE_MILLISECONDS = 50 };
+enum { ATTEMPTS = 60, PAUSE_MILLISECONDS = 50 };
 
 static const FileStatus DEVICE = {.kind = SPECIAL_FILE};
 
@@ -24,6 +31,22 @@ static bool is_link(HANDLE file)
     return GetFileInformationByHandleEx(file, FileAttributeTagInfo, &info, sizeof info) &&
            (info.FileAttributes & FILE_ATTRIBUTE_REPARSE_POINT) &&
            IsReparseTagNameSurrogate(info.ReparseTag);
+}
+
+/* ReFS needs 128 bits to tell its files apart. Some network and virtual drives give every file the
+ * same number; they have no hard links either, so there its name identifies a file. */
+static uint64_t number_of(HANDLE file, uint64_t index)
+{
+    FILE_ID_INFO id;
+    WidePath name;
+    if (index == 0 || index == UINT64_MAX) {
+        DWORD length = GetFinalPathNameByHandleW(file, name.text, LONGEST_PATH, VOLUME_NAME_NT);
+        if (length && length < LONGEST_PATH)
+            return XXH64(name.text, length * sizeof(wchar_t), 0);
+    }
+    return GetFileInformationByHandleEx(file, FileIdInfo, &id, sizeof id)
+               ? XXH64(&id.FileId, sizeof id.FileId, 0)
+               : index;
 }
 
 bool os_status_of_open(Descriptor file, FileStatus *status)
@@ -42,10 +65,12 @@ bool os_status_of_open(Descriptor file, FileStatus *status)
         .kind = info.dwFileAttributes & FILE_ATTRIBUTE_DIRECTORY ? FOLDER : REGULAR_FILE,
         .size = joined(info.nFileSizeHigh, info.nFileSizeLow),
         .device = info.dwVolumeSerialNumber,
-        .number = joined(info.nFileIndexHigh, info.nFileIndexLow),
+        .number = number_of(HANDLE_OF(file), joined(info.nFileIndexHigh, info.nFileIndexLow)),
         .modified_seconds = (int64_t)(ticks / TICKS_PER_SECOND),
         .modified_nanoseconds = (int64_t)(ticks % TICKS_PER_SECOND * NANOSECONDS_PER_TICK),
-        .permissions = OWNER_BITS | GROUP_BITS | OTHER_BITS};
+        .permissions = OWNER_BITS | GROUP_BITS | OTHER_BITS,
+        .is_in_cloud = info.dwFileAttributes &
+                       (FILE_ATTRIBUTE_OFFLINE | FILE_ATTRIBUTE_RECALL_ON_DATA_ACCESS)};
     return true;
 }
 
@@ -231,15 +256,24 @@ bool os_rename(const char *from, const char *to)
     return true;
 }
 
+/* A read-only file could not lose either name again. */
 bool os_link(const char *original, const char *path)
 {
     WidePath old_name, new_name;
-    return widen_path(original, &old_name) && widen_path(path, &new_name) &&
+    if (!widen_path(original, &old_name) || !widen_path(path, &new_name))
+        return false;
+    errno = EPERM;
+    return !(GetFileAttributesW(old_name.text) & FILE_ATTRIBUTE_READONLY) &&
            succeeded(CreateHardLinkW(new_name.text, old_name.text, NULL));
 }
 
 bool os_remove(const char *path)
 {
     WidePath wide;
-    return widen_path(path, &wide) && succeeded(DeleteFileW(wide.text));
+    if (!widen_path(path, &wide))
+        return false;
+    for (int attempts = 0; !succeeded(DeleteFileW(wide.text));)
+        if (errno != ETXTBSY || !waits_to_retry(&attempts))
+            return false;
+    return true;
 }

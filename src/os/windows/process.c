@@ -35,18 +35,6 @@ double os_seconds(void)
     return (double)ticks.QuadPart / (double)per_second.QuadPart;
 }
 
-/* Windows' own search would begin in the working folder. */
-static const char *find_python(Arena *arena)
-{
-    Strings folders = folders_of_path(arena);
-    EACH (folder, folders) {
-        const char *path = path_join(arena, *folder, "python.exe");
-        if (os_entry_exists(path))
-            return path;
-    }
-    return NULL;
-}
-
 /* Its standard input and its stderr lead nowhere. */
 static bool start(Arena *arena, const char *program, const char *arguments, HANDLE output)
 {
@@ -70,11 +58,10 @@ static bool start(Arena *arena, const char *program, const char *arguments, HAND
     return is_started;
 }
 
-const char *os_ask_python(Arena *arena, const char *program)
+static const char *ask(Arena *arena, const char *python, const char *program)
 {
-    const char *python = find_python(arena);
     HANDLE answer, output;
-    if (!python || !CreatePipe(&answer, &output, NULL, 0))
+    if (!os_entry_exists(python) || !CreatePipe(&answer, &output, NULL, 0))
         return NULL;
     bool is_running =
         start(arena, python, arena_printf(arena, "-X utf8 -c \"%s\"", program), output);
@@ -85,4 +72,15 @@ const char *os_ask_python(Arena *arena, const char *program)
     CloseHandle(answer);
     line[strcspn(line, "\r\n")] = '\0';
     return *line ? line : NULL;
+}
+
+/* Windows' own search would begin in the working folder. The first python.exe is often a stub that
+ * only points to the Store. */
+const char *os_ask_python(Arena *arena, const char *program)
+{
+    Strings folders = folders_of_path(arena);
+    const char *line = NULL;
+    for (size_t i = 0; !line && i < folders.count; i++)
+        line = ask(arena, path_join(arena, folders.at[i], "python.exe"), program);
+    return line;
 }

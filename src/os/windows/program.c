@@ -37,6 +37,8 @@ void os_prepare_process(void)
     /* A dialog about a missing DLL or a failed assertion would hold up a script. */
     SetErrorMode(SEM_FAILCRITICALERRORS);
     _set_error_mode(_OUT_TO_STDERR);
+    /* This takes the working folder out of the search for what a DLL needs in turn. */
+    SetDllDirectoryW(L"");
     prepare_stream(stdout, STD_OUTPUT_HANDLE);
     prepare_stream(stderr, STD_ERROR_HANDLE);
 }

@@ -94,6 +94,11 @@ bool widen_path(const char *path, WidePath *wide)
     if (!succeeded(
             MultiByteToWideChar(CP_UTF8, MB_ERR_INVALID_CHARS, path, -1, wide->text, LONGEST_PATH)))
         return false;
+    /* Windows would drop a dot or a space from the end of a name, and so mean another file. */
+    const char *given = path_name(path);
+    if (*given && strchr(". ", given[strlen(given) - 1]) && !equals(given, ".") &&
+        !equals(given, ".."))
+        return refuse(EINVAL);
     DWORD length = GetFullPathNameW(wide->text, LONGEST_PATH, full.text, NULL);
     if (!succeeded(length != 0))
         return false;
