@@ -1,4 +1,5 @@
 import os
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -20,6 +21,13 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         metavar="TEXT",
         help="fail the run for any skip whose reason holds none of these texts; repeatable",
     )
+
+
+def pytest_itemcollected(item: pytest.Item) -> None:
+    """Samples by name, so that a new case does not change which others are short."""
+    sampled = item.get_closest_marker("sampled")
+    if sampled and zlib.crc32(item.name.encode()) % sampled.kwargs["one_in"]:
+        item.add_marker(pytest.mark.long)
 
 
 def pytest_sessionfinish(session: pytest.Session) -> None:

@@ -47,6 +47,7 @@ def outcome(model, options: str) -> subprocess.CompletedProcess[str]:
 
 
 @pytest.mark.parametrize("name", MODELS)
+@pytest.mark.sampled(one_in=3)
 def test_no_hint_leads_to_an_error(name):
     model, followed, errors = save(MODELS[name].build()), 0, []
     for options in (f"--ep {ep} {more}" for ep in PROVIDERS for more in OPTIONS):

@@ -104,6 +104,7 @@ def assert_export_travels(name, ep):
 @pytest.mark.parametrize(
     ("name", "ep"), [(name, EPS[i % len(EPS)]) for i, name in enumerate(sorted(exports("corpus")))]
 )
+@pytest.mark.sampled(one_in=3)
 def test_export_travels(name, ep):
     assert_export_travels(name, ep)
 

@@ -127,6 +127,7 @@ def test_leading_axes_are_kept():
 
 @pytest.mark.parametrize("dtype", ["f16", "bf16"])
 @pytest.mark.parametrize(("k", "n"), [(6144, 128), (3072, 256), (1000, 17), (2880, 384), (77, 9)])
+@pytest.mark.sampled(one_in=3)
 def test_router_has_the_accuracy_of_f32(k, n, dtype):
     rng = np.random.default_rng(k)
     weight, bias = rng.standard_normal((n, k), "f") / 50, [rng.standard_normal(n, "f")] * (n % 2)

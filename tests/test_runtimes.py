@@ -185,8 +185,12 @@ CPU_CASES = {
         F16_ROUNDING,
     ),
 }
+# The other providers take seconds to compile a model.
+SLOW = {
+    target: [pytest.mark.sampled(one_in=4)] for target in TARGETS if TARGETS[target].ep != "cpu"
+}
 PAIRS = [
-    pytest.param(target, case, id=f"{target}-{name}")
+    pytest.param(target, case, id=f"{target}-{name}", marks=SLOW.get(target, []))
     for target in TARGETS
     for name, case in (CASES | CPU_CASES if TARGETS[target].ep == "cpu" else CASES).items()
 ]

@@ -255,6 +255,7 @@ def test_verification_does_not_change_the_result():
 
 @needs_exports("corpus")
 @pytest.mark.parametrize("name", sorted(exports("corpus")))
+@pytest.mark.sampled(one_in=5)
 def test_corpus_passes(name):
     Path("model.onnx").write_bytes(exports("corpus")[name])
     options = TRANSPOSED if name.endswith("fp16") else ()

@@ -30,6 +30,7 @@ def test_the_healthy_model_passes(healthy):
 
 
 @pytest.mark.parametrize("kind", DAMAGE)
+@pytest.mark.sampled(one_in=2)
 def test_damage_is_caught(healthy, kind):
     for seed in SEEDS:
         path = save(damaged(healthy.model, kind, seed))

@@ -26,5 +26,6 @@ def test_archive_is_whole():
 
 
 @pytest.mark.parametrize("name", sample())
+@pytest.mark.sampled(one_in=2)
 def test_export_agrees_in_every_mode(name):
     assert failures(BINARY, EXPORTS[name], list(MODES)) == {}

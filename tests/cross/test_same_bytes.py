@@ -41,15 +41,10 @@ def assert_same(*args):
     return expected.returncode
 
 
-def cases():
-    for number, name in enumerate(sorted(EXPORTS)):
-        for turn, mode in enumerate(MODES):
-            is_sampled = number % 48 == 12 * turn
-            yield pytest.param(name, mode, marks=[] if is_sampled else [long])
-
-
 @needs_exports("corpus")
-@pytest.mark.parametrize(("name", "mode"), list(cases()))
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("name", sorted(EXPORTS))
+@pytest.mark.sampled(one_in=90)
 def test_exports(name, mode):
     Path("model.onnx").write_bytes(EXPORTS[name])
     status = assert_same("model.onnx", "--report", "report.json", "--explain", *MODES[mode].split())

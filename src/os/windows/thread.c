@@ -28,7 +28,8 @@ void os_run_in_default_environment(ThreadFunction *function, void *context)
     /* mingw's fesetenv() resets the x87 unit alone. */
     const unsigned vector_controls = _MCW_RC | _MCW_EM | _MCW_DN, host_controls = _controlfp(0, 0);
     fesetenv(FE_DFL_ENV);
-    _controlfp(_RC_NEAR | _MCW_EM | _DN_SAVE, vector_controls);
+    /* Masks every exception. The clear bits mean rounding to nearest, and keeping denormals. */
+    _controlfp(_MCW_EM, vector_controls);
 
     function(context);
 
