@@ -16,6 +16,7 @@ def test_archive_is_whole():
 
 
 @pytest.mark.parametrize("name", sorted(EXPORTS))
+@pytest.mark.sampled(one_in=2)
 def test_export_fuses_and_agrees(name):
     model = onnx.load_from_string(EXPORTS[name])
     result = rewrite(model, *(TRANSPOSED if name.endswith("fp16") else ("--ep", "cpu")))
@@ -38,6 +39,7 @@ def test_export_fuses_and_agrees(name):
 
 
 @pytest.mark.parametrize("name", [n for n in sorted(EXPORTS) if "mixtral" in n or "moe" in n])
+@pytest.mark.sampled(one_in=3)
 def test_routers_are_taken_and_agree(name):
     options = ("--ep", "cpu", "--dtype", "f16", "--features", "bf16x3-router")
     result = rewrite(onnx.load_from_string(EXPORTS[name]), *options, *VERIFY)

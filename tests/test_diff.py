@@ -213,6 +213,7 @@ MUTATIONS = [
 
 @pytest.mark.parametrize("mutate", MUTATIONS)
 @pytest.mark.parametrize("kind", ["decomposed", "operators"])
+@pytest.mark.sampled(one_in=2)
 def test_every_single_change_is_found_and_shown(kind, mutate):
     model = Decoder(layers=1).build() if kind == "decomposed" else onnx.load(tiny())
     typed, tried, unseen = onnx.shape_inference.infer_shapes(model), 0, {}

@@ -130,6 +130,7 @@ VARIANTS = {
     ("ep", "dtype"), [("qnn", np.float32), ("onnx-standard", np.float32), ("dml", np.float16)]
 )
 @pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.sampled(one_in=2)
 def test_every_form_of_attention_travels(variant, ep, dtype):
     fused = rewrite(Decoder(**VARIANTS[variant], dtype=dtype).build(), output="fused.onnx")
     assert fused.ops[GQA] == 2

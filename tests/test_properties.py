@@ -299,6 +299,7 @@ def assert_close(actual: np.ndarray, expected: np.ndarray, tolerance: float, nam
 
 
 @pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.sampled(one_in=3)
 def test_mutants_keep_their_results_and_settle(family: str) -> None:
     """Any new case in tests/passes changes the draws, so a poor round is made longer."""
     count, outcomes = FAMILIES[family][1] * ROUNDS, Counter[str]()

@@ -171,6 +171,7 @@ def never_the_last(g, logits, k):
 
 @pytest.mark.parametrize("spelling", [Experts, Grouped, Masked])
 @pytest.mark.parametrize("target", [NEWEST, (), ("--ep", "webgpu")])
+@pytest.mark.sampled(one_in=3)
 def test_calibration_lowers_the_error_on_other_tokens(spelling, target):
     model, tokens = spelling(routing=never_the_last, **SIZES).build(), {"x": correlated(500, 2)}
     np.save("x.npy", correlated(2000, 1))

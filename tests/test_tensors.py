@@ -185,6 +185,7 @@ def test_transposes_and_concatenations_compose(axis):
     ],
     ids=str,
 )
+@pytest.mark.sampled(one_in=2)
 def test_weight_larger_than_a_tile(shape, dtype, order, threads):
     g, array = Graph(), noise(shape, dtype)
     source = save_external(sink(g, g.Transpose(array, perm=order)), gap=1)

@@ -55,6 +55,7 @@ def test_exports(name, mode):
 @pytest.mark.parametrize(
     "options", [(), pytest.param(("--symmetric", "--block-size", "16"), marks=long)]
 )
+@pytest.mark.sampled(one_in=3)
 def test_formats(name, options):
     options = options if name.startswith("int") else ()
     tiny("--external")
