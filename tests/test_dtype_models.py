@@ -147,6 +147,18 @@ def test_statically_quantized_convolution_keeps_its_scales():
     assert weight_types(convert(g.model(), IMAGE).model)["w"] == "float16"
 
 
+@pytest.mark.parametrize("opset", [21, 23, 24])
+def test_weights_are_dequantized_in_f32_where_nothing_does_it_in_bf16(opset):
+    """On 1.24, cuda leaves DequantizeLinear of opset 23 to the CPU, which has no bf16 either."""
+    g = Graph(opset)
+    weight = g.DequantizeLinear(g.rng.integers(0, 255, (32, 32), np.uint8), np.float32(0.01))
+    g.output(g.MatMul(g.input("x", [2, 32]), weight))
+    result = rewrite(g.model(), "--ep", "cuda", "--dtype", "bf16").model
+    (scale,) = [tensor for tensor in result.graph.initializer if not tensor.dims]
+    assert scale.data_type == TensorProto.FLOAT
+    assert operand_types(result, "MatMul") == {"bfloat16"}
+
+
 def test_operator_that_makes_floats_from_none():
     g = Graph()
     g.output(g.MatMul(g.EyeLike(g.input("i", [2, 2], np.int32), dtype=TensorProto.FLOAT), "x"))

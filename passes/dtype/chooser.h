@@ -32,6 +32,8 @@ Value *input_or_output(const Node *node, int index);
 Dtypes float_types_of(const Node *node);
 /* Whether the node would really compute in `dtype`, on a kernel of the target's own. */
 bool target_takes(const Chooser *chooser, const Node *node, Dtype dtype);
+/* Whether the target takes that type, or has no kernel for f32 either and falls back for both. */
+bool runs_no_worse_than_f32(const Chooser *chooser, const Node *node, Dtype dtype);
 /* Whether a node reads a stored matrix, or what setup nodes have made of one. */
 bool reads_matrix(const Chooser *chooser, const Node *node);
 /* The type in which a reader takes a value, as decided so far; NO_DTYPE if it takes only the shape.

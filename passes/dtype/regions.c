@@ -117,15 +117,14 @@ static bool prepares_weight(const Chooser *chooser, const Node *node)
     return chooser->carries_weight[node->id] || (lays_out && constant_of(input(node, 0)));
 }
 
-/* A setup node that only prepares a weight, such as its Transpose, takes its readers' type. It
- * needs no kernel for that if it has none for f32 either. */
+/* A setup node that only prepares a weight, such as its Transpose, takes its readers' type. */
 static void convert_weight_setup(Chooser *chooser)
 {
     for (size_t i = chooser->nodes.count; i--;) {
         const Node *node = chooser->nodes.at[i];
         if (is_kept_as_setup(chooser, node) && prepares_weight(chooser, node) &&
             is_only_read_as(chooser, node, chooser->asked) &&
-            (target_takes(chooser, node, chooser->asked) || !target_takes(chooser, node, F32)))
+            runs_no_worse_than_f32(chooser, node, chooser->asked))
             give_asked_type(chooser, node);
     }
 }
