@@ -7,6 +7,7 @@ import numpy as np
 import onnxruntime
 import pytest
 from compare_decoders import DTYPES, PAST, PRESENT, SCENARIOS, relative_error
+from onnx import TensorProto, helper
 from support.checks import assert_settled, disagreements, session_for
 from support.cli import rewrite, run, save
 from support.decoder import Decoder, causal_and, window
@@ -178,6 +179,21 @@ def test_under_graph_capture_the_outputs_become_nan(first, features):
     for calls in (LEFT_PADDED, BROKEN["gap between calls"][0], BROKEN["hole in a later call"][0]):
         assert np.isnan(converse(session, calls)).all()
     assert_settled(result)
+
+
+def test_a_scalar_output_stays_a_scalar_where_it_can_become_nan():
+    model = Decoder(has_positions=False).build()
+    model.graph.node.append(helper.make_node("Size", ["input_ids"], ["size"]))
+    model.graph.node.append(helper.make_node("Cast", ["size"], ["count"], to=TensorProto.FLOAT))
+    model.graph.output.append(helper.make_tensor_value_info("count", TensorProto.FLOAT, []))
+    fused = rewrite(model, "--max-seq-len", 32, *RIGHT, output="fused.onnx")
+    result = rewrite(fused.path, "--ep", "openvino")
+    session = session_for(result.path)
+    cache = {i.name: np.zeros((1, 2, 0, 16), np.float32) for i in session.get_inputs()[2:]}
+    for mask, is_broken in ([1, 1, 0], False), ([0, 1, 1], True):
+        feed = {"input_ids": np.full((1, 3), 5), "attention_mask": np.array([mask])}
+        (count,) = session.run(["count"], feed | cache)
+        assert count.shape == () and np.isnan(count) == is_broken
 
 
 def test_last_token_logits_apply_behind_a_guard():

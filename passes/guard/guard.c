@@ -107,6 +107,10 @@ static void poison_results(Rewriter *rw, Checks checks)
             PUSH(rw->arena, &faults, *fault);
     }
     Value *index = APPLY(Min, emit_fault_count(rw, faults), emit_scalar(rw, I64, 1));
+    /* A factor with an axis would give one to a scalar result. */
+    EACH (result, results)
+        if ((*result)->type.rank < 1 && index->type.rank != 0)
+            index = APPLY(Squeeze, index);
     Value *factors[DTYPE_COUNT] = {0};
     EACH (each, results) {
         Value *result = *each, **factor = &factors[result->type.dtype];
