@@ -58,20 +58,15 @@ bool target_takes(const Chooser *chooser, const Node *node, Dtype dtype)
     return fits_schema && (has_own_kernel || will_be_lowered || will_be_split_k);
 }
 
-/* The first release that can run a node in that type at all, if only by falling back. */
-static Version runs_since(const Chooser *chooser, const Node *node, Dtype dtype)
-{
-    Arena scratch = {0};
-    Version since = judge_node(chooser->judge, retyped_copy(&scratch, node, dtype)).since;
-    arena_free(&scratch);
-    return MAX(since, MAX(chooser->rw->settings->target.version, OLDEST_RUNTIME));
-}
-
 bool runs_no_worse_than_f32(const Chooser *chooser, const Node *node, Dtype dtype)
 {
-    return target_takes(chooser, node, dtype) ||
-           (!target_takes(chooser, node, F32) &&
-            runs_since(chooser, node, dtype) <= runs_since(chooser, node, F32));
+    if (target_takes(chooser, node, dtype))
+        return true;
+    if (target_takes(chooser, node, F32))
+        return false;
+    Version release = MAX(chooser->rw->settings->target.version, OLDEST_RUNTIME);
+    Version f32_since = runs_retyped_since(chooser->judge, node, F32);
+    return runs_retyped_since(chooser->judge, node, dtype) <= MAX(release, f32_since);
 }
 
 bool reads_matrix(const Chooser *chooser, const Node *node)

@@ -51,6 +51,14 @@ static bool can_be_retyped(const Node *node)
            !equals(node->domain, OWN_DOMAIN);
 }
 
+Version runs_retyped_since(Judge *judge, const Node *node, Dtype dtype)
+{
+    Arena scratch = {0};
+    Version since = judge_node(judge, retyped_copy(&scratch, node, dtype)).since;
+    arena_free(&scratch);
+    return since;
+}
+
 bool falls_back_to_f32(Judge *judge, const Node *node, Version release)
 {
     Verdict verdict = judge_node(judge, node);
@@ -64,8 +72,5 @@ bool falls_back_to_f32(Judge *judge, const Node *node, Version release)
     if (provider_since(judge->provider, CAN_MATMUL, verdict.dtype) == NEVER ||
         !can_be_retyped(node))
         return false;
-    Arena scratch = {0};
-    bool runs = judge_node(judge, retyped_copy(&scratch, node, F32)).since <= release;
-    arena_free(&scratch);
-    return runs;
+    return runs_retyped_since(judge, node, F32) <= release;
 }

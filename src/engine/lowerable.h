@@ -37,5 +37,8 @@ static inline bool is_lowerable(const Node *node)
     return lowering_kind(node) != NO_LOWERING;
 }
 
+/* The first release that could run a node in `dtype`, if only by falling back to the CPU. */
+Version runs_retyped_since(Judge *judge, const Node *node, Dtype dtype);
+
 /* Whether a node is in f16 or bf16, does not run so on `release`, and is best run in f32. */
 bool falls_back_to_f32(Judge *judge, const Node *node, Version release);
