@@ -19,7 +19,7 @@ from measure import ROOT, median_milliseconds, print_table
 from sessions import Feeds, bind, open_session
 
 FUSIONS = ["unflatten-gemm", "layer-norm", "rms-norm", "gelu", "silu"]
-FUSIONS += ["gqa", "mha", "skip-norm", "qk-norm", "pack-qkv"]
+FUSIONS += ["gqa", "mha", "bias-tables", "skip-norm", "qk-norm", "pack-qkv"]
 FUSIONS += ["moe", "causal-conv", "linear-attention", "gated-norm"]
 TOKENS = 250
 # Rows, tokens in the cache, new tokens, and rounds.

@@ -25,7 +25,7 @@ PassFunction unflatten_gemms, fuse_layer_norms, fuse_rms_norms, fuse_gelus, fuse
 
 /* attention/: GroupQueryAttention and MultiHeadAttention, and what they absorb */
 PassFunction fuse_gqa, fuse_mha, support_left_padding, declare_gqa_value_ranks, fuse_qk_norms,
-    pack_qkv;
+    pack_qkv, tabulate_biases;
 
 /* moe/: mixtures of experts */
 PassFunction fuse_mixtures, unstack_quantized_experts;

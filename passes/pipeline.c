@@ -51,6 +51,10 @@ static const Pass MHA = {
     .name = "mha", .unit = "layers", .min_opset = 12,
     .outcome = "fused attention in {count}",
     .summary = "fuses any other attention into MultiHeadAttention"};
+static const Pass BIAS_TABLES = {
+    .name = "bias-tables", .unit = "chains", .min_opset = 12,
+    .outcome = "replaced {count} of arithmetic with a lookup",
+    .summary = "looks up the masks and position buckets of MultiHeadAttention in a table"};
 static const Pass SKIP_NORM = {
     .name = "skip-norm", .unit = "norms", .min_opset = 7,
     .outcome = "fused the residual Add into {count}",
@@ -184,6 +188,8 @@ static const Stage stages[] = {
     {.pass = &MHA, .run = fuse_mha},
     /* Cancels the Reshapes and Transposes around both. */
     {.pass = &CLEAN_UP, .run = clean_up},
+    /* Needs sizes that are lost when a merged decoder comes to ignore its first past. */
+    {.pass = &BIAS_TABLES, .run = tabulate_biases},
     /* After gqa, which must see how these carry padding from one token to the next. */
     {.pass = &CAUSAL_CONV, .run = fuse_causal_convolutions},
     {.pass = &LINEAR_ATTENTION, .run = fuse_linear_attentions},
@@ -232,6 +238,7 @@ static const Stage stages[] = {
 
     /* An Attention that the target lacks has just been spelt out. */
     {.pass = &MHA, .run = fuse_mha, .look = TAKE_NEWCOMERS},
+    {.pass = &BIAS_TABLES, .run = tabulate_biases, .look = TAKE_NEWCOMERS},
 
     /* ---- 5. Lay out the weights ---- */
 

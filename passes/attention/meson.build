@@ -1,5 +1,6 @@
 sources += files(
   'absorb.c',
+  'bias_tables.c',
   'gqa_emit.c',
   'gqa_plan.c',
   'left_padding.c',

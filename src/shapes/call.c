@@ -124,7 +124,8 @@ static Dim clamp_bound(Dim bound, Dim size, Dim low, Dim high)
     if (dim_is_number(bound) && !dim_is_number(size) &&
         (bound.constant >= INT32_MAX || bound.constant <= -INT32_MAX))
         return bound.constant > 0 ? high : low;
-    if (dim_at_most(bound, dim_of(-1)))
+    /* Minus the size is the start, even if that is 0 and so does not wrap. */
+    if (dim_at_most(bound, dim_of(-1)) || dim_is(dim_add(bound, size), 0))
         bound = dim_add(bound, size);
     else if (!dim_at_most(dim_of(0), bound))
         return dim_unknown();
