@@ -42,7 +42,7 @@ PassFunction make_cache_static, quantize_kv_cache, keep_last_token_logits;
 PassFunction add_guard;
 
 /* quantize/ */
-PassFunction assign_encodings, quantize_weights;
+PassFunction assign_encodings, quantize_weights, advise_on_kernels;
 
 /* own_ops/: the operators of librewrite_ops */
 PassFunction use_split_k, respell_routers, use_bf16x3_router, fuse_matmul_kernels,

@@ -261,6 +261,8 @@ static const Stage stages[] = {
     /* These two once more, so that a second run of the tool finds nothing to do. */
     {.pass = &CLEAN_UP, .run = clean_up},
     {.pass = &SHARE_WEIGHTS, .run = share_weights},
+    /* The advice holds for the whole model, so every MatMulNBits must be there. */
+    {.pass = &QUANTIZE, .run = advise_on_kernels},
     /* Last, since a later replacement would lose the value_info that it adds. */
     {.pass = &GQA, .run = declare_gqa_value_ranks},
     /* It only renames an operator, which every stage so far has known by its usual name. */

@@ -16,6 +16,7 @@ from support.folders import CONFIG, deploy, export, genai_config, write
 from sweep_genai import converse, converse_plainly
 
 SHARED = "one buffer for past and present"
+CUDA = ("--ep", "cuda", "--dtype", "f16")
 
 
 def assert_same_conversation(reference="export/model.onnx", tolerance=1e-4):
@@ -141,10 +142,22 @@ def test_tokens_may_be_in_the_text_configuration():
     ],
 )
 def test_cuda_gets_what_the_result_allows(options, provider, has_fast_kernels):
-    deploy(export(), "--ep", "cuda", "--dtype", "f16", *options.split())
+    deploy(export(Decoder(hidden=64).build()), *CUDA, *options.split())
     session = genai_config()["model"]["decoder"]["session_options"]
     fast = {"ep.cuda.fpa_intb_gemm": "1"} if has_fast_kernels else {}
     assert session == {"provider_options": [{"cuda": provider}], **fast}
+
+
+@pytest.mark.parametrize("hidden", [32, 96])
+def test_the_fast_kernels_stay_off_where_they_give_nan(hidden):
+    """Even if the export's own configuration has them on."""
+    deploy(export(Decoder(hidden=hidden).build()), *CUDA, output="first")
+    old = genai_config("first")
+    old["model"]["decoder"]["session_options"]["ep.cuda.fpa_intb_gemm"] = "1"
+    write("first", {"genai_config.json": old})
+    summary = run("first", "-o", "deploy", *CUDA, "--quantize", "int4", "--symmetric").stdout
+    assert "fpA_intB kernels off" in summary and "fpa_intb_gemm" not in summary
+    assert "fpa_intb_gemm" not in str(genai_config())
 
 
 def test_an_existing_configuration_is_brought_up_to_date():

@@ -89,7 +89,6 @@ static Value *emit_matmul_nbits(Rewriter *rw, Value *x, const Stored *stored)
     if (level)
         PUSH(rw->arena, &attrs, (Attr)INT(accuracy_level, level));
     warn_if_lowered(rw, nbits_needs(form));
-    advise_on_kernels(rw, quantized);
     Value *const *in = stored->values;
     return emit(rw, OP_MatMulNBits, IN(x, in[CODES], in[SCALES], in[ZERO_POINTS]), attrs);
 }

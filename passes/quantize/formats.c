@@ -2,6 +2,8 @@
 #include "passes/quantize/quantizer.h"
 
 #include "base/text.h"
+#include "passes/passes.h"
+#include "target/fpa_intb.h"
 
 void warn_if_lowered(Rewriter *rw, Needs needs)
 {
@@ -58,17 +60,24 @@ bool refuse_format(Rewriter *rw, const Format *format, Dtype dtype)
                 dtype_name(dtype), join(rw->arena, ways, ", "));
 }
 
-void advise_on_kernels(Rewriter *rw, const Quantized *quantized)
+bool advise_on_kernels(Rewriter *rw)
 {
-    const Settings *settings = rw->settings;
-    Version since = provider_since(settings->target.provider, CAN_NBITS_FPA_INTB, quantized->dtype);
-    if (since != NEVER && quantized->encoding.is_symmetric &&
-        quantized->encoding.block == FPA_INTB_BLOCK &&
-        !result_uses(settings, CAN_SPLIT_K, quantized->dtype))
+    FpaIntb kernels = fpa_intb_for(rw->model);
+    Version since =
+        provider_since(rw->settings->target.provider, CAN_NBITS_FPA_INTB, kernels.dtype);
+    if (kernels.dtype == NO_DTYPE || since == NEVER)
+        return true;
+    if (kernels.spoiler)
         advise(rw,
                arena_printf(rw->arena,
-                            "ONNX Runtime %s and later have faster kernels for these weights. "
-                            "Turn them on with:\n"
-                            "  options.add_session_config_entry(\"ep.cuda.fpa_intb_gemm\", \"1\")",
-                            format_version(rw->arena, since)));
+                            "Leave ONNX Runtime's fpA_intB kernels off. They give NaN for '%s', "
+                            "whose count of inputs is no multiple of 64.",
+                            node_label(kernels.spoiler)));
+    else
+        advise(rw, arena_printf(rw->arena,
+                                "ONNX Runtime %s and later have faster kernels for these weights. "
+                                "Turn them on with:\n"
+                                "  options.add_session_config_entry(\"" FPA_INTB_ENTRY "\", \"1\")",
+                                format_version(rw->arena, since)));
+    return true;
 }

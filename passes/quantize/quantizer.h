@@ -110,8 +110,6 @@ const char *obstacle_to_lookup(const Rewriter *rw, const Matrix *table, Encoding
 void warn_if_lowered(Rewriter *rw, Needs needs);
 /* Fails, listing the options under which the format would run. */
 MUST_CHECK bool refuse_format(Rewriter *rw, const Format *format, Dtype dtype);
-/* Tells of faster kernels that the user must turn on, if they can take the weight. */
-void advise_on_kernels(Rewriter *rw, const Quantized *quantized);
 
 /* report.c */
 /* Declines rw->root. */

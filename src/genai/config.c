@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "runtime/library.h"
 #include "survey/outline.h"
+#include "target/fpa_intb.h"
 
 #include <math.h>
 
@@ -171,7 +172,6 @@ static void note_feature(GenaiConfig *config, Arena *arena, const char *feature)
 static void set_session(cJSON *part, const GenaiModel *own, Arena *arena, GenaiConfig *config)
 {
     const Driving *driving = &own->driving;
-    static const char fpa_intb_entry[] = "ep.cuda.fpa_intb_gemm";
     cJSON *session = section(part, "session_options");
     cJSON *provider = choose_provider(session, own->target.provider->name);
     /* Recurrent states take turns in two buffers, which a captured graph would not follow. */
@@ -180,10 +180,11 @@ static void set_session(cJSON *part, const GenaiModel *own, Arena *arena, GenaiC
         set(provider, "enable_cuda_graph", cJSON_CreateString("1"));
         note_feature(config, arena, "CUDA graph capture");
     }
-    if (provider_since(own->target.provider, CAN_NBITS_FPA_INTB, F16) == NEVER) {
-        cJSON_DeleteItemFromObjectCaseSensitive(session, fpa_intb_entry);
-    } else if (driving->has_symmetric_weights) {
-        set(session, fpa_intb_entry, cJSON_CreateString("1"));
+    if (provider_since(own->target.provider, CAN_NBITS_FPA_INTB, F16) == NEVER ||
+        driving->is_spoilt_by_fpa_intb) {
+        cJSON_DeleteItemFromObjectCaseSensitive(session, FPA_INTB_ENTRY);
+    } else if (driving->gains_from_fpa_intb) {
+        set(session, FPA_INTB_ENTRY, cJSON_CreateString("1"));
         note_feature(config, arena, "the fpA_intB kernels");
     }
     if (own->ops_library) {

@@ -5,7 +5,7 @@
 #include "shapes/call.h"
 #include "shapes/infer.h"
 #include "survey/outline.h"
-#include "target/table.h"
+#include "target/fpa_intb.h"
 #include "verify/plan.h"
 
 #include <stdlib.h>
@@ -203,24 +203,16 @@ static bool can_share_cache(const Model *model, Arena *arena)
     return model->interface.kv_caches.count && model->interface.mask;
 }
 
-static bool has_symmetric_weights(const Model *model)
-{
-    enum { ZERO_POINTS_INPUT = 3 };
-    EACH_NODE (node, model->graph)
-        if (node->op == OP_MatMulNBits && !input(node, ZERO_POINTS_INPUT) &&
-            attr_int(node, "block_size", 0) == FPA_INTB_BLOCK)
-            return true;
-    return false;
-}
-
 Driving describe_driving(Model *model, Arena *arena)
 {
     Outline outline = outline_model(model, arena);
     bool is_static = has_static_cache(&model->interface);
+    FpaIntb fpa_intb = fpa_intb_for(model);
     Driving driving = {.context = outline.context,
                        .has_static_cache = is_static,
                        .can_share_cache = is_static || can_share_cache(model, arena),
-                       .has_symmetric_weights = has_symmetric_weights(model)};
+                       .gains_from_fpa_intb = fpa_intb.dtype != NO_DTYPE,
+                       .is_spoilt_by_fpa_intb = fpa_intb.spoiler};
     Error why;
     Describer describer = {.arena = arena, .driving = &driving, .outline = &outline, .why = &why};
     bool ok = describe_inputs(&describer, model->graph);

@@ -22,8 +22,8 @@ typedef struct Driving {
     /* These hold whatever the obstacle. */
     int64_t context; /* or UNKNOWN_SIZE */
     bool has_static_cache;
-    bool can_share_cache;       /* between past and present, at its full length */
-    bool has_symmetric_weights; /* in blocks that the fpA_intB kernels take */
+    bool can_share_cache; /* between past and present, at its full length */
+    bool gains_from_fpa_intb, is_spoilt_by_fpa_intb;
 } Driving;
 
 /* The model must have its Interface, and none of our fused operators. */

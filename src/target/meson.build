@@ -1,6 +1,7 @@
 sources += files(
   'builtin.c',
   'file.c',
+  'fpa_intb.c',
   'kernels.c',
   'legacy.c',
   'needs.c',

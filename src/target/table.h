@@ -154,6 +154,3 @@ static inline bool target_gains(const Target *target, Capability capability, Dty
     return target_can(target, capability, dtype) &&
            target->version < target->provider->slow_from[capability][dtype];
 }
-
-/* The block size that the kernels of CAN_NBITS_FPA_INTB take. */
-enum { FPA_INTB_BLOCK = 32 };
