@@ -11,6 +11,7 @@ import numpy as np
 import onnxruntime as ort
 import onnxruntime_genai as genai
 from measure import print_table
+from sessions import TYPES
 
 QUESTIONS = ["What is the capital of France?", "And which river runs through it?"]
 PROMPT, STEPS, ANSWER = 256, 48, 40
@@ -35,14 +36,17 @@ def time_generation(model: genai.Model) -> tuple[float, float]:
 
 
 def answer_plainly(folder: Path, prompt: list[int], count: int) -> list[int]:
-    """With a growing KV cache, on the CPU."""
+    """With a growing KV cache, on the folder's provider."""
     options = ort.SessionOptions()
     for library in folder.glob("librewrite_ops.so"):
         options.register_custom_ops_library(str(library))
-    session = ort.InferenceSession(folder / "model.onnx", options)
+    decoder = json.loads((folder / "genai_config.json").read_text())["model"]["decoder"]
+    (name,) = (decoder["session_options"]["provider_options"] or [["cpu"]])[0]
+    provider = f"{name.upper()}ExecutionProvider"
+    session = ort.InferenceSession(folder / "model.onnx", options, [provider])
     inputs = session.get_inputs()
     caches = [value for value in inputs if value.name.startswith("past")]
-    past = [np.zeros((1, v.shape[1], 0, v.shape[3]), np.float32) for v in caches]
+    past = [np.zeros((1, v.shape[1], 0, v.shape[3]), TYPES[v.type]) for v in caches]
     tokens, new = list(prompt), prompt
     for _ in range(count):
         known = {
