@@ -90,6 +90,26 @@ def test_what_changes_far_from_zero_is_left(test):
     assert not is_tabulated(lambda g, n: g.Add(g.Mul(g.cast(g.Not(test(g, n))), 3.0), 1.0))
 
 
+@pytest.mark.parametrize("power", range(-16, 8))
+def test_logarithms_of_powers_of_two_are_the_runtimes(power):
+    def chain(g, n):
+        x = g.Mul(g.cast(g.Clip(n, 1, 1000)), 2.0**power)
+        return g.cast(g.cast(g.Div(g.Log(x), math.log(2)), int))
+
+    assert is_tabulated(chain) == (-10 <= power <= 1)
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda g, n: g.Div(g.cast(n, np.float16), np.float16(-1.4)),
+        lambda g, n: g.Mul(g.Div(1.0, g.cast(g.Max(n, 1))), 41.0),
+    ],
+)
+def test_what_a_runtime_may_round_otherwise_is_left(step):
+    assert not is_tabulated(lambda g, n: g.cast(g.cast(step(g, g.Clip(n, -999, 999)), int)))
+
+
 def random_chain(rng):
     def number():
         return int(rng.choice([0, 1, -1, 2, 7, -30, 600, 1024, 5000, -5000]))

@@ -27,21 +27,38 @@ bool is_uniform(const Value *value)
     return scalar_of(value, &number) || made_by(value, OP_ConstantOfShape);
 }
 
-/* Narrower integers wrap around. A runtime may take a 16-bit logarithm in f32. */
+/* A runtime may keep a 16-bit float in f32, which only choosing among values does not notice. */
+static bool reads_16_bit_float(const Node *node)
+{
+    for (int i = 0; i < node->input_count; i++)
+        if (input(node, i) && dtype_bits(input(node, i)->type.dtype) == 16)
+            return true;
+    return false;
+}
+
+/* Only what every runtime computes alike, but for Log. Narrower integers wrap around, and an
+ * optimizer may regroup a division by something that varies. */
 bool can_be_link(const Node *node)
 {
-    if (!op_is(node->op, MAPS | BROADCASTS) || !can_evaluate(node->op) ||
-        node->input_count > MOST_OPERANDS)
+    if (!op_is(node->op, MAPS | BROADCASTS) || node->input_count > MOST_OPERANDS)
         return false;
     Dtype dtype = output(node, 0)->type.dtype;
+    if (dtype != I64 && dtype != BOOL && !dtype_is_float(dtype))
+        return false;
     switch (node->op) {
-    case OP_Cos:
-    case OP_Exp:
-    case OP_Pow:
-    case OP_Sin:
-    case OP_Tanh: return false;
+    case OP_Clip:
+    case OP_Max:
+    case OP_Min:
+    case OP_Where: return true;
+    case OP_Abs:
+    case OP_Add:
+    case OP_Cast:
+    case OP_Mul:
+    case OP_Neg:
+    case OP_Sub: return !reads_16_bit_float(node);
+    case OP_Div: return !reads_16_bit_float(node) && is_uniform(input(node, 1));
     case OP_Log: return dtype == F32;
-    default: return dtype == I64 || dtype == BOOL || dtype_is_float(dtype);
+    default: return op_is(node->op, TESTS) && can_evaluate(node->op) && !reads_16_bit_float(node);
     }
 }
 
@@ -144,12 +161,17 @@ static const Curve *curve_of(Plot *plot, const Value *value)
     return add_curve(plot, value, number);
 }
 
-/* The logarithm of a power of two is a multiple of ln 2, which runtimes round alike. */
-static void misround_logarithms(Array *logarithms, const Array *arguments, double factor)
+/* Runtimes round the logarithm of a small power of two alike, and T5 has edges of buckets there. */
+static bool has_agreed_logarithm(double x)
 {
     int exponent;
+    return frexp(x, &exponent) == 0.5 && x >= 0x1p-10 && x <= 0x1p10;
+}
+
+static void misround_logarithms(Array *logarithms, const Array *arguments, double factor)
+{
     for (int64_t i = 0; i < logarithms->count; i++)
-        if (frexp(arguments->at[i].f, &exponent) != 0.5)
+        if (!has_agreed_logarithm(arguments->at[i].f))
             logarithms->at[i] = number_fit(F32, (Number){.f = logarithms->at[i].f * factor});
 }
 
