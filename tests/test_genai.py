@@ -148,6 +148,14 @@ def test_cuda_gets_what_the_result_allows(options, provider, has_fast_kernels):
     assert session == {"provider_options": [{"cuda": provider}], **fast}
 
 
+@pytest.mark.parametrize(("options", "name"), [("", "position_ids"), ("--skip guard", "")])
+def test_a_captured_graph_is_fed_no_input_that_it_ignores(options, name):
+    deploy(export(), *CUDA, "--features", "static-cache", *options.split())
+    assert genai_config()["model"]["decoder"]["inputs"]["position_ids"] == name
+    deploy("deploy", "--ep", "cpu", "--dtype", "f32")
+    assert_same_conversation(tolerance=1e-2)
+
+
 @pytest.mark.parametrize("hidden", [32, 96])
 def test_the_fast_kernels_stay_off_where_they_give_nan(hidden):
     """Even if the export's own configuration has them on."""

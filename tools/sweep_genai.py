@@ -25,6 +25,7 @@ MODES = {
     "cuda": [
         f"{CUDA} --dtype f16",
         f"{CUDA} --dtype f16 {STATIC}",
+        f"{CUDA} --dtype f16 {STATIC} --skip guard",
         f"{CUDA} --dtype f16 {STATIC} --quantize int4 --symmetric",
         f"{CUDA} --dtype f16 {STATIC} --quantize int4 --features split-k",
     ],

@@ -179,6 +179,9 @@ static void set_session(cJSON *part, const GenaiModel *own, Arena *arena, GenaiC
         !driving->past[GENAI_CONV]) {
         set(provider, "enable_cuda_graph", cJSON_CreateString("1"));
         note_feature(config, arena, "CUDA graph capture");
+        /* The runtime copies an unread input to the host, which no capture survives. */
+        if (driving->ignores_positions)
+            set(section(part, "inputs"), "position_ids", cJSON_CreateString(""));
     }
     if (provider_since(own->target.provider, CAN_NBITS_FPA_INTB, F16) == NEVER ||
         driving->is_spoilt_by_fpa_intb) {

@@ -122,12 +122,18 @@ static bool describe_caches(const Describer *describer)
                 "its fp8 KV cache must be updated in place; add --features static-cache");
 }
 
+/* Only its name can tell an input that nothing reads. */
+static const Value *positions_of(const Model *model)
+{
+    const Value *positions = model->interface.positions;
+    return positions ? positions : input_named(model->graph, "position_ids");
+}
+
 static bool describe_inputs(const Describer *describer, const Graph *graph)
 {
     const Interface *interface = describer->outline->interface;
     const Value *tokens = interface->tokens, *mask = interface->mask;
-    const Value *positions =
-        interface->positions ? interface->positions : input_named(graph, "position_ids");
+    const Value *positions = positions_of(graph->model);
     if (!interface->kv_caches.count)
         return fail(describer->why, "it is no decoder with a KV cache");
     if (!tokens || !dtype_is_index(tokens->type.dtype) || tokens->type.rank != 2)
@@ -207,9 +213,11 @@ Driving describe_driving(Model *model, Arena *arena)
 {
     Outline outline = outline_model(model, arena);
     bool is_static = has_static_cache(&model->interface);
+    const Value *positions = positions_of(model);
     FpaIntb fpa_intb = fpa_intb_for(model);
     Driving driving = {.context = outline.context,
                        .has_static_cache = is_static,
+                       .ignores_positions = positions && !positions->uses,
                        .can_share_cache = is_static || can_share_cache(model, arena),
                        .gains_from_fpa_intb = fpa_intb.dtype != NO_DTYPE,
                        .is_spoilt_by_fpa_intb = fpa_intb.spoiler};

@@ -21,7 +21,7 @@ typedef struct Driving {
     int64_t vocabulary, heads, kv_heads, head_size, convolution_state;
     /* These hold whatever the obstacle. */
     int64_t context; /* or UNKNOWN_SIZE */
-    bool has_static_cache;
+    bool has_static_cache, ignores_positions;
     bool can_share_cache; /* between past and present, at its full length */
     bool gains_from_fpa_intb, is_spoilt_by_fpa_intb;
 } Driving;
