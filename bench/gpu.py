@@ -36,6 +36,7 @@ VARIANTS = {
     "nvfp4, split-k": "--quantize nvfp4 --features split-k",
     "f16, transposed-matmul": "--features transposed-matmul",
     "f16, fp8-kv-cache": "--features fp8-kv-cache",
+    "f16, all logits": "--skip last-token-logits",
     "int4, symmetric, split-k": "--quantize int4 --symmetric --features split-k",
     "mxfp4, split-k": "--quantize mxfp4 --features split-k",
 }

@@ -94,6 +94,13 @@ def test_an_encoder_beside_its_decoder():
     assert "for one model" in refuse("export", "--html", "page.html")
 
 
+def test_gqa_is_not_required_of_a_decoder_for_the_first_call():
+    """Optimum writes one beside the decoder that takes a KV cache."""
+    first = save(Encoder("causal").build(), export() / "decoder_model.onnx")
+    assert "0 of 2" in refuse(first, "-o", "out.onnx", "--require", "gqa", status=1)
+    assert deploy("export", "--require", "gqa")["ok"]
+
+
 def test_nothing_appears_unless_all_succeeds():
     save(Encoder().build(), export(Decoder(head=4).build()) / "encoder.onnx")
     report = deploy("export", "--require", "gqa", status=1)

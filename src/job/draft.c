@@ -95,15 +95,19 @@ static bool plan_files(Job *job, Draft *draft)
     return true;
 }
 
-/* They are meant for the decoder of a folder, and not for its encoder. */
-static void drop_generation_features(Selection *selection, Arena *arena)
+#define GENERATION_FEATURES "static-cache fp8-kv-cache last-token-logits"
+
+/* Takes the passes that need a KV cache off a list, if they are meant for another model of the
+ * folder. */
+static void leave_to_siblings(Job *job, const Model *model, Strings *names, const char *passes)
 {
-    Strings meant = split_words(arena, "static-cache fp8-kv-cache last-token-logits", " ");
-    Strings given = selection->features;
-    selection->features = (Strings){0};
+    if (!job->part || !job->part->has_siblings || model->interface.kv_caches.count)
+        return;
+    Strings meant = split_words(&job->arena, passes, " "), given = *names;
+    *names = (Strings){0};
     EACH (name, given)
         if (!is_among(meant, *name))
-            PUSH(arena, &selection->features, *name);
+            PUSH(&job->arena, names, *name);
 }
 
 bool make_draft(Job *job, const Calibration *calibration, Draft *draft)
@@ -116,10 +120,14 @@ bool make_draft(Job *job, const Calibration *calibration, Draft *draft)
     if (!choose_target(&job->options, &job->table, &run->target, &run->target_reason, &job->err))
         return false;
     draft->model = open_model(run->input, &job->err);
-    if (draft->model && job->part && job->part->has_siblings &&
-        !draft->model->interface.kv_caches.count)
-        drop_generation_features(&job->options.selection, &job->arena);
-    return draft->model && transform(job, calibration, draft) && plan_files(job, draft);
+    if (!draft->model)
+        return false;
+    Selection *selection = &job->options.selection;
+    leave_to_siblings(job, draft->model, &selection->features, GENERATION_FEATURES);
+    if (!transform(job, calibration, draft))
+        return false;
+    leave_to_siblings(job, draft->model, &selection->require, GENERATION_FEATURES " gqa qk-norm");
+    return plan_files(job, draft);
 }
 
 void draft_free(Draft *draft)

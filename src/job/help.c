@@ -100,7 +100,10 @@ rewrite_status run_completion(Job *job)
     Buffer out = {0};
     buffer_printf(
         &out,
-        "[ -z \"${ZSH_VERSION-}\" ] || { autoload -U +X bashcompinit && bashcompinit; }\n"
+        "if [ -n \"${ZSH_VERSION-}\" ]; then\n"
+        "    whence compdef >/dev/null || { autoload -U compinit && compinit -D; }\n"
+        "    autoload -U +X bashcompinit && bashcompinit\n"
+        "fi\n"
         "_rewrite() {\n"
         "    local word=${COMP_WORDS[COMP_CWORD]} words='' head=''\n"
         "    local option=${COMP_WORDS[COMP_CWORD - 1]}\n"
