@@ -14,7 +14,7 @@ MUST_CHECK bool tidy_model(Model *model, Error *err);
 PassFunction clean_up;
 
 /* inline/: local functions, and a merged decoder's If */
-PassFunction inline_functions, reduce_merged_decoder, ignore_first_past;
+PassFunction inline_functions, reduce_merged_decoder, expose_first_past, ignore_first_past;
 
 /* dtype/ */
 PassFunction prepare_dtype, convert_dtype;
@@ -36,7 +36,7 @@ MUST_CHECK bool unstack_experts(Model *model, Error *err);
 PassFunction fuse_causal_convolutions, fuse_linear_attentions, fuse_gated_norms;
 
 /* deploy/: features that change the model's inputs and outputs */
-PassFunction make_cache_static, quantize_kv_cache, keep_last_token_logits;
+PassFunction fit_gqa_to_static_cache, make_cache_static, quantize_kv_cache, keep_last_token_logits;
 
 /* guard/: the result refuses the calls that it would get wrong */
 PassFunction add_guard;

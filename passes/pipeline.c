@@ -155,6 +155,7 @@ static const Stage stages[] = {
     {.run = settle_interface},
     /* Compares two branches, which must be free of no-ops, by the roles of the inputs. */
     {.pass = &INLINE, .run = reduce_merged_decoder},
+    {.pass = &INLINE, .run = expose_first_past},
     /* Weights are now next to their MatMuls, and have not been packed or renamed yet. */
     {.pass = &QUANTIZE, .run = assign_encodings},
     /* A router becomes a plain f32 MatMul, which dtype then recognises and leaves in f32. */
@@ -209,7 +210,9 @@ static const Stage stages[] = {
 
     /* ---- 3. Deploy: features that change the model's inputs and outputs ---- */
 
-    /* Both edit GroupQueryAttention, which must have its final operands. */
+    /* These edit GroupQueryAttention, which must have its final operands. The first is for a cache
+     * that was static in the input. */
+    {.pass = &GQA, .run = fit_gqa_to_static_cache},
     {.pass = &STATIC_CACHE, .run = make_cache_static},
     {.pass = &FP8_KV_CACHE, .run = quantize_kv_cache},
     /* Which token is the last depends on where padding may be, which is now final. */

@@ -113,3 +113,42 @@ def test_a_cache_that_is_written_elsewhere_does_not_fuse():
     repeat.input[0] = "elsewhere"
     model.graph.node.insert(list(model.graph.node).index(repeat), late)
     assert "ScatterElements" in rewrite(model, "--ep", "cpu").reason("gqa")
+
+
+def lowered_static(decoder, release="1.24"):
+    """From 1.25 its scatter is a TensorScatter."""
+    options = ("--ep", "onnx-standard", "--ort-version", release, "--features", "static-cache")
+    return rewrite(decoder.build(), *options, "--max-seq-len", 48, output="lowered.onnx")
+
+
+@pytest.mark.parametrize("release", ["1.24", "1.32"])
+@pytest.mark.parametrize(
+    "decoder",
+    [Decoder(), Decoder(rules=(causal, window(3)), softcap=4.0, sinks=True, interleaved=True)],
+)
+def test_a_lowered_static_cache_fuses_again(decoder, release):
+    lowered = lowered_static(decoder, release)
+    assert lowered.ops["ScatterElements" if release == "1.24" else "TensorScatter"] == 4
+    assert_settled(lowered)
+    result = rewrite(lowered.path, "--ep", "cpu", *NEWEST, *VERIFY)
+    assert result.attributes(GQA, "do_rotary") == [1, 1]
+    assert result.attributes(GQA, "local_window_size") == [None, 3 if decoder.sinks else None]
+    assert_settled(result)
+
+
+@pytest.mark.parametrize("release", ["1.24", "1.32"])
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("Greater", "GreaterOrEqual"),  # the next token is seen
+        ("LessOrEqual", "Less"),  # the last one is not
+        ("And", "Or"),
+        ("Max", "Min"),  # every call writes at slot 0
+    ],
+)
+def test_a_static_cache_that_works_otherwise_does_not_fuse(old, new, release):
+    model = lowered_static(Decoder(), release).model
+    for node in model.graph.node:
+        if node.op_type == old:
+            node.op_type = new
+    assert rewrite(model, "--ep", "cpu", *NEWEST).ops[GQA] == 0

@@ -106,3 +106,15 @@ def test_cross_attention_does_not_count_for_gqa():
     result = rewrite(both(**SEQ2SEQ), "--require", "gqa,mha", *SHORT, *VERIFY)
     assert "fused attention in both layers" in result.stdout
     assert "KV cache           growing" in run("inspect", result.path).stdout
+
+
+@pytest.mark.parametrize("kind", [{}, SEQ2SEQ], ids=str)
+def test_a_lowered_result_fuses_again(kind):
+    fused = rewrite(both(**kind), *SHORT, output="fused.onnx")
+    lowered = rewrite(fused.path, "--ep", "onnx-standard", output="lowered.onnx")
+    assert_settled(lowered)
+    result = rewrite(lowered.path, "--ep", "cpu", *SHORT)
+    assert (lowered.ops[GQA], result.ops[GQA]) == (0, 2)
+    for dummy_length in 0, 1, 6:
+        assert_same_conversation(result, dummy_length)
+    assert_settled(result)

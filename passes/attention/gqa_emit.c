@@ -99,7 +99,7 @@ static void emit_lengths(Rewriter *rw, const Decoder *decoder, Value **seqlens_k
         Value *mask = emit_cast(rw, decoder->interface->mask, I64);
         Value *real = emit_on_axes(rw, OP_ReduceSum, mask, INTS(1), ATTRS(INT(keepdims, 0)));
         lengths = real;
-        if (rw->settings->cache_layout != CACHE_STATIC)
+        if (rw->settings->cache_layout != CACHE_STATIC && !has_static_cache(decoder->interface))
             lengths = APPLY(Max, real, emit_sizes(rw, DIMS(decoder->sizes[ROLE_SEQUENCE])));
         *total = emit_size_of(rw, decoder->interface->mask, 1);
     } else {

@@ -230,10 +230,12 @@ static bool target_takes(Planner *planner, const GqaPlan *plan)
                     .has_window = plan->window != 0,
                     .has_softcap = layer->attention->softcap != 0,
                     .has_sinks = layer->sinks,
-                    .cache_grows = true,
+                    .cache_grows = !layer->keys.slots,
                     .shares_cache = plan->owner,
                     .takes_padding = planner->decoder->interface->mask};
-    if (!has_gqa_for(planner, form) || !can_pad_values(rw, layer))
+    bool has_gqa =
+        form.cache_grows ? has_gqa_for(planner, form) : supports_all(rw, gqa_needs(form));
+    if (!has_gqa || !can_pad_values(rw, layer))
         return false;
     return layer->query_heads.size % HEAD_MULTIPLE == 0 ||
            decline(rw, "the head size %" PRId64 " is not a multiple of %d", layer->query_heads.size,

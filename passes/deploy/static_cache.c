@@ -6,6 +6,7 @@
 #include "attention/padding.h"
 #include "engine/build.h"
 #include "model/guard.h"
+#include "shapes/infer.h"
 
 #include <inttypes.h>
 
@@ -191,6 +192,18 @@ static void count_new_columns(Rewriter *rw, const Decoder *decoder)
     }
 }
 
+/* Some exporters leave the head count and head size open too, which a scatter would not tell. */
+static void declare_sizes(const State *cache)
+{
+    for (int axis = KV_HEADS_AXIS; axis < KV_RANK; axis++) {
+        Dim size = cache->input->type.dims[axis];
+        if (!dim_is_number(size))
+            continue;
+        declare_size(cache->input, axis, size.constant);
+        declare_size(present_of(cache), axis, size.constant);
+    }
+}
+
 static bool is_static_already(const Interface *interface, int64_t longest)
 {
     EACH (cache, interface->kv_caches)
@@ -215,8 +228,8 @@ static bool fix_cache_length(const Decoder *decoder, void *context)
         Node *gqa = attention->node;
         for (int i = GQA_PAST_KEY; i <= GQA_PAST_VALUE && cache_updated_by(gqa, i); i++) {
             const State *cache = cache_updated_by(gqa, i);
-            declare_size(cache->input, KV_LENGTH_AXIS, length);
-            declare_size(present_of(cache), KV_LENGTH_AXIS, length);
+            set_input_dim(cache->input, KV_LENGTH_AXIS, dim_of(length));
+            declare_sizes(cache);
         }
         count_on_device(rw, decoder, gqa);
         keep_slot_in_cache(rw, decoder, gqa);
@@ -230,6 +243,23 @@ static bool fix_cache_length(const Decoder *decoder, void *context)
         " tokens%s and zero it first. The attention mask must have a 1 for each real token in it.",
         length, is_shortened ? ", the length of the model's RoPE tables," : "");
     return true;
+}
+
+static bool fit_new_lengths(const Decoder *decoder, void *context)
+{
+    EACH (attention, decoder->attentions) {
+        if (attention->node->op != OP_GroupQueryAttention || attention->node->origin)
+            continue;
+        keep_slot_in_cache(context, decoder, attention->node);
+        compute_total(context, attention->node);
+    }
+    return true;
+}
+
+bool fit_gqa_to_static_cache(Rewriter *rw)
+{
+    return !has_static_cache(&rw->model->interface) ||
+           visit_decoder(rw->model, rw->arena, fit_new_lengths, rw);
 }
 
 bool make_cache_static(Rewriter *rw)

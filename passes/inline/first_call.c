@@ -1,9 +1,12 @@
 /* A merged decoder ignored the past of its first call, and some callers pass one token of zeros
- * there. The passes so far took that past to be empty. This makes it so. */
+ * there. The passes so far took that past to be empty. This makes it so, and undoes that in
+ * an earlier result whose attention is to be fused again. */
 #include "passes/inline/merged.h"
 
+#include "engine/pipeline.h"
 #include "model/states.h"
 #include "passes/passes.h"
+#include "survey/interface.h"
 
 /* The sizes that a Shape gives, with a length of 0 in the first call. */
 static void ignore_length(Rewriter *rw, Node *shape, Value *has_past)
@@ -50,5 +53,115 @@ bool ignore_first_past(Rewriter *rw)
         ignore_cache(rw, *cache, has_past);
     erase_if_dead(rw->root);
     rw->model->interface.demands.has_past = merged->has_past;
+    return true;
+}
+
+/* ---- Undoing it ---- */
+
+static bool is_number(const Value *value, double number)
+{
+    double own;
+    return scalar_of(value, &own) && own == number;
+}
+
+/* The other operand of a Mul, or NULL. */
+static Value *multiplier_of(const Value *factor, const Node *mul)
+{
+    return mul && mul->op == OP_Mul ? input(mul, input(mul, 0) == factor ? 1 : 0) : NULL;
+}
+
+/* The flag, as a size, if the node is ignore_cache()'s Slice; else NULL. */
+static Value *flag_of_slice(const Node *slice)
+{
+    const Node *end = slice->op == OP_Slice ? made_by(input(slice, SLICE_ENDS), OP_Mul) : NULL;
+    bool fits = end && is_number(input(end, 1), INT32_MAX) &&
+                is_number(input(slice, SLICE_STARTS), 0) &&
+                is_number(input(slice, SLICE_AXES), KV_LENGTH_AXIS) && !input(slice, SLICE_STEPS);
+    return fits ? input(end, 0) : NULL;
+}
+
+/* The model's input that emit_flag_as_size() made this of, or NULL. */
+static Value *flag_behind(const Value *size)
+{
+    const Node *reshape = made_by(size, OP_Reshape);
+    const Node *cast = made_by(reshape ? input(reshape, 0) : size, OP_Cast);
+    Value *flag = cast ? input(cast, 0) : NULL;
+    return flag && flag->as_input && !flag->graph->owner && flag->type.dtype == BOOL ? flag : NULL;
+}
+
+typedef struct Undoing {
+    Arena *arena;
+    Value *has_past; /* as a size */
+    Nodes nodes;     /* each passes on its cache, or that cache's length, in later calls */
+    bool has_lowered_gqa;
+} Undoing;
+
+static bool note_length(Undoing *undoing, const Node *shape)
+{
+    int first, count;
+    shape_op_axes((Call){.node = shape}, &first, &count);
+    if (KV_LENGTH_AXIS < first || KV_LENGTH_AXIS >= first + count)
+        return true;
+    EACH_USE (use, output(shape, 0)) {
+        if (count != 1 || multiplier_of(use->value, use->node) != undoing->has_past)
+            return false;
+        PUSH(undoing->arena, &undoing->nodes, use->node);
+    }
+    return true;
+}
+
+/* False if some reader of the cache sees it in the first call too. */
+static bool note_readers(Undoing *undoing, const Value *cache)
+{
+    EACH_USE (use, cache) {
+        if (use->node && use->node->op == OP_Shape) {
+            if (!note_length(undoing, use->node))
+                return false;
+        } else if (use->node && flag_of_slice(use->node) == undoing->has_past) {
+            PUSH(undoing->arena, &undoing->nodes, use->node);
+        } else {
+            return false;
+        }
+    }
+    return true;
+}
+
+/* A lowered GroupQueryAttention scatters into a Concat of the past, perhaps cut to length. */
+static bool is_scattered_into(const Value *past)
+{
+    const Node *concat = sole_reader(past);
+    const Node *next = concat && concat->op == OP_Concat ? sole_reader(output(concat, 0)) : NULL;
+    next = next && next->op == OP_Slice ? sole_reader(output(next, 0)) : next;
+    return next && next->op == OP_ScatterElements;
+}
+
+bool expose_first_past(Rewriter *rw)
+{
+    Model *model = rw->model;
+    Undoing undoing = {.arena = rw->arena};
+    MergedDecoder merged = {0};
+    EACH (cache, model->graph->inputs) {
+        const Node *slice = (*cache)->type.rank == KV_RANK ? sole_reader(*cache) : NULL;
+        Value *has_past = slice ? flag_of_slice(slice) : NULL;
+        if (!flag_behind(has_past))
+            continue;
+        if (!undoing.has_past)
+            undoing.has_past = has_past;
+        if (!note_readers(&undoing, *cache))
+            return true;
+        undoing.has_lowered_gqa |= is_scattered_into(output(slice, 0)) &&
+                                   target_can(&rw->settings->target, CAN_GQA, (*cache)->type.dtype);
+        PUSH(&model->arena, &merged.caches, *cache);
+    }
+    if (rw->state || !undoing.has_lowered_gqa)
+        return true;
+    merged.has_past = flag_behind(undoing.has_past);
+    EACH (node, undoing.nodes)
+        replace(output(*node, 0),
+                (*node)->op == OP_Slice ? input(*node, 0) : multiplier_of(undoing.has_past, *node));
+    rw->state = arena_copy(&model->arena, &merged, 1, sizeof merged);
+    if (!restore_invariants(model, rw->err))
+        return false;
+    find_interface(model);
     return true;
 }

@@ -4,7 +4,7 @@
 
 enum { OPSET_FOR_MERGED = 12 };
 
-/* What reduce_merged_decoder() leaves in rw->state for ignore_first_past(). */
+/* What the earlier stages leave in rw->state for ignore_first_past(). */
 typedef struct MergedDecoder {
     Value *has_past; /* the flag that chose the branch */
     Values caches;

@@ -4,6 +4,7 @@
 #include "attention/cache_read.h"
 
 #include "attention/trace.h"
+#include "shapes/infer.h"
 
 enum { NO_MATRIX = -1 };
 
@@ -86,15 +87,33 @@ static bool reads_cache_in_groups(const Trace *trace, const Node *matmul, bool t
     return *scale > 0;
 }
 
+/* A static cache is too long to trace. What holds for a cache of any length holds for it too. */
+static void type_as_growing(const Decoder *decoder, Values path, Arena *arena)
+{
+    Type *cache = &path.at[path.count - 1]->type;
+    Dim *dims = arena_copy(arena, cache->dims, KV_RANK, sizeof *dims);
+    dims[KV_LENGTH_AXIS] = total_length(decoder);
+    cache->dims = dims;
+    for (size_t i = path.count - 1; i > 0; i--)
+        infer_node(path.at[i - 1]->producer, true);
+}
+
 bool find_cache_read(const Decoder *decoder, Value *value, const Node *matmul, bool transposed,
                      int64_t query_heads, Arena *arena, CacheRead *read)
 {
     /* The caller checks the casts on the path, once it knows the cache's type. */
     read->path = find_linear_sources(decoder, value, NO_DTYPE, arena);
     read->cache = read->path.at[read->path.count - 1];
+    VEC(Type) types = {0};
+    EACH (each, read->path)
+        PUSH(arena, &types, (*each)->type);
+    if (has_static_cache(decoder->interface) && read->cache->type.rank == KV_RANK)
+        type_as_growing(decoder, read->path, arena);
     Trace trace;
     bool fits = trace_between(decoder, read->cache, value, &trace) &&
                 reads_cache_in_groups(&trace, matmul, transposed, query_heads, &read->scale);
     trace_free(&trace);
+    for (size_t i = 0; i < types.count; i++)
+        read->path.at[i]->type = types.at[i];
     return fits;
 }

@@ -30,7 +30,7 @@ static bool check_cache(const LayerCache *cache, Error *why)
         return fail(why, "the KV cache '%s' does not come back whole as a graph output",
                     cache->past->name);
     const Dim *dims = cache->past->type.dims;
-    if (dim_is_number(dims[KV_LENGTH_AXIS]))
+    if (dim_is_number(dims[KV_LENGTH_AXIS]) && !cache->slots)
         return fail(why, "the KV cache '%s' has a fixed length", cache->past->name);
     if (!is_count(dims[KV_HEADS_AXIS], MOST_HEADS) || !is_count(dims[KV_SIZE_AXIS], LARGEST_HEAD))
         return fail(why, "the head count and head size of the KV cache '%s' are not known",
@@ -63,13 +63,37 @@ static bool find_scattered_cache(const Decoder *decoder, Value *present, LayerCa
     return true;
 }
 
+/* ScatterElements(past, slots, new) or TensorScatter(past, new, starts) */
+static bool find_static_cache(const Decoder *decoder, Value *present, LayerCache *cache)
+{
+    const Node *scatter = present->producer;
+    bool by_element = made_by(present, OP_ScatterElements);
+    if ((!by_element && !made_by(present, OP_TensorScatter)) || !decoder->interface->mask ||
+        !has_static_cache(decoder->interface) || !is_kv_cache(input(scatter, 0)) ||
+        present->type.rank != KV_RANK ||
+        axis_of((Call){.node = scatter}, by_element ? 0 : -2) != KV_LENGTH_AXIS ||
+        !equals(attr_string(scatter, "reduction", "none"), "none") ||
+        !equals(attr_string(scatter, "mode", "linear"), "linear"))
+        return false;
+    Value *past = input(scatter, 0), *appended = input(scatter, by_element ? 2 : 1);
+    const Dim *dims = past->type.dims;
+    const Dim written[] = {decoder->sizes[ROLE_BATCH], dims[KV_HEADS_AXIS],
+                           decoder->sizes[ROLE_SEQUENCE], dims[KV_SIZE_AXIS]};
+    *cache = (LayerCache){.past = past,
+                          .present = present,
+                          .appended = appended,
+                          .room = scatter,
+                          .slots = dims[KV_LENGTH_AXIS].constant};
+    return has_shape(appended, KV_RANK, written) && writes_after_real_tokens(decoder, scatter);
+}
+
 /* The cache behind an operand that is `Concat(past, new)`, perhaps repeated and scaled. */
 static bool find_concat_cache(const Decoder *decoder, Value *operand, Arena *arena,
                               LayerCache *cache, Error *why)
 {
     Values sources = find_linear_sources(decoder, operand, NO_DTYPE, arena);
     Value *present = sources.at[sources.count - 1];
-    if (find_scattered_cache(decoder, present, cache))
+    if (find_scattered_cache(decoder, present, cache) || find_static_cache(decoder, present, cache))
         return check_cache(cache, why);
     const Node *concat = made_by(present, OP_Concat);
     bool extends =
@@ -130,7 +154,7 @@ static bool count_heads(const Decoder *decoder, Layer *layer, Error *why)
     if (past == layer->values.past || !dims_equal(past->type.dims, values->dims, KV_SIZE_AXIS) ||
         past->type.dtype != values->dtype)
         return fail(why, "the keys and values differ in head count or type");
-    if (!layer->keys.room != !layer->values.room)
+    if (!layer->keys.room != !layer->values.room || layer->keys.slots != layer->values.slots)
         return fail(why, "the keys and values are not written to the same slots");
     layer->value_size = values->dims[KV_SIZE_AXIS].constant;
     layer->dtype = past->type.dtype;
@@ -235,7 +259,7 @@ static bool refuse_shape_of_scores(const Attention *attention, const Value *scor
 static bool check_scores(const Decoder *decoder, const Layer *layer, Arena *arena, Error *why)
 {
     const Attention *attention = layer->attention;
-    Dim total = total_length(decoder);
+    Dim total = layer->keys.slots ? dim_of(layer->keys.slots) : total_length(decoder);
     Dim with_sinks = attention->sinks ? dim_add(total, dim_of(1)) : total;
     Dim rows = dim_mul(dim_mul(decoder->sizes[ROLE_BATCH], decoder->sizes[ROLE_SEQUENCE]),
                        dim_of(layer->query_heads.count));

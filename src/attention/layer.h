@@ -7,8 +7,9 @@ typedef struct LayerCache {
     Value *past, *present;
     Value *appended; /* the new tokens' keys or values */
     /* For a lowered GroupQueryAttention, which writes them after each row's real tokens: the Concat
-     * that makes room for them. Else NULL. */
+     * that makes room for them, or the scatter itself if the cache is static. Else NULL. */
     const Node *room;
+    int64_t slots; /* the length of a static cache, or 0 */
 } LayerCache;
 
 typedef struct Layer {
@@ -25,7 +26,7 @@ typedef struct Layer {
 
 typedef VEC(const Layer *) Layers;
 
-/* Checks that the attention reads a growing cache, and that nothing else sees its scores. The
+/* Checks that the attention reads a KV cache, and that nothing else sees its scores. The
  * decoder must come from visit_decoder(). */
 MUST_CHECK bool find_layer(const Decoder *decoder, const Attention *attention, Arena *arena,
                            Layer *layer, Error *why);

@@ -76,16 +76,19 @@ static bool check_queries(const Masks *masks, int64_t window, Error *why)
 {
     const Probe *probe = &masks->probe;
     int64_t heads = masks->varies_by_head ? masks->heads : 1;
-    Visibility *by_slot = reallocate(NULL, (size_t)probe_total(probe), sizeof *by_slot);
+    Visibility *by_slot = reallocate(NULL, (size_t)key_count(masks), sizeof *by_slot);
     Probe stored = *probe;
+    stored.sizes[ROLE_PAST] = key_count(masks) - probe->sizes[ROLE_SEQUENCE];
     stored.is_padding = masks->is_counted ? NULL : probe->is_padding;
     bool ok = true;
     for (int64_t row = 0; ok && row < probe->sizes[ROLE_BATCH]; row++) {
         int64_t start = masks->is_counted ? counted_start(probe, row) : probe->sizes[ROLE_PAST];
+        /* With a static cache, the padding of a prompt does not count as real. */
+        int64_t end = masks->slots ? tokens_before(probe, row, probe_total(probe)) : INT64_MAX;
         for (int64_t head = 0; ok && head < heads; head++) {
             for (int64_t token = 0; ok && token < probe->sizes[ROLE_SEQUENCE]; token++) {
                 int64_t query_slot = start + token;
-                if (probe_pads(&stored, row, query_slot))
+                if (query_slot >= end || probe_pads(&stored, row, query_slot))
                     continue;
                 find_visibility(masks, row, head, token, by_slot);
                 ok = check_query(&stored, row, query_slot, by_slot, window, why);
@@ -182,6 +185,8 @@ static Thresholds collect_thresholds(const Masks *masks, Arena *arena)
     for (size_t i = 0; i < masks->count; i++)
         EACH (threshold, masks->at[i].program->thresholds)
             PUSH(arena, &thresholds, *threshold);
+    if (masks->slots)
+        PUSH(arena, &thresholds, masks->slots);
     if (masks->left_window > 0)
         PUSH(arena, &thresholds, masks->left_window);
     if (masks->right_window > 0)
@@ -222,7 +227,7 @@ static bool run_longest_probe(Masks *masks, Thresholds thresholds, int64_t conte
 static int64_t measure_window(const Masks *masks)
 {
     int64_t total = probe_total(&masks->probe);
-    Visibility *by_slot = reallocate(NULL, (size_t)total, sizeof *by_slot);
+    Visibility *by_slot = reallocate(NULL, (size_t)key_count(masks), sizeof *by_slot);
     find_visibility(masks, 0, 0, masks->probe.sizes[ROLE_SEQUENCE] - 1, by_slot);
     int64_t visible = 0;
     while (visible < total && by_slot[total - 1 - visible] == VISIBLE)
@@ -399,6 +404,7 @@ bool check_mask(MaskChecker *checker, const Layer *layer, int64_t *window, Error
     if (compile_masks(checker->decoder, layer->attention, layer->query_heads.count, &scratch,
                       &masks, why)) {
         masks.is_counted = layer->keys.room;
+        masks.slots = layer->keys.slots;
         verdict = verdict_on(checker, &masks, &scratch);
     }
     arena_free(&scratch);

@@ -149,6 +149,17 @@ static bool has_counted_slots(const Program *program, Probe probe, const Type *w
     return holds;
 }
 
+static bool has_counted_starts(const Program *program, Probe probe)
+{
+    Array starts;
+    bool holds = run_program(program, &probe, &starts) == EVALUATED &&
+                 starts.count == probe.sizes[ROLE_BATCH];
+    for (int64_t row = 0; holds && row < starts.count; row++)
+        holds = array_real(&starts, row) == (double)counted_start(&probe, row);
+    array_free(&starts);
+    return holds;
+}
+
 bool writes_after_real_tokens(const Decoder *decoder, const Node *scatter)
 {
     static const ProbeSizes sizes[] = {
@@ -156,17 +167,21 @@ bool writes_after_real_tokens(const Decoder *decoder, const Node *scatter)
         {.batch = PROBE_BATCH, .new_tokens = 1, .past = PROBE_SEQUENCE},
         {.batch = 1, .new_tokens = PROBE_PAST, .past = 1 << 12},
     };
-    const Node *repeat = made_by(write_slots_of(scatter), OP_Expand);
+    bool by_element = scatter->op == OP_ScatterElements;
+    Value *where = write_slots_of(scatter);
     const Value *written = input(scatter, 2);
+    if (by_element)
+        where = made_by(where, OP_Expand) && same_shape(where, written) ? input(where->producer, 0)
+                                                                        : NULL;
     Arena scratch = {0};
     const Program *program =
-        repeat ? compile_program(decoder, input(repeat, 0), &scratch, &(Error){.message = ""})
-               : NULL;
-    bool holds = program && same_shape(output(repeat, 0), written);
+        where ? compile_program(decoder, where, &scratch, &(Error){.message = ""}) : NULL;
+    bool holds = program;
     for (size_t i = 0; holds && i < COUNT(sizes); i++) {
         Probe probe = make_probe(decoder, sizes[i]);
         probe.is_padding = decoder->interface->mask ? pads_each_way : NULL;
-        holds = has_counted_slots(program, probe, &written->type);
+        holds = by_element ? has_counted_slots(program, probe, &written->type)
+                           : has_counted_starts(program, probe);
     }
     arena_free(&scratch);
     return holds;

@@ -19,5 +19,5 @@ bool cache_counts_mask(const Decoder *decoder, const State *cache);
 /* Where the caller may put padding. */
 Padding probe_padding(const Decoder *decoder);
 
-/* Whether a ScatterElements writes every head's new tokens where GroupQueryAttention would. */
+/* Whether a scatter writes every head's new tokens where GroupQueryAttention would. */
 bool writes_after_real_tokens(const Decoder *decoder, const Node *scatter);

@@ -43,16 +43,15 @@ void free_mask_values(Masks *masks)
 }
 
 /* False unless the mask broadcasts to scores whose last axis is the slots. */
-static bool align_with_scores(CompiledMask *mask, const Probe *probe, int64_t heads)
+static bool align_with_scores(CompiledMask *mask, const Probe *probe, int64_t heads, int64_t keys)
 {
     Array *scores = &mask->scores;
-    *scores = (Array){
-        .dtype = F32,
-        .rank = 4,
-        .dims = {probe->sizes[ROLE_BATCH], heads, probe->sizes[ROLE_SEQUENCE], probe_total(probe)}};
+    *scores = (Array){.dtype = F32,
+                      .rank = 4,
+                      .dims = {probe->sizes[ROLE_BATCH], heads, probe->sizes[ROLE_SEQUENCE], keys}};
     if (mask->term->scores && !array_of_shape(scores, &mask->term->scores->type, probe->sizes))
         return false;
-    return scores->rank >= 2 && scores->dims[scores->rank - 1] == probe_total(probe) &&
+    return scores->rank >= 2 && scores->dims[scores->rank - 1] == keys &&
            broadcast_strides(&mask->value, scores, mask->strides);
 }
 
@@ -70,14 +69,16 @@ Outcome run_masks(Masks *masks, Probe probe)
     masks->probe = probe;
     masks->varies_by_head = false;
     double queries = (double)probe.sizes[ROLE_BATCH] * (double)MAX(probe.sizes[ROLE_SEQUENCE], 1);
-    if (queries * (double)probe_total(&probe) > MOST_SCORES)
+    if (probe_total(&probe) > key_count(masks))
+        return INVALID;
+    if (queries * (double)key_count(masks) > MOST_SCORES)
         return TOO_LARGE;
     for (size_t i = 0; i < masks->count; i++) {
         CompiledMask *mask = &masks->at[i];
         Outcome outcome = run_program(mask->program, &probe, &mask->value);
         if (outcome != EVALUATED)
             return outcome;
-        if (!align_with_scores(mask, &probe, masks->heads))
+        if (!align_with_scores(mask, &probe, masks->heads, key_count(masks)))
             return INVALID;
         if (!is_same_for_all_heads(mask, &probe))
             masks->varies_by_head = true;
@@ -104,7 +105,7 @@ void find_visibility(const Masks *masks, int64_t row, int64_t head, int64_t toke
                      Visibility *by_slot)
 {
     const int64_t *sizes = masks->probe.sizes;
-    int64_t total = probe_total(&masks->probe);
+    int64_t total = key_count(masks);
     int64_t query_slot = masks->counts_past ? sizes[ROLE_PAST] + token : token;
     for (int64_t slot = 0; slot < total; slot++) {
         int64_t reach = slot < query_slot ? masks->left_window : masks->right_window;
@@ -129,6 +130,7 @@ void append_masks_key(Buffer *key, const Masks *masks)
     APPEND(key, masks->right_window);
     APPEND(key, masks->counts_past);
     APPEND(key, masks->is_counted);
+    APPEND(key, masks->slots);
     for (size_t i = 0; i < masks->count; i++) {
         const MaskTerm *term = masks->at[i].term;
         int rank = term->scores ? term->scores->type.rank : 0;

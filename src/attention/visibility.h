@@ -34,6 +34,7 @@ typedef struct Masks {
     bool counts_past; /* whether that mask puts the first new token after the past, or at slot 0 */
 
     bool is_counted; /* each row's real tokens are stored first, as by GroupQueryAttention */
+    int64_t slots;   /* the length of a static cache, or 0 */
 
     CompiledMask at[MOST_MASKS];
     size_t count;
@@ -51,7 +52,13 @@ MUST_CHECK bool compile_masks(const Decoder *decoder, const Attention *attention
 Outcome run_masks(Masks *masks, Probe probe);
 void free_mask_values(Masks *masks);
 
-/* Fills in what one query sees, for each of the probe's slots. `token` counts the new tokens. The
+/* How many keys a query has on the current probe. */
+static inline int64_t key_count(const Masks *masks)
+{
+    return masks->slots ? masks->slots : probe_total(&masks->probe);
+}
+
+/* Fills in what one query sees, for each of those keys. `token` counts the new tokens. The
  * last run must have ended in EVALUATED. */
 void find_visibility(const Masks *masks, int64_t row, int64_t head, int64_t token,
                      Visibility *by_slot);

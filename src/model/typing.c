@@ -127,17 +127,26 @@ static Dim size_with_role(Model *model, SizeRole role, Value *input, int axis)
     return dim_is_number(dim) ? dim : new_symbol(model, role, input, axis);
 }
 
+/* A cache that is scattered into has room to spare, so its length is not that of the past. */
+static Dim past_length(Model *model)
+{
+    const State *cache = model->interface.kv_caches.count ? model->interface.kv_caches.at[0] : NULL;
+    if (!cache || cache->input->type.rank != KV_RANK)
+        return dim_of(0);
+    if (has_static_cache(&model->interface) && (made_by(present_of(cache), OP_ScatterElements) ||
+                                                made_by(present_of(cache), OP_TensorScatter)))
+        return new_symbol(model, ROLE_PAST, NULL, 0);
+    return size_with_role(model, ROLE_PAST, cache->input, KV_LENGTH_AXIS);
+}
+
 static void type_inputs_for_generation(Model *model, Dim sizes[ROLE_COUNT])
 {
     const Interface *interface = &model->interface;
     Value *tokens = interface->tokens;
-    Value *first_cache = interface->kv_caches.count ? interface->kv_caches.at[0]->input : NULL;
     type_inputs(model);
     Dim batch = size_with_role(model, ROLE_BATCH, tokens, 0);
     Dim sequence = size_with_role(model, ROLE_SEQUENCE, tokens, sequence_axis(tokens));
-    Dim past = first_cache && first_cache->type.rank == KV_RANK
-                   ? size_with_role(model, ROLE_PAST, first_cache, KV_LENGTH_AXIS)
-                   : dim_of(0);
+    Dim past = past_length(model);
     sizes[ROLE_BATCH] = batch;
     sizes[ROLE_SEQUENCE] = sequence;
     sizes[ROLE_PAST] = past;
