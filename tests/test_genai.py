@@ -1,5 +1,6 @@
 """onnxruntime-genai runs a folder with the genai_config.json that rewrite wrote."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -34,6 +35,7 @@ class Recurrent(Decoder):
     """The second layer has a short convolution in place of attention, and perhaps a running sum."""
 
     has_sum: bool = False
+    rereads_sum: bool = False  # after the new one is there
 
     def declare_inputs(self, x):
         self.layers = 1
@@ -51,8 +53,9 @@ class Recurrent(Decoder):
             shape = [self.batch, 1, self.hidden, 1]
             past = g.input("past_key_values.1.recurrent_state", shape)
             total = g.unsqueeze(g.ReduceSum(x, [2]), 1)
-            g.output(g.Add(past, total, out="present.1.recurrent_state"), shape)
-            y = g.Add(y, g.Reshape(past, [-1, self.hidden, 1]))
+            present = g.output(g.Add(past, total, out="present.1.recurrent_state"), shape)
+            read = g.Sub(present, past) if self.rereads_sum else present
+            y = g.Add(y, g.Reshape(read, [-1, self.hidden, 1]))
         return g.Transpose(y, perm=[0, 2, 1])
 
 
@@ -74,6 +77,8 @@ class Recurrent(Decoder):
         (Mixture(), "--ort-version 1.32 --require moe", True),
         (Recurrent(), "--ort-version 1.32", True),
         (Recurrent(has_sum=True), "--ort-version 1.32", True),
+        (Recurrent(has_sum=True, rereads_sum=True), "--ort-version 1.32", False),
+        (Recurrent(has_sum=True, rereads_sum=True), "--features static-cache", False),
     ],
 )
 def test_genai_gives_what_the_export_does(decoder, options, shares):
@@ -146,6 +151,32 @@ def test_cuda_gets_what_the_result_allows(options, provider, has_fast_kernels):
     session = genai_config()["model"]["decoder"]["session_options"]
     fast = {"ep.cuda.fpa_intb_gemm": "1"} if has_fast_kernels else {}
     assert session == {"provider_options": [{"cuda": provider}], **fast}
+
+
+@dataclass
+class Detour(Decoder):
+    """Its feed-forward adds something that a captured graph cannot replay."""
+
+    extra: Callable | None = None
+
+    def feed_forward(self, x):
+        return self.g.Add(x, self.g.cast(self.extra(self.g, x)))
+
+
+@pytest.mark.parametrize(
+    "extra",
+    [
+        lambda g, x: g.ReduceSum(g.NonZero(x), keepdims=0),
+        lambda g, x: g.ReduceSum(g.Range(0, g.cast(g.ReduceMax(x, keepdims=0), int), 1)),
+        lambda g, x: g.size(x, 1),
+    ],
+    ids=["NonZero", "a size from data", "data from a size"],
+)
+def test_a_model_that_needs_the_host_is_not_captured(extra):
+    report = deploy(
+        export(Detour(layers=1, extra=extra).build()), *CUDA, "--features", "static-cache"
+    )
+    assert report["genai"]["features"] == [SHARED]
 
 
 @pytest.mark.parametrize(("options", "name"), [("", "position_ids"), ("--skip guard", "")])

@@ -174,9 +174,11 @@ static void set_session(cJSON *part, const GenaiModel *own, Arena *arena, GenaiC
     const Driving *driving = &own->driving;
     cJSON *session = section(part, "session_options");
     cJSON *provider = choose_provider(session, own->target.provider->name);
-    /* Recurrent states take turns in two buffers, which a captured graph would not follow. */
+    if (!own->can_be_captured)
+        cJSON_DeleteItemFromObjectCaseSensitive(provider, "enable_cuda_graph");
+    /* Releases of genai differ in how they keep recurrent states under a captured graph. */
     if (equals(own->target.provider->name, "cuda") && driving->has_static_cache &&
-        !driving->past[GENAI_CONV]) {
+        own->can_be_captured && !driving->past[GENAI_CONV]) {
         set(provider, "enable_cuda_graph", cJSON_CreateString("1"));
         note_feature(config, arena, "CUDA graph capture");
         /* The runtime copies an unread input to the host, which no capture survives. */

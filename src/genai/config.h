@@ -12,6 +12,7 @@ typedef struct GenaiModel {
     const char *file; /* relative to the folder */
     Driving driving;
     Target target;
+    bool can_be_captured;    /* as a CUDA graph */
     int64_t context;         /* that the user or the configuration gives; or UNKNOWN_SIZE */
     bool is_context_given;   /* by the user */
     const char *ops_library; /* its name in the folder, if the model needs it; else NULL */

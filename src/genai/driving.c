@@ -1,6 +1,7 @@
 #include "genai/driving.h"
 
 #include "base/text.h"
+#include "model/flow.h"
 #include "model/guard.h"
 #include "shapes/call.h"
 #include "shapes/infer.h"
@@ -209,6 +210,45 @@ static bool can_share_cache(const Model *model, Arena *arena)
     return model->interface.kv_caches.count && model->interface.mask;
 }
 
+/* Whether every node has read the past before the present overwrites it. The runtime may make a
+ * view of a Reshape, and move a Transpose into its reader. */
+static bool is_read_before_written(const Value *past, const Node *writer, const bool *leads_to_it)
+{
+    EACH_USE (use, past) {
+        const Node *node = use->node;
+        if (!node || op_is(node->op, READS_SHAPE_ONLY))
+            continue;
+        bool is_safe = false;
+        if (node == writer)
+            is_safe = node->op == OP_CausalConvWithState || node->op == OP_LinearAttention ||
+                      (past->as_input && op_is(node->op, MAPS | BROADCASTS));
+        else if (op_is(node->op, RESHAPES) || node->op == OP_Transpose)
+            is_safe = is_read_before_written(output(node, 0), writer, leads_to_it);
+        else
+            for (int i = 0; i < node->output_count; i++)
+                is_safe |= output(node, i) && leads_to_it[output(node, i)->id];
+        if (!is_safe)
+            return false;
+    }
+    return true;
+}
+
+/* Where genai shares the KV cache, it gives each recurrent state one buffer too. */
+static bool can_share_recurrent_states(const Model *model)
+{
+    bool can = true;
+    EACH (state, model->interface.states) {
+        Value *present = (*state)->kind == RECURRENT_STATE ? present_of(*state) : NULL;
+        Arena scratch = {0};
+        if (can && present)
+            can = is_read_before_written(
+                (*state)->input, present->producer,
+                find_upstream(model, (Values){.at = &present, .count = 1}, &scratch));
+        arena_free(&scratch);
+    }
+    return can;
+}
+
 Driving describe_driving(Model *model, Arena *arena)
 {
     Outline outline = outline_model(model, arena);
@@ -218,7 +258,8 @@ Driving describe_driving(Model *model, Arena *arena)
     Driving driving = {.context = outline.context,
                        .has_static_cache = is_static,
                        .ignores_positions = positions && !positions->uses,
-                       .can_share_cache = is_static || can_share_cache(model, arena),
+                       .can_share_cache = (is_static || can_share_cache(model, arena)) &&
+                                          can_share_recurrent_states(model),
                        .gains_from_fpa_intb = fpa_intb.dtype != NO_DTYPE,
                        .is_spoilt_by_fpa_intb = fpa_intb.spoiler};
     Error why;

@@ -12,6 +12,7 @@
 #include "report/record.h"
 #include "runtime/library.h"
 #include "survey/interface.h"
+#include "target/capture.h"
 
 typedef struct RewriteJob {
     Job *job;
@@ -117,6 +118,7 @@ static bool describe_for_genai(Job *job, Draft *draft, GenaiModel *result)
         return false;
     find_interface(draft->model);
     result->driving = describe_driving(draft->model, &job->arena);
+    result->can_be_captured = can_be_captured(draft->model, result->target.provider, &job->arena);
     return true;
 }
 

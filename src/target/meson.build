@@ -1,6 +1,7 @@
 sources += files(
   'builtin.c',
   'file.c',
+  'capture.c',
   'fpa_intb.c',
   'kernels.c',
   'legacy.c',
