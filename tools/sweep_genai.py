@@ -68,7 +68,7 @@ def quantized_for_the_cpu(binary: Path, export: Path, options: str) -> Path:
     """The same rounded weights, so that only the error of running them shows."""
     path = export.with_name("reference.onnx")
     rewrite: list[str | Path] = [binary, "-q", "-o", path]
-    first = [export / "model.onnx", *options.replace(STATIC, "").split()]
+    first: list[str | Path] = [export / "model.onnx", *options.replace(STATIC, "").split()]
     subprocess.run([*rewrite, *first], check=True)
     subprocess.run([*rewrite, path, *FOR_THE_CPU.split()], check=True)
     return path

@@ -3,12 +3,6 @@
 
 #include "shapes/infer.h"
 
-static bool is_scalar(const Value *value, double number)
-{
-    double own;
-    return scalar_of(value, &own) && own == number;
-}
-
 static bool is_identity_perm(const int64_t *perm, int rank)
 {
     for (int i = 0; i < rank; i++)
@@ -26,10 +20,10 @@ static Value *passed_through(const Node *node)
     switch (node->op) {
     case OP_Mul:
     case OP_And:
-        if (is_scalar(y, 1))
+        if (scalar_is(y, 1))
             return x;
-        return is_scalar(x, 1) ? y : NULL;
-    case OP_Div: return is_scalar(y, 1) ? x : NULL;
+        return scalar_is(x, 1) ? y : NULL;
+    case OP_Div: return scalar_is(y, 1) ? x : NULL;
     case OP_Concat: return node->input_count == 1 ? x : NULL;
     case OP_Transpose:
         return perm_of((Call){.node = node}, perm) && is_identity_perm(perm, x->type.rank) ? x
@@ -50,7 +44,7 @@ static Value *passed_through(const Node *node)
 static bool drops_nothing(const Node *dropout)
 {
     const Value *training_mode = input(dropout, 2), *mask = output(dropout, 1);
-    return !is_used(mask) && (!training_mode || is_scalar(training_mode, 0));
+    return !is_used(mask) && (!training_mode || scalar_is(training_mode, 0));
 }
 
 /* The earlier value that a node's result is equal to, or NULL. */

@@ -58,12 +58,6 @@ bool ignore_first_past(Rewriter *rw)
 
 /* ---- Undoing it ---- */
 
-static bool is_number(const Value *value, double number)
-{
-    double own;
-    return scalar_of(value, &own) && own == number;
-}
-
 /* The other operand of a Mul, or NULL. */
 static Value *multiplier_of(const Value *factor, const Node *mul)
 {
@@ -74,9 +68,9 @@ static Value *multiplier_of(const Value *factor, const Node *mul)
 static Value *flag_of_slice(const Node *slice)
 {
     const Node *end = slice->op == OP_Slice ? made_by(input(slice, SLICE_ENDS), OP_Mul) : NULL;
-    bool fits = end && is_number(input(end, 1), INT32_MAX) &&
-                is_number(input(slice, SLICE_STARTS), 0) &&
-                is_number(input(slice, SLICE_AXES), KV_LENGTH_AXIS) && !input(slice, SLICE_STEPS);
+    bool fits = end && scalar_is(input(end, 1), INT32_MAX) &&
+                scalar_is(input(slice, SLICE_STARTS), 0) &&
+                scalar_is(input(slice, SLICE_AXES), KV_LENGTH_AXIS) && !input(slice, SLICE_STEPS);
     return fits ? input(end, 0) : NULL;
 }
 
@@ -143,7 +137,7 @@ bool expose_first_past(Rewriter *rw)
     EACH (cache, model->graph->inputs) {
         const Node *slice = (*cache)->type.rank == KV_RANK ? sole_reader(*cache) : NULL;
         Value *has_past = slice ? flag_of_slice(slice) : NULL;
-        if (!flag_behind(has_past))
+        if (!slice || !flag_behind(has_past))
             continue;
         if (!undoing.has_past)
             undoing.has_past = has_past;

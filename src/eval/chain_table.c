@@ -116,8 +116,8 @@ static bool is_monotonic(const Node *node, const Curve *const *in, Tail tail)
     if (node->op == OP_Where && is_constant(in[0], tail))
         return in[at_end(in[0], tail, 0) != 0 ? 1 : 2]->is_monotonic[tail];
     int varying = -1;
-    for (int i = 0; i < node->input_count; i++) {
-        if (!in[i] || is_constant(in[i], tail))
+    for (int i = 0; i < MOST_OPERANDS; i++) {
+        if (is_constant(in[i], tail))
             continue;
         if (varying >= 0 || !in[i]->is_monotonic[tail])
             return false;
@@ -177,19 +177,20 @@ static void misround_logarithms(Array *logarithms, const Array *arguments, doubl
 
 static const Curve *plot_node(Plot *plot, const Node *node)
 {
-    const Curve *in[MOST_OPERANDS] = {0};
-    const Array *arrays[MOST_OPERANDS] = {0};
-    for (int i = 0; i < node->input_count; i++) {
-        in[i] = input(node, i) ? curve_of(plot, input(node, i)) : NULL;
-        if (input(node, i) && !in[i])
+    const Curve omitted = {.array = {.count = 1, .at = &(Number){0}}, .is_monotonic = {true, true}};
+    const Curve *in[MOST_OPERANDS];
+    const Array *arrays[MOST_OPERANDS];
+    for (int i = 0; i < MOST_OPERANDS; i++) {
+        in[i] = input(node, i) ? curve_of(plot, input(node, i)) : &omitted;
+        if (!in[i])
             return NULL;
-        arrays[i] = in[i] ? &in[i]->array : NULL;
+        arrays[i] = input(node, i) ? &in[i]->array : NULL;
     }
     Array result = {0};
-    if (!in[0] || evaluate(node, arrays, 0, POINTS, &result) != EVALUATED)
+    if (evaluate(node, arrays, 0, POINTS, &result) != EVALUATED)
         return NULL;
     if (node->op == OP_Log)
-        misround_logarithms(&result, arrays[0], plot->log_factor);
+        misround_logarithms(&result, &in[0]->array, plot->log_factor);
     Curve *curve = add_curve(plot, output(node, 0), result);
     for (int64_t i = 0; i < curve->array.count; i++)
         if (isnan(array_real(&curve->array, i)))

@@ -1,4 +1,5 @@
 sources += files(
   'config.c',
   'driving.c',
+  'sharing.c',
 )

@@ -208,6 +208,12 @@ bool scalar_of(const Value *value, double *scalar)
     return true;
 }
 
+bool scalar_is(const Value *value, double number)
+{
+    double own;
+    return scalar_of(value, &own) && own == number;
+}
+
 static bool bounds_along(Call call, int axis, Dim *start, Dim *end)
 {
     Dim starts[MAX_TRACKED], ends[MAX_TRACKED];

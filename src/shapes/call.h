@@ -68,6 +68,7 @@ bool slicing_of(Call call, Slicing *slicing);
 
 /* The one element of a constant; false for any other value, and for NULL. */
 bool scalar_of(const Value *value, double *scalar);
+bool scalar_is(const Value *value, double number);
 
 /* Whether a Slice is x[-count:] or x[:count] along `axis` alone, for a count that may be symbolic.
  * slicing_of() cannot tell the first, which takes everything if the count is 0. */
