@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import pytest
+from onnx import helper, numpy_helper
 from support.checks import (
     NO_MID_ROW_PADDING,
     UNPADDED,
@@ -152,3 +154,15 @@ def test_a_static_cache_that_works_otherwise_does_not_fuse(old, new, release):
         if node.op_type == old:
             node.op_type = new
     assert rewrite(model, "--ep", "cpu", *NEWEST).ops[GQA] == 0
+
+
+@pytest.mark.parametrize("release", ["1.24", "1.32"])
+@pytest.mark.parametrize(("op", "constant"), [("Min", 40), ("Mod", 5000)])
+def test_a_static_cache_that_is_written_otherwise_far_in_does_not_fuse(op, constant, release):
+    model = lowered_static(Decoder(), release).model
+    (starts,) = (n for n in model.graph.node if n.op_type == "Max" and "guard" not in n.name)
+    model.graph.initializer.append(numpy_helper.from_array(np.int64(constant), "limit"))
+    change = helper.make_node(op, ["counted", "limit"], [starts.output[0]])
+    starts.output[0] = "counted"
+    model.graph.node.insert(list(model.graph.node).index(starts) + 1, change)
+    assert "Scatter" in rewrite(model, "--ep", "cpu", *NEWEST).reason("gqa")

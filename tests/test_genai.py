@@ -8,7 +8,8 @@ import numpy as np
 import onnxruntime_genai as genai
 import pytest
 from compare_decoders import relative_error
-from support.cli import LIBRARY, refuse, run, save
+from onnx import TensorProto, helper
+from support.cli import LIBRARY, refuse, rewrite, run, save
 from support.decoder import VOCAB, Decoder
 from support.decoder_forms import Alibi, NarrowValues, Shared
 from support.encoders import Branch, Encoder, merge
@@ -35,7 +36,8 @@ class Recurrent(Decoder):
     """The second layer has a short convolution in place of attention, and perhaps a running sum."""
 
     has_sum: bool = False
-    rereads_sum: bool = False  # after the new one is there
+    # What is read of the sum, given the old and the new one.
+    read: Callable = lambda g, past, present: present
 
     def declare_inputs(self, x):
         self.layers = 1
@@ -54,9 +56,28 @@ class Recurrent(Decoder):
             past = g.input("past_key_values.1.recurrent_state", shape)
             total = g.unsqueeze(g.ReduceSum(x, [2]), 1)
             present = g.output(g.Add(past, total, out="present.1.recurrent_state"), shape)
-            read = g.Sub(present, past) if self.rereads_sum else present
+            read = self.read(g, past, present)
             y = g.Add(y, g.Reshape(read, [-1, self.hidden, 1]))
         return g.Transpose(y, perm=[0, 2, 1])
+
+
+def difference(g, past, present):
+    return g.Sub(present, past)
+
+
+class ScaledState(Recurrent):
+    """The runtime moves the factor into both MatMuls, and the second then reads the past."""
+
+    def feed_forward(self, x):
+        g, shape = self.g, [self.batch, 1, self.hidden, self.hidden]
+        halved = g.Mul(g.input("past_key_values.1.recurrent_state", shape), 0.5)
+        news = g.unsqueeze(g.ReduceSum(x, [1]), 1)
+        turned = g.MatMul(halved, g.random(self.hidden, self.hidden, scale=0.1))
+        present = g.output(g.Add(turned, news, out="present.1.recurrent_state"), shape)
+        return g.Add(
+            super().feed_forward(x),
+            g.Reshape(g.mean(g.MatMul(present, halved), 2), [-1, 1, self.hidden]),
+        )
 
 
 @pytest.mark.parametrize(
@@ -77,8 +98,9 @@ class Recurrent(Decoder):
         (Mixture(), "--ort-version 1.32 --require moe", True),
         (Recurrent(), "--ort-version 1.32", True),
         (Recurrent(has_sum=True), "--ort-version 1.32", True),
-        (Recurrent(has_sum=True, rereads_sum=True), "--ort-version 1.32", False),
-        (Recurrent(has_sum=True, rereads_sum=True), "--features static-cache", False),
+        (Recurrent(has_sum=True, read=difference), "--ort-version 1.32", False),
+        (Recurrent(has_sum=True, read=difference), "--features static-cache", False),
+        (ScaledState(), "--ort-version 1.32", False),
     ],
 )
 def test_genai_gives_what_the_export_does(decoder, options, shares):
@@ -233,6 +255,14 @@ def renamed(model, old, new):
 def test_the_summary_says_why_genai_cannot_drive_a_model(model, reason):
     assert reason in run(export(model()), "-o", "deploy").stdout.partition("cannot drive it")[2]
     assert not Path("deploy/genai_config.json").exists()
+
+
+def test_a_static_cache_that_is_read_after_its_update_gets_no_configuration():
+    model = rewrite(Decoder().build(), "--features", "static-cache").model
+    change = helper.make_node("Sub", ["present.0.value", "past_key_values.0.value"], ["by"])
+    model.graph.node.extend([change, helper.make_node("ReduceSum", ["by"], ["change"], keepdims=0)])
+    model.graph.output.append(helper.make_tensor_value_info("change", TensorProto.FLOAT, None))
+    assert "before all nodes have read it" in deploy(export(model))["genai"]["reason"]
 
 
 def test_several_models_or_no_end_token_get_no_configuration():

@@ -177,6 +177,9 @@ bool writes_after_real_tokens(const Decoder *decoder, const Node *scatter)
     const Program *program =
         where ? compile_program(decoder, where, &scratch, &(Error){.message = ""}) : NULL;
     bool holds = program;
+    /* Counting needs no larger constant, and the probes would miss what one does. */
+    for (size_t i = 0; holds && i < program->thresholds.count; i++)
+        holds = program->thresholds.at[i] < PROBE_SEQUENCE;
     for (size_t i = 0; holds && i < COUNT(sizes); i++) {
         Probe probe = make_probe(decoder, sizes[i]);
         probe.is_padding = decoder->interface->mask ? pads_each_way : NULL;

@@ -117,6 +117,15 @@ static bool describe_caches(const Describer *describer)
             return fail(describer->why, "'%s' has another shape or type than the keys",
                         cache->state->input->name);
     }
+    /* genai shares a static cache whatever it is told. */
+    const State *unsafe =
+        driving->has_static_cache
+            ? find_state_read_too_late(first->state->input->graph->model, KV_CACHE)
+            : NULL;
+    if (unsafe)
+        return fail(describer->why,
+                    "it would overwrite the static cache '%s' before all nodes have read it",
+                    unsafe->input->name);
     return first->state->input->type.dtype != F8E4M3 || driving->can_share_cache ||
            fail(describer->why,
                 "its fp8 KV cache must be updated in place; add --features static-cache");

@@ -35,46 +35,79 @@ static bool can_share_cache(const Model *model, Arena *arena)
     return model->interface.kv_caches.count && model->interface.mask;
 }
 
-/* Whether every node has read the past before the present overwrites it. The runtime may make a
- * view of a Reshape, and move a Transpose into its reader. */
-static bool is_read_before_written(const Value *past, const Node *writer, const bool *leads_to_it)
+/* The one node that overwrites a state. */
+typedef struct Update {
+    const Node *writer;
+    const bool *leads_to_it; /* by value id */
+} Update;
+
+static bool works_in_place(const Node *node)
+{
+    switch (node->op) {
+    case OP_CausalConvWithState:
+    case OP_GroupQueryAttention:
+    case OP_LinearAttention:
+    case OP_ScatterElements:
+    case OP_TensorScatter: return true;
+    default: return op_is(node->op, MAPS | BROADCASTS);
+    }
+}
+
+static bool runs_before(const Node *node, Update update)
+{
+    bool leads = false;
+    for (int i = 0; i < node->output_count; i++)
+        leads |= output(node, i) && update.leads_to_it[output(node, i)->id];
+    return leads && node != update.writer;
+}
+
+static bool scales_by_constant(const Node *node)
+{
+    double factor;
+    return (node->op == OP_Mul || node->op == OP_Div) &&
+           (scalar_of(input(node, 0), &factor) || scalar_of(input(node, 1), &factor));
+}
+
+/* The runtime may make a view of a Reshape, and move a Transpose into its reader. It moves a factor
+ * only into a MatMul, so once the past `is_scaled`, no other reader counts. */
+static bool is_read_in_time(const Value *past, Update update, bool is_scaled)
 {
     EACH_USE (use, past) {
         const Node *node = use->node;
         if (!node || op_is(node->op, READS_SHAPE_ONLY))
             continue;
-        bool is_safe = false;
-        if (node == writer)
-            is_safe = node->op == OP_CausalConvWithState || node->op == OP_LinearAttention ||
-                      (past->as_input && op_is(node->op, MAPS | BROADCASTS));
+        bool is_safe = runs_before(node, update) || (is_scaled && !op_is(node->op, IS_MATMUL));
+        if (node == update.writer)
+            is_safe |= past->as_input && works_in_place(node);
         else if (op_is(node->op, RESHAPES) || node->op == OP_Transpose)
-            is_safe = is_read_before_written(output(node, 0), writer, leads_to_it);
-        else
-            for (int i = 0; i < node->output_count; i++)
-                is_safe |= output(node, i) && leads_to_it[output(node, i)->id];
+            is_safe = is_read_in_time(output(node, 0), update, is_scaled);
+        else if (scales_by_constant(node))
+            is_safe = is_safe && is_read_in_time(output(node, 0), update, true);
         if (!is_safe)
             return false;
     }
     return true;
 }
 
-static bool can_share_recurrent_states(const Model *model)
+const State *find_state_read_too_late(const Model *model, StateKind kind)
 {
-    bool can = true;
     EACH (state, model->interface.states) {
-        Value *present = (*state)->kind == RECURRENT_STATE ? present_of(*state) : NULL;
+        Value *present = (*state)->kind == kind ? present_of(*state) : NULL;
+        if (!present)
+            continue;
         Arena scratch = {0};
-        if (can && present)
-            can = is_read_before_written(
-                (*state)->input, present->producer,
-                find_upstream(model, (Values){.at = &present, .count = 1}, &scratch));
+        Values results = {.at = &present, .count = 1};
+        Update update = {present->producer, find_upstream(model, results, &scratch)};
+        bool is_in_time = is_read_in_time((*state)->input, update, false);
         arena_free(&scratch);
+        if (!is_in_time)
+            return *state;
     }
-    return can;
+    return NULL;
 }
 
 bool can_share_states(const Model *model, Arena *arena)
 {
     return (has_static_cache(&model->interface) || can_share_cache(model, arena)) &&
-           can_share_recurrent_states(model);
+           !find_state_read_too_late(model, RECURRENT_STATE);
 }
