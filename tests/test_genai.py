@@ -261,7 +261,7 @@ def test_a_static_cache_that_is_read_after_its_update_gets_no_configuration():
     model = rewrite(Decoder().build(), "--features", "static-cache").model
     change = helper.make_node("Sub", ["present.0.value", "past_key_values.0.value"], ["by"])
     model.graph.node.extend([change, helper.make_node("ReduceSum", ["by"], ["change"], keepdims=0)])
-    model.graph.output.append(helper.make_tensor_value_info("change", TensorProto.FLOAT, None))
+    model.graph.output.append(helper.make_tensor_value_info("change", TensorProto.FLOAT, []))
     assert "before all nodes have read it" in deploy(export(model))["genai"]["reason"]
 
 

@@ -200,3 +200,10 @@ def test_the_summary_leaves_to_the_caller_what_the_guard_cannot_see():
     unchecked, _, checked = run(tiny()).stdout.partition("The model checks these itself")
     assert "from 0" in unchecked and "in every call or in none" in unchecked
     assert "from 0" not in checked
+
+
+def test_a_divergence_that_only_the_text_shows_fails():
+    result = rewrite(Decoder().build())
+    Path("ids.json").write_text(str([[1, 2, 3], [i % 64 for i in range(200)]]))
+    spoilt = with_rope_spoilt(result, slice(100, 150), lambda rows: -rows)
+    assert not differing(verification(result.source, spoilt, "--tokens", "ids.json", status=1))

@@ -65,11 +65,16 @@ static const Output *as_graph_output(const Value *value)
  * or the Slice of a sliding window; a MatMul would be the attention itself. */
 static const Output *follow_to_output(const Value *cache, int steps)
 {
+    CacheUpdate update;
+    /* Another reader may be near some other output. */
+    EACH_USE (use, cache)
+        if (cache_update_at(use, &update) && !use->node->graph->owner &&
+            as_graph_output(update.present))
+            return as_graph_output(update.present);
     EACH_USE (use, cache) {
         const Node *node = use->node;
         if (!node || node->graph->owner || op_is(node->op, READS_SHAPE_ONLY | IS_MATMUL))
             continue;
-        CacheUpdate update;
         const Value *next = NULL;
         if (cache_update_at(use, &update))
             next = update.present;

@@ -127,11 +127,9 @@ static Section describe_quality(const Quality *quality, Arena *arena)
                             quality->worst_kl, gate),
                arena);
     section.rows.at[0].is_failure = !quality->passes;
-    if (quality->is_spoilt)
-        PUSH(
-            arena, &section.rows,
-            (SectionRow){.cells = {"DIFFERS", "only the second model gives NaN or infinite logits"},
-                         .is_failure = true});
+    if (quality->fault)
+        PUSH(arena, &section.rows,
+             (SectionRow){.cells = {"DIFFERS", quality->fault}, .is_failure = true});
     add_figure(&section, "top-1 agreement", arena_printf(arena, "%.1f%%", 100 * quality->top1),
                arena);
     add_figure(&section, "perplexity",

@@ -192,7 +192,8 @@ static bool take_prediction(Scorer *scorer, int64_t place, int64_t *next)
     if (!quality)
         return true;
     double kl = kl_divergence(scorer->reference, scorer->own, count);
-    quality->is_spoilt |= isnan(scorer->own[0]) && !isnan(scorer->reference[0]);
+    if (isnan(scorer->own[0]) && !isnan(scorer->reference[0]))
+        quality->fault = "only the second model gives NaN or infinite logits";
     quality->tokens++;
     quality->kl += kl;
     quality->worst_kl = fmax(quality->worst_kl, kl);
@@ -288,7 +289,7 @@ bool score_candidate(const Callee *callee, Scoring *scoring, Quality *quality)
     if (!score_windows(&scorer))
         return false;
     double count = (double)sums.tokens;
-    quality->is_spoilt = sums.is_spoilt;
+    quality->fault = sums.fault;
     quality->tokens = sums.tokens;
     quality->kl = sums.kl / count;
     quality->worst_kl = sums.worst_kl;

@@ -127,6 +127,19 @@ static void add_warnings(Verifier *verifier)
              "is written");
 }
 
+/* The text makes other calls than the scenarios, so it may show what they missed. */
+static bool diverges_without_rounding(const Verification *verification)
+{
+    static const double strict_tolerance = 1e-3, large_kl = 1e-2;
+    const Quality *quality = &verification->quality;
+    if (quality->unmeasured || verification->weights.worst || !(quality->kl > large_kl))
+        return false;
+    EACH (trial, verification->trials)
+        if (equals(trial->name, quality->trial))
+            return trial->tolerance <= strict_tolerance && trial->quantile == 1;
+    return false;
+}
+
 static void conclude(Verifier *verifier)
 {
     Verification *verification = verifier->verification;
@@ -137,10 +150,12 @@ static void conclude(Verifier *verifier)
         has_compared |= status == SAME;
         differs |= status == DIFFERS;
     }
+    if (!differs && diverges_without_rounding(verification))
+        quality->fault = "nothing was rounded that would explain this divergence";
     quality->passes =
         quality->max_kl < 0 || (!quality->unmeasured && quality->kl <= quality->max_kl);
     verification->computes_alike =
-        has_compared && !differs && verification->weights.passes && !quality->is_spoilt;
+        has_compared && !differs && verification->weights.passes && !quality->fault;
     verification->agrees = verification->computes_alike && quality->passes;
     list_uncompared_outputs(verifier);
     add_warnings(verifier);

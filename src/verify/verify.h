@@ -55,7 +55,7 @@ typedef struct Quality {
     double perplexity[2];
     double max_kl; /* negative if there is no gate */
     bool passes;
-    bool is_spoilt; /* the second model has NaN or infinite logits where the first has none */
+    const char *fault; /* what rounding does not explain, or NULL */
 } Quality;
 
 typedef struct Verification {
