@@ -98,6 +98,8 @@ class ScaledState(Recurrent):
         (Mixture(), "--ort-version 1.32 --require moe", True),
         (Recurrent(), "--ort-version 1.32", True),
         (Recurrent(has_sum=True), "--ort-version 1.32", True),
+        # Nothing makes this read come before the write.
+        (Recurrent(has_sum=True, read=lambda g, past, _: past), "--ort-version 1.32", False),
         (Recurrent(has_sum=True, read=difference), "--ort-version 1.32", False),
         (Recurrent(has_sum=True, read=difference), "--features static-cache", False),
         (ScaledState(), "--ort-version 1.32", False),
