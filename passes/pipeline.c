@@ -155,6 +155,7 @@ static const Stage stages[] = {
     {.run = settle_interface},
     /* Compares two branches, which must be free of no-ops, by the roles of the inputs. */
     {.pass = &INLINE, .run = reduce_merged_decoder},
+    /* Leaves an earlier result as the stage above leaves a merged decoder. */
     {.pass = &INLINE, .run = expose_first_past},
     /* Weights are now next to their MatMuls, and have not been packed or renamed yet. */
     {.pass = &QUANTIZE, .run = assign_encodings},

@@ -12,7 +12,7 @@ enum { SHORTEST_CHAIN = 4, LONGEST_CHAIN = 64 };
 static Value *common_source(const Node *node, Value *const *sources)
 {
     Value *common = NULL;
-    for (int i = 0; can_be_link(node) && i < node->input_count; i++) {
+    for (int i = 0; i < node->input_count; i++) {
         Value *operand = input(node, i);
         if (!operand || is_uniform(operand))
             continue;
@@ -102,11 +102,11 @@ static Values find_biases(Rewriter *rw)
     return biases;
 }
 
-typedef struct Lookup {
+typedef struct TabulatedChain {
     Value *result;
     Chain chain;
     ChainTable table;
-} Lookup;
+} TabulatedChain;
 
 bool tabulate_biases(Rewriter *rw)
 {
@@ -115,9 +115,9 @@ bool tabulate_biases(Rewriter *rw)
         return true;
     Value **sources = find_sources(rw);
     bool *is_seen = NEW(rw->arena, bool, rw->model->nodes.count);
-    VEC(Lookup) lookups = {0};
+    VEC(TabulatedChain) lookups = {0};
     while (pending.count) {
-        Lookup lookup = {.result = pending.at[--pending.count]};
+        TabulatedChain lookup = {.result = pending.at[--pending.count]};
         const Node *node = lookup.result ? lookup.result->producer : NULL;
         if (!node || is_seen[node->id] || op_is(node->op, IS_MATMUL | IS_ATTENTION))
             continue;

@@ -164,9 +164,8 @@ static Value *result_to_replace(const GqaEmitter *emitter, const Layer *layer)
     const Decoder *decoder = emitter->decoder;
     Value *result = attention_result(layer->attention);
     const Node *where = sole_reader(result);
-    double fill;
     if (!where || where->op != OP_Where || where->graph != result->graph ||
-        input(where, 2) != result || !scalar_of(input(where, 1), &fill) || fill != 0 ||
+        input(where, 2) != result || !scalar_is(input(where, 1), 0) ||
         !has_shape(result, 4,
                    (Dim[]){decoder->sizes[ROLE_BATCH], dim_of(layer->query_heads.count),
                            decoder->sizes[ROLE_SEQUENCE], dim_of(layer->value_size)}) ||

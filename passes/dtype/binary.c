@@ -15,12 +15,6 @@ typedef struct Search {
     int visits;
 } Search;
 
-static bool is_one(const Value *value)
-{
-    double number;
-    return scalar_of(value, &number) && number == 1;
-}
-
 /* Where a mask only multiplies activations, as in Mamba, only its name tells it from other
  * integers. */
 static bool is_mask_input(const Decoder *decoder, const Value *value)
@@ -61,7 +55,7 @@ static bool is_binary(Search *search, const Value *value, bool is_inverted)
         return true;
     switch (node->op) {
     case OP_Sub:
-        is_inverted |= is_one(input(node, 0)) || is_one(input(node, 1));
+        is_inverted |= scalar_is(input(node, 0), 1) || scalar_is(input(node, 1), 1);
         return are_binary(search, node, 0, is_inverted);
     case OP_Concat:
     case OP_Max:

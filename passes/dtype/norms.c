@@ -36,12 +36,10 @@ static bool is_deviation(const Value *value)
 static bool is_inverse_deviation(const Value *value)
 {
     const Node *node = value->producer;
-    double number;
     if (made_by(value, OP_Pow))
-        return scalar_of(input(node, 1), &number) && number == -0.5 &&
-               is_mean(input(node, 0), MOST_ADJUSTMENTS);
+        return scalar_is(input(node, 1), -0.5) && is_mean(input(node, 0), MOST_ADJUSTMENTS);
     if (made_by(value, OP_Div))
-        return scalar_of(input(node, 0), &number) && number == 1 && is_deviation(input(node, 1));
+        return scalar_is(input(node, 0), 1) && is_deviation(input(node, 1));
     return made_by(value, OP_Reciprocal) && is_deviation(input(node, 0));
 }
 

@@ -79,16 +79,12 @@ static bool has_other_large_operand(const Sentinels *sentinels, const Use *use)
     return sentinels->large_operands[use->node->id] > own;
 }
 
-static const Value *other_factor(const Use *use)
-{
-    return input(use->node, 1 - use_index(use));
-}
-
 static Fate fate_in_mul(const Sentinels *sentinels, const Use *use)
 {
+    const Value *factor = other_factor(use->node, use->value);
     double scale;
-    bool is_mild = scalar_of(other_factor(use), &scale) && fabs(scale) >= SMALLEST_SCORE_SCALE;
-    return is_mild || is_mask(sentinels, other_factor(use)) ? HARMLESS : IS_SCALED;
+    bool is_mild = scalar_of(factor, &scale) && fabs(scale) >= SMALLEST_SCORE_SCALE;
+    return is_mild || is_mask(sentinels, factor) ? HARMLESS : IS_SCALED;
 }
 
 /* Whether masks are made with the operator, or applied with it. */
@@ -203,7 +199,7 @@ static bool means_number(const Sentinels *sentinels, const Use *use)
 {
     Op op = use->node ? use->node->op : OP_Identity;
     bool is_factor = op == OP_Div || op == OP_Pow || op_is(op, IS_MATMUL | CONVOLVES) ||
-                     (op == OP_Mul && !is_mask(sentinels, other_factor(use)));
+                     (op == OP_Mul && !is_mask(sentinels, other_factor(use->node, use->value)));
     if (is_factor)
         return true;
     double infinite = op == OP_Mul ? PRACTICALLY_INFINITE_FACTOR : PRACTICALLY_INFINITE;

@@ -6,15 +6,16 @@
 #include "engine/pipeline.h"
 #include "model/states.h"
 #include "passes/passes.h"
+#include "shapes/infer.h"
 #include "survey/interface.h"
 
 /* The sizes that a Shape gives, with a length of 0 in the first call. */
 static void ignore_length(Rewriter *rw, Node *shape, Value *has_past)
 {
+    if (!shape_op_reads((Call){.node = shape}, KV_LENGTH_AXIS))
+        return;
     int first, count;
     shape_op_axes((Call){.node = shape}, &first, &count);
-    if (KV_LENGTH_AXIS < first || KV_LENGTH_AXIS >= first + count)
-        return;
     Values factors = {0};
     for (int axis = first; axis < first + count; axis++)
         PUSH(rw->arena, &factors, axis == KV_LENGTH_AXIS ? has_past : emit_ints(rw, INTS(1)));
@@ -58,12 +59,6 @@ bool ignore_first_past(Rewriter *rw)
 
 /* ---- Undoing it ---- */
 
-/* The other operand of a Mul, or NULL. */
-static Value *multiplier_of(const Value *factor, const Node *mul)
-{
-    return mul && mul->op == OP_Mul ? input(mul, input(mul, 0) == factor ? 1 : 0) : NULL;
-}
-
 /* The flag, as a size, if the node is ignore_cache()'s Slice; else NULL. */
 static Value *flag_of_slice(const Node *slice)
 {
@@ -92,12 +87,11 @@ typedef struct Undoing {
 
 static bool note_length(Undoing *undoing, const Node *shape)
 {
-    int first, count;
-    shape_op_axes((Call){.node = shape}, &first, &count);
-    if (KV_LENGTH_AXIS < first || KV_LENGTH_AXIS >= first + count)
+    if (!shape_op_reads((Call){.node = shape}, KV_LENGTH_AXIS))
         return true;
     EACH_USE (use, output(shape, 0)) {
-        if (count != 1 || multiplier_of(use->value, use->node) != undoing->has_past)
+        if (!dim_is(last_dim(use->value), 1) ||
+            other_factor(use->node, use->value) != undoing->has_past)
             return false;
         PUSH(undoing->arena, &undoing->nodes, use->node);
     }
@@ -131,6 +125,8 @@ static bool is_scattered_into(const Value *past)
 
 bool expose_first_past(Rewriter *rw)
 {
+    if (rw->state)
+        return true;
     Model *model = rw->model;
     Undoing undoing = {.arena = rw->arena};
     MergedDecoder merged = {0};
@@ -147,12 +143,12 @@ bool expose_first_past(Rewriter *rw)
                                    target_can(&rw->settings->target, CAN_GQA, (*cache)->type.dtype);
         PUSH(&model->arena, &merged.caches, *cache);
     }
-    if (rw->state || !undoing.has_lowered_gqa)
+    if (!undoing.has_lowered_gqa)
         return true;
     merged.has_past = flag_behind(undoing.has_past);
     EACH (node, undoing.nodes)
         replace(output(*node, 0),
-                (*node)->op == OP_Slice ? input(*node, 0) : multiplier_of(undoing.has_past, *node));
+                (*node)->op == OP_Slice ? input(*node, 0) : other_factor(*node, undoing.has_past));
     rw->state = arena_copy(&model->arena, &merged, 1, sizeof merged);
     if (!restore_invariants(model, rw->err))
         return false;

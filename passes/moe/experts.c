@@ -211,10 +211,9 @@ static Value *read_swish(const Node *node, float *alpha)
 static Value *read_nonlinearity(const Value *y, Activation *activation)
 {
     const Node *node = y->producer;
-    double exponent;
     if (!node || node->op == OP_UNKNOWN)
         return NULL;
-    bool squares = (node->op == OP_Pow && scalar_of(input(node, 1), &exponent) && exponent == 2) ||
+    bool squares = (node->op == OP_Pow && scalar_is(input(node, 1), 2)) ||
                    (node->op == OP_Mul && input(node, 0) == input(node, 1));
     const Node *relu = made_by(squares ? input(node, 0) : y, OP_Relu);
     *activation = plain_activation(squares ? ACTIVATION_RELU2 : ACTIVATION_RELU);

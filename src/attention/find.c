@@ -186,12 +186,11 @@ static Node *find_nan_guard(Value *probabilities)
 {
     EACH_USE (use, probabilities) {
         Node *where = use->node;
-        double fill;
         if (!where || where->op != OP_Where || use_index(use) != 2)
             continue;
         const Node *test = made_by(input(where, 0), OP_IsNaN);
         if (test && before_casts(input(test, 0)) == before_casts(probabilities) &&
-            scalar_of(input(where, 1), &fill) && fill == 0)
+            scalar_is(input(where, 1), 0))
             return where;
     }
     return NULL;

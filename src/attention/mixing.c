@@ -117,9 +117,8 @@ static bool takes_tail(const Node *node)
 {
     Call call = {.node = node};
     Ints ends, steps;
-    double index;
     if (node->op == OP_Gather)
-        return scalar_of(input(node, 1), &index) && index == -1;
+        return scalar_is(input(node, 1), -1);
     return node->op == OP_Slice && int_list_of(call, "ends", SLICE_ENDS, &ends) &&
            ends.count == 1 && ends.at[0] >= INT32_MAX &&
            int_list_of(call, "steps", SLICE_STEPS, &steps) && (!steps.count || steps.at[0] == 1);

@@ -4,7 +4,6 @@
 #include "eval/chain_table.h"
 
 #include "eval/evaluate.h"
-#include "shapes/infer.h"
 
 #include <math.h>
 
@@ -148,7 +147,7 @@ static Curve *add_curve(Plot *plot, const Value *value, Array array)
 /* An operand that has no curve yet is uniform. */
 static const Curve *curve_of(Plot *plot, const Value *value)
 {
-    const Curve *known = *map_slot(&plot->curves, &value->id, sizeof value->id);
+    const Curve *known = map_get(&plot->curves, &value->id, sizeof value->id);
     if (known)
         return known;
     Number none = {0};

@@ -10,12 +10,9 @@ static bool ignores_length(const Value *cache, const bool *is_guard)
 {
     EACH_USE (use, cache) {
         const Node *node = use->node;
-        int first = 0, count = KV_RANK;
-        if (node && node->op == OP_Shape)
-            shape_op_axes((Call){.node = node}, &first, &count);
         bool is_harmless =
             node && node->op == OP_Shape &&
-            (is_guard[node->id] || first > KV_LENGTH_AXIS || first + count <= KV_LENGTH_AXIS);
+            (is_guard[node->id] || !shape_op_reads((Call){.node = node}, KV_LENGTH_AXIS));
         bool is_updated = node && node->op == OP_GroupQueryAttention &&
                           (use_index(use) == GQA_PAST_KEY || use_index(use) == GQA_PAST_VALUE);
         if (node && !is_harmless && !is_updated)

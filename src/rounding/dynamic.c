@@ -1,14 +1,8 @@
 #include "rounding/dynamic.h"
 
-enum { QUANTIZER_SCALE = 1, QUANTIZER_ZERO_POINT = 2, MATMUL_ZERO_POINT = 2 };
+#include "shapes/call.h"
 
-/* What a Mul multiplies `factor` by; NULL if the node is no such Mul. */
-static Value *other_factor(const Node *mul, const Value *factor)
-{
-    if (!mul || mul->op != OP_Mul || (input(mul, 0) != factor && input(mul, 1) != factor))
-        return NULL;
-    return input(mul, input(mul, 0) == factor ? 1 : 0);
-}
+enum { QUANTIZER_SCALE = 1, QUANTIZER_ZERO_POINT = 2, MATMUL_ZERO_POINT = 2 };
 
 bool dynamic_matmul_at(const Node *node, DynamicMatMul *found)
 {

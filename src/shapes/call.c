@@ -118,6 +118,13 @@ void shape_op_axes(Call call, int *first, int *count)
     *count = MAX(clamp_axis(attr_int(call.node, "end", rank), rank) - *first, 0);
 }
 
+bool shape_op_reads(Call call, int axis)
+{
+    int first, count;
+    shape_op_axes(call, &first, &count);
+    return first <= axis && axis < first + count;
+}
+
 /* Wraps a slice bound by `size` and clamps it. Bounds beyond 32 bits mean "the end". */
 static Dim clamp_bound(Dim bound, Dim size, Dim low, Dim high)
 {
@@ -243,6 +250,13 @@ bool slices_head(Call call, int axis, Dim *count)
     Dim start;
     return bounds_along(call, axis, &start, count) && dim_is(start, 0) &&
            dim_at_most(dim_of(0), *count);
+}
+
+Value *other_factor(const Node *mul, const Value *factor)
+{
+    if (!mul || mul->op != OP_Mul || (input(mul, 0) != factor && input(mul, 1) != factor))
+        return NULL;
+    return input(mul, input(mul, 0) == factor ? 1 : 0);
 }
 
 bool is_silu(const Node *node)

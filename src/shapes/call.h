@@ -56,6 +56,7 @@ bool reduced_axes(Call call, unsigned *axes);
 bool perm_of(Call call, int64_t perm[MAX_RANK]);
 /* The range of axes that a Shape reads, by its `start` and `end`; empty if the rank is unknown. */
 void shape_op_axes(Call call, int *first, int *count);
+bool shape_op_reads(Call call, int axis);
 
 typedef struct Slicing {
     unsigned axes; /* those that the node names */
@@ -74,6 +75,9 @@ bool scalar_is(const Value *value, double number);
  * slicing_of() cannot tell the first, which takes everything if the count is 0. */
 bool slices_tail(Call call, int axis, Dim *count);
 bool slices_head(Call call, int axis, Dim *count);
+
+/* What a Mul multiplies `factor` by; NULL if the node is no such Mul. */
+Value *other_factor(const Node *mul, const Value *factor);
 
 /* False for NULL. */
 bool is_silu(const Node *node);

@@ -1,11 +1,11 @@
 #include "target/fpa_intb.h"
 
+#include "model/weight.h"
 #include "target/needs.h"
 
 /* The runtime hands them any whole number of blocks, but they work in tiles. Ran on 1.32: half a
  * tile gives NaN, or an error. */
 enum { BLOCK = 32, TILE = 64 };
-enum { ZERO_POINTS_INPUT = 3 };
 
 FpaIntb fpa_intb_for(const Model *model)
 {
@@ -19,7 +19,7 @@ FpaIntb fpa_intb_for(const Model *model)
                 continue;
             if (form.k % TILE == BLOCK)
                 found.spoiler = node;
-            else if (!input(node, ZERO_POINTS_INPUT))
+            else if (!view_named_weight(node).zero_points)
                 found.dtype = form.dtype;
         }
     return found;

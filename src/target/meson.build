@@ -1,7 +1,7 @@
 sources += files(
   'builtin.c',
-  'file.c',
   'capture.c',
+  'file.c',
   'fpa_intb.c',
   'kernels.c',
   'legacy.c',
